@@ -1,0 +1,139 @@
+//! Sections, symbols, relocations and segments in one shape for every ELF class.
+
+use std::fmt;
+use std::ops::{Add, Range};
+
+use bytemuck::{Pod, Zeroable};
+use object::elf;
+
+/// A link-time virtual address. Like the CPU's, its arithmetic wraps.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Address(pub u64);
+
+impl Address {
+    /// The address `distance` bytes away, in either direction.
+    pub fn offset(self, distance: i64) -> Address {
+        Address(self.0.wrapping_add_signed(distance))
+    }
+
+    /// How far this address is past `base`; huge when it lies before.
+    pub fn since(self, base: Address) -> u64 {
+        self.0.wrapping_sub(base.0)
+    }
+}
+
+impl Add<u64> for Address {
+    type Output = Address;
+
+    fn add(self, distance: u64) -> Address {
+        Address(self.0.wrapping_add(distance))
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{:#x}", self.0)
+    }
+}
+
+/// A position in a linked file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct FileOffset(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Section {
+    pub name: u32,
+    pub kind: elf::SectionType,
+    pub flags: elf::SectionFlags,
+    pub address: Address,
+    pub offset: FileOffset,
+    pub size: u64,
+    pub link: u32,
+    pub info: u32,
+    pub align: u64,
+}
+
+impl Section {
+    pub fn is_loaded(&self) -> bool {
+        self.flags.contains(elf::SHF_ALLOC)
+    }
+
+    pub fn is_code(&self) -> bool {
+        self.flags.contains(elf::SHF_ALLOC | elf::SHF_EXECINSTR) && self.has_bytes()
+    }
+
+    pub fn has_bytes(&self) -> bool {
+        self.kind != elf::SHT_NOBITS
+    }
+
+    pub fn contains(&self, address: Address) -> bool {
+        address.since(self.address) < self.size
+    }
+
+    pub fn range(&self) -> Range<Address> {
+        self.address..self.address + self.size
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Binding {
+    Global,
+    Weak,
+    Local,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum SymbolKind {
+    Function,
+    /// A function that picks an implementation at load time; references to it go through a stub.
+    Resolver,
+    Data,
+    Label,
+    ThreadLocal,
+    Section,
+    File,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Symbol {
+    pub name: u32,
+    pub value: u64,
+    pub size: u64,
+    /// Absent for undefined, absolute and common symbols.
+    pub section: Option<u32>,
+    pub binding: Binding,
+    pub kind: SymbolKind,
+}
+
+impl Symbol {
+    pub fn is_function(&self) -> bool {
+        matches!(self.kind, SymbolKind::Function | SymbolKind::Resolver)
+    }
+
+    /// Whether it names a place in a section, rather than the section or a source file.
+    pub fn names_a_place(&self) -> bool {
+        self.section.is_some() && !matches!(self.kind, SymbolKind::Section | SymbolKind::File)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Reloc {
+    pub offset: u64,
+    pub kind: elf::RelocationType,
+    pub symbol: u32,
+    /// Absent when the addend is stored in the relocated field.
+    pub addend: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Segment {
+    pub kind: elf::ProgramType,
+    pub flags: elf::ProgramFlags,
+    pub offset: FileOffset,
+    pub address: Address,
+    pub load_address: Address,
+    pub file_size: u64,
+    pub align: u64,
+}

@@ -1,0 +1,47 @@
+//! Read-only views of whole files.
+
+use std::fs::{File, Metadata};
+use std::ops::Deref;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use memmap2::Mmap;
+
+/// What makes two paths the same file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FileId(u64, u64);
+
+impl FileId {
+    pub fn of(path: &Path) -> Option<FileId> {
+        path.metadata().ok().map(|metadata| FileId::from(&metadata))
+    }
+}
+
+impl From<&Metadata> for FileId {
+    fn from(metadata: &Metadata) -> FileId {
+        FileId(metadata.dev(), metadata.ino())
+    }
+}
+
+pub struct Mapping(Mmap);
+
+impl Mapping {
+    pub fn open(path: &Path) -> Result<Mapping> {
+        let map = || {
+            // Opening a pipe would block, or take bytes that are meant for the linker.
+            ensure!(path.metadata()?.is_file(), "not a regular file");
+            // SAFETY: like the linker, we rely on nobody truncating a file while it is being read.
+            Ok(Mapping(unsafe { Mmap::map(&File::open(path)?) }?))
+        };
+        map().with_context(|| path.display().to_string())
+    }
+}
+
+impl Deref for Mapping {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
