@@ -1,0 +1,148 @@
+//! x86-64 and i386: relocations. Relaxation rewrites opcodes before the field, and whole TLS sequences around it.
+
+use std::ops::Range;
+
+use object::elf::{self, RelocationType};
+
+use super::x86_decode::X86Decoder;
+use super::{Arch, Decoder, RelocClass, Rewrite, Role};
+use crate::elf::{Image, Reloc};
+
+pub struct X86 {
+    decoder: X86Decoder,
+}
+
+pub static X86_64: X86 = X86 { decoder: X86Decoder { bitness: 64 } };
+pub static I386: X86 = X86 { decoder: X86Decoder { bitness: 32 } };
+
+impl X86 {
+    fn is_64(&self) -> bool {
+        self.decoder.bitness == 64
+    }
+
+    /// How many bytes before the field, and from its start, a relaxation may touch.
+    fn relaxation_window(&self, kind: RelocationType, after_field: &[u8]) -> Option<(u64, u64)> {
+        if !self.is_64() {
+            return match kind {
+                elf::R_386_GOT32 | elf::R_386_GOT32X | elf::R_386_TLS_GOTDESC => Some((2, 4)),
+                elf::R_386_TLS_IE | elf::R_386_TLS_GOTIE | elf::R_386_TLS_IE_32 => Some((2, 4)),
+                elf::R_386_TLS_GD => Some((3, 10)),
+                elf::R_386_TLS_LDM => Some((2, 10)),
+                elf::R_386_TLS_DESC_CALL => Some((0, 2)),
+                _ => None,
+            };
+        }
+        // The large code model follows the `lea` with `movabs`, `add` and an indirect call.
+        let large_model = after_field.starts_with(&[0x48, 0xb8]);
+        match kind {
+            elf::R_X86_64_GOTPCRELX => Some((2, 4)),
+            elf::R_X86_64_GOTPCREL | elf::R_X86_64_REX_GOTPCRELX => Some((3, 4)),
+            elf::R_X86_64_GOTTPOFF | elf::R_X86_64_GOTPC32_TLSDESC => Some((3, 4)),
+            elf::R_X86_64_TLSGD | elf::R_X86_64_TLSLD if large_model => Some((3, 19)),
+            elf::R_X86_64_TLSGD => Some((4, 12)),
+            elf::R_X86_64_TLSLD => Some((3, 9)),
+            elf::R_X86_64_TLSDESC_CALL => Some((0, 2)),
+            // The APX forms come in threes, named after how far before the field the instruction starts.
+            RelocationType(code @ 43..=51) => Some((4 + u64::from(code - 43) / 3, 4)),
+            _ => None,
+        }
+    }
+}
+
+fn classify_64(kind: RelocationType) -> RelocClass {
+    use {RelocClass as Class, Role::*};
+    match kind {
+        elf::R_X86_64_NONE => Class::absolute(Hint, 0),
+        elf::R_X86_64_64 => Class::absolute(Word, 8),
+        elf::R_X86_64_32 | elf::R_X86_64_32S => Class::absolute(Word, 4),
+        elf::R_X86_64_16 => Class::absolute(Other, 2),
+        elf::R_X86_64_8 => Class::absolute(Other, 1),
+        elf::R_X86_64_PC64 => Class::relative(Word, 8),
+        elf::R_X86_64_PC32 => Class::relative(Word, 4),
+        elf::R_X86_64_PC16 => Class::relative(Word, 2),
+        elf::R_X86_64_PC8 => Class::relative(Word, 1),
+        elf::R_X86_64_PLT32 => Class::relative(Branch, 4),
+        elf::R_X86_64_GOTPCREL | elf::R_X86_64_GOTPCRELX | elf::R_X86_64_REX_GOTPCRELX => {
+            Class::relative(Other, 4).got()
+        }
+        elf::R_X86_64_CODE_4_GOTPCRELX | elf::R_X86_64_CODE_5_GOTPCRELX | elf::R_X86_64_CODE_6_GOTPCRELX => {
+            Class::relative(Other, 4).got()
+        }
+        elf::R_X86_64_GOTPCREL64 => Class::relative(Other, 8).got(),
+        elf::R_X86_64_GOT32 => Class::absolute(FromGot, 4).got(),
+        elf::R_X86_64_GOT64 | elf::R_X86_64_GOTPLT64 => Class::absolute(FromGot, 8).got(),
+        elf::R_X86_64_GOTOFF64 | elf::R_X86_64_PLTOFF64 => Class::absolute(FromGot, 8),
+        elf::R_X86_64_GOTPC32 => Class::relative(Other, 4),
+        elf::R_X86_64_GOTPC64 => Class::relative(Other, 8),
+        elf::R_X86_64_TLSGD | elf::R_X86_64_TLSLD | elf::R_X86_64_GOTTPOFF | elf::R_X86_64_GOTPC32_TLSDESC => {
+            Class::relative(ThreadLocal, 4)
+        }
+        RelocationType(44..=51) => Class::relative(ThreadLocal, 4),
+        elf::R_X86_64_DTPOFF32 | elf::R_X86_64_TPOFF32 => Class::absolute(ThreadLocal, 4),
+        elf::R_X86_64_DTPMOD64 | elf::R_X86_64_DTPOFF64 | elf::R_X86_64_TPOFF64 => Class::absolute(ThreadLocal, 8),
+        elf::R_X86_64_TLSDESC_CALL => Class::absolute(ThreadLocal, 2),
+        elf::R_X86_64_SIZE64 => Class::absolute(Other, 8),
+        _ => Class::absolute(Other, 4),
+    }
+}
+
+fn classify_32(kind: RelocationType) -> RelocClass {
+    use {RelocClass as Class, Role::*};
+    match kind {
+        elf::R_386_NONE => Class::absolute(Hint, 0),
+        elf::R_386_32 => Class::absolute(Word, 4),
+        elf::R_386_16 => Class::absolute(Other, 2),
+        elf::R_386_8 => Class::absolute(Other, 1),
+        elf::R_386_PC32 => Class::relative(Word, 4),
+        elf::R_386_PC16 => Class::relative(Other, 2),
+        elf::R_386_PC8 => Class::relative(Word, 1),
+        elf::R_386_PLT32 => Class::relative(Branch, 4),
+        elf::R_386_GOT32 | elf::R_386_GOT32X => Class::absolute(FromGot, 4).got(),
+        elf::R_386_GOTOFF => Class::absolute(FromGot, 4),
+        elf::R_386_GOTPC => Class::relative(Other, 4),
+        elf::R_386_TLS_DESC_CALL => Class::absolute(ThreadLocal, 2),
+        RelocationType(14..=19 | 24..=37 | 39) => Class::absolute(ThreadLocal, 4),
+        _ => Class::absolute(Other, 4),
+    }
+}
+
+impl Arch for X86 {
+    fn classify(&self, kind: RelocationType) -> RelocClass {
+        if self.is_64() { classify_64(kind) } else { classify_32(kind) }
+    }
+
+    fn rewritable(&self, reloc: &Reloc, input: &[u8]) -> Range<u64> {
+        let after_field = input.get(reloc.offset.saturating_add(4) as usize..).unwrap_or_default();
+        let window = self.relaxation_window(reloc.kind, after_field);
+        let (before, after) = window.unwrap_or_else(|| (0, self.classify(reloc.kind).size.into()));
+        reloc.offset.saturating_sub(before)..reloc.offset.saturating_add(after)
+    }
+
+    fn pc_bias(&self, kind: RelocationType, to_end: u64) -> i64 {
+        if self.classify(kind).pc_relative { to_end as i64 } else { 0 }
+    }
+
+    fn was_relaxed(&self, _kind: RelocationType, section: Rewrite, at: usize) -> bool {
+        let opcode = at.saturating_sub(1)..at;
+        let changed = |range: Range<usize>| section.input.get(range.clone()) != section.output.get(range);
+        let is_descriptor_call = section.input.get(at..at + 2) == Some(&[0xff, 0x10]);
+        // The byte before a one-byte opcode may be the end of another relocated field.
+        let has_modrm = section.input.get(opcode.clone()).is_some_and(|byte| matches!(byte, [0..0xe8]));
+        changed(opcode) || has_modrm && changed(at.saturating_sub(2)..at) || is_descriptor_call && changed(at..at + 2)
+    }
+
+    /// mold's `-z rewrite-endbr` turns unneeded landing pads into no-ops.
+    fn excuse(&self, section: Rewrite, at: usize, _image: &Image) -> Option<usize> {
+        let rewritten = section.input[at..].starts_with(&[0xf3, 0x0f, 0x1e, 0xfa])
+            && section.output[at..].starts_with(&[0x0f, 0x1f, 0x40, 0x00]);
+        rewritten.then_some(at + 4)
+    }
+
+    fn is_relative(&self, kind: RelocationType) -> bool {
+        kind == if self.is_64() { elf::R_X86_64_RELATIVE } else { elf::R_386_RELATIVE }
+    }
+
+    fn decoder(&self) -> Option<&dyn Decoder> {
+        Some(&self.decoder)
+    }
+}

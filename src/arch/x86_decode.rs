@@ -1,0 +1,265 @@
+//! x86-64 and i386: instructions, through iced.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use iced_x86::{
+    DecoderOptions, FlowControl, Formatter, GasFormatter, InstructionInfoFactory, IntelFormatter, Mnemonic, OpAccess,
+    OpKind, SymbolResolver, SymbolResult,
+};
+
+use super::text::{OperandName, Printer, Syntax};
+use super::{Code, Decoder, Effect, Encoding, Flow, Instruction, Reference, Register, Source, TableAt, TableShape};
+use crate::elf::Address;
+
+pub struct X86Decoder {
+    pub bitness: u32,
+}
+
+fn iced<'a>(bitness: u32, code: Code<'a>) -> iced_x86::Decoder<'a> {
+    iced_x86::Decoder::with_ip(bitness, code.bytes, code.address.0, DecoderOptions::NONE)
+}
+
+fn number(register: iced_x86::Register) -> Option<Register> {
+    register.is_gpr().then(|| register.full_register().number() as Register)
+}
+
+fn flow(raw: &iced_x86::Instruction) -> (Flow, bool) {
+    match raw.flow_control() {
+        FlowControl::Next => (if raw.mnemonic() == Mnemonic::Hlt { Flow::Trap } else { Flow::Next }, false),
+        FlowControl::UnconditionalBranch => (Flow::Jump, false),
+        FlowControl::ConditionalBranch => (Flow::Jump, true),
+        FlowControl::XbeginXabortXend if raw.mnemonic() == Mnemonic::Xbegin => (Flow::Jump, true),
+        FlowControl::IndirectBranch => (Flow::IndirectJump, false),
+        FlowControl::Return => (Flow::Return, false),
+        // iced counts `syscall` and its kin as calls.
+        FlowControl::Call if raw.mnemonic() == Mnemonic::Call => (Flow::Call, false),
+        FlowControl::IndirectCall => (Flow::IndirectCall, false),
+        FlowControl::Exception => (if raw.is_invalid() { Flow::Invalid } else { Flow::Trap }, false),
+        _ => (Flow::Next, false),
+    }
+}
+
+fn reference(decoder: &iced_x86::Decoder, raw: &iced_x86::Instruction) -> Option<Reference> {
+    let is_branch = matches!(raw.op0_kind(), OpKind::NearBranch16 | OpKind::NearBranch32 | OpKind::NearBranch64);
+    if !is_branch && !raw.is_ip_rel_memory_operand() {
+        return None;
+    }
+    let fields = decoder.get_constant_offsets(raw);
+    let (target, offset, size) = if is_branch {
+        (raw.near_branch_target(), fields.immediate_offset(), fields.immediate_size())
+    } else {
+        (raw.ip_rel_memory_address(), fields.displacement_offset(), 4)
+    };
+    let encoding = match size {
+        1 => Encoding::Rel8,
+        4 => Encoding::Rel32,
+        _ => Encoding::Other,
+    };
+    Some(Reference { target: Address(target), encoding, offset: offset as u8, size: size as u8 })
+}
+
+impl X86Decoder {
+    /// The operand as a pointer-sized value that a slice can follow.
+    fn source(&self, raw: &iced_x86::Instruction, operand: u32) -> Option<Source> {
+        match raw.op_kind(operand) {
+            OpKind::Register if raw.op_register(operand).size() as u32 * 8 == self.bitness => {
+                Some(Source::Register(number(raw.op_register(operand))?, 0))
+            }
+            OpKind::Memory if raw.memory_index() == iced_x86::Register::None && !raw.has_segment_prefix() => {
+                Some(Source::Memory(number(raw.memory_base())?, i64::from(raw.memory_displacement32() as i32)))
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Decoder for X86Decoder {
+    fn unit(&self) -> u8 {
+        1
+    }
+
+    fn decode(&self, code: Code, instructions: &mut Vec<Instruction>) {
+        let (mut decoder, mut raw) = (iced(self.bitness, code), iced_x86::Instruction::default());
+        while decoder.can_decode() {
+            let position = decoder.position();
+            let address = code.address + position as u64;
+            decoder.decode_out(&mut raw);
+            let (flow, conditional) = flow(&raw);
+            if flow == Flow::Invalid {
+                instructions.push(Instruction::plain(address, 1).flowing(flow));
+                let _ = decoder.set_position(position + 1);
+                decoder.set_ip((address + 1).0);
+                continue;
+            }
+            let (size, reference) = (raw.len() as u8, reference(&decoder, &raw));
+            instructions.push(Instruction { address, size, flow, conditional, thumb: false, reference });
+        }
+    }
+
+    fn effect(&self, code: Code) -> Effect {
+        thread_local!(static FACTORY: RefCell<InstructionInfoFactory> = RefCell::new(InstructionInfoFactory::new()));
+        let raw = iced(self.bitness, code).decode();
+        let reads = |access| {
+            matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
+        };
+        let writes = |access| {
+            matches!(access, OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
+        };
+        let mut effect = Effect { base: number(raw.memory_base()), ..Effect::default() };
+        FACTORY.with_borrow_mut(|factory| {
+            let info = factory.info(&raw);
+            // Only operands count: the stack traffic of `push`, `pop`, `call` and `ret` is implicit.
+            for operand in
+                (0..raw.op_count()).filter(|operand| raw.op_kind(*operand) as u8 >= OpKind::MemorySegSI as u8)
+            {
+                effect.loads |= reads(info.op_access(operand));
+                effect.stores |= writes(info.op_access(operand));
+            }
+            let written = info.used_registers().iter().filter(|used| writes(used.access()));
+            effect.writes = written.filter_map(|used| number(used.register())).fold(0, |mask, bit| mask | 1 << bit);
+        });
+        let whole = self.source(&raw, 0).filter(|first| matches!(first, Source::Register(..)));
+        effect.source = match (raw.mnemonic(), whole) {
+            (Mnemonic::Call | Mnemonic::Jmp, _) => self.source(&raw, 0),
+            (Mnemonic::Mov, Some(_)) => self.source(&raw, 1),
+            (Mnemonic::Add, Some(Source::Register(register, _))) => {
+                raw.try_immediate(1).ok().map(|constant| Source::Register(register, i64::from(constant as i32)))
+            }
+            _ => None,
+        };
+        effect
+    }
+
+    fn padding(&self, bytes: &[u8]) -> usize {
+        if matches!(bytes.first(), Some(0 | 0x90 | 0xcc)) {
+            return 1;
+        }
+        let raw = iced(self.bitness, Code { bytes, address: Address(0), thumb: false }).decode();
+        // Assemblers for i386 pad with `lea 0(%esi),%esi`.
+        let copies_itself = raw.mnemonic() == Mnemonic::Lea
+            && self.bitness == 32
+            && (raw.op0_register(), raw.memory_index(), 0)
+                == (raw.memory_base(), iced_x86::Register::None, raw.memory_displacement32());
+        // A no-op with a displacement was written on purpose.
+        let is_filler = raw.mnemonic() == Mnemonic::Nop && matches!(raw.memory_displacement32(), 0 | 8 | 0x200);
+        if is_filler || copies_itself { raw.len() } else { 0 }
+    }
+
+    fn stack_pointer(&self) -> Register {
+        4
+    }
+
+    fn frame_pointer(&self, _thumb: bool) -> Register {
+        5
+    }
+
+    fn register(&self, name: &str) -> Option<Register> {
+        let name = name.trim_start_matches('%').strip_prefix(['r', 'e'])?;
+        let named = ["ax", "cx", "dx", "bx", "sp", "bp", "si", "di"].iter().position(|known| *known == name);
+        named.map(|index| index as Register).or_else(|| name.parse().ok())
+    }
+
+    /// `movslq (%table,%index,4),%r; add %table,%r; jmp *%r`
+    fn table_shape(&self, code: Code, run: &[Instruction]) -> Option<TableShape> {
+        let recent = run.iter().rev().take(8).map(|instruction| iced(self.bitness, code.of(instruction)).decode());
+        let mut loads = recent.filter(|raw| raw.mnemonic() == Mnemonic::Movsxd && raw.memory_index_scale() == 4);
+        let at = TableAt::Register(number(loads.next()?.memory_base())?);
+        Some(TableShape { at, entry_size: 4, signed: true, shift: 0, base: None, count: None })
+    }
+
+    fn plt_slot(&self, code: Code, got: Address) -> Option<Address> {
+        // An entry may start with `endbr`, and mold's then load an index.
+        let lead_in = |raw: &iced_x86::Instruction| {
+            matches!(raw.mnemonic(), Mnemonic::Endbr32 | Mnemonic::Endbr64 | Mnemonic::Mov)
+        };
+        let jump = iced(self.bitness, code.take(16)).into_iter().find(|raw| !lead_in(raw))?;
+        (jump.is_jmp_near_indirect() && jump.op0_kind() == OpKind::Memory).then(|| match number(jump.memory_base()) {
+            Some(_) => got.offset((jump.memory_displacement32() as i32).into()),
+            None => Address(jump.memory_displacement64()),
+        })
+    }
+
+    fn printer(&self, syntax: Syntax) -> Box<dyn Printer> {
+        let pending = Rc::new(RefCell::new(Pending::default()));
+        let names =
+            Some(Box::new(Names { pending: Rc::clone(&pending), lent: String::new() }) as Box<dyn SymbolResolver>);
+        let mut formatter: Box<dyn Formatter> = match syntax {
+            Syntax::Att => Box::new(GasFormatter::with_options(names, None)),
+            Syntax::Intel => Box::new(IntelFormatter::with_options(names, None)),
+        };
+        let options = formatter.options_mut();
+        options.set_first_operand_char_index(7);
+        options.set_uppercase_hex(false);
+        options.set_hex_prefix("0x");
+        options.set_hex_suffix("");
+        options.set_branch_leading_zeros(false);
+        options.set_show_branch_size(false);
+        options.set_rip_relative_addresses(true);
+        options.set_show_useless_prefixes(true);
+        Box::new(X86Printer { bitness: self.bitness, formatter, pending })
+    }
+}
+
+/// The names for the instruction being formatted; empty where it has none.
+#[derive(Default)]
+struct Pending {
+    displacement: String,
+    immediate: String,
+}
+
+struct Names {
+    pending: Rc<RefCell<Pending>>,
+    lent: String,
+}
+
+impl SymbolResolver for Names {
+    fn symbol(
+        &mut self,
+        raw: &iced_x86::Instruction,
+        _: u32,
+        operand: Option<u32>,
+        value: u64,
+        _: u32,
+    ) -> Option<SymbolResult<'_>> {
+        let mut pending = self.pending.borrow_mut();
+        let name =
+            if raw.op_kind(operand?) == OpKind::Memory { &mut pending.displacement } else { &mut pending.immediate };
+        if name.is_empty() {
+            return None;
+        }
+        std::mem::swap(name, &mut self.lent);
+        name.clear();
+        Some(SymbolResult::with_str(value, &self.lent))
+    }
+}
+
+struct X86Printer {
+    bitness: u32,
+    formatter: Box<dyn Formatter>,
+    pending: Rc<RefCell<Pending>>,
+}
+
+impl Printer for X86Printer {
+    fn print(&mut self, code: Code, names: &[OperandName], text: &mut String) -> bool {
+        let mut decoder = iced(self.bitness, code);
+        let raw = decoder.decode();
+        if raw.is_invalid() {
+            return false;
+        }
+        let mut pending = self.pending.borrow_mut();
+        pending.displacement.clear();
+        pending.immediate.clear();
+        for name in names {
+            let fields = decoder.get_constant_offsets(&raw);
+            if fields.has_displacement() && fields.displacement_offset() == usize::from(name.offset) {
+                name.write_x86(&mut pending.displacement);
+            } else if fields.has_immediate() && fields.immediate_offset() == usize::from(name.offset) {
+                name.write_x86(&mut pending.immediate);
+            }
+        }
+        drop(pending);
+        self.formatter.format(&raw, text);
+        true
+    }
+}
