@@ -1,0 +1,8 @@
+pub mod arch;
+pub mod elf;
+pub mod cli {
+    pub fn main() -> std::process::ExitCode {
+        0.into()
+    }
+}
+pub mod map;
