@@ -1,8 +1,17 @@
-pub mod arch;
-pub mod elf;
-pub mod cli {
-    pub fn main() -> std::process::ExitCode {
-        0.into()
-    }
-}
+//! ldmark runs the real linker, and reports the final address of every marked instruction.
+//!
+//! The supported API is [`map`], for reading what a link wrote. The other modules are public only for the programs,
+//! the benchmarks and the fuzzers, and may change in any release.
+
+#[doc(hidden)]
+pub mod cli;
+
+#[doc(hidden)]
+pub mod scan;
+
 pub mod map;
+
+#[doc(hidden)]
+pub mod arch;
+#[doc(hidden)]
+pub mod elf;

@@ -1,0 +1,6 @@
+#[derive(clap::Subcommand)]
+pub enum Query {}
+
+pub fn run(query: Query) -> std::process::ExitCode {
+    match query {}
+}
