@@ -1,0 +1,47 @@
+//! What the test programs share. Nothing here uses the `ldmark` library: the tests see only what a user sees.
+//!
+//! ```ignore
+//! mod support;
+//! use support::{GCC, Scratch, trial};
+//!
+//! fn main() {
+//!     support::run_trials(vec![trial("marks::one", ["gdb"], one), GCC.trial("marks::two", ["make"], two)]);
+//! }
+//! ```
+//!
+//! `LDMARK_BIN_DIR` names a folder of programs to test in place of the ones that Cargo built.
+
+// Each test program uses its own part of this module.
+#![allow(dead_code, unused_imports)]
+
+pub mod beacon;
+pub mod map;
+pub mod objdump;
+mod scratch;
+mod toolchain;
+mod trial;
+
+use std::path::{Path, PathBuf};
+
+pub use libtest_mimic::Trial;
+pub use map::Map;
+pub use scratch::{Outcome, Scratch};
+pub use toolchain::{CLANG, Compiler, Cpu, EVERY_CPU, EVERY_LINKER, GCC, Linker, Toolchain};
+pub use trial::{NOTHING, is_installed, run_trials, trial};
+
+/// The folder that holds `ldmark`, `ldmark-ld` and `ldmark-cc`.
+pub fn program_folder() -> PathBuf {
+    match std::env::var_os("LDMARK_BIN_DIR") {
+        Some(folder) => std::path::absolute(folder).expect("LDMARK_BIN_DIR is a path"),
+        None => Path::new(env!("CARGO_BIN_EXE_ldmark")).with_file_name(""),
+    }
+}
+
+pub fn program(name: &str) -> PathBuf {
+    program_folder().join(name)
+}
+
+/// The root of this repository.
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
