@@ -2,10 +2,9 @@
 
 use std::ops::Range;
 
-use capstone::prelude::*;
 use object::elf::{self, RelocationType};
 
-use super::text::{self, OperandName, Part, Printer, Syntax};
+use super::text::{self, Printer, Syntax};
 use super::{
     Arch, Code, Decoder, Effect, Encoding, Flow, Instruction, Operand, Register, RelocClass, Rewrite, Role, Source,
     TableAt, TableShape, bits, sign_extend, word_at,
@@ -279,34 +278,6 @@ impl Decoder for AArch64 {
     }
 
     fn printer(&self, _syntax: Syntax) -> Box<dyn Printer> {
-        Box::new(A64Printer(Capstone::new().arm64().mode(arch::arm64::ArchMode::Arm).build().ok()))
-    }
-}
-
-struct A64Printer(Option<Capstone>);
-
-impl Printer for A64Printer {
-    fn print(&mut self, code: Code, names: &[OperandName], text: &mut String) -> bool {
-        let decoded = self.0.as_ref().and_then(|capstone| capstone.disasm_count(code.bytes, code.address.0, 1).ok());
-        let Some(instruction) = decoded.as_ref().and_then(|decoded| decoded.first()) else { return false };
-        let start = text.len();
-        let mnemonic = match instruction.mnemonic().unwrap_or_default() {
-            "b.hs" => "b.cs",
-            "b.lo" => "b.cc",
-            mnemonic => mnemonic,
-        };
-        text::columns(text, mnemonic, instruction.op_str().unwrap_or_default());
-        if let Some(name) = names.first() {
-            let prefix = match (name.part, name.via_got) {
-                _ if mnemonic == "adr" => "",
-                (Part::Low, true) => ":got_lo12:",
-                (Part::Low, false) => ":lo12:",
-                (Part::ThreadLocal, _) => ":tls:",
-                (_, true) => ":got:",
-                _ => "",
-            };
-            text::put_name(text, start, &format!("{prefix}{}", name.text), "//");
-        }
-        true
+        Box::new(text::A64Printer::new())
     }
 }

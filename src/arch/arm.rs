@@ -1,9 +1,8 @@
 //! 32-bit ARM: relocations, and the A32 instruction set. Thumb's encodings are in `thumb.rs`.
 
-use capstone::prelude::*;
 use object::elf::{self, RelocationType};
 
-use super::text::{self, OperandName, Part, Printer, Syntax};
+use super::text::{self, Printer, Syntax};
 use super::{
     Arch, Code, Decoder, Effect, Encoding, Flow, Instruction, Operand, Register, RelocClass, Rewrite, Role, Source,
     TableAt, TableShape, bits, half_at, sign_extend, thumb, word_at,
@@ -312,41 +311,6 @@ impl Decoder for Arm {
     }
 
     fn printer(&self, _syntax: Syntax) -> Box<dyn Printer> {
-        let engine = |mode| Capstone::new().arm().mode(mode).build().ok();
-        let engines = [arch::arm::ArchMode::Arm, arch::arm::ArchMode::Thumb].map(engine);
-        Box::new(ArmPrinter { engines, block: Vec::new() })
-    }
-}
-
-struct ArmPrinter {
-    /// For A32 and for Thumb.
-    engines: [Option<Capstone>; 2],
-    /// The current `it` block so far. Capstone forgets it between calls, so it is decoded again each time.
-    block: Vec<u8>,
-}
-
-impl Printer for ArmPrinter {
-    fn print(&mut self, code: Code, names: &[OperandName], text: &mut String) -> bool {
-        let Some(engine) = &self.engines[usize::from(code.thumb)] else { return false };
-        let address = code.address.0.wrapping_sub(self.block.len() as u64);
-        self.block.extend_from_slice(code.bytes);
-        let decoded = engine.disasm_all(&self.block, address).ok();
-        let count = decoded.as_ref().map_or(0, |decoded| decoded.len());
-        let last = decoded.as_ref().and_then(|decoded| decoded.last()).filter(|last| last.address() == code.address.0);
-        if !code.thumb || last.is_none() || count > half_at(&self.block, 0).map_or(0, thumb::block_length).into() {
-            self.block.clear();
-        }
-        let Some(instruction) = last else { return false };
-        let start = text.len();
-        text::columns(text, instruction.mnemonic().unwrap_or_default(), instruction.op_str().unwrap_or_default());
-        if let Some(name) = names.first().filter(|name| !text::put_literal(text, start, name.text)) {
-            let prefix = match name.part {
-                Part::High => "#:upper16:",
-                Part::Low => "#:lower16:",
-                _ => "",
-            };
-            text::put_name(text, start, &format!("{prefix}{}", name.text), "@");
-        }
-        true
+        Box::new(text::ArmPrinter::new())
     }
 }

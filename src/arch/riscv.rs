@@ -2,7 +2,7 @@
 
 use object::elf::{self, RelocationType};
 
-use super::text::{self, OperandName, Part, Printer, Syntax};
+use super::text::{self, Printer, Syntax};
 use super::{
     Arch, Code, Decoder, Effect, Encoding, Flow, Instruction, Operand, Reference, Register, RelocClass, Rewrite, Role,
     Shrinker, Shrinking, Source, bits, half_at, sign_extend, word_at,
@@ -316,40 +316,6 @@ impl Decoder for Riscv {
     }
 
     fn printer(&self, _syntax: Syntax) -> Box<dyn Printer> {
-        Box::new(*self)
-    }
-}
-
-impl Printer for Riscv {
-    fn print(&mut self, code: Code, names: &[OperandName], text: &mut String) -> bool {
-        let isa = if self.is_64 { disc_v::Isa::Rv64 } else { disc_v::Isa::Rv32 };
-        let Some(mut instruction) = disc_v::decode_bytes(isa, code.address.0, code.bytes) else { return false };
-        if instruction.is_illegal() {
-            return false;
-        }
-        let opcode = code.bytes[0] as u32 & 0x7f;
-        // `mv a0,a0` and `jalr ra` are aliases that hide the zero which the name replaces.
-        if !names.is_empty() && matches!(opcode, 0x13 | JALR) {
-            instruction = instruction.without_aliases();
-        }
-        let start = text.len();
-        text::columns(text, instruction.mnemonic(), instruction.operands());
-        let Some(name) = names.first() else { return true };
-        let modifier = match (name.part, opcode) {
-            (Part::ThreadLocal, _) => "%tls",
-            (_, AUIPC) if name.via_got => "%got_pcrel_hi",
-            (_, AUIPC) => "%pcrel_hi",
-            (Part::High, _) => "%hi",
-            (Part::Low, _) if !name.pc_relative => "%lo",
-            (Part::Low, _) | (_, JALR) => "%pcrel_lo",
-            _ => "",
-        };
-        if !modifier.is_empty() {
-            text::put_name(text, start, &format!("{modifier}({})", name.text), "#");
-        } else if let Some(last) = text[start..].rfind([',', ' ']) {
-            // A branch target is printed in bare hexadecimal, which may start with a letter.
-            text.replace_range(start + last + 1.., name.text);
-        }
-        true
+        Box::new(text::RiscvPrinter { is_64: self.is_64 })
     }
 }

@@ -1,8 +1,14 @@
 //! Instructions as text, with names in place of the numbers in their operands.
 
+mod aarch64;
+mod arm;
+mod riscv;
+mod x86;
+
 use std::fmt::Write;
 use std::ops::Range;
 
+pub(super) use self::{aarch64::A64Printer, arm::ArmPrinter, riscv::RiscvPrinter, x86::X86Printer};
 use super::{Code, Role};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,7 +59,7 @@ pub struct OperandName<'a> {
 }
 
 impl OperandName<'_> {
-    pub(super) fn write_x86(&self, out: &mut String) {
+    fn write_x86(&self, out: &mut String) {
         out.push_str(self.text);
         out.push_str(match self.part {
             _ if self.via_got => "@GOT",
@@ -72,7 +78,7 @@ pub trait Printer {
 
 /// Puts `name` in place of the last number in the operands of `text[start..]`.
 /// With no number there, the name goes into a memory operand that left out its zero, or else into a comment.
-pub(super) fn put_name(text: &mut String, start: usize, name: &str, comment: &str) {
+fn put_name(text: &mut String, start: usize, name: &str, comment: &str) {
     let operands = text[start..].find(' ').map_or(text.len(), |space| start + space);
     if let Some(number) = last_number(text, operands) {
         text.replace_range(number, name);
@@ -84,7 +90,7 @@ pub(super) fn put_name(text: &mut String, start: usize, name: &str, comment: &st
 }
 
 /// Replaces a whole PC-relative memory operand, as in `ldr r0, [pc, #8]`.
-pub(super) fn put_literal(text: &mut String, start: usize, name: &str) -> bool {
+fn put_literal(text: &mut String, start: usize, name: &str) -> bool {
     let Some(open) = text[start..].find("[pc") else { return false };
     text.replace_range(start + open.., name);
     true
@@ -103,7 +109,7 @@ fn last_number(text: &str, from: usize) -> Option<Range<usize>> {
 }
 
 /// Writes the mnemonic and operands in two columns.
-pub(super) fn columns(text: &mut String, mnemonic: &str, operands: impl std::fmt::Display) {
+fn columns(text: &mut String, mnemonic: &str, operands: impl std::fmt::Display) {
     let _ = write!(text, "{mnemonic:<6} {operands}");
     text.truncate(text.trim_end().len());
 }

@@ -1,14 +1,10 @@
 //! x86-64 and i386: instructions, through iced.
 
 use std::cell::RefCell;
-use std::rc::Rc;
 
-use iced_x86::{
-    DecoderOptions, FlowControl, Formatter, GasFormatter, InstructionInfoFactory, IntelFormatter, Mnemonic, OpAccess,
-    OpKind, SymbolResolver, SymbolResult,
-};
+use iced_x86::{DecoderOptions, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind};
 
-use super::text::{OperandName, Printer, Syntax};
+use super::text::{self, Printer, Syntax};
 use super::{Code, Decoder, Effect, Encoding, Flow, Instruction, Reference, Register, Source, TableAt, TableShape};
 use crate::elf::Address;
 
@@ -181,85 +177,6 @@ impl Decoder for X86Decoder {
     }
 
     fn printer(&self, syntax: Syntax) -> Box<dyn Printer> {
-        let pending = Rc::new(RefCell::new(Pending::default()));
-        let names =
-            Some(Box::new(Names { pending: Rc::clone(&pending), lent: String::new() }) as Box<dyn SymbolResolver>);
-        let mut formatter: Box<dyn Formatter> = match syntax {
-            Syntax::Att => Box::new(GasFormatter::with_options(names, None)),
-            Syntax::Intel => Box::new(IntelFormatter::with_options(names, None)),
-        };
-        let options = formatter.options_mut();
-        options.set_first_operand_char_index(7);
-        options.set_uppercase_hex(false);
-        options.set_hex_prefix("0x");
-        options.set_hex_suffix("");
-        options.set_branch_leading_zeros(false);
-        options.set_show_branch_size(false);
-        options.set_rip_relative_addresses(true);
-        options.set_show_useless_prefixes(true);
-        Box::new(X86Printer { bitness: self.bitness, formatter, pending })
-    }
-}
-
-/// The names for the instruction being formatted; empty where it has none.
-#[derive(Default)]
-struct Pending {
-    displacement: String,
-    immediate: String,
-}
-
-struct Names {
-    pending: Rc<RefCell<Pending>>,
-    lent: String,
-}
-
-impl SymbolResolver for Names {
-    fn symbol(
-        &mut self,
-        raw: &iced_x86::Instruction,
-        _: u32,
-        operand: Option<u32>,
-        value: u64,
-        _: u32,
-    ) -> Option<SymbolResult<'_>> {
-        let mut pending = self.pending.borrow_mut();
-        let name =
-            if raw.op_kind(operand?) == OpKind::Memory { &mut pending.displacement } else { &mut pending.immediate };
-        if name.is_empty() {
-            return None;
-        }
-        std::mem::swap(name, &mut self.lent);
-        name.clear();
-        Some(SymbolResult::with_str(value, &self.lent))
-    }
-}
-
-struct X86Printer {
-    bitness: u32,
-    formatter: Box<dyn Formatter>,
-    pending: Rc<RefCell<Pending>>,
-}
-
-impl Printer for X86Printer {
-    fn print(&mut self, code: Code, names: &[OperandName], text: &mut String) -> bool {
-        let mut decoder = iced(self.bitness, code);
-        let raw = decoder.decode();
-        if raw.is_invalid() {
-            return false;
-        }
-        let mut pending = self.pending.borrow_mut();
-        pending.displacement.clear();
-        pending.immediate.clear();
-        for name in names {
-            let fields = decoder.get_constant_offsets(&raw);
-            if fields.has_displacement() && fields.displacement_offset() == usize::from(name.offset) {
-                name.write_x86(&mut pending.displacement);
-            } else if fields.has_immediate() && fields.immediate_offset() == usize::from(name.offset) {
-                name.write_x86(&mut pending.immediate);
-            }
-        }
-        drop(pending);
-        self.formatter.format(&raw, text);
-        true
+        Box::new(text::X86Printer::new(self.bitness, syntax))
     }
 }

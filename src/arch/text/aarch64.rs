@@ -1,0 +1,40 @@
+//! AArch64 as text, through Capstone.
+
+use capstone::prelude::*;
+
+use super::{OperandName, Part, Printer, columns, put_name};
+use crate::arch::Code;
+
+pub struct A64Printer(Option<Capstone>);
+
+impl A64Printer {
+    pub fn new() -> A64Printer {
+        A64Printer(Capstone::new().arm64().mode(arch::arm64::ArchMode::Arm).build().ok())
+    }
+}
+
+impl Printer for A64Printer {
+    fn print(&mut self, code: Code, names: &[OperandName], text: &mut String) -> bool {
+        let decoded = self.0.as_ref().and_then(|capstone| capstone.disasm_count(code.bytes, code.address.0, 1).ok());
+        let Some(instruction) = decoded.as_ref().and_then(|decoded| decoded.first()) else { return false };
+        let start = text.len();
+        let mnemonic = match instruction.mnemonic().unwrap_or_default() {
+            "b.hs" => "b.cs",
+            "b.lo" => "b.cc",
+            mnemonic => mnemonic,
+        };
+        columns(text, mnemonic, instruction.op_str().unwrap_or_default());
+        if let Some(name) = names.first() {
+            let prefix = match (name.part, name.via_got) {
+                _ if mnemonic == "adr" => "",
+                (Part::Low, true) => ":got_lo12:",
+                (Part::Low, false) => ":lo12:",
+                (Part::ThreadLocal, _) => ":tls:",
+                (_, true) => ":got:",
+                _ => "",
+            };
+            put_name(text, start, &format!("{prefix}{}", name.text), "//");
+        }
+        true
+    }
+}
