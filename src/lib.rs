@@ -6,6 +6,10 @@
 #[doc(hidden)]
 pub mod cli;
 
+mod export;
+mod listing;
+mod query;
+
 #[doc(hidden)]
 pub mod scan;
 

@@ -1,6 +1,93 @@
-#[derive(clap::Subcommand)]
-pub enum Query {}
+//! The subcommands that read a map or list code. Each has a file, with its arguments and a `run`.
 
-pub fn run(query: Query) -> std::process::ExitCode {
-    match query {}
+mod blocks;
+mod calls;
+mod fixups;
+mod lookup;
+mod records;
+mod show;
+mod subject;
+mod table;
+mod verify;
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, StdoutLock, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::map::Stale;
+use crate::query::names::printable;
+
+#[derive(clap::Subcommand)]
+pub enum Query {
+    Show(show::Show),
+    Lookup(lookup::Lookup),
+    Verify(verify::Verify),
+    Calls(calls::Calls),
+    Blocks(blocks::Blocks),
+    Fixups(fixups::Fixups),
+}
+
+type Out = BufWriter<StdoutLock<'static>>;
+
+/// How a query ends when nothing went wrong.
+enum Outcome {
+    Found,
+    /// With what to tell the user.
+    NotFound(String),
+}
+
+impl Outcome {
+    fn found_if(found: bool, otherwise: impl FnOnce() -> String) -> Outcome {
+        if found { Outcome::Found } else { Outcome::NotFound(otherwise()) }
+    }
+}
+
+/// Exits as grep does: 0 for found, 1 for not found or stale, 2 for trouble.
+pub fn run(query: Query) -> ExitCode {
+    match answer(query, &mut BufWriter::with_capacity(64 << 10, io::stdout().lock())) {
+        Ok(Outcome::Found) => ExitCode::SUCCESS,
+        Ok(Outcome::NotFound(message)) => {
+            tell(message);
+            ExitCode::from(1)
+        }
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            tell(format_args!("error: {error:#}"));
+            ExitCode::from(if error.is::<Stale>() { 1 } else { 2 })
+        }
+    }
+}
+
+fn answer(query: Query, out: &mut Out) -> Result<Outcome> {
+    let outcome = match query {
+        Query::Show(query) => query.run(out),
+        Query::Lookup(query) => query.run(out),
+        Query::Verify(query) => query.run(out),
+        Query::Calls(query) => query.run(out),
+        Query::Blocks(query) => query.run(out),
+        Query::Fixups(query) => query.run(out),
+    }?;
+    out.flush()?;
+    Ok(outcome)
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Writes a line on stderr, which may be closed too.
+fn tell(message: impl Display) {
+    let _ = writeln!(io::stderr(), "ldmark: {}", printable(&message.to_string()));
+}
+
+fn write_json_line(out: &mut Out, value: &impl serde::Serialize) -> io::Result<()> {
+    serde_json::to_writer(&mut *out, value)?;
+    writeln!(out)
+}
+
+/// `1 mark`, `2 marks`.
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -1,0 +1,56 @@
+//! The file that a query is about, and the way to its map.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::elf::{Image, Mapping};
+use crate::map::{Document, MapFile, Tables};
+
+#[derive(clap::Args)]
+pub struct Subject {
+    /// A linked file, or its sidecar
+    pub file: PathBuf,
+    /// Read the map from PATH instead of looking for it
+    #[arg(long, value_name = "PATH")]
+    pub map: Option<PathBuf>,
+}
+
+impl Subject {
+    pub fn open(&self) -> Result<MapFile> {
+        let map = MapFile::find(&self.file, self.map.as_deref())?;
+        let was_used = self.map.as_ref().is_none_or(|given| *given == map.path);
+        ensure!(was_used, "{self}: this is a map already; name the linked file, or leave out --map");
+        Ok(map)
+    }
+
+    /// Fails unless the link made `table`.
+    pub fn require(&self, map: &Document, table: Tables) -> Result<()> {
+        let name = Tables::ANALYSES.iter().find(|known| known.0 == table).map_or("", |known| known.1);
+        ensure!(
+            map.tables.has(table),
+            "{self}: the map has no {name}; link again with --ldmark-emit={name} or LDMARK_EMIT={name}"
+        );
+        Ok(())
+    }
+
+    /// The linked file that `map` was checked against.
+    pub fn program<'a>(&self, map: &'a MapFile) -> Result<&'a Path> {
+        let missing = || format!("{self}: its linked file is not in sight; name that file, and pass this one as --map");
+        map.program.as_deref().with_context(missing)
+    }
+
+    /// Opens the linked file for `read`, whose errors will name it.
+    pub fn with_image<T>(&self, map: &MapFile, read: impl FnOnce(&Image, &Path) -> Result<T>) -> Result<T> {
+        let path = self.program(map)?;
+        let contents = Mapping::open(path)?;
+        Image::parse(&contents).and_then(|image| read(&image, path)).with_context(|| path.display().to_string())
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.file.display().fmt(formatter)
+    }
+}

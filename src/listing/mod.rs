@@ -1,0 +1,1 @@
+//! Symbolized disassembly.

@@ -1,0 +1,108 @@
+//! Names for people: demangled, and safe to print. A name comes from a file, so it may hold any bytes.
+
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::fmt::{self, Write};
+
+use cpp_demangle::DemangleOptions;
+use foldhash::HashMap;
+
+use crate::map::{Document, Text, readable};
+
+/// Escapes what a terminal would act on: control characters, and those that reverse the direction of text.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let is_active = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let is_plain_ascii = text.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'));
+    if is_plain_ascii || !text.contains(is_active) {
+        return text.into();
+    }
+    let mut safe = String::new();
+    for character in text.chars() {
+        if is_active(character) { safe.extend(character.escape_default()) } else { safe.push(character) }
+    }
+    safe.into()
+}
+
+/// A C++ or Rust symbol as its source spells it. Other names stay as they are.
+pub fn demangled(symbol: &[u8]) -> Cow<'_, str> {
+    demangle(symbol, DemangleOptions::new()).map_or_else(|| readable(symbol), Cow::Owned)
+}
+
+/// Like [`demangled`], but without parameters or a return type.
+pub fn demangled_path(symbol: &[u8]) -> Cow<'_, str> {
+    demangle(symbol, DemangleOptions::new().no_params().no_return_type()).map_or_else(|| readable(symbol), Cow::Owned)
+}
+
+fn demangle(symbol: &[u8], options: DemangleOptions) -> Option<String> {
+    let text = str::from_utf8(symbol).ok().filter(|text| text.starts_with("_Z") || text.starts_with("_R"))?;
+    let mut name = Bounded(String::with_capacity(2 * text.len()));
+    // Rust's older scheme is a subset of C++'s, told apart by the hash at its end.
+    let may_be_rust = text.starts_with("_R") || text.contains("17h");
+    match may_be_rust.then(|| rustc_demangle::try_demangle(text).ok()).flatten() {
+        Some(rust) => write!(name, "{rust:#}").ok()?,
+        None => cpp_demangle::Symbol::new(symbol).ok()?.structured_demangle(&mut name, &options).ok()?,
+    }
+    Some(name.0)
+}
+
+/// Back-references let a short symbol spell a name of any length.
+struct Bounded(String);
+
+impl Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        const LONGEST: usize = 16 << 10;
+        self.0.push_str(text);
+        if self.0.len() <= LONGEST { Ok(()) } else { Err(fmt::Error) }
+    }
+}
+
+/// The symbol names of a map, each demangled once.
+pub struct Names<'a> {
+    map: &'a Document<'a>,
+    demangles: bool,
+    known: RefCell<HashMap<Text, String>>,
+}
+
+impl<'a> Names<'a> {
+    pub fn new(map: &'a Document<'a>, demangles: bool) -> Names<'a> {
+        Names { map, demangles, known: RefCell::default() }
+    }
+
+    pub fn get(&self, name: Text) -> String {
+        let spell = if self.demangles { demangled } else { readable };
+        self.known.borrow_mut().entry(name).or_insert_with(|| spell(self.map.bytes(name)).into()).clone()
+    }
+}
+
+/// A distance from a name: `+0x10`, `-0x4`, or nothing.
+pub struct Addend(pub i64);
+
+impl fmt::Display for Addend {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self.0 {
+            0 => Ok(()),
+            1.. => write!(formatter, "+{:#x}", self.0),
+            _ => write!(formatter, "-{:#x}", self.0.unsigned_abs()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_language_is_demangled() {
+        assert_eq!(demangled(b"_ZN2ns4workEi"), "ns::work(int)");
+        assert_eq!(demangled_path(b"_ZN2ns4workEi"), "ns::work");
+        assert_eq!(demangled(b"_ZN3app4main17h0123456789abcdefE"), "app::main");
+        assert_eq!(demangled(b"_RNvCs1234_3app4main"), "app::main");
+        assert_eq!(demangled(b"i"), "i");
+        assert_eq!(demangled(b"_Z\xff"), "_Z\\xff");
+    }
+
+    #[test]
+    fn nothing_printable_moves_the_cursor() {
+        assert_eq!(printable("a\x1b[2J\n\u{9b}\u{202e}é"), "a\\u{1b}[2J\\n\\u{9b}\\u{202e}é");
+    }
+}
