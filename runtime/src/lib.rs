@@ -1,1 +1,30 @@
+#![doc = include_str!("../README.md")]
 #![no_std]
+#![warn(missing_docs)]
+
+mod access;
+mod marks;
+mod records;
+mod table;
+#[doc(hidden)]
+pub mod text;
+
+#[doc(hidden)]
+pub use access::Place;
+pub use records::{Block, Call, Dispatch, Fixup, Mark};
+pub use table::{Table, Tables};
+
+/// The addresses of each copy of a mark in the caller's module, lowest first.
+pub fn find(name: &str) -> impl ExactSizeIterator<Item = usize> {
+    Table::own().find(name).map(|mark| mark.address)
+}
+
+/// Whether a call in the caller's module returns to `pc`. False for every `pc` without a calls table.
+pub fn is_return_address(pc: usize) -> bool {
+    Table::own().call_returning_to(pc).is_some()
+}
+
+/// Which tables the caller's module has. It tells "no" from "no table".
+pub fn tables() -> Tables {
+    Table::own().tables()
+}

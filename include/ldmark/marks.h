@@ -1,0 +1,158 @@
+/* ---- Marks ----
+ *
+ *   LDMARK("name");                          this point in the instruction stream
+ *   LDMARK_VALUE("name", 42);                with a 64-bit constant
+ *   LDMARK_NOTE("name", "any text");         with text
+ *   x = LDMARK_LOAD("name", p);              exactly the load of *p
+ *   LDMARK_STORE("name", p, v);              exactly the store
+ *   LDMARK_BEGIN("r"); ... LDMARK_END("r");  a range
+ *   asm volatile(LDMARK_ASM("name") "insn"); exactly the next instruction
+ *   LDMARK_RESERVE(65536);                   at file scope: room for the table
+ *
+ * A point is only a point: the optimiser may move neighbouring code across it.
+ *
+ * Each mark writes a record into the section .ldmark, which linkers leave out of their output. Text is stored as it
+ * is spelled in the source, quotes and all, because assemblers and C disagree about escapes.
+ */
+
+#define LDMARK_QUOTE_(...) #__VA_ARGS__
+#define LDMARK_STRING_(...) LDMARK_QUOTE_(__VA_ARGS__)
+
+/* The note leads other modules to the table. Firmware has none, since a stray section can upset its linker script. */
+#if defined(__linux__) && __STDC_HOSTED__
+#define LDMARK_LOCATOR_                                                                            \
+    .pushsection .note.ldmark,"a","note"; .balign 4; .long 7, 4, 1; .asciz "ldmark"; .balign 4;    \
+    .hidden __start_ldmark_table; .long __start_ldmark_table - .; .popsection
+#else
+#define LDMARK_LOCATOR_
+#endif
+#define LDMARK_ROOM_(size)                                                                         \
+    .pushsection ldmark_table,"aR","progbits"; .balign 8; .zero size; .popsection; LDMARK_LOCATOR_
+
+#ifdef __ASSEMBLER__
+
+#define LDMARK_RECORD_(kind, flags, value, name, note)                                             \
+    9901: .pushsection .ldmark,"e?","progbits"; .balign 8;                                         \
+    .byte 1, kind, flags, 0; .long 0, (value) & 0xffffffff, ((value) >> 32) & 0xffffffff;          \
+    .dc.a 9901b; .balign 8; .long __LINE__;                                                        \
+    .asciz LDMARK_STRING_(name), LDMARK_STRING_(note), LDMARK_STRING_(__FILE__), ""; .popsection
+
+#define LDMARK(name) LDMARK_RECORD_(2, 1, 0, name, "")
+#define LDMARK_VALUE(name, value) LDMARK_RECORD_(2, 3, value, name, "")
+#define LDMARK_NOTE(name, note) LDMARK_RECORD_(2, 1, 0, name, note)
+#define LDMARK_BEGIN(name) LDMARK_RECORD_(3, 1, 0, name, "")
+#define LDMARK_END(name) LDMARK_RECORD_(4, 1, 0, name, "")
+#define LDMARK_RESERVE(size) LDMARK_ROOM_(size)
+
+#else
+
+/* The assembler works out the size, so it may hold arithmetic but no `sizeof`. */
+#define LDMARK_RESERVE(size) __asm__(LDMARK_STRING_(LDMARK_ROOM_(size)))
+
+/* Without `inline`, gcc counts a record's lines as instructions and stops inlining the function. */
+#if defined(__clang__) ? __clang_major__ >= 11 : __GNUC__ >= 9
+#define LDMARK_EMIT_ __asm__ __volatile__ __inline__
+#else
+#define LDMARK_EMIT_ __asm__ __volatile__
+#endif
+
+#define LDMARK_SPELL_(text) LDMARK_STRING_(LDMARK_STRING_(text))
+#define LDMARK_TEXT_(name, note, file) LDMARK_SPELL_(name) "," LDMARK_SPELL_(note) "," LDMARK_SPELL_(file) ",\"\""
+#define LDMARK_OPERAND_(operand) "\"\",\"\",\"\",\"" operand "\""
+
+#define LDMARK_RECORD_(kind, flags, id, value, strings)                                            \
+    "9901: .pushsection .ldmark,\"e?\",\"progbits\"\n.balign 8\n"                                  \
+    ".byte 1," #kind "," flags ",0\n.long " LDMARK_STRING_(id) "," value "\n"                      \
+    ".dc.a 9901b\n.balign 8\n.long " LDMARK_STRING_(__LINE__) "\n.asciz " strings "\n.popsection\n"
+
+/* Text goes through basic asm, where `%` and braces mean nothing. The `sizeof` rejects what is not a literal. */
+#define LDMARK_PLAIN_(kind, id, name, note)                                                        \
+    do {                                                                                           \
+        (void)sizeof("" name note);                                                                \
+        LDMARK_EMIT_(LDMARK_RECORD_(kind, "1", id, "0,0", LDMARK_TEXT_(name, note, __FILE__)));    \
+    } while (0)
+
+#define LDMARK(name) LDMARK_PLAIN_(1, 0, name, "")
+#define LDMARK_NOTE(name, note) LDMARK_PLAIN_(1, 0, name, note)
+#define LDMARK_BEGIN(name) LDMARK_PLAIN_(3, 0, name, "")
+#define LDMARK_END(name) LDMARK_PLAIN_(4, 0, name, "")
+
+/* A record that needs operands borrows its text from a record of kind 9 with the same id. The line is part of the id
+ * because LTO merges files, and each file counts from zero. */
+#define LDMARK_ID_(count) (__LINE__ * 4096 + count) & 0x7fffffff
+
+/* Under -pedantic, clang 22 calls __COUNTER__ an extension. */
+#if defined(__clang__) && __clang_major__ >= 22
+#define LDMARK_QUIET_ _Pragma("clang diagnostic push") _Pragma("clang diagnostic ignored \"-Wc2y-extensions\"")
+#define LDMARK_LOUD_ _Pragma("clang diagnostic pop")
+#else
+#define LDMARK_QUIET_
+#define LDMARK_LOUD_
+#endif
+#define LDMARK_COUNTED_(macro, ...) LDMARK_QUIET_ LDMARK_APPLY_(macro, __COUNTER__, __VA_ARGS__) LDMARK_LOUD_
+#define LDMARK_APPLY_(macro, count, ...) macro(LDMARK_ID_(count), count, __VA_ARGS__)
+
+#ifdef __riscv
+#define LDMARK_HALVES_ "%0,%1"
+#else
+#define LDMARK_HALVES_ "%c0,%c1"
+#endif
+#define LDMARK_HALF_(value, shift) "i"(LDMARK_CAST_(int32_t, (LDMARK_CAST_(uint64_t, value) >> shift) & 0xffffffffu))
+
+#define LDMARK_VALUE(name, ...) do { LDMARK_COUNTED_(LDMARK_VALUE_, name, (__VA_ARGS__)) } while (0)
+#define LDMARK_VALUE_(id, count, name, value)                                                      \
+    LDMARK_PLAIN_(9, id, name, "");                                                                \
+    LDMARK_EMIT_(LDMARK_RECORD_(1, "6", id, LDMARK_HALVES_, LDMARK_OPERAND_(""))                   \
+                 : : LDMARK_HALF_(value, 0), LDMARK_HALF_(value, 32));
+
+/* The type that a pointer points at, without its qualifiers. */
+#ifdef __cplusplus
+extern "C++" {
+template <class T> T ldmark_pointee_(const volatile T *);
+}
+#define LDMARK_POINTEE_(pointer) __typeof__(ldmark_pointee_(pointer))
+#else
+#define LDMARK_POINTEE_(pointer) __typeof__(((void)0, *(pointer)))
+#endif
+
+/* Unoptimised code keeps its variables in the frame, and the record says so, so that those accesses are passed over. */
+#ifdef __OPTIMIZE__
+#define LDMARK_BRACKET_(kind, id, operand) LDMARK_RECORD_(kind, "4", id, "0,0", LDMARK_OPERAND_(operand))
+#else
+#define LDMARK_BRACKET_(kind, id, operand) LDMARK_RECORD_(kind, "12", id, "0,0", LDMARK_OPERAND_(operand))
+#endif
+
+/* The pointer and the value pass through the brackets, so that only the access itself is left between them.
+ * Accesses nest, so the count gives their variables names of their own. */
+#define LDMARK_LOAD(name, ...) __extension__({ LDMARK_COUNTED_(LDMARK_LOAD_, name, (__VA_ARGS__)) })
+#define LDMARK_LOAD_(id, count, name, pointer)                                                     \
+    const volatile LDMARK_POINTEE_(pointer) *ldmark_at##count##_ = pointer;                        \
+    LDMARK_POINTEE_(ldmark_at##count##_) ldmark_value##count##_;                                   \
+    LDMARK_PLAIN_(9, id, name, "");                                                                \
+    LDMARK_EMIT_(LDMARK_BRACKET_(5, id, "%0") : "+r"(ldmark_at##count##_));                        \
+    ldmark_value##count##_ = *ldmark_at##count##_;                                                 \
+    LDMARK_EMIT_(LDMARK_BRACKET_(7, id, "") : "+r"(ldmark_value##count##_));                       \
+    ldmark_value##count##_;
+
+#define LDMARK_STORE(name, pointer, ...) do { LDMARK_COUNTED_(LDMARK_STORE_, name, (pointer), (__VA_ARGS__)) } while (0)
+#define LDMARK_STORE_(id, count, name, pointer, value)                                             \
+    volatile LDMARK_POINTEE_(pointer) *ldmark_at##count##_ = pointer;                              \
+    LDMARK_POINTEE_(ldmark_at##count##_) ldmark_value##count##_ = value;                           \
+    LDMARK_PLAIN_(9, id, name, "");                                                                \
+    LDMARK_EMIT_(LDMARK_BRACKET_(6, id, "%0") : "+r"(ldmark_at##count##_), "+r"(ldmark_value##count##_)); \
+    *ldmark_at##count##_ = ldmark_value##count##_;                                                 \
+    LDMARK_EMIT_(LDMARK_BRACKET_(7, id, "") : : "r"(ldmark_at##count##_));
+
+/* The file's name becomes part of the user's template, where a folder's `%` would be an operand. */
+#ifdef __FILE_NAME__
+#define LDMARK_FILE_ __FILE_NAME__
+#else
+#define LDMARK_FILE_ __FILE__
+#endif
+
+/* In extended asm, `a{b|c}d` would turn into `abd`. The braces around the unused copy make that a compile error. */
+#define LDMARK_ASM(name)                                                                           \
+    ".if 0\n.ascii \"{\"," LDMARK_SPELL_(name) ",\"}\"\n.endif\n"                                  \
+    LDMARK_RECORD_(2, "1", 0, "0,0", LDMARK_TEXT_(name, "", LDMARK_FILE_))
+
+#endif /* __ASSEMBLER__ */

@@ -1,0 +1,118 @@
+/* ---- Other modules ----
+ *
+ * The program and each shared library have a table of their own. These functions search all that are loaded, dlopened
+ * ones included, starting with the caller's. They take the loader's lock, so they are NOT safe in a signal handler:
+ * collect the tables beforehand. A table is valid until its module is unloaded.
+ */
+#if defined(__linux__) && __STDC_HOSTED__
+
+/* Returns 0 to go on to the next table. */
+typedef int ldmark_visitor(const struct ldmark_table *table, void *context);
+
+/* <link.h> declares these only if _GNU_SOURCE came before every other header, so they are spelled out here. */
+struct ldmark_segment_ {
+#if UINTPTR_MAX > 0xffffffff
+    uint32_t type, flags;
+    uint64_t offset, address, load_address, file_size, size, align;
+#else
+    uint32_t type, offset, address, load_address, file_size, size, flags, align;
+#endif
+};
+struct ldmark_module_ {
+    uintptr_t bias;
+    const char *name;
+    const struct ldmark_segment_ *segments;
+    uint16_t segment_count;
+};
+extern int ldmark_each_module_(int (*)(struct ldmark_module_ *, size_t, void *), void *) __asm__("dl_iterate_phdr")
+    __attribute__((__visibility__("default")));
+
+struct ldmark_note_ {
+    uint32_t owner_size, size, type;
+    char owner[8];
+    int32_t distance; /* from this field to the table */
+};
+enum { LDMARK_PT_NOTE_ = 4, LDMARK_NOTE_HEADER_ = 12 };
+
+static inline const struct ldmark_table *ldmark_table_in_notes_(uintptr_t at, size_t size, size_t align) {
+    uintptr_t end = at + size, mask = align == 8 ? 7 : 3;
+    while (at + sizeof(struct ldmark_note_) <= end) {
+        const struct ldmark_note_ *note = LDMARK_BITS_(const struct ldmark_note_ *, at);
+        if (note->type == 1 && note->owner_size == 7 && note->size == 4 &&
+            __builtin_memcmp(note->owner, "ldmark", 7) == 0) {
+            uintptr_t table = LDMARK_BITS_(uintptr_t, &note->distance) + LDMARK_CAST_(uintptr_t, note->distance);
+            return ldmark_open(LDMARK_BITS_(const void *, table), SIZE_MAX);
+        }
+        at = (at + LDMARK_NOTE_HEADER_ + note->owner_size + mask) & ~mask;
+        at = (at + note->size + mask) & ~mask;
+    }
+    return LDMARK_NULL_;
+}
+
+struct ldmark_visit_ {
+    ldmark_visitor *visitor;
+    void *context;
+};
+
+static inline int ldmark_visit_module_(struct ldmark_module_ *loaded, size_t size, void *context) {
+    const struct ldmark_visit_ *visit = LDMARK_CAST_(const struct ldmark_visit_ *, context);
+    const struct ldmark_table *table = LDMARK_NULL_;
+    (void)size;
+    for (size_t i = 0; !table && i < loaded->segment_count; i++) {
+        const struct ldmark_segment_ *segment = &loaded->segments[i];
+        if (segment->type == LDMARK_PT_NOTE_)
+            table = ldmark_table_in_notes_(loaded->bias + segment->address, segment->size, segment->align);
+    }
+    return table && table != ldmark_own_table() ? visit->visitor(table, visit->context) : 0;
+}
+
+/* Shows each table to `visitor`, until it returns something other than 0. Returns that, or 0. */
+static inline int ldmark_each_table(ldmark_visitor *visitor, void *context) {
+    struct ldmark_visit_ visit = {visitor, context};
+    int result = ldmark_own_table() ? visitor(ldmark_own_table(), context) : 0;
+    return result ? result : ldmark_each_module_(ldmark_visit_module_, &visit);
+}
+
+struct ldmark_pc_search_ {
+    const void *pc;
+    const struct ldmark_table *table;
+};
+
+static inline int ldmark_search_pc_(const struct ldmark_table *table, void *context) {
+    struct ldmark_pc_search_ *search = LDMARK_CAST_(struct ldmark_pc_search_ *, context);
+    search->table = table;
+    /* A call that never returns can be a section's last instruction. */
+    return ldmark_covers(table, search->pc) || ldmark_is_return_address_in(table, search->pc);
+}
+
+/* The table of the module whose code holds `pc`, or null. */
+static inline const struct ldmark_table *ldmark_table_for(const void *pc) {
+    struct ldmark_pc_search_ search = {pc, LDMARK_NULL_};
+    return ldmark_each_table(ldmark_search_pc_, &search) ? search.table : LDMARK_NULL_;
+}
+
+static inline int ldmark_is_return_address_anywhere(const void *pc) {
+    return ldmark_is_return_address_in(ldmark_table_for(pc), pc);
+}
+
+struct ldmark_name_search_ {
+    const char *name;
+    const void **out;
+    size_t capacity, copies;
+};
+
+static inline int ldmark_search_name_(const struct ldmark_table *table, void *context) {
+    struct ldmark_name_search_ *search = LDMARK_CAST_(struct ldmark_name_search_ *, context);
+    size_t room = search->copies < search->capacity ? search->capacity - search->copies : 0;
+    search->copies += ldmark_find_in(table, search->name, room ? search->out + search->copies : LDMARK_NULL_, room);
+    return 0;
+}
+
+/* Like ldmark_find, over all modules. */
+static inline size_t ldmark_find_anywhere(const char *name, const void **out, size_t capacity) {
+    struct ldmark_name_search_ search = {name, out, capacity, 0};
+    ldmark_each_table(ldmark_search_name_, &search);
+    return search.copies;
+}
+
+#endif /* hosted on Linux */
