@@ -79,18 +79,14 @@
 
 /* A record that needs operands borrows its text from a record of kind 9 with the same id. The line is part of the id
  * because LTO merges files, and each file counts from zero. */
-#define LDMARK_ID_(count) (__LINE__ * 4096 + count) & 0x7fffffff
+#define LDMARK_COUNTED_(macro, ...) LDMARK_APPLY_(macro, __COUNTER__, __VA_ARGS__)
+#define LDMARK_APPLY_(macro, count, ...) macro((__LINE__ * 4096 + count) & 0x7fffffff, count, __VA_ARGS__)
 
-/* Under -pedantic, clang 22 calls __COUNTER__ an extension. */
+/* Under -pedantic, clang 22 calls __COUNTER__ an extension. A _Pragma around each use would come too late when a mark
+ * is the argument of another macro, so this lasts for the rest of the file. */
 #if defined(__clang__) && __clang_major__ >= 22
-#define LDMARK_QUIET_ _Pragma("clang diagnostic push") _Pragma("clang diagnostic ignored \"-Wc2y-extensions\"")
-#define LDMARK_LOUD_ _Pragma("clang diagnostic pop")
-#else
-#define LDMARK_QUIET_
-#define LDMARK_LOUD_
+#pragma clang diagnostic ignored "-Wc2y-extensions"
 #endif
-#define LDMARK_COUNTED_(macro, ...) LDMARK_QUIET_ LDMARK_APPLY_(macro, __COUNTER__, __VA_ARGS__) LDMARK_LOUD_
-#define LDMARK_APPLY_(macro, count, ...) macro(LDMARK_ID_(count), count, __VA_ARGS__)
 
 #ifdef __riscv
 #define LDMARK_HALVES_ "%0,%1"

@@ -1,0 +1,68 @@
+# `make` builds ldmark, links first.c through it, shows the map and runs the program. Every other example is a target:
+#
+#   return-addresses          every return address of a C++ program
+#   virtual-return-addresses  only those of virtual calls (needs clang 22 and llvm-22-dev)
+#   blocks                    each basic block's size and number of fixups
+#   trampoline                a block that is copied at run time, and still reaches a block that stays
+#   return-check              a return-address check over a program and a shared library
+#   tagged-loads              AArch64 loads tagged by a pass of your own (needs those two, and an AArch64 gcc)
+#
+# For another CPU: make trampoline CC=aarch64-linux-gnu-gcc RUN='qemu-aarch64 -L /usr/aarch64-linux-gnu'
+
+# Where the results go.
+OUT ?= build
+# A folder that holds ldmark's programs. Unset, they are built from this checkout.
+BIN ?=
+# PIE=no links programs at a fixed address.
+PIE ?= yes
+# What runs the programs, such as an emulator.
+RUN ?=
+CLANG ?= clang-22
+LLVM_CONFIG ?= llvm-config-22
+CFLAGS ?= -O2 -Wall -Wextra
+
+LDMARK = $(or $(BIN),../target/release)/ldmark
+FLAGS = $(CFLAGS) -I../include $(if $(filter no,$(PIE)),-fno-pie -no-pie,-fpie -pie)
+BUILD_PASS = $(MAKE) -C ../llvm-plugin LLVM_CONFIG=$(LLVM_CONFIG)
+
+.PHONY: first return-addresses virtual-return-addresses blocks trampoline return-check tagged-loads setup
+
+first: setup
+	$(LDMARK) run -- $(CC) $(FLAGS) -ffunction-sections -Wl,--gc-sections first.c -o $(OUT)/first
+	$(LDMARK) show $(OUT)/first
+	$(RUN) $(OUT)/first
+
+return-addresses: setup
+	$(LDMARK) run --emit=calls --embed -- $(CXX) $(FLAGS) shapes.cc -o $(OUT)/shapes
+	$(RUN) $(OUT)/shapes all
+
+virtual-return-addresses: setup
+	$(BUILD_PASS) OUT=$(abspath $(OUT))/ldmark-pass.so
+	LDMARK_PASS=virtual-calls $(LDMARK) run --emit=calls --embed -- $(CLANG) --driver-mode=g++ $(FLAGS) \
+	    $$($(LDMARK) pass-flags $(OUT)/ldmark-pass.so) shapes.cc -o $(OUT)/shapes
+	$(RUN) $(OUT)/shapes virtual
+
+blocks: setup
+	$(LDMARK) run --emit=blocks --embed -- $(CC) $(FLAGS) blocks.c -o $(OUT)/blocks
+	$(LDMARK) blocks $(OUT)/blocks --function collatz
+	$(RUN) $(OUT)/blocks
+
+trampoline: setup
+	$(LDMARK) run --emit=fixups --embed -- $(CC) $(FLAGS) trampoline.c -o $(OUT)/trampoline
+	$(RUN) $(OUT)/trampoline
+
+return-check: setup
+	$(LDMARK) run --emit=calls --embed -- $(CC) $(CFLAGS) -fPIC -shared return-check/library.c -o $(OUT)/libtwice.so
+	$(LDMARK) run --emit=calls --embed -- $(CC) $(FLAGS) return-check/program.c -o $(OUT)/return-check \
+	    -L$(OUT) -ltwice -Wl,-rpath,'$$ORIGIN'
+	$(RUN) $(OUT)/return-check
+
+tagged-loads: setup
+	$(BUILD_PASS) SOURCE='$(CURDIR)/tagged-loads/TagFields.cpp' OUT=$(abspath $(OUT))/tag-fields.so
+	$(LDMARK) run -- $(CLANG) --target=aarch64-linux-gnu $(FLAGS) -g -fpass-plugin=$(OUT)/tag-fields.so \
+	    tagged-loads/packet.c -o $(OUT)/packet
+	$(LDMARK) show $(OUT)/packet
+
+setup:
+	$(if $(BIN),,cd .. && cargo build --release --target-dir target)
+	@mkdir -p $(OUT)

@@ -1,0 +1,34 @@
+// Marks every load, or every store, that is left after optimisation.
+
+#ifndef LDMARK_LLVM_ACCESSES_H
+#define LDMARK_LLVM_ACCESSES_H
+
+#include "Marks.h"
+
+#include "llvm/IR/InstIterator.h"
+#include "llvm/IR/PassManager.h"
+
+namespace ldmark {
+
+// A mark is named "load" or "store". Its value is its number within the module, and its note is the type accessed.
+template <class Access> struct MarkAccesses : llvm::PassInfoMixin<MarkAccesses<Access>> {
+  llvm::PreservedAnalyses run(llvm::Module &M, llvm::ModuleAnalysisManager &) {
+    llvm::SmallVector<llvm::Instruction *> Accesses;
+    for (llvm::Function &F : M)
+      if (!F.isDeclarationForLinker())
+        for (llvm::Instruction &I : llvm::instructions(F))
+          if (llvm::isa<Access>(I))
+            Accesses.push_back(&I);
+    for (auto [Number, I] : llvm::enumerate(Accesses)) {
+      std::string Type;
+      llvm::raw_string_ostream(Type) << *llvm::getLoadStoreType(I);
+      mark(*I, {I->getOpcodeName(), Number, Type});
+    }
+    return llvm::PreservedAnalyses::none();
+  }
+  static bool isRequired() { return true; }
+};
+
+} // namespace ldmark
+
+#endif

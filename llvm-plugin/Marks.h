@@ -1,0 +1,167 @@
+// Marks instructions from an LLVM pass, so that ldmark reports their final addresses.
+//
+//   ldmark::mark(Load, {"heap-load", /*Value=*/FieldOffset, /*Note=*/TypeName});
+//
+// Metadata such as !pcsections is dropped in silence when the backend folds or merges an instruction. Inline assembly
+// is not, so a mark is a record (docs/formats.md) in inline assembly that holds no instructions.
+
+#ifndef LDMARK_LLVM_MARKS_H
+#define LDMARK_LLVM_MARKS_H
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/IR/DebugInfoMetadata.h"
+#include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/InlineAsm.h"
+#include "llvm/IR/Module.h"
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/xxhash.h"
+
+#include <optional>
+#include <string>
+
+namespace ldmark {
+
+// What the map will say beside the address. A text ends at its first zero byte.
+struct Mark {
+  llvm::StringRef Name;
+  std::optional<uint64_t> Value = std::nullopt;
+  llvm::StringRef Note = "";
+};
+
+namespace detail {
+
+enum class Kind { Point = 1, OpenLoad = 5, OpenStore = 6, Close = 7, VirtualCall = 8, Declaration = 10 };
+enum Flag { HasValue = 2, Unoptimised = 8 };
+
+// Octal escapes hide everything that the assembler or an inline asm template would interpret.
+inline std::string quote(llvm::StringRef Text) {
+  std::string Quoted = "\"";
+  for (unsigned char C : Text.split('\0').first) {
+    if (llvm::isAlnum(C))
+      Quoted += C;
+    else
+      Quoted += {'\\', char('0' + (C >> 6)), char('0' + (C >> 3 & 7)), char('0' + (C & 7))};
+  }
+  return Quoted + '"';
+}
+
+// Writes the records of one mark, which share an id.
+class Records {
+public:
+  // Each declaration makes the module's assembly longer, so its length counts marks across all passes. The hash keeps
+  // modules apart when LTO merges them.
+  Records(llvm::Instruction &Marked, const Mark &Contents)
+      : Marked(Marked), Contents(Contents),
+        Id(llvm::xxh3_64bits(Marked.getModule()->getSourceFileName()) +
+           Marked.getModule()->getModuleInlineAsm().size()) {}
+
+  // A declaration outlives the instruction. If the compiler removes that, the map still lists the mark, as discarded.
+  void declare() const { Marked.getModule()->appendModuleInlineAsm(text(Kind::Declaration, "0", "")); }
+
+  // Inserts a record before `Position`. It takes `Input` in a register, if there is one.
+  void insert(Kind K, llvm::Instruction *Position, llvm::Value *Input = nullptr) const {
+    llvm::Type *Void = llvm::Type::getVoidTy(Marked.getContext());
+    if (Input)
+      call(Position, text(K, "9901b", ""), "r", Void, Input);
+    else
+      call(Position, text(K, "9901b", ""), "", Void, {});
+  }
+
+  // Inserts a record before `Position` that names the register holding `Input`. Returns `Input` as it comes out again.
+  llvm::Value *passThrough(Kind K, llvm::Instruction *Position, llvm::Value *Input) const {
+    return call(Position, text(K, "9901b", "$0"), "=r,0", Input->getType(), Input);
+  }
+
+  // Has `Input` worked out and in a register by `Position`, with no record.
+  llvm::Value *pin(llvm::Instruction *Position, llvm::Value *Input) const {
+    return call(Position, "", "=r,0", Input->getType(), Input);
+  }
+
+private:
+  std::string text(Kind K, llvm::StringRef Place, llvm::StringRef Operand) const {
+    // A closing bracket needs only its id.
+    const Mark &Shown = K == Kind::Close ? Mark{} : Contents;
+    const llvm::DILocation *Source = K == Kind::Close ? nullptr : Marked.getDebugLoc().get();
+    unsigned Flags = (Shown.Value ? HasValue : 0) | (Marked.getFunction()->hasOptNone() ? Unoptimised : 0);
+    uint64_t Value = Shown.Value.value_or(0);
+    return llvm::formatv("9901: .pushsection .ldmark,\"e?\",\"progbits\"\n.balign 8\n"
+                         ".byte 1,{0},{1},0\n.long {2},{3},{4}\n.dc.a {5}\n.balign 8\n"
+                         ".long {6}\n.asciz {7},{8},{9},\"{10}\"\n.popsection",
+                         int(K), Flags, Id, uint32_t(Value), Value >> 32, Place, Source ? Source->getLine() : 0,
+                         quote(Shown.Name), quote(Shown.Note), quote(Source ? Source->getFilename() : ""), Operand);
+  }
+
+  static llvm::Value *call(llvm::Instruction *Position, llvm::StringRef Text, llvm::StringRef Constraints,
+                           llvm::Type *Result, llvm::ArrayRef<llvm::Value *> Inputs) {
+    auto Parameters = llvm::to_vector(llvm::map_range(Inputs, [](llvm::Value *Input) { return Input->getType(); }));
+    auto *Type = llvm::FunctionType::get(Result, Parameters, /*isVarArg=*/false);
+    auto *Asm = llvm::InlineAsm::get(Type, Text, Constraints, /*hasSideEffects=*/true);
+    llvm::CallInst *Call = llvm::IRBuilder<>(Position).CreateCall(Asm, Inputs);
+    Call->setDoesNotThrow();
+    return Call;
+  }
+
+  llvm::Instruction &Marked;
+  Mark Contents;
+  uint32_t Id;
+};
+
+inline bool fitsRegister(llvm::Type *Type, const llvm::Module &M) {
+  return Type->isPointerTy() || (Type->isIntegerTy() && llvm::is_contained({8u, 16u, 32u, 64u}, Type->getIntegerBitWidth()) &&
+                                 Type->getIntegerBitWidth() <= M.getDataLayout().getPointerSizeInBits());
+}
+
+// A volatile access stays between the brackets, in one piece and apart from its neighbours.
+inline void bracket(llvm::LoadInst &Load, const Records &Out) {
+  llvm::Instruction *After = Load.getNextNode();
+  Load.setVolatile(true);
+  Load.setOperand(Load.getPointerOperandIndex(), Out.passThrough(Kind::OpenLoad, &Load, Load.getPointerOperand()));
+  if (!fitsRegister(Load.getType(), *Load.getModule()))
+    return Out.insert(Kind::Close, After, Load.getPointerOperand());
+  llvm::Value *Loaded = Out.passThrough(Kind::Close, After, &Load);
+  Load.replaceUsesWithIf(Loaded, [&](llvm::Use &U) { return U.getUser() != Loaded; });
+}
+
+inline void bracket(llvm::StoreInst &Store, const Records &Out) {
+  Store.setVolatile(true);
+  if (fitsRegister(Store.getValueOperand()->getType(), *Store.getModule()))
+    Store.setOperand(0, Out.pin(&Store, Store.getValueOperand()));
+  Store.setOperand(Store.getPointerOperandIndex(), Out.passThrough(Kind::OpenStore, &Store, Store.getPointerOperand()));
+  Out.insert(Kind::Close, Store.getNextNode(), Store.getPointerOperand());
+}
+
+// The nearest place for a point. Nothing may come before a phi or a landing pad, nor after a musttail call.
+inline llvm::Instruction *pointFor(llvm::Instruction &I) {
+  llvm::BasicBlock *Block = I.getParent();
+  if (llvm::isa<llvm::PHINode>(I) || I.isEHPad())
+    return &*Block->getFirstInsertionPt();
+  llvm::CallInst *Tail = Block->getTerminatingMustTailCall();
+  return Tail && Tail->comesBefore(&I) ? Tail : &I;
+}
+
+} // namespace detail
+
+// Marks exactly a load or a store, which becomes volatile. For any other instruction, marks the point before it.
+// Inserts instructions next to `I`, so collect what to mark before marking it.
+inline void mark(llvm::Instruction &I, const Mark &Contents) {
+  detail::Records Out(I, Contents);
+  Out.declare();
+  if (auto *Load = llvm::dyn_cast<llvm::LoadInst>(&I))
+    detail::bracket(*Load, Out);
+  else if (auto *Store = llvm::dyn_cast<llvm::StoreInst>(&I))
+    detail::bracket(*Store, Out);
+  else
+    Out.insert(detail::Kind::Point, detail::pointFor(I));
+}
+
+// Says that an indirect call is virtual. Call it last: the optimiser cannot make the call direct afterwards.
+inline void markVirtual(llvm::CallBase &Call, llvm::StringRef Class) {
+  detail::Records Out(Call, {"virtual", std::nullopt, Class});
+  Call.setCalledOperand(Out.passThrough(detail::Kind::VirtualCall, &Call, Call.getCalledOperand()));
+  // The backend would otherwise share one call instruction between this call and a call of another kind.
+  Call.setCannotMerge();
+}
+
+} // namespace ldmark
+
+#endif
