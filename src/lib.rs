@@ -6,6 +6,9 @@
 #[doc(hidden)]
 pub mod cli;
 
+#[doc(hidden)]
+pub mod place;
+
 mod export;
 mod listing;
 mod query;

@@ -141,6 +141,11 @@ pub trait Arch: Sync {
         false
     }
 
+    /// Whether a PC-relative high half is completed by a [`Role::LowOfLabel`].
+    fn pairs_by_label(&self) -> bool {
+        false
+    }
+
     /// Whether the linker puts thunks between input sections.
     fn has_thunks(&self) -> bool {
         false

@@ -87,6 +87,10 @@ impl Arch for Riscv {
             && unchanged != 0
     }
 
+    fn pairs_by_label(&self) -> bool {
+        true
+    }
+
     fn shrinking(&self) -> Shrinking {
         Shrinking::Guided(&RV64)
     }

@@ -1,0 +1,104 @@
+//! Relocated fields, read back from the output: what they point at, and whether that is what they should.
+
+use anyhow::Result;
+use foldhash::HashMap;
+
+use super::{Fate, Location, Placer, SectionId, Unit, gaps};
+use crate::arch::{Operand, Role};
+use crate::elf::{Address, Binding, Image, Reloc, SymbolKind};
+use crate::scan::Object;
+
+fn read(object: &Object, image: &Image, location: &Location, reloc: &Reloc) -> Option<Operand> {
+    let place = location.address_of(reloc.offset);
+    let field = image.section_bytes(location.output, place).filter(|_| !location.is_deleted(reloc.offset))?;
+    object.arch.read_back(image, reloc.kind, field, place)
+}
+
+/// For each of a placed section's `relocs`, the value of symbol plus addend that the linker used, where it can be
+/// read. Both halves of a pair get the whole.
+pub fn read_targets(object: &Object, image: &Image, location: &Location, relocs: &[Reloc]) -> Vec<Option<Address>> {
+    let operands: Vec<Option<Operand>> = relocs.iter().map(|reloc| read(object, image, location, reloc)).collect();
+    // Halves belong together when they name the same thing, or when one names the other's label.
+    let key = |reloc: &Reloc| match object.arch.classify(reloc.kind) {
+        class if class.role == Role::LowOfLabel => object.target(reloc).map(|high| (0, high.offset as i64, false)),
+        class if class.role == Role::High && class.pc_relative && object.arch.pairs_by_label() => {
+            Some((0, reloc.offset as i64, false))
+        }
+        class => matches!(class.role, Role::High | Role::Low)
+            .then(|| (reloc.symbol, reloc.addend.unwrap_or(0), class.via_got)),
+    };
+    let mut pairs: HashMap<_, (Option<Address>, Option<i64>)> = HashMap::default();
+    for (key, operand) in relocs.iter().zip(&operands).filter_map(|(reloc, operand)| Some((key(reloc)?, (*operand)?))) {
+        let pair = pairs.entry(key).or_default();
+        match operand {
+            Operand::High(high) => pair.0 = Some(high),
+            Operand::Low(low) => pair.1 = Some(low),
+            Operand::Whole(whole) => *pair = (pair.0.or(Some(Address(whole.0 & !0xfff))), Some(whole.0 as i64 & 0xfff)),
+        }
+    }
+    let whole = |(reloc, operand): (&Reloc, Option<Operand>)| {
+        let (high, low) = key(reloc).and_then(|key| pairs.get(&key).copied()).unwrap_or_default();
+        match operand {
+            Some(Operand::Whole(address)) => Some(address),
+            Some(Operand::High(high)) => Some(high.offset(low?)),
+            Some(Operand::Low(low)) => Some(high?.offset(low)),
+            None => Some(high?.offset(low?)),
+        }
+    };
+    relocs.iter().zip(operands).map(whole).collect()
+}
+
+impl Placer<'_, '_> {
+    /// Bytes alone cannot tell a section from one that differs only in what it refers to.
+    pub(super) fn check_marked_fields(&mut self) -> Result<()> {
+        use rayon::prelude::*;
+        let agrees =
+            |id: &SectionId| self.result.location(*id).map_or(Ok(true), |location| self.fields_agree(*id, location));
+        let verdicts: Vec<bool> = self.goal.marked.par_iter().map(agrees).collect::<Result<_>>()?;
+        for (id, _) in self.goal.marked.iter().zip(verdicts).filter(|(_, agrees)| !agrees) {
+            self.result.set(*id, Fate::Refused("the code where its section should be refers to other targets"));
+        }
+        Ok(())
+    }
+
+    /// False if, with the section at `location`, some field would surely miss its target.
+    pub(super) fn fields_agree(&self, id: SectionId, location: &Location) -> Result<bool> {
+        let Some(unit) = self.index.unit(id.object) else { return Ok(true) };
+        let (object, relocs) = (&unit.object, unit.object.relocations(id.section)?);
+        let targets = read_targets(object, self.image, location, &relocs);
+        let contradicts = |(reloc, found): (&Reloc, Option<Address>)| {
+            let class = object.arch.classify(reloc.kind);
+            // Zero is what a linker leaves for the loader, in formats of dynamic relocation that we do not read.
+            let found = found.filter(|found| found.0 != 0 && !class.via_got && class.role != Role::LowOfLabel)?;
+            let expected = self.expected_target(unit, id, location, reloc)?;
+            let narrow = u64::MAX >> (64 - 8 * u32::from(class.size.max(4).min(object.elf.pointer_size())));
+            let differs = found.since(expected) & narrow > object.arch.mode_bit();
+            Some(differs && !self.is_stub(found.offset(object.arch.pc_bias(reloc.kind, 4)), class.role))
+        };
+        Ok(!relocs.iter().zip(targets).any(|field| contradicts(field) == Some(true)))
+    }
+
+    fn expected_target(&self, unit: &Unit, id: SectionId, location: &Location, reloc: &Reloc) -> Option<Address> {
+        let (symbol, addend) = (unit.object.elf.symbol(reloc.symbol)?, reloc.addend?);
+        if symbol.binding != Binding::Local {
+            let address = self.result.global_address(unit.name(reloc.symbol)?).filter(|_| !self.facts.redirects);
+            return address.map(|address| address.offset(addend));
+        }
+        let target = SectionId { section: symbol.section.filter(|_| symbol.kind != SymbolKind::Resolver)?, ..id };
+        let home =
+            if target == id { location } else { self.result.location(target).filter(|home| !home.one_of_copies)? };
+        let offset = unit.object.arch.symbol_offset(&symbol);
+        // Linkers differ on whether deleted bytes count against an addend.
+        let moves = home.address_of(offset).offset(addend) != home.address_of(offset.saturating_add_signed(addend))
+            && addend > 0;
+        (!moves).then(|| home.address_of(offset).offset(addend))
+    }
+
+    fn is_stub(&self, address: Address, role: Role) -> bool {
+        let mut holders = self.image.sections_at(address);
+        holders.any(|(output, section)| {
+            self.image.is_plt(section)
+                || role == Role::Branch && gaps::thunk_length(self.image, *output, address).is_some()
+        })
+    }
+}

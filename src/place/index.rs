@@ -1,0 +1,266 @@
+//! The inputs, with their symbol names turned into numbers. Building it needs no output, so it runs beside the linker.
+//!
+//! A link with a few marks needs only the marked objects and those that could be their rivals. The whole index is for
+//! the tables, and for marks that the small one leaves open.
+
+use anyhow::{Context, Result};
+use foldhash::{HashMap, HashSet};
+use object::elf;
+use rayon::prelude::*;
+
+use super::Fate;
+use crate::elf::{Binding, Elf, Section};
+use crate::map::readable;
+use crate::scan::{Input, Object};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SectionId {
+    pub object: u32,
+    pub section: u32,
+}
+
+/// A symbol name, without its version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct NameId(pub u32);
+
+impl NameId {
+    const NONE: NameId = NameId(u32::MAX);
+
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    fn known(self) -> Option<NameId> {
+        (self != NameId::NONE).then_some(self)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Definition {
+    pub id: SectionId,
+    pub symbol: u32,
+    pub binding: Binding,
+    /// `name@VERSION`: several such definitions can all win.
+    pub versioned: bool,
+}
+
+pub struct Unit<'a> {
+    pub object: Object<'a>,
+    names: Vec<NameId>,
+    /// For each section, its COMDAT group's signature.
+    groups: Vec<NameId>,
+}
+
+impl Unit<'_> {
+    /// Absent for section symbols and the assembler's own labels.
+    pub fn name(&self, symbol: u32) -> Option<NameId> {
+        self.names.get(symbol as usize)?.known()
+    }
+
+    pub(super) fn group(&self, section: u32) -> Option<NameId> {
+        self.groups.get(section as usize)?.known()
+    }
+}
+
+pub struct Index<'a> {
+    pub inputs: &'a [Input<'a>],
+    units: Vec<Option<Unit<'a>>>,
+    ids: HashMap<&'a [u8], NameId>,
+    names: Vec<&'a [u8]>,
+    /// Grouped by name, each group in command-line order.
+    definitions: Vec<Definition>,
+    first_definition: Vec<u32>,
+    /// The names numbered below this have all their definitions here. Absent when every name does.
+    complete_below: Option<usize>,
+}
+
+fn unversioned(name: &[u8]) -> &[u8] {
+    &name[..memchr::memchr(b'@', name).unwrap_or(name.len())]
+}
+
+impl<'a> Index<'a> {
+    /// Indexes the readable ones of all the inputs.
+    pub fn whole(inputs: &'a [Input<'a>]) -> Index<'a> {
+        Index::build(inputs, inputs.par_iter().map(|input| load(input).ok()).collect(), None)
+    }
+
+    /// Indexes the objects in `marked`, and every object that a symbol or a map row could confuse with those sections.
+    pub fn around(inputs: &'a [Input<'a>], marked: &[SectionId], others: &[u32]) -> Result<Index<'a>> {
+        let mut objects: Vec<Option<Object>> = inputs.iter().map(|_| None).collect();
+        let mut wanted: Vec<u32> = marked.iter().map(|id| id.object).chain(others.iter().copied()).collect();
+        wanted.sort_unstable();
+        wanted.dedup();
+        let loaded: Vec<_> = wanted.par_iter().map(|object| load(&inputs[*object as usize])).collect();
+        for (number, object) in wanted.iter().zip(loaded) {
+            objects[*number as usize] = Some(object?);
+        }
+        let (mut sought, mut sizes) = (Vec::new(), HashSet::default());
+        for (id, object) in marked.iter().filter_map(|id| Some((id, objects[id.object as usize].as_ref()?))) {
+            let named = object.symbols_in(id.section).filter(|(.., symbol)| is_evidence(object, symbol));
+            for (.., symbol) in named {
+                sought.push(unversioned(object.elf.symbol_name(&symbol)));
+                sizes.insert(symbol.size);
+            }
+        }
+        let names: HashSet<&[u8]> = sought.iter().copied().collect();
+        let members: HashSet<_> = wanted.iter().filter_map(|object| inputs[*object as usize].member).collect();
+        // A rival's symbol has the same size, where sizes survive linking. That spares most string tables a read.
+        let keeps_sizes =
+            objects.iter().flatten().all(|object| matches!(object.arch.shrinking(), crate::arch::Shrinking::Never));
+        let is_rival = |input: &Input| {
+            let defines = |file: Elf| {
+                let mut symbols = file
+                    .symbols()
+                    .filter(|(_, symbol)| symbol.names_a_place() && (!keeps_sizes || sizes.contains(&symbol.size)));
+                symbols.any(|(_, symbol)| names.contains(unversioned(file.symbol_name(&symbol))))
+            };
+            input.generated
+                || input.member.is_some_and(|member| members.contains(&member))
+                || Elf::parse(input.data).is_ok_and(defines)
+        };
+        objects.par_iter_mut().zip(inputs).filter(|(object, input)| object.is_none() && is_rival(input)).for_each(
+            |(object, input)| {
+                *object = load(input).ok();
+            },
+        );
+        Ok(Index::build(inputs, objects, Some(sought)))
+    }
+
+    fn build(inputs: &'a [Input<'a>], objects: Vec<Option<Object<'a>>>, sought: Option<Vec<&'a [u8]>>) -> Index<'a> {
+        let (ids, names) = (HashMap::default(), Vec::new());
+        let mut index = Index {
+            inputs,
+            units: Vec::new(),
+            ids,
+            names,
+            definitions: Vec::new(),
+            first_definition: Vec::new(),
+            complete_below: None,
+        };
+        if let Some(sought) = sought {
+            sought.into_iter().for_each(|name| _ = index.intern(name));
+            index.complete_below = Some(index.names.len());
+        }
+        let mut definitions = Vec::new();
+        for (number, object) in (0..).zip(objects) {
+            let unit = object.map(|object| index.add(number, object, &mut definitions));
+            index.units.push(unit);
+        }
+        definitions.par_sort_by_key(|(name, _)| name.0);
+        index.first_definition = vec![0; index.names.len() + 1];
+        definitions.iter().for_each(|(name, _)| index.first_definition[name.index() + 1] += 1);
+        (0..index.names.len()).for_each(|name| index.first_definition[name + 1] += index.first_definition[name]);
+        index.definitions = definitions.into_iter().map(|(_, definition)| definition).collect();
+        index
+    }
+
+    fn intern(&mut self, name: &'a [u8]) -> NameId {
+        *self.ids.entry(name).or_insert_with(|| {
+            self.names.push(name);
+            NameId(self.names.len() as u32 - 1)
+        })
+    }
+
+    fn add(&mut self, number: u32, object: Object<'a>, definitions: &mut Vec<(NameId, Definition)>) -> Unit<'a> {
+        let mut names = vec![NameId::NONE; object.elf.symbol_count() as usize];
+        for (index, symbol) in object.elf.symbols() {
+            if is_evidence(&object, &symbol) || symbol.section.is_none() && symbol.binding != Binding::Local {
+                let full = object.elf.symbol_name(&symbol);
+                let name = self.intern(unversioned(full));
+                names[index as usize] = name;
+                let versioned = full.len() != self.names[name.index()].len();
+                let definition = |section| Definition {
+                    id: SectionId { object: number, section },
+                    symbol: index,
+                    binding: symbol.binding,
+                    versioned,
+                };
+                definitions.extend(symbol.section.map(|section| (name, definition(section))));
+            }
+        }
+        let mut groups = vec![NameId::NONE; object.elf.section_count() as usize];
+        for (signature, sections) in object.groups() {
+            let known = names.get(signature as usize).and_then(|name| name.known());
+            let name = known.unwrap_or_else(|| self.intern(object.symbol_name(signature)));
+            sections.for_each(|section| _ = groups.get_mut(section as usize).map(|group| *group = name));
+        }
+        Unit { object, names, groups }
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.complete_below.is_none()
+    }
+
+    pub fn unit(&self, object: u32) -> Option<&Unit<'a>> {
+        self.units.get(object as usize)?.as_ref()
+    }
+
+    pub fn units(&self) -> impl Iterator<Item = (u32, &Unit<'a>)> {
+        (0..).zip(&self.units).filter_map(|(number, unit)| Some((number, unit.as_ref()?)))
+    }
+
+    pub fn section(&self, id: SectionId) -> Option<Section> {
+        self.unit(id.object)?.object.elf.section(id.section)
+    }
+
+    pub(super) fn sections(&self) -> impl Iterator<Item = SectionId> {
+        self.units().flat_map(|(object, unit)| {
+            (1..unit.object.elf.section_count()).map(move |section| SectionId { object, section })
+        })
+    }
+
+    pub fn name_count(&self) -> usize {
+        self.names.len()
+    }
+
+    pub fn name(&self, id: NameId) -> &'a [u8] {
+        self.names[id.index()]
+    }
+
+    pub(super) fn find(&self, name: &[u8]) -> Option<NameId> {
+        self.ids.get(unversioned(name)).copied()
+    }
+
+    /// Every definition that could own an output symbol of this name; `None` if some are not indexed.
+    pub(super) fn definitions(&self, name: NameId) -> Option<&[Definition]> {
+        let range = self.first_definition[name.index()] as usize..self.first_definition[name.index() + 1] as usize;
+        self.complete_below.is_none_or(|limit| name.index() < limit).then(|| &self.definitions[range])
+    }
+
+    /// The refusal that a section gets whatever the linker does.
+    pub(super) fn initial_fate(&self, id: SectionId) -> Option<Fate> {
+        let object = &self.unit(id.object)?.object;
+        refusal(&object.elf, &object.elf.section(id.section)?).map(Fate::Refused)
+    }
+
+    pub(super) fn initial_fates(&self) -> Vec<Vec<Fate>> {
+        let fates = |file: &Elf| {
+            file.sections().map(|(_, section)| refusal(file, &section).map_or(Fate::Open, Fate::Refused)).collect()
+        };
+        self.units.par_iter().map(|unit| unit.as_ref().map_or_else(Vec::new, |unit| fates(&unit.object.elf))).collect()
+    }
+}
+
+fn load<'a>(input: &Input<'a>) -> Result<Object<'a>> {
+    Elf::parse(input.data).and_then(Object::new).with_context(|| readable(&input.name).into_owned())
+}
+
+/// Whether finding this symbol in the output would say where its section is.
+fn is_evidence(object: &Object, symbol: &crate::elf::Symbol) -> bool {
+    object.is_real_name(symbol) || symbol.names_a_place() && object.elf.symbol_name_starts_with(symbol, b"__ldmark_")
+}
+
+fn refusal(file: &Elf, section: &Section) -> Option<&'static str> {
+    if !section.is_loaded() {
+        return Some("its section is not loaded into memory");
+    } else if section.is_code() {
+        return None;
+    } else if section.flags.contains(elf::SHF_TLS) {
+        return Some("it is thread-local, so each thread has another address for it");
+    }
+    let name = file.section_name(section);
+    let is_rebuilt = [&b".eh_frame"[..], b".sframe", b".ARM.exidx", b".ctors", b".dtors", b".note.gnu."]
+        .iter()
+        .any(|prefix| name.starts_with(prefix));
+    (is_rebuilt || section.flags.contains(elf::SHF_MERGE)).then_some("the linker merges or rebuilds its section")
+}

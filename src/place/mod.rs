@@ -1,0 +1,205 @@
+//! Where did this input section go?
+//!
+//! Output symbols and the rows of a linker's map each say "one of these sections is here": a [`slots::Slot`]. The
+//! bytes rule candidates out, relocations in placed sections point at others, and a slot with one candidate left places
+//! it. What remains is discarded only if a map says so, or if no unclaimed part of the output could hold it.
+
+mod fields;
+mod gaps;
+mod index;
+pub mod linker_map;
+mod location;
+mod proof;
+mod relocations;
+mod rows;
+mod shrink;
+mod slots;
+mod symbols;
+
+use anyhow::Result;
+
+pub use self::fields::read_targets;
+pub use self::gaps::{Gap, GapKind};
+pub use self::index::{Index, NameId, SectionId, Unit};
+use self::linker_map::LinkerMap;
+pub use self::location::Location;
+use self::slots::Slot;
+use crate::elf::{Address, Image};
+
+/// What the command line says about the link.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Facts {
+    /// Identical code folding is on.
+    pub folds: bool,
+    /// `--gc-sections`
+    pub collects: bool,
+    /// References may go to another symbol than they name (`--wrap`, `--defsym`).
+    pub redirects: bool,
+    /// A linker script decides the layout, and perhaps the order of the inputs.
+    pub scripted: bool,
+    /// Some input could not be read, so any section may have a rival that we do not know.
+    pub has_unknown_inputs: bool,
+}
+
+/// The sections whose fate is needed.
+#[derive(Default)]
+pub struct Goal {
+    /// Sorted.
+    pub marked: Vec<SectionId>,
+    pub all_code: bool,
+    /// Data that points into code.
+    pub code_pointers: bool,
+}
+
+#[derive(Clone, Default)]
+pub enum Fate {
+    #[default]
+    Open,
+    Placed(Location),
+    Discarded,
+    /// The evidence contradicts itself, or the section is of a kind that has no one address.
+    Refused(&'static str),
+}
+
+pub struct Placement {
+    /// By object, then by section. Empty for an object that was not indexed.
+    fates: Vec<Vec<Fate>>,
+    linked: Vec<bool>,
+    /// The address of each global name, where it is certain.
+    globals: Vec<Option<Address>>,
+    /// The executable bytes between input sections, when the goal is all code.
+    pub gaps: Vec<Gap>,
+    /// Whether more evidence could improve the answer.
+    pub unsettled: bool,
+}
+
+impl Placement {
+    pub fn fate(&self, id: SectionId) -> &Fate {
+        self.fates[id.object as usize].get(id.section as usize).unwrap_or(&Fate::Open)
+    }
+
+    pub fn location(&self, id: SectionId) -> Option<&Location> {
+        if let Fate::Placed(location) = self.fate(id) { Some(location) } else { None }
+    }
+
+    pub fn placed(&self) -> impl Iterator<Item = (SectionId, &Location)> {
+        (0..).zip(&self.fates).flat_map(|(object, fates)| {
+            (0..).zip(fates).filter_map(move |(section, fate)| match fate {
+                Fate::Placed(location) => Some((SectionId { object, section }, location)),
+                _ => None,
+            })
+        })
+    }
+
+    /// Whether the linker is known to have loaded this object.
+    pub fn is_linked(&self, object: u32) -> bool {
+        self.linked[object as usize]
+    }
+
+    pub fn global_address(&self, name: NameId) -> Option<Address> {
+        self.globals.get(name.index()).copied().flatten()
+    }
+
+    fn is_open(&self, id: SectionId) -> bool {
+        matches!(self.fate(id), Fate::Open)
+    }
+
+    fn set(&mut self, id: SectionId, fate: Fate) {
+        if let Fate::Placed(location) = &fate {
+            self.linked[id.object as usize] |= !location.one_of_copies;
+        }
+        self.fates[id.object as usize][id.section as usize] = fate;
+    }
+}
+
+/// The work in progress. Each file of this module adds its steps.
+struct Placer<'p, 'a> {
+    index: &'p Index<'a>,
+    image: &'p Image<'p>,
+    facts: Facts,
+    goal: &'p Goal,
+    result: Placement,
+    slots: Vec<Slot>,
+    /// Sections whose symbol or row is in the output, over bytes that are not theirs.
+    rewritten: Vec<SectionId>,
+}
+
+pub fn place(index: &Index, image: &Image, map: Option<&LinkerMap>, facts: Facts, goal: &Goal) -> Result<Placement> {
+    let mut placer = Placer::new(index, image, facts, goal);
+    placer.add_symbol_slots()?;
+    let listing = map.map(|map| placer.add_row_slots(map)).transpose()?;
+    placer.deduce()?;
+    if let Some(listing) = &listing {
+        placer.discard_unlisted(listing);
+    }
+    placer.refuse_rewritten();
+    if index.is_whole() {
+        placer.choose_among_unmarked_copies()?;
+        placer.fill_gaps(listing.as_ref())?;
+    }
+    placer.check_marked_fields()?;
+    placer.discard_absent()?;
+    let folding_is_known = !facts.folds || placer.find_folded(listing.as_ref());
+    placer.result.unsettled = !folding_is_known || placer.has_open_questions()?;
+    Ok(placer.result)
+}
+
+impl<'p, 'a> Placer<'p, 'a> {
+    fn new(index: &'p Index<'a>, image: &'p Image<'p>, facts: Facts, goal: &'p Goal) -> Self {
+        let result = Placement {
+            fates: index.initial_fates(),
+            linked: index.inputs.iter().map(|input| input.linkage == crate::scan::Linkage::Always).collect(),
+            globals: vec![None; index.name_count()],
+            gaps: Vec::new(),
+            unsettled: false,
+        };
+        Placer { index, image, facts, goal, result, slots: Vec::new(), rewritten: Vec::new() }
+    }
+
+    fn is_marked(&self, id: SectionId) -> bool {
+        self.goal.marked.binary_search(&id).is_ok()
+    }
+
+    /// Data is placed only when it is asked for, when it may lie among the code, or when it may point at a mark.
+    fn wants(&self, id: SectionId) -> bool {
+        let wants_data = self.goal.code_pointers || self.facts.scripted || !self.goal.all_code;
+        wants_data || self.index.section(id).is_some_and(|section| section.is_code()) || self.is_marked(id)
+    }
+
+    fn open_sections(&self) -> impl Iterator<Item = SectionId> {
+        self.index.sections().filter(|id| self.result.is_open(*id))
+    }
+
+    /// Applies each kind of evidence until none has anything to add.
+    fn deduce(&mut self) -> Result<()> {
+        loop {
+            self.settle_slots();
+            self.discard_losing_groups();
+            self.learn_global_addresses();
+            if !(self.follow_relocations()? || self.settle_slots() || self.eliminate_by_fields()?) {
+                return Ok(());
+            }
+        }
+    }
+
+    fn refuse_rewritten(&mut self) {
+        for id in std::mem::take(&mut self.rewritten) {
+            if self.result.is_open(id) {
+                self.result.set(
+                    id,
+                    Fate::Refused("the linked bytes differ from the object's, in a way that no relocation explains"),
+                );
+            }
+        }
+    }
+
+    fn has_open_questions(&self) -> Result<bool> {
+        let mark_is_open = self.goal.marked.iter().any(|id| match self.result.fate(*id) {
+            Fate::Open => true,
+            Fate::Refused(_) => self.index.initial_fate(*id).is_none(),
+            _ => false,
+        });
+        let code_is_open = self.goal.all_code && self.result.gaps.iter().any(|gap| gap.kind == GapKind::Unknown);
+        Ok(mark_is_open || code_is_open || self.goal.code_pointers && self.may_miss_code_pointers()?)
+    }
+}

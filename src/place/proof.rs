@@ -1,0 +1,114 @@
+//! Do the output's bytes at an address come from this section?
+
+use std::ops::Range;
+
+use anyhow::{Context, Result};
+
+use super::{Index, Location, SectionId, shrink};
+use crate::arch::{Arch, Rewrite, Role, Shrinking};
+use crate::elf::{Address, Image, Reloc, Section};
+use crate::map::readable;
+
+/// An input section, less the bytes that a linker may rewrite.
+pub(super) struct Pattern<'a> {
+    pub arch: &'static dyn Arch,
+    pub header: Section,
+    pub bytes: &'a [u8],
+    pub relocs: Vec<Reloc>,
+    /// Sorted and disjoint.
+    masks: Vec<Range<usize>>,
+}
+
+impl<'a> Pattern<'a> {
+    pub fn of(index: &Index<'a>, id: SectionId) -> Result<Pattern<'a>> {
+        let name = || readable(&index.inputs[id.object as usize].name).into_owned();
+        let (unit, header) = index.unit(id.object).zip(index.section(id)).with_context(name)?;
+        let (arch, bytes) = (unit.object.arch, unit.object.bytes(id.section));
+        let relocs = unit.object.relocations(id.section).with_context(name)?;
+        let mut masks: Vec<Range<usize>> = Vec::with_capacity(relocs.len());
+        for reloc in relocs
+            .iter()
+            .filter(|reloc| !matches!(arch.classify(reloc.kind), class if class.role == Role::Hint && class.size == 0))
+        {
+            let window = arch.rewritable(reloc, bytes);
+            let [mut start, mut end] = [window.start, window.end].map(|offset| offset.min(bytes.len() as u64) as usize);
+            while let Some(last) = masks.pop_if(|last| last.end >= start) {
+                (start, end) = (start.min(last.start), end.max(last.end));
+            }
+            masks.push(start..end);
+        }
+        Ok(Pattern { arch, header, bytes, relocs, masks })
+    }
+
+    /// The first offset in `range` at which `output`, which is aligned with the range's start, differs.
+    pub fn first_difference(&self, range: Range<usize>, output: &[u8]) -> Option<usize> {
+        let masks = &self.masks[self.masks.partition_point(|mask| mask.end <= range.start)..];
+        let mut at = range.start;
+        for mask in masks.iter().cloned().chain(std::iter::once(range.end..range.end)) {
+            let end = mask.start.clamp(at, range.end);
+            let (expected, found) = (&self.bytes[at..end], &output[at - range.start..end - range.start]);
+            if expected != found {
+                return expected
+                    .iter()
+                    .zip(found)
+                    .position(|(expected, found)| expected != found)
+                    .map(|skip| at + skip);
+            }
+            at = mask.end.max(at);
+            if at >= range.end {
+                break;
+            }
+        }
+        None
+    }
+
+    /// The location, if the section could start at `address` of output section `output` and have that `size`.
+    pub fn at(&self, image: &Image, output: u32, address: Address, size: Option<u64>) -> Option<Location> {
+        let whole = Location::new(output, address, self.header.size, Vec::new());
+        let holder = image.elf.section(output).filter(Section::is_loaded)?;
+        let room = holder.size.checked_sub(address.since(holder.address))?;
+        if let (Shrinking::Guided(shrinker), true) = (self.arch.shrinking(), self.header.is_code()) {
+            let code = Rewrite { input: self.bytes, output: image.section_bytes(output, address)?, address };
+            return Some(Location::new(output, address, self.header.size, shrink::cuts(self, shrinker, code, size)?));
+        } else if self.header.size > room || size.is_some_and(|size| size != self.header.size) {
+            return None;
+        } else if !self.header.has_bytes() || self.header.size == 0 {
+            return Some(whole);
+        }
+        let section = Rewrite {
+            input: self.bytes,
+            output: image.section_bytes(output, address)?.get(..self.bytes.len())?,
+            address,
+        };
+        let mut at = 0;
+        while let Some(difference) = self.first_difference(at..self.bytes.len(), &section.output[at..]) {
+            at = self.arch.excuse(section, difference, image).filter(|_| self.header.is_code())?;
+        }
+        Some(whole)
+    }
+
+    /// The location, if the section's `offset` could be at `address`.
+    pub fn through(&self, image: &Image, output: u32, address: Address, offset: u64) -> Option<Location> {
+        let start = Address(address.0.wrapping_sub(offset));
+        if !self.may_shrink() {
+            return self.at(image, output, start, None);
+        }
+        // Bytes before the offset may be gone. Usually that is only padding at the section's start.
+        const MOST_DELETED: u64 = 64;
+        let starts = (0..=offset.min(MOST_DELETED)).step_by(2).map(|deleted| start + deleted);
+        let aligned = starts.filter(|start| start.0 % self.header.align.max(1) == 0);
+        let mut fits = aligned
+            .filter_map(|start| self.at(image, output, start, None))
+            .filter(|found| found.address_of(offset) == address);
+        fits.next().filter(|_| fits.next().is_none())
+    }
+
+    pub fn may_shrink(&self) -> bool {
+        self.header.is_code() && !self.relocs.is_empty() && !matches!(self.arch.shrinking(), Shrinking::Never)
+    }
+
+    /// Whether only a known final size can show that no offset moved.
+    pub fn needs_size(&self) -> bool {
+        self.may_shrink() && matches!(self.arch.shrinking(), Shrinking::Unknown)
+    }
+}

@@ -1,0 +1,196 @@
+//! Slots: places in the output that one of a few sections must own.
+
+use anyhow::Result;
+use foldhash::HashMap;
+use rayon::prelude::*;
+
+use super::proof::Pattern;
+use super::{Fate, Location, Placer, SectionId};
+use crate::elf::Address;
+
+/// "Offset `offset` of this section may be at the slot's address."
+#[derive(Clone, Copy)]
+pub(super) struct Claim {
+    pub id: SectionId,
+    pub offset: u64,
+    pub slot: u32,
+    /// The section's final size, when the evidence gives it.
+    pub size: Option<u64>,
+}
+
+pub(super) struct Candidate {
+    id: SectionId,
+    offset: u64,
+    /// Absent when the bytes neither confirm the claim nor rule it out.
+    location: Option<Location>,
+}
+
+pub(super) struct Slot {
+    output: u32,
+    address: Address,
+    /// A section that we cannot see may own it.
+    has_unknown_rival: bool,
+    candidates: Vec<Candidate>,
+}
+
+impl Slot {
+    pub fn new(output: u32, address: Address, has_unknown_rival: bool) -> Slot {
+        Slot { output, address, has_unknown_rival, candidates: Vec::new() }
+    }
+}
+
+impl Placer<'_, '_> {
+    /// Adds the slots, with those of the claims on them that the bytes allow.
+    pub(super) fn add_slots(&mut self, mut slots: Vec<Slot>, mut claims: Vec<Claim>) -> Result<()> {
+        claims.par_sort_unstable_by_key(|claim| (claim.id, claim.offset, claim.slot));
+        let by_section = claims.par_chunk_by(|left, right| left.id == right.id);
+        let allowed: Vec<_> = by_section.map(|claims| self.weigh(claims, &slots)).collect::<Result<_>>()?;
+        for (slot, candidate) in allowed.into_iter().flatten() {
+            slots[slot as usize].candidates.push(candidate);
+        }
+        let unexplained = claims.iter().filter(|claim| slots[claim.slot as usize].candidates.is_empty());
+        self.rewritten.extend(unexplained.map(|claim| claim.id));
+        slots.retain(|slot| !slot.candidates.is_empty());
+        self.slots.append(&mut slots);
+        Ok(())
+    }
+
+    /// Compares one section with the output, once for each address that its claims imply.
+    fn weigh(&self, claims: &[Claim], slots: &[Slot]) -> Result<Vec<(u32, Candidate)>> {
+        let pattern = Pattern::of(self.index, claims[0].id)?;
+        let (mut found, mut allowed): (Vec<Location>, _) = (Vec::new(), Vec::new());
+        let mut last_failure = None;
+        for &Claim { id, offset, slot, size } in claims {
+            let Slot { output, address, .. } = slots[slot as usize];
+            let start = (output, address.0.wrapping_sub(offset));
+            let known = found.iter().find(|known| known.output == output && known.address_of(offset) == address);
+            let location = match size {
+                Some(size) => pattern.at(self.image, output, address, Some(size)),
+                None if known.is_some() || last_failure == Some(start) || pattern.needs_size() => known.cloned(),
+                None => pattern.through(self.image, output, address, offset).inspect(|new| found.push(new.clone())),
+            };
+            last_failure = location.is_none().then_some(start);
+            if location.is_some() || size.is_none() && pattern.may_shrink() {
+                allowed.push((slot, Candidate { id, offset, location }));
+            }
+        }
+        Ok(allowed)
+    }
+
+    /// The sections that may still own a slot.
+    pub(super) fn slot_candidates(&self) -> impl Iterator<Item = SectionId> {
+        self.slots.iter().flat_map(|slot| &slot.candidates).map(|candidate| candidate.id)
+    }
+
+    /// Places each section that is the last candidate of a slot. Returns whether any was.
+    pub(super) fn settle_slots(&mut self) -> bool {
+        let (mut slots, mut any) = (std::mem::take(&mut self.slots), false);
+        loop {
+            let before = slots.len();
+            slots.retain_mut(|slot| self.stays_open(slot, &mut any));
+            if slots.len() == before {
+                self.slots = slots;
+                return any;
+            }
+        }
+    }
+
+    fn stays_open(&mut self, slot: &mut Slot, placed_any: &mut bool) -> bool {
+        let is_here = |candidate: &Candidate| {
+            let location = self.result.location(candidate.id);
+            location
+                .map(|location| location.output == slot.output && location.address_of(candidate.offset) == slot.address)
+        };
+        if slot.candidates.iter().any(|candidate| is_here(candidate) == Some(true)) {
+            return false;
+        }
+        let is_possible = |candidate: &Candidate| {
+            is_here(candidate).is_none() && !matches!(self.result.fate(candidate.id), Fate::Discarded)
+        };
+        if !slot.candidates.iter().any(is_possible) {
+            // Something owns this slot, so what ruled out the candidates that fit it cannot be trusted.
+            for candidate in
+                slot.candidates.iter().filter(|candidate| candidate.location.is_some() && !slot.has_unknown_rival)
+            {
+                self.result.set(candidate.id, Fate::Refused("the evidence gives its section two addresses"));
+            }
+            return false;
+        }
+        slot.candidates.retain(is_possible);
+        match &slot.candidates[..] {
+            [Candidate { id, location: Some(location), .. }] if !slot.has_unknown_rival && self.result.is_open(*id) => {
+                self.result.set(*id, Fate::Placed(location.clone()));
+                *placed_any = true;
+                false
+            }
+            _ => true,
+        }
+    }
+
+    /// Rules out candidates whose relocated fields would point at the wrong targets. Returns whether any were.
+    pub(super) fn eliminate_by_fields(&mut self) -> Result<bool> {
+        let mut slots = std::mem::take(&mut self.slots);
+        let eliminate = |slot: &mut Slot| {
+            let agrees = |one: &Candidate| {
+                one.location.as_ref().map_or(Ok(true), |location| self.fields_agree(one.id, location))
+            };
+            let verdicts: Vec<bool> = slot.candidates.iter().map(agrees).collect::<Result<_>>()?;
+            // If all are contradicted, the fault is not the choice among them.
+            let useful = verdicts.contains(&true) && verdicts.contains(&false);
+            let mut verdicts = verdicts.into_iter();
+            slot.candidates.retain(|_| verdicts.next() == Some(true) || !useful);
+            Ok(useful)
+        };
+        let contested = slots.par_iter_mut().filter(|slot| slot.candidates.len() > 1);
+        let any = contested.map(eliminate).collect::<Result<Vec<bool>>>()?.contains(&true);
+        self.slots = slots;
+        Ok(any)
+    }
+
+    /// A COMDAT group is linked once, so one placed copy proves that the others lost.
+    pub(super) fn discard_losing_groups(&mut self) {
+        // Linkers ignore the groups in LTO's output, having chosen among them before.
+        let group = |id: SectionId| {
+            self.index.unit(id.object)?.group(id.section).filter(|_| !self.index.inputs[id.object as usize].generated)
+        };
+        let mut winners = vec![None; self.index.name_count()];
+        for (id, _) in self.result.placed().filter(|(_, location)| !location.one_of_copies) {
+            group(id).inspect(|group| winners[group.index()] = Some(id.object));
+        }
+        let lost = |id: &SectionId| {
+            group(*id).and_then(|group| winners[group.index()]).is_some_and(|winner| winner != id.object)
+        };
+        for id in self.open_sections().filter(lost).collect::<Vec<_>>() {
+            self.result.set(id, Fate::Discarded);
+        }
+    }
+
+    /// Identical copies of a COMDAT section give the same tables, so without marks it does not matter which won.
+    pub(super) fn choose_among_unmarked_copies(&mut self) -> Result<()> {
+        let mut chosen = HashMap::default();
+        for slot in std::mem::take(&mut self.slots).into_iter().filter(|slot| !slot.has_unknown_rival) {
+            let group = |id: SectionId| self.index.unit(id.object)?.group(id.section);
+            let Some(signature) = group(slot.candidates[0].id) else { continue };
+            if !slot
+                .candidates
+                .iter()
+                .all(|one| group(one.id) == Some(signature) && !self.is_marked(one.id) && self.result.is_open(one.id))
+            {
+                continue;
+            }
+            let rank = |one: &Candidate| {
+                (chosen.get(&signature) != Some(&one.id.object), !self.result.is_linked(one.id.object))
+            };
+            if let Some(Candidate { id, location: Some(mut location), .. }) =
+                slot.candidates.into_iter().min_by_key(rank)
+            {
+                location.one_of_copies = true;
+                chosen.insert(signature, id.object);
+                self.result.set(id, Fate::Placed(location));
+            }
+        }
+        while !chosen.is_empty() && self.follow_relocations()? {}
+        self.learn_global_addresses();
+        Ok(())
+    }
+}
