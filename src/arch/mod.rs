@@ -6,7 +6,9 @@
 mod aarch64;
 mod arm;
 mod generic;
+pub mod idioms;
 mod instruction;
+pub mod reach;
 mod riscv;
 pub mod text;
 mod thumb;

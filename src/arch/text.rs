@@ -59,6 +59,8 @@ pub struct OperandName<'a> {
 }
 
 impl OperandName<'_> {
+    pub const NONE: Self = OperandName { offset: 0, text: "", part: Part::Whole, pc_relative: false, via_got: false };
+
     fn write_x86(&self, out: &mut String) {
         out.push_str(self.text);
         out.push_str(match self.part {

@@ -2,8 +2,11 @@
 
 mod blocks;
 mod calls;
+mod disasm;
+mod export;
 mod fixups;
 mod lookup;
+mod movable;
 mod records;
 mod show;
 mod subject;
@@ -27,6 +30,9 @@ pub enum Query {
     Calls(calls::Calls),
     Blocks(blocks::Blocks),
     Fixups(fixups::Fixups),
+    Movable(movable::Movable),
+    Disasm(disasm::Disasm),
+    Export(export::Export),
 }
 
 type Out = BufWriter<StdoutLock<'static>>;
@@ -68,6 +74,9 @@ fn answer(query: Query, out: &mut Out) -> Result<Outcome> {
         Query::Calls(query) => query.run(out),
         Query::Blocks(query) => query.run(out),
         Query::Fixups(query) => query.run(out),
+        Query::Movable(query) => query.run(out),
+        Query::Disasm(query) => query.run(out),
+        Query::Export(query) => query.run(out),
     }?;
     out.flush()?;
     Ok(outcome)
@@ -87,7 +96,11 @@ fn write_json_line(out: &mut Out, value: &impl serde::Serialize) -> io::Result<(
     writeln!(out)
 }
 
-/// `1 mark`, `2 marks`.
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+fn write_json_array(out: &mut Out, rows: impl Iterator<Item = impl serde::Serialize>) -> io::Result<()> {
+    write!(out, "[")?;
+    for (index, row) in rows.enumerate() {
+        writeln!(out, "{}", if index == 0 { "" } else { "," })?;
+        serde_json::to_writer(&mut *out, &row)?;
+    }
+    writeln!(out, "\n]")
 }

@@ -1,5 +1,6 @@
 //! Source lines from a linked file's DWARF.
 
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
@@ -9,20 +10,23 @@ use crate::elf::Address;
 pub struct SourceLines(addr2line::Loader);
 
 impl SourceLines {
-    pub fn open(program: &Path) -> Result<SourceLines> {
-        let path = program.display();
-        let loader = addr2line::Loader::new(program).map_err(|error| anyhow!("{path}: cannot read DWARF: {error}"))?;
-        let has_lines =
-            [&b".debug_line"[..], b".zdebug_line"].iter().any(|name| loader.get_section_range(name).is_some());
-        ensure!(has_lines, "{path}: no source lines; compile with -g, and do not strip");
+    pub fn load(program: &Path) -> Result<SourceLines> {
+        let loader = addr2line::Loader::new(program).map_err(|error| anyhow!("cannot read DWARF: {error}"))?;
+        ensure!(
+            loader.get_section_range(b".debug_line").is_some(),
+            "no source lines; compile with -g, and do not strip"
+        );
         Ok(SourceLines(loader))
+    }
+
+    /// The rows of the line table that cover `range`, as (address, size, source).
+    pub fn within(&self, range: Range<Address>) -> impl Iterator<Item = (u64, u64, addr2line::Location<'_>)> {
+        self.0.find_location_range(range.start.0, range.end.0).into_iter().flatten()
     }
 
     /// The source of the instruction that holds `address`, as `file.c:12`.
     pub fn at(&self, address: Address) -> Option<String> {
-        // addr2line asks for the range that ends one past the address.
-        address.0.checked_add(1)?;
-        let location = self.0.find_location(address.0).ok()??;
+        let (_, _, location) = self.within(address..address + 1).next()?;
         Some(format!("{}:{}", location.file?, location.line?))
     }
 }

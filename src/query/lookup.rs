@@ -1,8 +1,6 @@
 //! From a name to its addresses, and from an address to what is there.
 
-use rayon::prelude::*;
-
-use super::Pattern;
+use super::{Pattern, functions_matching};
 use crate::map::{Address, Block, Call, Document, Function, Mark, Placed};
 
 #[derive(Clone, Copy)]
@@ -26,8 +24,7 @@ pub fn by_name<'a>(map: &'a Document, pattern: &Pattern) -> Vec<Answer<'a>> {
         Some(name) => map.marks_named(name.as_bytes()).collect(),
         None => live.iter().filter(matches).collect(),
     };
-    let functions: Vec<_> =
-        map.functions.par_iter().filter(|function| pattern.matches_symbol(map.bytes(function.name))).collect();
+    let functions = functions_matching(map, std::slice::from_ref(pattern));
     (live.into_iter().map(|mark| (Some(mark.address), Found::Mark(mark))))
         .chain(others.iter().filter(matches).map(|mark| (None, Found::Mark(mark))))
         .chain(functions.into_iter().map(|function| (Some(function.address), Found::Function(function))))

@@ -3,13 +3,20 @@
 pub mod bias;
 mod lines;
 pub mod lookup;
+pub mod mobility;
 pub mod names;
 mod pattern;
 
 pub use lines::SourceLines;
 pub use pattern::Pattern;
 
-use crate::map::{Address, Document};
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use crate::map::{Address, Document, Fixup, Function};
+
+pub const EVERYWHERE: Range<Address> = Address(0)..Address(u64::MAX);
 
 /// Reads an address as people and tools write it: hexadecimal after `0x`.
 pub fn parse_address(text: &str) -> Option<Address> {
@@ -17,8 +24,38 @@ pub fn parse_address(text: &str) -> Option<Address> {
     u64::from_str_radix(digits, 16).ok().map(Address)
 }
 
+/// The functions that match any of the patterns, by address.
+pub fn functions_matching<'a>(map: &'a Document, patterns: &[Pattern]) -> Vec<&'a Function> {
+    let matches =
+        |function: &&Function| patterns.iter().any(|pattern| pattern.matches_symbol(map.bytes(function.name)));
+    map.functions.par_iter().filter(matches).collect()
+}
+
+/// The extents of the matching functions, in order. With no patterns, all addresses.
+pub fn ranges_of(map: &Document, patterns: &[Pattern]) -> Vec<Range<Address>> {
+    if patterns.is_empty() {
+        return vec![EVERYWHERE];
+    }
+    let functions = functions_matching(map, patterns).into_iter();
+    let mut ranges: Vec<_> = functions.map(|function| function.address..function.address + function.size).collect();
+    // Folded functions share their addresses.
+    ranges.dedup();
+    ranges
+}
+
+/// What the source meant by a fixup, as `name+0x10`; empty when it has no symbol.
+pub fn meaning(names: &names::Names, fixup: &Fixup) -> String {
+    let symbol = names.get(fixup.symbol);
+    if symbol.is_empty() { symbol } else { format!("{symbol}{}", names::Addend(fixup.addend.into())) }
+}
+
 /// The function that holds `address`, as `name+0x10`.
 pub fn position(map: &Document, names: &names::Names, address: Address) -> Option<String> {
     let function = map.function_at(address)?;
     Some(format!("{}{}", names.get(function.name), names::Addend(address.since(function.address) as i64)))
+}
+
+/// `1 mark`, `2 marks`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -10,8 +10,8 @@ use super::table::{optional, words};
 use super::{Out, Outcome};
 use crate::map::rows::FixupRow;
 use crate::map::{Address, Document, Fixup, Tables};
-use crate::query::names::{Addend, Names};
-use crate::query::{Pattern, position};
+use crate::query::names::Names;
+use crate::query::{Pattern, meaning, position};
 
 /// List the operands that hold an address or a distance (link with emit=fixups)
 #[derive(clap::Args)]
@@ -78,9 +78,7 @@ impl Report<9> for Fixups {
             optional(fixup.target()),
             words([(!row.part.is_empty(), &row.part), (row.via_got, "via-got"), (row.relaxed, "relaxed")]),
             optional(position(map, names, fixup.address)),
-            optional(
-                (!row.symbol.is_empty()).then(|| format!("{}{}", names.get(fixup.symbol), Addend(row.addend.into()))),
-            ),
+            meaning(names, fixup),
             source,
         ]
     }

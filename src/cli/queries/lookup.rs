@@ -7,12 +7,12 @@ use serde::Serialize;
 
 use super::subject::Subject;
 use super::table::optional;
-use super::{Out, Outcome, counted, write_json_line};
+use super::{Out, Outcome, write_json_line};
 use crate::map::rows::{BlockRow, CallRow, FunctionRow, Hex, MarkRow, PlacedRow};
 use crate::map::{Address, Call, Document, MapFile, Mark, readable};
 use crate::query::lookup::{self, Answer, Found};
 use crate::query::names::{Addend, Names, printable};
-use crate::query::{Pattern, bias, parse_address};
+use crate::query::{Pattern, bias, counted, parse_address};
 
 /// Find the addresses of a name, or what is at an address
 #[derive(clap::Args)]

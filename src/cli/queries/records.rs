@@ -1,6 +1,5 @@
 //! What `calls`, `blocks` and `fixups` share: choosing records by place, and printing them.
 
-use std::io::{self, Write};
 use std::ops::Range;
 
 use anyhow::{Context, Result};
@@ -8,10 +7,10 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use super::subject::Subject;
-use super::{Out, Outcome, table};
+use super::{Out, Outcome, table, write_json_array};
 use crate::map::{Address, Document, MapFile};
 use crate::query::names::Names;
-use crate::query::{Pattern, SourceLines, parse_address};
+use crate::query::{EVERYWHERE, Pattern, SourceLines, parse_address, ranges_of};
 
 #[derive(clap::Args)]
 pub struct Records {
@@ -45,7 +44,7 @@ pub fn address_range(text: &str) -> Result<Range<Address>> {
 
 /// A table of the map, as one subcommand presents it in `N` columns.
 pub trait Report<const N: usize> {
-    type Record: 'static;
+    type Record: Sync + 'static;
     const PLURAL: &str;
     const HEADINGS: [&str; N];
 
@@ -60,16 +59,18 @@ pub trait Report<const N: usize> {
 impl Records {
     pub fn print<const N: usize, R>(&self, out: &mut Out, file: &MapFile, report: &R) -> Result<Outcome>
     where
-        R: Report<N, Record: Sync> + Sync,
+        R: Report<N> + Sync,
     {
         let map = &file.document();
-        let lines = self.lines.then(|| SourceLines::open(self.subject.program(file)?)).transpose()?;
+        let lines = self.lines.then(|| self.subject.with_image(file, |_, path| SourceLines::load(path))).transpose()?;
         let source = |record| lines.as_ref().and_then(|lines| lines.at(R::address(record))).unwrap_or_default();
-        let placed = self.ranges(map).into_par_iter().flat_map(|range| R::within(map, range));
+        let limits = self.addresses.clone().unwrap_or(EVERYWHERE);
+        let clip = |range: Range<Address>| range.start.max(limits.start)..range.end.min(limits.end);
+        let placed = ranges_of(map, &self.function).into_par_iter().flat_map(|range| R::within(map, clip(range)));
         let is_wanted = |record: &&R::Record| self.is_in_object(map, R::address(record)) && report.keeps(map, record);
         let records: Vec<_> = placed.filter(is_wanted).collect();
         if self.json {
-            write_array(out, records.iter().map(|record| R::row(map, record, source(record))))?;
+            write_json_array(out, records.iter().map(|record| R::row(map, record, source(record))))?;
         } else {
             let names = Names::new(map, !self.no_demangle);
             table::write(out, R::HEADINGS, records.iter().map(|record| R::cells(map, &names, record, source(record))))?;
@@ -77,32 +78,8 @@ impl Records {
         Ok(Outcome::found_if(!records.is_empty(), || format!("{}: no {} match", self.subject, R::PLURAL)))
     }
 
-    /// The chosen addresses, in order and without overlap.
-    fn ranges(&self, map: &Document) -> Vec<Range<Address>> {
-        let limits = self.addresses.clone().unwrap_or(Address(0)..Address(u64::MAX));
-        if self.function.is_empty() {
-            return vec![limits];
-        }
-        let mut ranges: Vec<_> = (map.functions.par_iter())
-            .filter(|function| self.function.iter().any(|pattern| pattern.matches_symbol(map.bytes(function.name))))
-            .map(|function| function.address.max(limits.start)..(function.address + function.size).min(limits.end))
-            .collect();
-        // Folded functions share their addresses.
-        ranges.dedup();
-        ranges
-    }
-
     fn is_in_object(&self, map: &Document, address: Address) -> bool {
         let holds = |pattern: &Pattern| map.section_at(address).is_some_and(|it| pattern.matches(map.bytes(it.object)));
         self.object.as_ref().is_none_or(holds)
     }
-}
-
-fn write_array(out: &mut Out, rows: impl Iterator<Item = impl Serialize>) -> io::Result<()> {
-    write!(out, "[")?;
-    for (index, row) in rows.enumerate() {
-        writeln!(out, "{}", if index == 0 { "" } else { "," })?;
-        serde_json::to_writer(&mut *out, &row)?;
-    }
-    writeln!(out, "\n]")
 }

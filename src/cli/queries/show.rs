@@ -6,8 +6,9 @@ use anyhow::Result;
 
 use super::subject::Subject;
 use super::table::{self, optional, words};
-use super::{Out, Outcome, counted};
+use super::{Out, Outcome};
 use crate::map::{Address, Document, Mark, Status, Tables, json};
+use crate::query::counted;
 use crate::query::names::{Names, printable};
 
 /// Print a file's map

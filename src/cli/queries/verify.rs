@@ -5,9 +5,10 @@ use std::io::Write;
 use anyhow::Result;
 
 use super::subject::Subject;
-use super::{Out, Outcome, counted};
+use super::{Out, Outcome};
 use crate::elf::Image;
 use crate::map::Mark;
+use crate::query::counted;
 use crate::query::names::printable;
 
 /// Check that a map still describes its file

@@ -1,0 +1,101 @@
+//! What ties a stretch of code to its address, and how far it can move if those ties are rewritten in place.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+use serde::Serialize;
+
+use crate::arch::{Encoding, reach};
+use crate::map::{Address, Document, Fixup};
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Direction {
+    Leaves,
+    Enters,
+    /// From the code to itself, by an address rather than a plain distance.
+    Within,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase", tag = "reach")]
+pub enum Freedom {
+    Unlimited,
+    /// Bytes towards lower and towards higher addresses.
+    Limited {
+        down: u64,
+        up: u64,
+    },
+    Unknown,
+}
+
+impl Freedom {
+    /// What is left when both apply.
+    pub fn and(self, other: Freedom) -> Freedom {
+        match (self, other) {
+            (Freedom::Unknown, _) | (_, Freedom::Unknown) => Freedom::Unknown,
+            (Freedom::Unlimited, only) | (only, Freedom::Unlimited) => only,
+            (Freedom::Limited { down, up }, Freedom::Limited { down: other_down, up: other_up }) => {
+                Freedom::Limited { down: down.min(other_down), up: up.min(other_up) }
+            }
+        }
+    }
+}
+
+pub struct Tie<'a> {
+    pub fixup: &'a Fixup,
+    pub direction: Direction,
+    pub freedom: Freedom,
+}
+
+/// Every tie of `code`, by address.
+pub fn ties<'a>(map: &'a Document, code: &Range<Address>) -> Vec<Tie<'a>> {
+    let tie = |fixup: &'a Fixup| {
+        let direction = direction(fixup, code)?;
+        Some(Tie { fixup, direction, freedom: freedom(map, fixup, direction) })
+    };
+    map.fixups.par_iter().filter_map(tie).collect()
+}
+
+/// How far a copy may be placed. The original stays, so what enters it needs no change.
+pub fn of_a_copy(ties: &[Tie]) -> Freedom {
+    ties.iter()
+        .filter(|tie| tie.direction != Direction::Enters)
+        .map(|tie| tie.freedom)
+        .fold(Freedom::Unlimited, Freedom::and)
+}
+
+pub fn of_a_move(ties: &[Tie]) -> Freedom {
+    ties.iter().map(|tie| tie.freedom).fold(Freedom::Unlimited, Freedom::and)
+}
+
+fn direction(fixup: &Fixup, code: &Range<Address>) -> Option<Direction> {
+    let is_plain_distance = fixup.has(Fixup::PC_RELATIVE) && fixup.encoding() != Encoding::A64Page;
+    match (code.contains(&fixup.address), fixup.target().is_some_and(|target| code.contains(&target))) {
+        (true, false) => Some(Direction::Leaves),
+        (false, true) => Some(Direction::Enters),
+        (true, true) if !is_plain_distance => Some(Direction::Within),
+        _ => None,
+    }
+}
+
+fn freedom(map: &Document, fixup: &Fixup, direction: Direction) -> Freedom {
+    let (encoding, is_relative) = (fixup.encoding(), fixup.has(Fixup::PC_RELATIVE));
+    // A low half holds whatever its high half leaves over.
+    if encoding == Encoding::LowHalf || direction == if is_relative { Direction::Within } else { Direction::Leaves } {
+        return Freedom::Unlimited;
+    }
+    let Some(target) = fixup.target() else { return Freedom::Unknown };
+    let is_in_code = map.code.iter().any(|span| fixup.address.since(span.address) < span.size);
+    match (reach::slack(encoding, fixup.address, is_in_code, target), encoding, fixup.size) {
+        // Moving the code up shortens the distance to what it left behind.
+        (Some((less, more)), ..) if direction == Direction::Leaves => {
+            Freedom::Limited { down: more.unsigned_abs(), up: less.unsigned_abs() }
+        }
+        (Some((less, more)), ..) => Freedom::Limited { down: less.unsigned_abs(), up: more.unsigned_abs() },
+        (None, Encoding::Absolute, 8) => Freedom::Unlimited,
+        // The CPU may extend the field's top bit, so the address must stay in its 2 GiB.
+        (None, Encoding::Absolute, 4) => Freedom::Limited { down: target.0 & 0x7fff_ffff, up: !target.0 & 0x7fff_ffff },
+        _ => Freedom::Unknown,
+    }
+}
