@@ -6,8 +6,16 @@
 #[doc(hidden)]
 pub mod cli;
 
+mod link;
+
 #[doc(hidden)]
 pub mod place;
+
+#[doc(hidden)]
+pub mod analyze;
+
+#[doc(hidden)]
+pub mod linker;
 
 mod export;
 mod listing;

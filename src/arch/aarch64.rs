@@ -102,6 +102,10 @@ impl Arch for AArch64 {
         (jump(word_at(image.bytes_from(veneer)?, 4)?, veneer + 4)? == code.address + 4).then_some(veneer)
     }
 
+    fn pointer_relocation(&self, _size: u8) -> Option<RelocationType> {
+        Some(elf::R_AARCH64_ABS64)
+    }
+
     fn is_relative(&self, kind: RelocationType) -> bool {
         kind == elf::R_AARCH64_RELATIVE
     }

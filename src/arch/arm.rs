@@ -123,6 +123,10 @@ impl Arch for Arm {
         1
     }
 
+    fn pointer_relocation(&self, _size: u8) -> Option<RelocationType> {
+        Some(elf::R_ARM_ABS32)
+    }
+
     fn is_relative(&self, kind: RelocationType) -> bool {
         kind == elf::R_ARM_RELATIVE
     }

@@ -143,6 +143,11 @@ pub trait Arch: Sync {
         false
     }
 
+    /// The relocation for a plain pointer of `size` bytes.
+    fn pointer_relocation(&self, _size: u8) -> Option<RelocationType> {
+        None
+    }
+
     /// Whether a PC-relative high half is completed by a [`Role::LowOfLabel`].
     fn pairs_by_label(&self) -> bool {
         false

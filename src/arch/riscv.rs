@@ -95,6 +95,10 @@ impl Arch for Riscv {
         Shrinking::Guided(&RV64)
     }
 
+    fn pointer_relocation(&self, size: u8) -> Option<RelocationType> {
+        Some(if size == 8 { elf::R_RISCV_64 } else { elf::R_RISCV_32 })
+    }
+
     fn is_relative(&self, kind: RelocationType) -> bool {
         kind == elf::R_RISCV_RELATIVE
     }

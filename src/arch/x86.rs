@@ -138,6 +138,14 @@ impl Arch for X86 {
         rewritten.then_some(at + 4)
     }
 
+    fn pointer_relocation(&self, size: u8) -> Option<RelocationType> {
+        Some(match size {
+            8 => elf::R_X86_64_64,
+            _ if self.is_64() => elf::R_X86_64_32,
+            _ => elf::R_386_32,
+        })
+    }
+
     fn is_relative(&self, kind: RelocationType) -> bool {
         kind == if self.is_64() { elf::R_X86_64_RELATIVE } else { elf::R_386_RELATIVE }
     }

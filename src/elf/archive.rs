@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use object::read::archive::ArchiveFile;
+use object::read::archive::{ArchiveFile, ArchiveMember};
 
 pub struct Member {
     pub name: Vec<u8>,
@@ -24,18 +24,21 @@ pub fn is_archive(data: &[u8]) -> bool {
 }
 
 pub fn members(path: &Path, data: &[u8]) -> Result<Vec<Member>> {
-    let folder = path.parent().unwrap_or(Path::new(""));
-    let read = |member: object::Result<object::read::archive::ArchiveMember>| {
-        let member = member?;
-        let contents = if member.is_thin() {
-            Contents::Outside(folder.join(OsStr::from_bytes(member.name())))
-        } else {
-            let (start, size) = member.file_range();
-            let fits = start.checked_add(size).is_some_and(|end| end <= data.len() as u64);
-            ensure!(fits, "member {} is truncated", member.name().escape_ascii());
-            Contents::Inside(start as usize..(start + size) as usize)
-        };
-        Ok(Member { name: member.name().to_vec(), contents })
+    ArchiveFile::parse(data)?.members().map(|member| read(path, data, member?)).collect()
+}
+
+pub fn first_member(path: &Path, data: &[u8]) -> Option<Member> {
+    read(path, data, ArchiveFile::parse(data).ok()?.members().next()?.ok()?).ok()
+}
+
+fn read(path: &Path, data: &[u8], member: ArchiveMember) -> Result<Member> {
+    let contents = if member.is_thin() {
+        Contents::Outside(path.parent().unwrap_or(path).join(OsStr::from_bytes(member.name())))
+    } else {
+        let (start, size) = member.file_range();
+        let fits = start.checked_add(size).is_some_and(|end| end <= data.len() as u64);
+        ensure!(fits, "member {} is truncated", member.name().escape_ascii());
+        Contents::Inside(start as usize..(start + size) as usize)
     };
-    ArchiveFile::parse(data)?.members().map(read).collect()
+    Ok(Member { name: member.name().to_vec(), contents })
 }

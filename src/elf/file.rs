@@ -57,6 +57,11 @@ impl<'a> Elf<'a> {
         Elf::parse_with(data, elf::SHT_DYNSYM)
     }
 
+    /// Reads the file without looking for a symbol table.
+    pub fn parse_headers(data: &'a [u8]) -> Result<Elf<'a>> {
+        Elf::parse_with(data, elf::SHT_SHLIB)
+    }
+
     fn parse_with(data: &'a [u8], table: elf::SectionType) -> Result<Elf<'a>> {
         let (class, endian) = match data.get(4) {
             Some(1) if Elf::is_elf(data) => Tables::parse(data, table).map(|(t, e)| (Class::Narrow(t), e))?,

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -36,13 +35,16 @@ impl Format {
 
     /// Writes the document into an empty file.
     pub fn write(self, document: &Document, file: &File) -> Result<()> {
-        if self == Format::Json {
-            let mut out = BufWriter::new(file);
-            json::write(document, &mut out)?;
-            return Ok(out.flush()?);
+        let mut out = BufWriter::new(file);
+        match self {
+            Format::Json => json::write(document, &mut out)?,
+            Format::Binary => {
+                for (_, bytes) in Layout::of(document, Address(0))?.pieces() {
+                    out.write_all(bytes)?;
+                    out.write_all(&[0; 8][..bytes.len().next_multiple_of(8) - bytes.len()])?;
+                }
+            }
         }
-        let layout = Layout::of(document, Address(0))?;
-        file.set_len(layout.size())?;
-        Ok(layout.pieces().try_for_each(|(offset, bytes)| file.write_all_at(bytes, offset))?)
+        Ok(out.flush()?)
     }
 }

@@ -228,7 +228,7 @@ impl<'a> Index<'a> {
     }
 
     /// The refusal that a section gets whatever the linker does.
-    pub(super) fn initial_fate(&self, id: SectionId) -> Option<Fate> {
+    pub fn initial_fate(&self, id: SectionId) -> Option<Fate> {
         let object = &self.unit(id.object)?.object;
         refusal(&object.elf, &object.elf.section(id.section)?).map(Fate::Refused)
     }

@@ -10,6 +10,7 @@ use crate::arch::{self, Arch, Role};
 use crate::elf::{Binding, Elf, FileId, Reloc, Symbol, SymbolKind};
 
 /// An object that the linker may have used.
+#[derive(Clone)]
 pub struct Input<'a> {
     /// As the map shows it: `dir/x.o` or `dir/libx.a(x.o)`.
     pub name: Vec<u8>,

@@ -1,0 +1,146 @@
+//! The calls table. A callee's name comes from the input's relocation, so it sees through PLTs, GOTs and thunks.
+
+use super::Scope;
+use super::assemble::Chunk;
+use super::code::{Body, Decoded};
+use super::dataflow::{Origin, Trace};
+use crate::arch::{Flow, Instruction, Role};
+use crate::elf::Reloc;
+use crate::map::{Call, Text};
+use crate::scan::Meaning;
+
+/// The name without the suffix that marks a function's split-off part.
+pub(super) fn family(name: &[u8]) -> &[u8] {
+    let Some(dot) = memchr::memchr(b'.', name) else { return name };
+    let split = [".cold", ".__part.", ".eh"]
+        .iter()
+        .filter_map(|suffix| memchr::memmem::find(&name[dot..], suffix.as_bytes()))
+        .min();
+    split.map_or(name, |split| &name[..dot + split])
+}
+
+impl Scope<'_> {
+    /// The relocation that supplies an instruction's operand, with what it means.
+    pub(super) fn operand_of<'d>(
+        &self,
+        section: &'d Decoded,
+        instruction: &Instruction,
+    ) -> Option<(&'d Reloc, Meaning)> {
+        // The relocation of a RISC-V `auipc` and `jalr` pair is on the first of the two.
+        let is_pair = instruction.reference.is_some_and(|reference| reference.size == 0);
+        let start = instruction.address.offset(if is_pair { -4 } else { 0 });
+        let object = &self.unit.object;
+        let is_operand = |reloc: &&Reloc| {
+            object.arch.classify(reloc.kind).role != Role::Hint && !section.location.is_deleted(reloc.offset)
+        };
+        let reloc = section.relocs_in(start..instruction.end()).iter().find(is_operand)?;
+        let to_end = instruction.end().since(section.location.address_of(reloc.offset));
+        // Relaxation may move a call by a byte within the instruction that it replaces.
+        Some((
+            reloc,
+            object.meaning(
+                reloc,
+                object.arch.pc_bias(reloc.kind, if instruction.flow == Flow::Next { to_end } else { 4 }),
+            ),
+        ))
+    }
+
+    /// Whether a direct jump leaves its function for the start of another.
+    pub(super) fn is_tail_call(&self, section: &Decoded, body: &Body, jump: &Instruction) -> bool {
+        let Some(target) = jump.target().filter(|target| !body.range.contains(target)) else { return false };
+        let object = &self.unit.object;
+        let is_another = |symbol: u32| {
+            let (own, other) =
+                (body.symbol.map(|own| object.symbol_name(own)).unwrap_or_default(), object.symbol_name(symbol));
+            own == other || family(own) != family(other)
+        };
+        let is_cold = |section: u32| {
+            [&b".text.unlikely"[..], b".text.split"].iter().any(|cold| object.section_name(section).starts_with(cold))
+        };
+        match (self.operand_of(section, jump), section.body_at(target)) {
+            (Some((_, meaning)), _) if self.unit.name(meaning.symbol).is_some() => {
+                meaning.addend == 0 && is_another(meaning.symbol)
+            }
+            (_, Some(other)) => other.range.start == target && other.symbol.is_none_or(is_another),
+            (Some((_, meaning)), None) => {
+                !is_cold(section.section) && !meaning.place.is_some_and(|place| is_cold(place.section))
+            }
+            (None, None) => false,
+        }
+    }
+
+    fn callee(&self, section: &Decoded, call: &Instruction, chunk: &mut Chunk) -> Text {
+        let local = || section.body_at(call.target()?)?.symbol;
+        let meant = self
+            .operand_of(section, call)
+            .filter(|(reloc, _)| self.unit.object.arch.classify(reloc.kind).role != Role::ThreadLocal);
+        let Some(symbol) =
+            meant.map(|(_, meaning)| meaning.symbol).filter(|symbol| self.unit.name(*symbol).is_some()).or_else(local)
+        else {
+            return Text::default();
+        };
+        self.redirected(symbol, chunk).unwrap_or_else(|| chunk.symbol(self, symbol))
+    }
+
+    /// The name that `--wrap` puts in place of an undefined symbol's.
+    fn redirected(&self, symbol: u32, chunk: &mut Chunk) -> Option<Text> {
+        self.request.wrapped.first()?;
+        let object = &self.unit.object;
+        let name = object.symbol_name(object.elf.symbol(symbol)?.section.is_none().then_some(symbol)?);
+        let is_wrapped = |name: &[u8]| self.request.wrapped.iter().any(|wrapped| wrapped == name);
+        let real = name.strip_prefix(b"__real_").filter(|name| is_wrapped(name)).map(<[u8]>::to_vec);
+        Some(chunk.text(real.or_else(|| is_wrapped(name).then(|| [b"__wrap_", name].concat()))?))
+    }
+
+    /// The function whose GOT slot the instruction reads.
+    fn slot_owner(&self, section: &Decoded, load: &Instruction, chunk: &mut Chunk) -> Option<Text> {
+        let (reloc, _) = self.operand_of(section, load)?;
+        let is_slot = self.unit.object.arch.classify(reloc.kind).via_got;
+        is_slot.then(|| self.redirected(reloc.symbol, chunk).unwrap_or_else(|| chunk.symbol(self, reloc.symbol)))
+    }
+
+    fn describe_indirect(&self, section: &Decoded, trace: Trace, index: usize, call: &mut Call, chunk: &mut Chunk) {
+        call.flags |= Call::INDIRECT;
+        let origin = trace.target_of(index);
+        let (Origin::Load(super::dataflow::Load { index: source, .. }) | Origin::Computed(source)) = origin else {
+            return;
+        };
+        if let Some(owner) = self.slot_owner(section, &trace.run[source], chunk) {
+            call.callee = owner;
+        } else if let Origin::Load(slot) = origin
+            && let Some(offset) = trace.vtable_offset(&slot)
+            && let pointer = i64::from(self.unit.object.elf.pointer_size())
+            && let (Ok(slot), 0) = (u16::try_from(offset / pointer), offset % pointer)
+        {
+            call.slot = slot;
+            call.flags |= Call::LIKELY_VIRTUAL | Call::HAS_SLOT;
+        }
+    }
+}
+
+pub(super) fn add(scope: &Scope, section: &Decoded, chunk: &mut Chunk) {
+    for (number, body) in section.bodies.iter().enumerate() {
+        let (run, function) = (section.run_of(body), chunk.functions[number].name);
+        for (index, instruction) in run.iter().enumerate() {
+            let flags = match instruction.flow {
+                Flow::Call | Flow::IndirectCall => 0,
+                Flow::Jump if scope.is_tail_call(section, body, instruction) => Call::TAIL,
+                Flow::IndirectJump if section.switch_at(instruction.address).is_none() => Call::TAIL,
+                _ => continue,
+            };
+            let mut call =
+                Call { address: instruction.address, size: instruction.size, function, flags, ..Call::default() };
+            match instruction.target() {
+                Some(target) => (call.target, call.callee) = (target, scope.callee(section, instruction, chunk)),
+                None => scope.describe_indirect(
+                    section,
+                    Trace { decoder: scope.decoder, code: section.code, run },
+                    index,
+                    &mut call,
+                    chunk,
+                ),
+            }
+            chunk.calls.push(call);
+        }
+    }
+}

@@ -1,0 +1,295 @@
+//! The fixups table: every operand that holds an address or a distance.
+
+use anyhow::Result;
+use foldhash::HashMap;
+use object::elf;
+
+use super::assemble::Chunk;
+use super::code::Decoded;
+use super::jump_tables::JumpTables;
+use super::{Linked, Scope};
+use crate::arch::text::Part;
+use crate::arch::{Arch, Encoding, Instruction, Operand, Reference, RelocClass, Rewrite, Role, sign_extend};
+use crate::elf::{Address, Binding, Reloc};
+use crate::map::{Fixup, Text};
+use crate::place::{Location, read_targets};
+use crate::scan::{Meaning, Place};
+
+/// One relocation of a placed section.
+struct Field<'f> {
+    reloc: &'f Reloc,
+    class: RelocClass,
+    place: Address,
+    /// Symbol plus addend, read back from the output.
+    value: Option<Address>,
+}
+
+fn fields<'f>(scope: &'f Scope, location: &'f Location, relocs: &'f [Reloc]) -> impl Iterator<Item = Field<'f>> {
+    let values = read_targets(&scope.unit.object, scope.linked.image, location, relocs);
+    let field = |(reloc, value): (&'f Reloc, _)| Field {
+        reloc,
+        class: scope.unit.object.arch.classify(reloc.kind),
+        place: location.address_of(reloc.offset),
+        value,
+    };
+    relocs.iter().zip(values).map(field).filter(|field| {
+        !matches!(field.class.role, Role::Hint | Role::Subtrahend) && !location.is_deleted(field.reloc.offset)
+    })
+}
+
+fn encoding_of(class: RelocClass) -> Encoding {
+    match (class.role, class.pc_relative, class.size) {
+        (Role::Low | Role::LowOfLabel, ..) => Encoding::LowHalf,
+        (Role::Word | Role::High, false, _) => Encoding::Absolute,
+        (Role::High, true, _) | (Role::Branch, true, 8) => Encoding::RiscvHigh,
+        (Role::Word, true, 1) => Encoding::Rel8,
+        (Role::Word, true, 4) => Encoding::Rel32,
+        (Role::Word, true, 8) => Encoding::Rel64,
+        _ => Encoding::Other,
+    }
+}
+
+impl Scope<'_> {
+    /// The address of what a relocation names, where placement knows it.
+    fn address_meant(&self, meaning: Meaning) -> Option<Address> {
+        let symbol = self.unit.object.elf.symbol(meaning.symbol)?;
+        if symbol.binding == Binding::Local {
+            return self.address_of(meaning.place?);
+        }
+        let address = self
+            .linked
+            .placement
+            .global_address(self.unit.name(meaning.symbol)?)
+            .filter(|_| self.request.wrapped.is_empty());
+        address.map(|address| address.offset(meaning.addend))
+    }
+
+    fn is_in_got(&self, address: Address) -> bool {
+        let image = self.linked.image;
+        image.sections_at(address).any(|(_, section)| image.elf.section_name(section).starts_with(b".got"))
+    }
+
+    fn fixup(&self, field: &Field, meaning: Meaning, target: Option<Address>, chunk: &mut Chunk) -> Fixup {
+        Fixup {
+            address: field.place,
+            target: target.unwrap_or_default(),
+            symbol: chunk.symbol(self, meaning.symbol),
+            addend: meaning.addend as i32,
+            kind: Chunk::relocation_name(self.linked, field.reloc.kind),
+            size: field.class.size,
+            encoding: encoding_of(field.class) as u8,
+            part: Part::of(field.class.role) as u8,
+            flags: u8::from(field.class.pc_relative) * Fixup::PC_RELATIVE
+                | u8::from(target.is_some()) * Fixup::HAS_TARGET,
+        }
+    }
+}
+
+/// What the fixups of one code section have in common.
+struct CodeFixups<'c> {
+    scope: &'c Scope<'c>,
+    section: &'c Decoded<'c>,
+    /// Literals that code adds the PC to, with that PC.
+    anchors: Vec<(Address, Address)>,
+    /// The base of GOT-relative operands, from the last instruction that computed it.
+    got: Option<Address>,
+}
+
+impl CodeFixups<'_> {
+    fn word(&self, field: &Field) -> Option<i64> {
+        let raw = self.scope.linked.image.elf.number(
+            self.section.code.from(field.place).bytes,
+            0,
+            field.class.size.max(1),
+        )?;
+        Some(sign_extend(raw, 8 * u32::from(field.class.size.max(1))))
+    }
+
+    fn was_relaxed(&self, field: &Field) -> bool {
+        let (object, location) = (&self.scope.unit.object, self.section.location);
+        // Bytes before the field are in step with the output's unless the linker deleted some, and then none are needed.
+        let shift = (field.reloc.offset - field.place.since(location.address)) as usize;
+        let input = object.bytes(self.section.section).get(shift..).unwrap_or_default();
+        let section = Rewrite { input, output: self.section.code.bytes, address: location.address };
+        location.is_shortened(field.reloc.offset)
+            || object.arch.was_relaxed(field.reloc.kind, section, field.place.since(location.address) as usize)
+    }
+
+    /// The meaning of a low half is that of its high half.
+    fn meaning(&self, field: &Field, bias: i64) -> (Meaning, bool) {
+        let (object, relocs) = (&self.scope.unit.object, &self.section.relocs);
+        let high = object.target(field.reloc).filter(|_| field.class.role == Role::LowOfLabel);
+        let high = high.and_then(|high| {
+            relocs[relocs.partition_point(|reloc| reloc.offset < high.offset)..]
+                .iter()
+                .find(|reloc| object.arch.classify(reloc.kind).role != Role::Hint)
+        });
+        let reloc = high.unwrap_or(field.reloc);
+        (object.meaning(reloc, bias), object.arch.classify(reloc.kind).via_got)
+    }
+
+    fn relocated(&mut self, field: &Field, instruction: Option<&Instruction>, chunk: &mut Chunk) -> Fixup {
+        let (scope, arch, role) = (self.scope, self.scope.unit.object.arch, field.class.role);
+        let is_here = |(one, reference): &(&Instruction, Reference)| {
+            reference.size > 0
+                && (one.address + reference.offset.into()).0.abs_diff(field.place.0) <= 1
+                && (field.class.pc_relative || role == Role::Low)
+        };
+        let decoded = instruction.and_then(|one| Some((one, one.reference?))).filter(is_here);
+        let anchor =
+            self.anchors.binary_search_by_key(&field.place, |anchor| anchor.0).ok().map(|index| self.anchors[index].1);
+        let bias = match (decoded, instruction, anchor) {
+            (Some((one, reference)), ..) => arch.pc_bias(field.reloc.kind, u64::from(one.size - reference.offset)),
+            (_, Some(_), _) if field.class.via_got => arch.pc_bias(field.reloc.kind, 4),
+            (_, None, Some(anchor)) if field.class.pc_relative => anchor.since(field.place) as i64,
+            _ => 0,
+        };
+        let (meaning, names_slot) = self.meaning(field, bias);
+        let relaxed = instruction.is_some() && self.was_relaxed(field);
+        if field.class.pc_relative
+            && role == Role::Other
+            && scope.unit.object.symbol_name(field.reloc.symbol) == b"_GLOBAL_OFFSET_TABLE_"
+        {
+            self.got =
+                self.word(field).map(|word| field.place.offset(word.wrapping_sub(field.reloc.addend.unwrap_or(0))));
+        }
+        let read = match (decoded, anchor) {
+            (Some((_, reference)), _) if reference.encoding != Encoding::A64Page => Some(reference.target),
+            (_, Some(anchor)) if field.class.pc_relative => self.word(field).map(|word| anchor.offset(word)),
+            _ if role == Role::FromGot && !relaxed => {
+                self.got.zip(self.word(field)).map(|(got, word)| got.offset(word))
+            }
+            _ => field.value,
+        };
+        let via_got = names_slot && read.map_or(!relaxed, |read| scope.is_in_got(read));
+        let target = read.or_else(|| scope.address_meant(meaning).filter(|_| !via_got && role != Role::ThreadLocal));
+        let mut fixup = scope.fixup(field, meaning, target, chunk);
+        if let Some((one, reference)) = decoded {
+            (fixup.address, fixup.size, fixup.encoding) =
+                (one.address + reference.offset.into(), reference.size, reference.encoding as u8);
+            fixup.flags |= Fixup::PC_RELATIVE;
+        } else if relaxed && role != Role::LowOfLabel {
+            // Nothing relative to the PC is left: the operand is a constant now, or gone.
+            (fixup.encoding, fixup.flags) = (Encoding::Other as u8, fixup.flags & !Fixup::PC_RELATIVE);
+        }
+        fixup.flags |=
+            u8::from(via_got) * Fixup::VIA_GOT | u8::from(relaxed || names_slot && !via_got) * Fixup::RELAXED;
+        fixup
+    }
+
+    fn resolved_by_assembler(&self, instruction: &Instruction, chunk: &Chunk) -> Option<Fixup> {
+        let reference = instruction.reference.filter(|reference| reference.size > 0)?;
+        let functions =
+            &chunk.functions[..chunk.functions.partition_point(|function| function.address <= reference.target)];
+        let home = functions.last().filter(|function| reference.target.since(function.address) <= function.size);
+        Some(Fixup {
+            address: instruction.address + reference.offset.into(),
+            target: reference.target,
+            symbol: home.map_or(Text::default(), |function| function.name),
+            addend: home.map_or(0, |function| reference.target.since(function.address) as i32),
+            kind: Chunk::encoding_name(self.scope.linked, reference.encoding),
+            size: reference.size,
+            encoding: reference.encoding as u8,
+            part: Part::Whole as u8,
+            flags: Fixup::PC_RELATIVE | Fixup::HAS_TARGET | Fixup::BY_ASSEMBLER,
+        })
+    }
+}
+
+pub(super) fn add_for_code(scope: &Scope, section: &Decoded, chunk: &mut Chunk) {
+    let mut work = CodeFixups {
+        scope,
+        section,
+        anchors: scope.decoder.literal_anchors(section.code, &section.instructions),
+        got: None,
+    };
+    let mut fields = fields(scope, section.location, &section.relocs).peekable();
+    let mut fixups = Vec::with_capacity(section.relocs.len() + section.instructions.len() / 6);
+    for instruction in &section.instructions {
+        let mut is_relocated = false;
+        while let Some(field) = fields.next_if(|field| field.place < instruction.end()) {
+            let holder = Some(instruction).filter(|instruction| instruction.address <= field.place);
+            let fixup = work.relocated(&field, holder, chunk);
+            // An x86 instruction can have a relocated constant beside a displacement that the assembler resolved.
+            is_relocated |= holder.is_some()
+                && instruction.reference.is_none_or(|own| fixup.address <= instruction.address + own.offset.into());
+            if holder.is_some() && !is_relocated {
+                fixups.extend(work.resolved_by_assembler(instruction, chunk));
+                is_relocated = true;
+            }
+            fixups.push(fixup);
+        }
+        fixups.extend(work.resolved_by_assembler(instruction, chunk).filter(|_| !is_relocated));
+    }
+    fixups.extend(fields.map(|field| work.relocated(&field, None, chunk)));
+    chunk.fixups = fixups;
+}
+
+fn is_initializer_array(kind: elf::SectionType) -> bool {
+    matches!(kind, elf::SHT_INIT_ARRAY | elf::SHT_FINI_ARRAY | elf::SHT_PREINIT_ARRAY)
+}
+
+/// Adds the entries of a data section that point into code.
+pub(super) fn add_for_data(
+    scope: &Scope,
+    section: u32,
+    location: &Location,
+    tables: &JumpTables,
+    chunk: &mut Chunk,
+) -> Result<()> {
+    let (object, image) = (&scope.unit.object, scope.linked.image);
+    if image.elf.section(location.output).is_some_and(|output| is_initializer_array(output.kind)) {
+        return Ok(());
+    }
+    let relocs = object.relocations(section)?;
+    for field in fields(scope, location, &relocs) {
+        let entry = tables.entries.get(&(section, field.reloc.offset));
+        let bias = entry
+            .zip(object.target(field.reloc))
+            .map_or(0, |(entry, raw): (&Place, Place)| entry.offset.wrapping_sub(raw.offset) as i64);
+        let meaning = object.meaning(field.reloc, bias);
+        let target = field
+            .value
+            .map(|value| Address(value.offset(bias).0 & !object.arch.mode_bit()))
+            .or_else(|| scope.address_meant(meaning));
+        if target.is_some_and(|target| image.code_sections().any(|(_, code)| code.contains(target)))
+            && meaning.place.is_none_or(|place| scope.is_code(place.section))
+        {
+            let fixup = scope.fixup(&field, meaning, target, chunk);
+            chunk.fixups.push(fixup);
+        }
+    }
+    Ok(())
+}
+
+/// `.init_array` and its kin have no symbols and linkers reorder them, so they are read from the output alone.
+pub(super) fn of_initializer_arrays(linked: Linked, chunks: &[Chunk]) -> Vec<Chunk> {
+    let (image, arch, size) = (linked.image, <dyn Arch>::of(&linked.image.elf), linked.image.elf.pointer_size());
+    let Some(kind) = arch.pointer_relocation(size) else { return Vec::new() };
+    let functions = chunks.iter().flat_map(|chunk| &chunk.functions).filter(|function| Chunk::is_shared(function.name));
+    let names: HashMap<Address, Text> = functions.map(|function| (function.address, function.name)).collect();
+    let entry = |address: Address| {
+        let Operand::Whole(target) = arch.read_back(image, kind, image.bytes_from(address)?, address)? else {
+            return None;
+        };
+        let target = Address(target.0 & !arch.mode_bit());
+        let (symbol, kind) = (names.get(&target).copied().unwrap_or_default(), Chunk::relocation_name(linked, kind));
+        let fixup = Fixup {
+            address,
+            target,
+            symbol,
+            kind,
+            size,
+            encoding: Encoding::Absolute as u8,
+            flags: Fixup::HAS_TARGET,
+            ..Fixup::default()
+        };
+        image.code_sections().any(|(_, code)| code.contains(target)).then_some(fixup)
+    };
+    let arrays = image.loaded.iter().filter(|(_, section)| is_initializer_array(section.kind));
+    let chunk = |(_, array): &(u32, crate::elf::Section)| {
+        let fixups = (0..array.size).step_by(size.into()).filter_map(|offset| entry(array.address + offset)).collect();
+        Chunk { address: array.address, fixups, ..Chunk::default() }
+    };
+    arrays.map(chunk).collect()
+}

@@ -1,0 +1,267 @@
+//! Where indirect jumps go. A table is found through the function's relocations, and ends where the next thing that
+//! the object refers to begins, or at the first entry that does not point into the function.
+
+use anyhow::Result;
+use foldhash::HashMap;
+
+use super::Scope;
+use super::calls::family;
+use super::code::{Body, Decoded};
+use crate::arch::{Flow, Instruction, Role, TableAt, TableShape, sign_extend};
+use crate::elf::{Address, Reloc};
+use crate::scan::Place;
+
+/// How many instructions before a jump are searched for its table's address.
+const NEARBY: usize = 16;
+
+#[derive(Default)]
+pub(super) struct JumpTables {
+    /// Each relocated entry's true target. A PC-relative entry's addend is biased by its place in the table.
+    pub entries: HashMap<(u32, u64), Place>,
+    /// Every place in data that the object's code refers to, sorted.
+    referenced: Vec<Place>,
+    relocs: HashMap<u32, Vec<Reloc>>,
+}
+
+/// An instruction's reference to data, with the targets that the relocations there give.
+struct Use {
+    instruction: usize,
+    place: Place,
+    targets: Vec<Address>,
+}
+
+impl JumpTables {
+    /// Fills in each section's `switches`.
+    pub fn find(scope: &Scope, sections: &mut [Decoded]) -> Result<JumpTables> {
+        let mut tables = JumpTables::default();
+        let jumps = |run: &[Instruction]| run.iter().any(|instruction| instruction.flow == Flow::IndirectJump);
+        if !sections.iter().any(|section| jumps(&section.instructions)) {
+            return Ok(tables);
+        }
+        tables.referenced =
+            sections.iter().flat_map(|section| &section.relocs).filter_map(|reloc| data_place(scope, reloc)).collect();
+        tables.referenced.sort_unstable();
+        for section in sections {
+            let mut switches = Vec::new();
+            for body in section.bodies.iter().filter(|body| jumps(section.run_of(body))) {
+                tables.add_switches(scope, section, body, &mut switches)?;
+            }
+            section.switches = switches;
+        }
+        Ok(tables)
+    }
+
+    fn add_switches(
+        &mut self,
+        scope: &Scope,
+        section: &Decoded,
+        body: &Body,
+        switches: &mut Vec<(Address, Vec<Address>)>,
+    ) -> Result<()> {
+        let (run, mut uses) = (section.run_of(body), Vec::new());
+        for reloc in section.relocs_in(body.range.clone()) {
+            let Some(place) = data_place(scope, reloc) else { continue };
+            let instruction = run.partition_point(|one| one.end() <= section.location.address_of(reloc.offset));
+            uses.push(Use { instruction, place, targets: self.relocated_targets(scope, section, body, place)? });
+        }
+        let (mut found, mut claimed) = (Vec::new(), Vec::new());
+        for (index, jump) in run.iter().enumerate().filter(|(_, one)| one.flow == Flow::IndirectJump) {
+            let shape = scope.decoder.table_shape(section.code, &run[..=index]);
+            let mut earlier = uses.iter().rev().filter(|one| one.instruction <= index);
+            let holds = |one: &&Use, register| {
+                scope.decoder.effect(section.code.of(&run[one.instruction])).writes >> register & 1 == 1
+            };
+            let by_shape = shape.and_then(|shape| match shape.at {
+                TableAt::Inline(table) => Some((None, inline_targets(section, body, table, shape))),
+                TableAt::Register(register) => {
+                    // A loop may be laid out before the code that sets the register up.
+                    let later = uses.iter().filter(|one| one.instruction > index && one.instruction < run.len());
+                    let table = earlier.clone().chain(later).find(|one| holds(one, register))?;
+                    Some((
+                        Some(table.place),
+                        if table.targets.is_empty() {
+                            self.packed_targets(scope, body, table.place, shape)
+                        } else {
+                            table.targets.clone()
+                        },
+                    ))
+                }
+            });
+            let is_near = |one: &&Use| {
+                index - one.instruction <= NEARBY && run[one.instruction..index].iter().all(Instruction::falls_through)
+            };
+            let nearby = || {
+                earlier
+                    .find(|one| !one.targets.is_empty())
+                    .filter(is_near)
+                    .map(|one| (Some(one.place), one.targets.clone()))
+            };
+            let (table, targets) = by_shape.filter(|found| !found.1.is_empty()).or_else(nearby).unwrap_or_default();
+            claimed.extend(table);
+            found.push((jump, targets));
+        }
+        // Computed gotos load their table's address once. Any of their jumps may go to any label in it.
+        let shared = |one: &&Use| !claimed.contains(&one.place) || body_has_computed_gotos(scope, one.place);
+        let unclaimed: Vec<Address> = uses
+            .iter()
+            .filter(shared)
+            .flat_map(|one| one.targets.iter().copied())
+            .chain(taken_labels(scope, section, body))
+            .collect();
+        for (jump, mut targets) in found {
+            if targets.is_empty() && !is_through_got(scope, section, jump) {
+                targets.clone_from(&unclaimed);
+            }
+            targets.sort_unstable();
+            targets.dedup();
+            switches.extend((!targets.is_empty()).then_some((jump.address, targets)));
+        }
+        Ok(())
+    }
+
+    fn end_of(&self, scope: &Scope, table: Place) -> u64 {
+        let next = self
+            .referenced
+            .get(self.referenced.partition_point(|place| *place <= table))
+            .filter(|next| next.section == table.section);
+        next.map_or(u64::MAX, |next| next.offset).min(scope.unit.object.bytes(table.section).len() as u64)
+    }
+
+    fn relocated_targets(
+        &mut self,
+        scope: &Scope,
+        section: &Decoded,
+        body: &Body,
+        table: Place,
+    ) -> Result<Vec<Address>> {
+        let (object, end) = (&scope.unit.object, self.end_of(scope, table));
+        if !object.has_relocations(table.section) {
+            return Ok(Vec::new());
+        } else if !self.relocs.contains_key(&table.section) {
+            self.relocs.insert(table.section, object.relocations(table.section)?);
+        }
+        let relocs = &self.relocs[&table.section];
+        let entries = relocs[relocs.partition_point(|reloc| reloc.offset < table.offset)..]
+            .iter()
+            .take_while(|reloc| reloc.offset < end);
+        let (mut targets, mut next) = (Vec::new(), table.offset);
+        for reloc in entries.filter(|reloc| object.arch.classify(reloc.kind).role != Role::Subtrahend) {
+            let class = object.arch.classify(reloc.kind);
+            let bias = if class.pc_relative { reloc.offset - table.offset } else { 0 };
+            let target = object
+                .target(reloc)
+                .map(|place| Place { offset: place.offset.wrapping_sub(bias) & !object.arch.mode_bit(), ..place });
+            let Some(target) =
+                target.filter(|target| reloc.offset == next && is_label_of(scope, section, body, *target))
+            else {
+                break;
+            };
+            self.entries.insert((table.section, reloc.offset), target);
+            // The default of a switch that cannot fail may be the function's very end.
+            targets.extend(scope.address_of(target).filter(|address| *address != body.range.end));
+            next += u64::from(class.size);
+        }
+        Ok(targets)
+    }
+
+    /// A table of small distances, which the assembler resolved.
+    fn packed_targets(&self, scope: &Scope, body: &Body, table: Place, shape: TableShape) -> Vec<Address> {
+        let bytes = scope
+            .unit
+            .object
+            .bytes(table.section)
+            .get(table.offset as usize..self.end_of(scope, table) as usize)
+            .unwrap_or_default();
+        read_entries(bytes, shape, body)
+    }
+}
+
+/// The data that a relocation in code refers to, if it is this object's.
+fn data_place(scope: &Scope, reloc: &Reloc) -> Option<Place> {
+    let object = &scope.unit.object;
+    let place = object
+        .target(reloc)
+        .filter(|place| !scope.is_code(place.section) && !object.arch.classify(reloc.kind).via_got)?;
+    Some(Place { offset: place.offset.wrapping_add_signed(object.arch.pc_bias(reloc.kind, 4)), ..place })
+}
+
+/// Whether `target` is inside the function or its cold part. A table of entry points is for tail calls instead.
+fn is_label_of(scope: &Scope, section: &Decoded, body: &Body, target: Place) -> bool {
+    let object = &scope.unit.object;
+    let within = |address: Address| body.range.start < address && address <= body.range.end;
+    let starts_another =
+        || object.outline(target.section).function_at(target.offset).is_some_and(|other| other.offset == target.offset);
+    if target.section == section.section && scope.address_of(target).is_some_and(within) {
+        return scope.address_of(target) != Some(body.range.end)
+            || !starts_another()
+            || target.offset > body.offset + 32;
+    }
+    let other =
+        scope.is_code(target.section).then(|| object.outline(target.section).function_at(target.offset)).flatten();
+    let names = body.symbol.zip(other).map(|(own, other)| (object.symbol_name(own), object.symbol_name(other.symbol)));
+    names.is_some_and(|(own, other)| own != other && family(own) == family(other))
+}
+
+/// A table that the source names is an array of `&&label`; the compiler's own tables have no name.
+fn body_has_computed_gotos(scope: &Scope, table: Place) -> bool {
+    scope.unit.object.name_of(table).is_some()
+}
+
+/// Labels of the function whose address its code takes.
+fn taken_labels(scope: &Scope, section: &Decoded, body: &Body) -> Vec<Address> {
+    let (run, object) = (section.run_of(body), &scope.unit.object);
+    let is_label = |address: &Address| {
+        *address != body.range.start && run.binary_search_by_key(address, |one| one.address).is_ok()
+    };
+    let computed = run.iter().filter(|one| one.flow == Flow::Next).filter_map(|one| one.reference);
+    let computed = computed
+        .filter(|reference| matches!(reference.encoding, crate::arch::Encoding::Rel32))
+        .map(|reference| reference.target);
+    let relocated = section
+        .relocs_in(body.range.clone())
+        .iter()
+        .filter(|reloc| matches!(object.arch.classify(reloc.kind).role, Role::Word | Role::High | Role::FromGot));
+    let relocated = relocated
+        .filter(|reloc| object.arch.pc_bias(reloc.kind, 4) == 0)
+        .filter_map(|reloc| scope.address_of(object.target(reloc)?));
+    computed.chain(relocated).filter(is_label).collect()
+}
+
+fn is_through_got(scope: &Scope, section: &Decoded, jump: &Instruction) -> bool {
+    scope.operand_of(section, jump).is_some_and(|(reloc, _)| scope.unit.object.arch.classify(reloc.kind).via_got)
+}
+
+fn inline_targets(section: &Decoded, body: &Body, table: Address, shape: TableShape) -> Vec<Address> {
+    let run = section.run_of(body);
+    let Some(data) = section.data[section.data.partition_point(|data| data.end <= table)..]
+        .first()
+        .filter(|data| data.start <= table)
+    else {
+        // `add pc, pc, index, lsl #2` is followed by the default's branch, and then by a branch for each case.
+        let branches = run[run.partition_point(|one| one.address < table)..]
+            .iter()
+            .take_while(|one| one.flow == Flow::Jump && !one.conditional && !one.thumb);
+        return branches.map(|one| one.address).collect();
+    };
+    let mut targets = read_entries(section.code.from(table).take(data.end.since(table)).bytes, shape, body);
+    targets.iter_mut().for_each(|target| target.0 &= !1);
+    // A table of bytes may be padded with a zero, which points at the table itself.
+    targets.retain(|target| run.binary_search_by_key(target, |one| one.address).is_ok());
+    targets
+}
+
+fn read_entries(bytes: &[u8], shape: TableShape, body: &Body) -> Vec<Address> {
+    let target = |entry: &[u8]| {
+        let raw = entry.iter().rfold(0, |value, byte| value << 8 | u64::from(*byte));
+        let distance = if shape.signed && shape.base != Some(Address(0)) {
+            sign_extend(raw, 8 * u32::from(shape.entry_size))
+        } else {
+            raw as i64
+        };
+        Some(shape.base?.offset(distance << shape.shift))
+            .filter(|target| body.range.start <= *target && *target <= body.range.end)
+    };
+    let entries =
+        bytes.chunks_exact(shape.entry_size.into()).take(shape.count.map_or(usize::MAX, |count| count as usize));
+    entries.map_while(target).filter(|target| *target != body.range.end).collect()
+}

@@ -1,0 +1,172 @@
+//! From placed sections to the map's tables. Everything is decoded from the output's bytes, since linkers rewrite
+//! instructions, and named from the inputs, since outputs get stripped.
+//!
+//! Objects are worked on in parallel. Each section gives a [`Chunk`] of records, in which names are still numbers.
+
+mod address_map;
+mod assemble;
+mod blocks;
+mod calls;
+mod code;
+mod dataflow;
+mod fixups;
+mod jump_tables;
+pub mod marks;
+mod select;
+
+use anyhow::{Context, Result};
+use foldhash::HashSet;
+use rayon::prelude::*;
+
+use self::assemble::Chunk;
+use self::code::Decoded;
+use self::jump_tables::JumpTables;
+pub use self::select::Selector;
+use crate::arch::{Arch, Decoder};
+use crate::elf::{Address, Image, unwind};
+use crate::map::{Document, Mark, Strings, Tables, readable};
+use crate::place::{Index, Location, Placement, SectionId, Unit};
+use crate::scan::Place;
+
+/// A finished link.
+#[derive(Clone, Copy)]
+pub struct Linked<'a> {
+    pub index: &'a Index<'a>,
+    pub placement: &'a Placement,
+    pub image: &'a Image<'a>,
+}
+
+pub struct Request<'a> {
+    pub tables: Tables,
+    pub selectors: &'a [Selector],
+    /// The symbols given to `--wrap`.
+    pub wrapped: &'a [Vec<u8>],
+}
+
+#[derive(Default)]
+pub struct Analysis {
+    /// Without marks, and without its strings.
+    pub document: Document<'static>,
+    pub selected: Vec<Mark>,
+    pub warnings: Vec<String>,
+}
+
+/// What the analysis of one object needs to know.
+#[derive(Clone, Copy)]
+struct Scope<'a> {
+    linked: Linked<'a>,
+    request: &'a Request<'a>,
+    decoder: &'a dyn Decoder,
+    /// Both sorted.
+    frames: &'a [unwind::Frame],
+    landing_pads: &'a [Address],
+    object: u32,
+    unit: &'a Unit<'a>,
+}
+
+impl<'a> Scope<'a> {
+    fn location(&self, section: u32) -> Option<&'a Location> {
+        self.linked.placement.location(SectionId { object: self.object, section })
+    }
+
+    fn address_of(&self, place: Place) -> Option<Address> {
+        Some(self.location(place.section)?.address_of(place.offset))
+    }
+
+    fn is_code(&self, section: u32) -> bool {
+        self.unit.object.elf.section(section).is_some_and(|section| section.is_code())
+    }
+
+    fn wants_fixups(&self) -> bool {
+        self.request.tables.has(Tables::FIXUPS) || self.request.tables.has(Tables::BLOCKS)
+    }
+
+    /// `repeated` holds the sections whose bytes another section's chunk covers.
+    fn chunks(&self, repeated: &HashSet<SectionId>, warnings: &mut Vec<String>) -> Result<Vec<Chunk>> {
+        let placed =
+            (0..self.unit.object.elf.section_count()).filter_map(|section| Some((section, self.location(section)?)));
+        let (own, others): (Vec<_>, Vec<_>) =
+            (placed.filter(|(_, location)| location.size > 0)).partition(|(section, _)| {
+                self.is_code(*section) && !repeated.contains(&SectionId { object: self.object, section: *section })
+            });
+        let mut sections: Vec<Decoded> =
+            own.par_iter().map(|(section, location)| Decoded::new(self, *section, location)).collect::<Result<_>>()?;
+        let tables = JumpTables::find(self, &mut sections)?;
+        let starts =
+            self.request.tables.has(Tables::BLOCKS).then(|| blocks::Starts::find(self, &sections, &tables, warnings));
+        let code = sections.par_iter().map(|section| {
+            let mut chunk = Chunk::of_code(self, section);
+            if self.request.tables.has(Tables::CALLS) {
+                calls::add(self, section, &mut chunk);
+            }
+            if self.wants_fixups() {
+                fixups::add_for_code(self, section, &mut chunk);
+            }
+            if let Some(starts) = &starts {
+                blocks::add(self, section, starts, &mut chunk);
+            }
+            if !self.request.tables.has(Tables::FIXUPS) {
+                chunk.fixups = Vec::new();
+            }
+            select::add(self, section, &mut chunk);
+            chunk
+        });
+        let mut chunks: Vec<Chunk> = code.collect();
+        for (section, location) in others {
+            let mut chunk = Chunk::of_other(self, section, location);
+            if self.request.tables.has(Tables::FIXUPS)
+                && !repeated.contains(&SectionId { object: self.object, section })
+            {
+                fixups::add_for_data(self, section, location, &tables, &mut chunk)?;
+            }
+            chunks.extend((!chunk.is_empty()).then_some(chunk));
+        }
+        Ok(chunks)
+    }
+}
+
+pub fn analyze(linked: Linked, request: &Request, strings: &mut Strings) -> Result<Analysis> {
+    let Some(decoder) = <dyn Arch>::of(&linked.image.elf).decoder() else {
+        return Ok(assemble::undecodable(linked, strings));
+    };
+    let frames = if request.tables.has(Tables::BLOCKS) || decoder.unit() == 1 {
+        unwind::frames(linked.image)
+    } else {
+        Vec::new()
+    };
+    let with_handlers = frames.par_iter().filter(|_| request.tables.has(Tables::BLOCKS));
+    let mut landing_pads: Vec<Address> =
+        with_handlers.flat_map_iter(|frame| frame.landing_pads(linked.image)).collect();
+    landing_pads.par_sort_unstable();
+    let repeated = repeated_sections(linked.placement);
+    let units: Vec<_> = linked.index.units().collect();
+    let of_object = |&(object, unit): &(u32, &Unit)| {
+        let name = || readable(&linked.index.inputs[object as usize].name).into_owned();
+        let (scope, mut warnings) = (
+            Scope { linked, request, decoder, frames: &frames, landing_pads: &landing_pads, object, unit },
+            Vec::new(),
+        );
+        let chunks = scope.chunks(&repeated, &mut warnings).with_context(name)?;
+        Ok((chunks, warnings.into_iter().map(|warning| format!("{}: {warning}", name())).collect::<Vec<_>>()))
+    };
+    let (chunks, warnings): (Vec<_>, Vec<_>) =
+        units.par_iter().with_max_len(8).map(of_object).collect::<Result<Vec<_>>>()?.into_iter().unzip();
+    let mut chunks: Vec<Chunk> = chunks.into_iter().flatten().collect();
+    if request.tables.has(Tables::FIXUPS) {
+        chunks.extend(fixups::of_initializer_arrays(linked, &chunks));
+    }
+    let mut analysis = assemble::assemble(linked, chunks, strings);
+    analysis.warnings.extend(warnings.into_iter().flatten());
+    Ok(analysis)
+}
+
+/// Folding puts several sections on the same bytes. All but one, the survivor if it is known, are repeats.
+fn repeated_sections(placement: &Placement) -> HashSet<SectionId> {
+    let mut placed: Vec<_> = placement
+        .placed()
+        .filter(|(_, at)| at.size > 0)
+        .map(|(id, at)| ((at.output, at.address), at.folded, id))
+        .collect();
+    placed.par_sort_unstable();
+    placed.windows(2).filter(|pair| pair[0].0 == pair[1].0).map(|pair| pair[1].2).collect()
+}
