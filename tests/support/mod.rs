@@ -26,7 +26,7 @@ use std::path::{Path, PathBuf};
 pub use libtest_mimic::Trial;
 pub use map::Map;
 pub use scratch::{Outcome, Scratch};
-pub use toolchain::{CLANG, Compiler, Cpu, EVERY_CPU, EVERY_LINKER, GCC, Linker, Toolchain};
+pub use toolchain::{CLANG, Compiler, Cpu, EVERY_CPU, EVERY_LINKER, GCC, Linker, SUPPORTED, Toolchain};
 pub use trial::{NOTHING, is_installed, run_trials, trial};
 
 /// The folder that holds `ldmark`, `ldmark-ld` and `ldmark-cc`.
@@ -45,3 +45,6 @@ pub fn program(name: &str) -> PathBuf {
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
+
+/// The plugin through which GNU ld, gold and mold read clang's bitcode.
+pub const LLVM_GOLD: &str = "/usr/lib/llvm-22/lib/LLVMgold.so";

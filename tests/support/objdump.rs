@@ -72,6 +72,17 @@ impl Instruction {
         }
     }
 
+    /// Whether this is a jump, conditional or not, to an address that it encodes.
+    pub fn is_direct_jump(&self, cpu: Cpu) -> bool {
+        let is_jump = ["j", "b", "cb", "tb"].iter().any(|start| self.mnemonic.starts_with(start));
+        is_jump && self.names_its_target() && !self.is_call(cpu)
+    }
+
+    /// Whether the last operand is an address, which objdump follows with a name.
+    pub fn names_its_target(&self) -> bool {
+        self.operands.contains(" <") && !self.operands.contains(['(', '[', '*'])
+    }
+
     /// Whether this is a plain load, which reads memory into a register and does nothing else.
     pub fn is_load(&self, cpu: Cpu) -> bool {
         let mnemonic = self.mnemonic.as_str();

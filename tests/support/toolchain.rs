@@ -44,6 +44,41 @@ pub const CLANG: Toolchain = Cpu::X86_64.clang(Linker::Lld);
 /// Each linker once, on x86-64.
 pub const EVERY_LINKER: [Toolchain; 4] = [GCC, Cpu::X86_64.gcc(Linker::Gold), CLANG, Cpu::X86_64.clang(Linker::Mold)];
 
+/// Every combination that docs/support.md lists. gcc finds lld 14 and clang finds lld 22, so both are covered.
+pub const SUPPORTED: [Toolchain; 28] = {
+    use {Cpu::*, Linker::*};
+    [
+        X86_64.gcc(Bfd),
+        X86_64.gcc(Gold),
+        X86_64.gcc(Lld),
+        X86_64.gcc(Mold),
+        X86_64.clang(Bfd),
+        X86_64.clang(Lld),
+        Aarch64.gcc(Bfd),
+        Aarch64.gcc(Gold),
+        Aarch64.clang(Lld),
+        Aarch64.clang(Mold),
+        Riscv64.gcc(Bfd),
+        Riscv64.clang(Lld),
+        Riscv64.clang(Mold),
+        Thumb.gcc(Bfd),
+        Thumb.gcc(Gold),
+        Thumb.clang(Lld),
+        Thumb.clang(Mold),
+        Arm.gcc(Bfd),
+        Arm.clang(Lld),
+        I386.gcc(Bfd),
+        I386.gcc(Gold),
+        I386.clang(Lld),
+        I386.clang(Mold),
+        Powerpc64.gcc(Bfd),
+        Powerpc64.gcc(Gold),
+        S390x.gcc(Bfd),
+        S390x.gcc(Gold),
+        S390x.clang(Lld),
+    ]
+};
+
 /// The instruction sets that ldmark decodes.
 pub const EVERY_CPU: [Cpu; 6] = [Cpu::X86_64, Cpu::Aarch64, Cpu::Riscv64, Cpu::Thumb, Cpu::Arm, Cpu::I386];
 
