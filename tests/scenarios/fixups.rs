@@ -1,0 +1,106 @@
+//! `emit=fixups`, against LLVM's assembler, the linker's `--emit-relocs` and objdump.
+
+use std::collections::BTreeSet;
+
+use crate::Suite;
+use crate::fixtures::{compile_branchy, decoded_toolchains};
+use crate::support::{CLANG, Cpu, GCC, Linker, Map, Scratch, Toolchain, map::Fixup, objdump};
+
+pub fn register(suite: &mut Suite) {
+    let clang = [Cpu::X86_64, Cpu::Aarch64, Cpu::I386].map(|cpu| cpu.clang(Linker::Lld));
+    suite.add(as_many_as_the_assembler_made, clang, "llvm-mc-22");
+    suite.add(every_relocation_that_the_linker_kept, decoded_toolchains(), "");
+    suite.add(every_branch_has_one_with_its_target, decoded_toolchains(), "");
+    suite.add(data_references_are_named, [GCC, CLANG, Cpu::Aarch64.gcc(Linker::Bfd)], "");
+    suite.add(data_that_points_into_code, [GCC, CLANG], "");
+    suite.add(a_rewritten_relocation_is_flagged, [GCC, CLANG], "");
+}
+
+fn fixups_in<'a>(map: &'a Map, function: &str) -> Vec<&'a Fixup> {
+    let extent = map.functions.iter().find(|row| row.name == function).expect(function);
+    map.fixups.iter().filter(|fixup| extent.contains(fixup.address)).collect()
+}
+
+fn as_many_as_the_assembler_made(dir: &Scratch, tools: Toolchain) {
+    compile_branchy(dir, tools, "");
+    let map = tools.link(dir, "--emit=blocks,fixups", "main.o pick.o");
+    let assemble = format!("llvm-mc-22 -triple={} -show-encoding", tools.cpu.triple());
+    let encoded = dir.run(format!("{} -O2 -fPIC -S pick.c -o - | {assemble}", tools.cc())).stdout;
+    let found: usize = ["pick", "forward", "helper"].iter().map(|name| fixups_in(&map, name).len()).sum();
+    assert_eq!(found, encoded.matches(" fixup ").count(), "{:#x?}", fixups_in(&map, "pick"));
+
+    for block in &map.blocks {
+        let inside = map.fixups.iter().filter(|fixup| fixup.address.wrapping_sub(block.address) < block.size);
+        assert_eq!(inside.count(), block.fixups, "{block:#x?}");
+    }
+}
+
+fn every_relocation_that_the_linker_kept(dir: &Scratch, tools: Toolchain) {
+    compile_branchy(dir, tools, "");
+    let map = tools.link(dir, "--emit=fixups", "main.o pick.o -Wl,--emit-relocs,--no-relax");
+    let pick = objdump::symbols(dir, tools.cpu, "app")["pick"].clone();
+    let listing = dir.run("readelf -rW app").stdout;
+    let parse = |line: &str| {
+        let fields: Vec<_> = line.split_whitespace().collect();
+        Some((u64::from_str_radix(fields.first()?, 16).ok()?, fields.get(2)?.to_string()))
+    };
+    let is_operand = |kind: &str| !["NONE", "RELAX", "ALIGN", "V4BX"].iter().any(|hint| kind.ends_with(hint));
+    let of_text =
+        listing.split("Relocation section").find(|table| table.contains("rel.text'") || table.contains("rela.text'"));
+    let truth: BTreeSet<_> =
+        of_text.unwrap().lines().filter_map(parse).filter(|(at, kind)| pick.contains(at) && is_operand(kind)).collect();
+    let relocated = fixups_in(&map, "pick").into_iter().filter(|fixup| fixup.origin == "relocation");
+    let reported: BTreeSet<_> = relocated.map(|fixup| (fixup.address, fixup.r#type.clone())).collect();
+    let places = |set: &BTreeSet<(u64, String)>| set.iter().map(|(address, _)| *address).collect::<BTreeSet<_>>();
+    assert!(truth.len() > 3 && places(&truth) == places(&reported), "{truth:#x?} {reported:#x?}");
+    // readelf and the psABI spell some ARM relocations differently.
+    assert!(truth == reported || matches!(tools.cpu, Cpu::Arm | Cpu::Thumb), "{:#x?}", &truth ^ &reported);
+}
+
+fn every_branch_has_one_with_its_target(dir: &Scratch, tools: Toolchain) {
+    compile_branchy(dir, tools, "");
+    let map = tools.link(dir, "--emit=fixups", "main.o pick.o");
+    let mut branches = objdump::disassemble(dir, tools.cpu, "--disassemble=pick app");
+    branches.retain(|at| at.is_direct_jump(tools.cpu) || at.is_call(tools.cpu) && at.names_its_target());
+    assert!(branches.len() > 8, "the test is broken: {branches:#x?}");
+    for branch in branches {
+        let fixup = map.fixups.iter().find(|fixup| (branch.address..branch.end()).contains(&fixup.address));
+        assert!(fixup.is_some_and(|it| it.pc_relative && it.target == branch.target()), "{branch:#x?} {fixup:#x?}");
+    }
+}
+
+fn data_references_are_named(dir: &Scratch, tools: Toolchain) {
+    let source = "static volatile int counter = 1; int main(void) { counter = 7; return 0; }";
+    tools.compile(dir, "main.c", source, "");
+    let map = tools.link(dir, "--emit=fixups", "main.o");
+    let counter = objdump::symbols(dir, tools.cpu, "app")["counter"].start;
+    let fixups = fixups_in(&map, "main");
+    let are_named = fixups.iter().all(|fixup| fixup.symbol == "counter" && fixup.target == Some(counter));
+    assert!(!fixups.is_empty() && are_named, "counter is at {counter:#x}: {fixups:#x?}");
+}
+
+fn data_that_points_into_code(dir: &Scratch, tools: Toolchain) {
+    compile_branchy(dir, tools, "");
+    let map = tools.link(dir, "--emit=blocks,fixups", "main.o pick.o");
+    let symbols = objdump::symbols(dir, tools.cpu, "app");
+    let pointer = map.fixups.iter().find(|fixup| fixup.address == symbols["hook"].start).expect("a fixup in `hook`");
+    assert_eq!((pointer.target, pointer.size, pointer.pc_relative), (Some(symbols["outside"].start), 8, false));
+
+    // An entry's addend is biased by its place in the table, so the target is not simply symbol plus addend.
+    let in_data = map.fixups.iter().filter(|fixup| !map.code.iter().any(|section| section.contains(fixup.address)));
+    let cases: BTreeSet<_> =
+        in_data.filter_map(|fixup| fixup.target).filter(|target| symbols["pick"].contains(target)).collect();
+    let switch = map.blocks.iter().max_by_key(|block| block.successors.len()).unwrap();
+    assert!(cases.len() >= 7 && switch.successors.iter().all(|case| cases.contains(case)), "{cases:x?} {switch:x?}");
+}
+
+fn a_rewritten_relocation_is_flagged(dir: &Scratch, tools: Toolchain) {
+    tools.compile(dir, "main.c", "int total; int main(void) { return total; }", "");
+    let link = |kind: &str| {
+        let map = tools.link(dir, "--emit=fixups", &format!("main.o {kind}"));
+        let (fixup, total) = (fixups_in(&map, "main")[0], objdump::symbols(dir, tools.cpu, "app")["total"].start);
+        (fixup.relaxed, fixup.via_got, fixup.target == Some(total))
+    };
+    assert_eq!(link("-pie"), (true, false, true));
+    assert_eq!(link("-shared"), (false, true, false));
+}

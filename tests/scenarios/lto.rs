@@ -1,0 +1,90 @@
+//! Link-time optimisation: the code is in objects that the link makes and deletes.
+
+use crate::Suite;
+use crate::fixtures::{marked_function, take_spied_links, write_spy};
+use crate::support::beacon::assert_marked;
+use crate::support::{CLANG, Cpu, GCC, LLVM_GOLD, Linker, Scratch, Toolchain};
+
+pub fn register(suite: &mut Suite) {
+    let gcc = [Linker::Bfd, Linker::Gold, Linker::Mold].map(|linker| Cpu::X86_64.gcc(linker));
+    let clang = [Linker::Bfd, Linker::Gold, Linker::Lld, Linker::Mold].map(|linker| Cpu::X86_64.clang(linker));
+    suite.add(full_lto_links_once, gcc, "");
+    suite.add(full_lto_links_once, clang, LLVM_GOLD);
+    suite.add(thin_lto_links_once, clang, LLVM_GOLD);
+    suite.add(full_thin_and_native_together, clang, LLVM_GOLD);
+    suite.add(many_partitions, [GCC], "make");
+    suite.add(bitcode_in_an_archive, [GCC, CLANG], "gcc-ar llvm-ar-22");
+    suite.add(the_users_own_cache, clang, LLVM_GOLD);
+    suite.add(calls_are_covered, [GCC, CLANG], "");
+}
+
+const MAIN: &str = r#"#include "beacon.h"
+int one(void), two(void);
+int main(void) { MARKED("main", 3); return one() + two(); }
+"#;
+
+fn compile(dir: &Scratch, tools: Toolchain, [main, one, two]: [&str; 3]) {
+    tools.compile(dir, "main.c", MAIN, main);
+    tools.compile(dir, "one.c", &marked_function("one", 1), one);
+    tools.compile(dir, "two.c", &marked_function("two", 2), two);
+}
+
+/// Also asserts that a second link gives the same map, which a temporary name in it would spoil.
+#[track_caller]
+fn assert_found_in_one_link(dir: &Scratch, tools: Toolchain, arguments: &str) {
+    write_spy(dir, tools);
+    for strip in ["", "-s"] {
+        let arguments = format!("-O2 {arguments} {strip}");
+        let map = tools.link(dir, "", &arguments);
+        assert_marked(dir, "app", tools.cpu, &[("one", 1), ("two", 2), ("main", 3)]);
+        tools.link_wrapped(dir, "--linker=./stand-in", &arguments);
+        assert_eq!(take_spied_links(dir).len(), 1, "{arguments}");
+        assert_eq!(dir.map("app").marks, map.marks);
+    }
+}
+
+fn full_lto_links_once(dir: &Scratch, tools: Toolchain) {
+    compile(dir, tools, ["-flto"; 3]);
+    assert_found_in_one_link(dir, tools, "-flto main.o one.o two.o");
+}
+
+fn thin_lto_links_once(dir: &Scratch, tools: Toolchain) {
+    compile(dir, tools, ["-flto=thin"; 3]);
+    assert_found_in_one_link(dir, tools, "-flto=thin main.o one.o two.o");
+}
+
+fn full_thin_and_native_together(dir: &Scratch, tools: Toolchain) {
+    compile(dir, tools, ["-flto=thin", "-flto", ""]);
+    assert_found_in_one_link(dir, tools, "-flto=thin main.o one.o two.o");
+}
+
+fn many_partitions(dir: &Scratch, tools: Toolchain) {
+    compile(dir, tools, ["-flto -fno-inline"; 3]);
+    assert_found_in_one_link(dir, tools, "-flto=2 -flto-partition=max main.o one.o two.o");
+}
+
+fn bitcode_in_an_archive(dir: &Scratch, tools: Toolchain) {
+    compile(dir, tools, ["", "-flto", "-flto"]);
+    dir.run(format!("{} rcs libx.a one.o two.o", if tools == GCC { "gcc-ar" } else { "llvm-ar-22" }));
+    assert_found_in_one_link(dir, tools, "-flto main.o -L. -lx");
+}
+
+/// The cache comes to hold two objects with the same code and different marks.
+fn the_users_own_cache(dir: &Scratch, tools: Toolchain) {
+    let cache = if tools.linker == Linker::Lld { "--thinlto-cache-dir" } else { "-plugin-opt=cache-dir" };
+    for name in ["old", "new", "old"] {
+        let source = format!("#include \"beacon.h\"\nint main(void) {{ MARKED(\"{name}\", 1); return 0; }}");
+        tools.compile(dir, "main.c", &source, "-flto=thin");
+        tools.link_wrapped(dir, "", &format!("-flto=thin -Wl,{cache}=cache main.o"));
+        assert_marked(dir, "app", tools.cpu, &[(name, 1)]);
+        assert_eq!(dir.map("app").marks.len(), 1);
+    }
+    assert_eq!(dir.files().iter().filter(|name| name.starts_with("cache/llvmcache-")).count(), 2);
+}
+
+fn calls_are_covered(dir: &Scratch, tools: Toolchain) {
+    crate::fixtures::compile_branchy(dir, tools, "-flto");
+    let map = tools.link(dir, "--emit=calls,blocks,fixups", "-O2 -flto main.o pick.o");
+    crate::calls::assert_calls_match_objdump(dir, tools.cpu, &map);
+    assert_eq!(map.uncovered, []);
+}
