@@ -107,8 +107,10 @@ private:
 };
 
 inline bool fitsRegister(llvm::Type *Type, const llvm::Module &M) {
-  return Type->isPointerTy() || (Type->isIntegerTy() && llvm::is_contained({8u, 16u, 32u, 64u}, Type->getIntegerBitWidth()) &&
-                                 Type->getIntegerBitWidth() <= M.getDataLayout().getPointerSizeInBits());
+  if (!Type->isIntegerTy())
+    return Type->isPointerTy();
+  unsigned Bits = Type->getIntegerBitWidth();
+  return Bits >= 8 && llvm::isPowerOf2_32(Bits) && Bits <= M.getDataLayout().getPointerSizeInBits();
 }
 
 // A volatile access stays between the brackets, in one piece and apart from its neighbours.

@@ -65,10 +65,20 @@
     ".byte 1," #kind "," flags ",0\n.long " LDMARK_STRING_(id) "," value "\n"                      \
     ".dc.a 9901b\n.balign 8\n.long " LDMARK_STRING_(__LINE__) "\n.asciz " strings "\n.popsection\n"
 
+/* Under -masm=intel clang drops every `$`, even from a string. Then this one vanishes too, and the error fires. */
+#if defined(__clang__) && (defined(__x86_64__) || defined(__i386__))
+#define LDMARK_KEEP_DOLLARS_(text)                                                                 \
+    if (__builtin_strchr(text, '$') != LDMARK_NULL_)                                               \
+        __asm__(".ifb $\n.error \"ldmark: with -masm=intel, write a dollar sign as octal escape 044\"\n.endif")
+#else
+#define LDMARK_KEEP_DOLLARS_(text) (void)0
+#endif
+
 /* Text goes through basic asm, where `%` and braces mean nothing. The `sizeof` rejects what is not a literal. */
 #define LDMARK_PLAIN_(kind, id, name, note)                                                        \
     do {                                                                                           \
         (void)sizeof("" name note);                                                                \
+        LDMARK_KEEP_DOLLARS_(LDMARK_TEXT_(name, note, __FILE__));                                  \
         LDMARK_EMIT_(LDMARK_RECORD_(kind, "1", id, "0,0", LDMARK_TEXT_(name, note, __FILE__)));    \
     } while (0)
 

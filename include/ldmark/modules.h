@@ -32,19 +32,17 @@ struct ldmark_note_ {
     char owner[8];
     int32_t distance; /* from this field to the table */
 };
-enum { LDMARK_PT_NOTE_ = 4, LDMARK_NOTE_HEADER_ = 12 };
+enum { LDMARK_PT_NOTE_ = 4 };
 
-static inline const struct ldmark_table *ldmark_table_in_notes_(uintptr_t at, size_t size, size_t align) {
-    uintptr_t end = at + size, mask = align == 8 ? 7 : 3;
-    while (at + sizeof(struct ldmark_note_) <= end) {
+/* Tries every fourth byte. Going from note to note fails on mold, which puts notes of two alignments in one segment. */
+static inline const struct ldmark_table *ldmark_table_in_notes_(uintptr_t start, size_t size) {
+    for (uintptr_t at = start; at + sizeof(struct ldmark_note_) <= start + size; at += 4) {
         const struct ldmark_note_ *note = LDMARK_BITS_(const struct ldmark_note_ *, at);
         if (note->type == 1 && note->owner_size == 7 && note->size == 4 &&
             __builtin_memcmp(note->owner, "ldmark", 7) == 0) {
             uintptr_t table = LDMARK_BITS_(uintptr_t, &note->distance) + LDMARK_CAST_(uintptr_t, note->distance);
             return ldmark_open(LDMARK_BITS_(const void *, table), SIZE_MAX);
         }
-        at = (at + LDMARK_NOTE_HEADER_ + note->owner_size + mask) & ~mask;
-        at = (at + note->size + mask) & ~mask;
     }
     return LDMARK_NULL_;
 }
@@ -61,7 +59,7 @@ static inline int ldmark_visit_module_(struct ldmark_module_ *loaded, size_t siz
     for (size_t i = 0; !table && i < loaded->segment_count; i++) {
         const struct ldmark_segment_ *segment = &loaded->segments[i];
         if (segment->type == LDMARK_PT_NOTE_)
-            table = ldmark_table_in_notes_(loaded->bias + segment->address, segment->size, segment->align);
+            table = ldmark_table_in_notes_(loaded->bias + segment->address, segment->size);
     }
     return table && table != ldmark_own_table() ? visit->visitor(table, visit->context) : 0;
 }

@@ -112,7 +112,7 @@ static inline const char *ldmark_text_(const struct ldmark_table *table, const v
 static inline size_t ldmark_below_(const struct ldmark_table *table, enum ldmark_part_ part, uintptr_t address) {
     size_t low = 0, high = ldmark_rows_(table, part);
     while (low < high) {
-        size_t middle = low + (high - low) / 2;
+        size_t middle = (low + high) >> 1;
         if (ldmark_word_(ldmark_row_(table, part, middle), 0) < address) low = middle + 1;
         else high = middle;
     }
@@ -282,7 +282,7 @@ static inline size_t ldmark_ranked_(const struct ldmark_table *table, size_t ran
 static inline size_t ldmark_rank_(const struct ldmark_table *table, const char *name, int or_equal) {
     size_t low = 0, high = ldmark_rows_(table, LDMARK_NAMES_);
     while (low < high) {
-        size_t middle = low + (high - low) / 2, i = 0;
+        size_t middle = (low + high) >> 1, i = 0;
         const char *other = ldmark_text_(table, ldmark_row_(table, LDMARK_MARKS_, ldmark_ranked_(table, middle)), 48);
         while (other[i] && other[i] == name[i]) i++;
         if ((other[i] & 0xff) < (name[i] & 0xff) + or_equal) low = middle + 1;

@@ -7,7 +7,7 @@
 /// mark!("plain");
 /// mark!("noted", note = "{\"any\": \"text\"}");
 /// mark!("valued", value = 6 * 7);
-/// mark!("both", value = u64::MAX, note = "no braces beside a value");
+/// mark!("both", value = u64::MAX, note = "no braces or dollar signs beside a value");
 /// ```
 ///
 /// Text that would not arrive as written does not compile:
@@ -98,7 +98,7 @@ macro_rules! reserve {
     };
 }
 
-/// A mark with no operands. Its template is raw, so its text may hold braces.
+/// A mark with no operands. Its template is raw, so its text may hold braces and `$`.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __plain {
@@ -107,12 +107,28 @@ macro_rules! __plain {
         // SAFETY: a record holds no instructions.
         #[allow(unused_unsafe, clippy::macro_metavars_in_unsafe)]
         unsafe {
-            ::core::arch::asm!(
-                $crate::__record!($kind, 0, "0, 0, 0", $name, $note, ""),
-                options(raw, nomem, nostack, preserves_flags),
-            )
+            $crate::__raw_asm!($crate::__record!($kind, 0, "0, 0, 0", $name, $note, ""))
         }
     }};
+}
+
+/// In Intel syntax LLVM drops every `$`, even from a string.
+#[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __raw_asm {
+    ($text:expr) => {
+        ::core::arch::asm!($text, options(raw, att_syntax, nomem, nostack, preserves_flags))
+    };
+}
+
+#[cfg(not(any(target_arch = "x86", target_arch = "x86_64")))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __raw_asm {
+    ($text:expr) => {
+        ::core::arch::asm!($text, options(raw, nomem, nostack, preserves_flags))
+    };
 }
 
 /// The assembly for one record. `$numbers` is the id and the two halves of the value.
@@ -144,6 +160,6 @@ macro_rules! __check {
     };
     (template: $name:literal, $note:literal) => {
         $crate::__check!(raw: $name, $note);
-        const _: () = $crate::text::check_no_braces(concat!($name, $note, file!()));
+        const _: () = $crate::text::check_template(concat!($name, $note, file!()));
     };
 }

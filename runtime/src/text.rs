@@ -24,8 +24,9 @@ pub const fn check_path(path: &str) {
 }
 
 /// Panics unless the text survives in a template that has operands.
-pub const fn check_no_braces(text: &str) {
-    assert!(!contains(text, b'{') && !contains(text, b'}'), "ldmark: this kind of mark cannot hold braces");
+pub const fn check_template(text: &str) {
+    let is_plain = !contains(text, b'{') && !contains(text, b'}') && !contains(text, b'$');
+    assert!(is_plain, "ldmark: this kind of mark cannot hold braces or a dollar sign");
 }
 
 /// The number that pairs the two brackets of an access: the FNV-1a hash of a text that tells it from others.
