@@ -35,7 +35,7 @@ int main(void) {
     char from = 2, to = 0;
     LDMARK("point");
     LDMARK_VALUE("answer", ANSWER); LDMARK_VALUE("negative", -2);
-    LDMARK_NOTE("100% {a|b}", "\"quoted\" \\ $0 \x41" "B\n");
+    LDMARK_NOTE("100% {a|b}", "\"quoted\" \\ \0440 \x41" "B\n");
     LDMARK_BEGIN("range");
     __asm__ volatile(LDMARK_ASM("instruction") "nop");
     LDMARK_END("range");
