@@ -38,7 +38,7 @@ fn place(
     let facts = Facts { has_unknown_inputs, scripted: given.scripted || survey.inputs.has_layout_script, ..given };
     let Some(index) = &mut study.index else { return Ok(None) };
     let placement = place::place(index, image, map, facts, &survey.goal)?;
-    if !placement.unsettled || index.is_whole() {
+    if placement.open_question.is_none() || index.is_whole() {
         return Ok(Some(placement));
     }
     *index = Index::whole(&survey.inputs.objects);
@@ -62,9 +62,11 @@ fn settle(
     } else {
         "placing sections by symbols and relocations"
     });
-    if !is_partial && !placement.as_ref().is_some_and(|placement| placement.unsettled) {
+    let unsettled = placement.as_ref().and_then(|placement| placement.open_question.as_deref());
+    let Some(question) = is_partial.then_some("which objects LTO made").or(unsettled) else {
         return Ok((study, placement));
-    }
+    };
+    report.say(|| format!("linking again in private, to learn {question}"));
     let second = match private::link(job, &arguments, image) {
         Ok(second) => second,
         Err(error) => {

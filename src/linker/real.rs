@@ -1,6 +1,7 @@
 //! Finding the real linker, and starting it as its caller would have.
 
 use std::ffi::{OsStr, OsString};
+use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -15,6 +16,8 @@ use super::{Arguments, driver, response, shims};
 /// Counts the ldmarks above this process. A link inside a link (gcc's LTO makes them) passes through.
 const DEPTH_VARIABLE: &str = "_LDMARK_DEPTH";
 const DEEPEST: u32 = 8;
+/// The scripts that the ldmarks above ran as their linker. If one of them calls ldmark, it is not the real linker.
+const SCRIPTS_VARIABLE: &str = "_LDMARK_SCRIPTS";
 /// Longer command lines go through a response file. Linux allows at least 128 KiB.
 const LONGEST_COMMAND_LINE: usize = 100_000;
 
@@ -31,10 +34,14 @@ fn is_program(path: &Path) -> bool {
 
 /// The first program of this name, other than ldmark, in the folders that `variable` lists.
 pub(super) fn find_in(variable: &str, name: &OsStr) -> Option<PathBuf> {
-    shims::search_path(variable)
-        .into_iter()
-        .map(|folder| folder.join(name))
-        .find(|path| is_program(path) && !shims::is_ldmark(path))
+    let tried = shims::search_path(SCRIPTS_VARIABLE);
+    let mut paths = shims::search_path(variable).into_iter().map(|folder| folder.join(name));
+    paths.find(|path| is_program(path) && !shims::is_ldmark(path) && !tried.contains(path))
+}
+
+fn is_script(path: &Path) -> bool {
+    let mut start = [0; 2];
+    std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && &start == b"#!"
 }
 
 impl Linker {
@@ -116,6 +123,10 @@ impl Linker {
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.path);
         command.arg0(&self.called_as).env(DEPTH_VARIABLE, (Linker::depth() + 1).to_string());
+        if is_script(&self.path) {
+            let scripts = shims::search_path(SCRIPTS_VARIABLE).into_iter().chain([self.path.clone()]);
+            command.env(SCRIPTS_VARIABLE, std::env::join_paths(scripts).unwrap_or_default());
+        }
         // GNU ld looks for itself in PATH to find its scripts and its sysroot.
         if self.called_as != self.path {
             command.env("PATH", shims::edited_path("PATH", None));

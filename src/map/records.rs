@@ -190,7 +190,7 @@ pub struct Placed {
 }
 
 impl Placed {
-    /// Several objects hold the same bytes, and nothing shows which copy the linker kept.
+    /// Several objects hold the same bytes, and nothing shows which copy is here.
     pub const ONE_OF_COPIES: u64 = 1;
 }
 

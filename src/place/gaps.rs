@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::proof::Pattern;
 use super::rows::Listing;
 use super::{Facts, Fate, Location, Placer, SectionId};
-use crate::arch::{Arch, Code, Flow};
+use crate::arch::{Arch, Code, Flow, Rewrite};
 use crate::elf::{Address, Image, Section};
 
 /// How many comparisons a search may make before a linker's map becomes the cheaper way.
@@ -56,8 +56,9 @@ pub(super) fn thunk_length(image: &Image, output: u32, address: Address) -> Opti
 
 impl Placer<'_, '_> {
     /// The unclaimed ranges of the output sections that pass `filter`, in order.
-    fn unclaimed(&self, filter: impl Fn(&Section) -> bool) -> Vec<Gap> {
-        let mut claimed: Vec<_> = self.result.placed().map(|(_, at)| (at.output, at.address, at.size)).collect();
+    fn unclaimed(&self, filter: impl Fn(&Section) -> bool, claims: impl Fn(&Location) -> bool) -> Vec<Gap> {
+        let mut claimed: Vec<_> =
+            self.result.placed().filter(|(_, at)| claims(at)).map(|(_, at)| (at.output, at.address, at.size)).collect();
         claimed.par_sort_unstable();
         let mut gaps = Vec::new();
         for &(output, section) in self.image.loaded.iter().filter(|(_, section)| section.has_bytes() && filter(section))
@@ -95,7 +96,7 @@ impl Placer<'_, '_> {
     /// Explains the gaps in the code as padding, stubs, and sections that nothing else placed, such as the nameless
     /// tail of `.init` or a weak function that lost.
     pub(super) fn fill_gaps(&mut self, listing: Option<&Listing>) -> Result<()> {
-        let mut gaps = self.unclaimed(Section::is_code);
+        let mut gaps = self.unclaimed(Section::is_code, |_| true);
         let decoder = <dyn Arch>::of(&self.image.elf).decoder();
         gaps.par_iter_mut().filter(|gap| gap.kind == GapKind::Unknown).for_each(|gap| {
             let bytes = self.bytes_of(gap);
@@ -190,10 +191,17 @@ impl Placer<'_, '_> {
             if let Some(location) = location.filter(|_| belongs(*id))
                 && self.fields_agree(*id, &location)?
             {
-                fits.push((*id, location));
+                fits.push((*id, location, self.is_verbatim(pattern, gap)));
             }
         }
-        Ok(fits)
+        // A section that is all relocated fields fits anywhere, by claiming that the linker relaxed them.
+        let any_verbatim = fits.iter().any(|fit| fit.2);
+        Ok(fits.into_iter().filter(|fit| fit.2 || !any_verbatim).map(|fit| (fit.0, fit.1)).collect())
+    }
+
+    fn is_verbatim(&self, pattern: &Pattern, gap: &Gap) -> bool {
+        let section = Rewrite { input: pattern.bytes, output: self.bytes_of(gap), address: gap.range.start };
+        !pattern.relocs.iter().any(|reloc| pattern.arch.was_relaxed(reloc.kind, section, reloc.offset as usize))
     }
 
     /// For a mark, fitting is not enough: the section must also be known to be somewhere.
@@ -217,7 +225,8 @@ impl Placer<'_, '_> {
             return Ok(());
         }
         let wants_data = open.iter().any(|id| self.index.section(*id).is_some_and(|section| !section.is_code()));
-        let mut gaps = self.unclaimed(|section| section.is_code() || wants_data);
+        // Where the choice of a copy was arbitrary, the true owner may be a marked section.
+        let mut gaps = self.unclaimed(|section| section.is_code() || wants_data, |at| !at.one_of_copies);
         gaps.retain(|gap| gap.kind != GapKind::Stub);
         gaps.sort_by_key(|gap| std::cmp::Reverse(gap.size()));
         // A folded section lies exactly on its survivor.

@@ -209,6 +209,11 @@ impl<'a> Index<'a> {
         })
     }
 
+    pub(super) fn describe(&self, id: SectionId) -> String {
+        let section = self.unit(id.object).map(|unit| unit.object.section_name(id.section)).unwrap_or_default();
+        format!("{}:({})", readable(&self.inputs[id.object as usize].name), readable(section))
+    }
+
     pub fn name_count(&self) -> usize {
         self.names.len()
     }

@@ -69,8 +69,8 @@ pub struct Placement {
     globals: Vec<Option<Address>>,
     /// The executable bytes between input sections, when the goal is all code.
     pub gaps: Vec<Gap>,
-    /// Whether more evidence could improve the answer.
-    pub unsettled: bool,
+    /// The first thing that more evidence could settle.
+    pub open_question: Option<String>,
 }
 
 impl Placement {
@@ -140,7 +140,7 @@ pub fn place(index: &Index, image: &Image, map: Option<&LinkerMap>, facts: Facts
     placer.check_marked_fields()?;
     placer.discard_absent()?;
     let folding_is_known = !facts.folds || placer.find_folded(listing.as_ref());
-    placer.result.unsettled = !folding_is_known || placer.has_open_questions()?;
+    placer.result.open_question = placer.open_question(folding_is_known)?;
     Ok(placer.result)
 }
 
@@ -151,7 +151,7 @@ impl<'p, 'a> Placer<'p, 'a> {
             linked: index.inputs.iter().map(|input| input.linkage == crate::scan::Linkage::Always).collect(),
             globals: vec![None; index.name_count()],
             gaps: Vec::new(),
-            unsettled: false,
+            open_question: None,
         };
         Placer { index, image, facts, goal, result, slots: Vec::new(), rewritten: Vec::new() }
     }
@@ -193,13 +193,22 @@ impl<'p, 'a> Placer<'p, 'a> {
         }
     }
 
-    fn has_open_questions(&self) -> Result<bool> {
-        let mark_is_open = self.goal.marked.iter().any(|id| match self.result.fate(*id) {
+    fn open_question(&self, folding_is_known: bool) -> Result<Option<String>> {
+        let is_open = |id: &&SectionId| match self.result.fate(**id) {
             Fate::Open => true,
-            Fate::Refused(_) => self.index.initial_fate(*id).is_none(),
+            Fate::Refused(_) => self.index.initial_fate(**id).is_none(),
             _ => false,
-        });
-        let code_is_open = self.goal.all_code && self.result.gaps.iter().any(|gap| gap.kind == GapKind::Unknown);
-        Ok(mark_is_open || code_is_open || self.goal.code_pointers && self.may_miss_code_pointers()?)
+        };
+        let gap = self.result.gaps.iter().find(|gap| self.goal.all_code && gap.kind == GapKind::Unknown);
+        Ok(if let Some(id) = self.goal.marked.iter().find(is_open) {
+            Some(format!("where the marked section {} went", self.index.describe(*id)))
+        } else if let Some(gap) = gap {
+            Some(format!("what the {} bytes at {} are", gap.size(), gap.range.start))
+        } else if !folding_is_known {
+            Some("which marked sections were folded".into())
+        } else {
+            self.unplaced_code_pointers()?
+                .map(|id| format!("where the code pointers in {} went", self.index.describe(id)))
+        })
     }
 }

@@ -78,9 +78,9 @@ impl Placer<'_, '_> {
         Ok((!may_be_thunk && self.fields_agree(id, &location)?).then_some(location))
     }
 
-    /// Whether unplaced data may be in the output and hold pointers to code.
-    pub(super) fn may_miss_code_pointers(&self) -> Result<bool> {
-        for id in self.open_sections().filter(|id| self.result.is_linked(id.object)) {
+    /// An unplaced data section that may be in the output and hold pointers to code, if those are wanted.
+    pub(super) fn unplaced_code_pointers(&self) -> Result<Option<SectionId>> {
+        for id in self.open_sections().filter(|id| self.goal.code_pointers && self.result.is_linked(id.object)) {
             let Some((unit, header)) = self.index.unit(id.object).zip(self.index.section(id)) else { continue };
             let name = unit.object.section_name(id.section);
             // Collection keeps only what is referred to, which relocations have placed, and what is a root.
@@ -98,10 +98,10 @@ impl Placer<'_, '_> {
                 )
             };
             if unit.object.relocations(id.section)?.iter().any(points_at_code) {
-                return Ok(true);
+                return Ok(Some(id));
             }
         }
-        Ok(false)
+        Ok(None)
     }
 }
 

@@ -109,7 +109,7 @@ impl Placer<'_, '_> {
                     slot: slots.len() as u32,
                     size: Some(row.size),
                 }));
-                slots.push(Slot::new(row.output, row.address, has_unknown_rival));
+                slots.push(Slot::for_row(row.output, row.address, has_unknown_rival));
             }
         };
         for row in &map.rows {

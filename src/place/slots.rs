@@ -30,12 +30,18 @@ pub(super) struct Slot {
     address: Address,
     /// A section that we cannot see may own it.
     has_unknown_rival: bool,
+    /// It is a symbol, so its candidates all have that name.
+    is_named: bool,
     candidates: Vec<Candidate>,
 }
 
 impl Slot {
-    pub fn new(output: u32, address: Address, has_unknown_rival: bool) -> Slot {
-        Slot { output, address, has_unknown_rival, candidates: Vec::new() }
+    pub fn for_symbol(output: u32, address: Address, has_unknown_rival: bool) -> Slot {
+        Slot { output, address, has_unknown_rival, is_named: true, candidates: Vec::new() }
+    }
+
+    pub fn for_row(output: u32, address: Address, has_unknown_rival: bool) -> Slot {
+        Slot { is_named: false, ..Slot::for_symbol(output, address, has_unknown_rival) }
     }
 }
 
@@ -165,32 +171,38 @@ impl Placer<'_, '_> {
         }
     }
 
-    /// Identical copies of a COMDAT section give the same tables, so without marks it does not matter which won.
+    /// Unmarked rivals with the same name, bytes and targets give the same tables, so it does not matter which is where.
     pub(super) fn choose_among_unmarked_copies(&mut self) -> Result<()> {
-        let mut chosen = HashMap::default();
-        for slot in std::mem::take(&mut self.slots).into_iter().filter(|slot| !slot.has_unknown_rival) {
+        let mut slots = std::mem::take(&mut self.slots);
+        slots.sort_by_key(|slot| slot.address);
+        let mut chosen_groups = HashMap::default();
+        let mut any = false;
+        for slot in slots.into_iter().filter(|slot| !slot.has_unknown_rival) {
             let group = |id: SectionId| self.index.unit(id.object)?.group(id.section);
-            let Some(signature) = group(slot.candidates[0].id) else { continue };
-            if !slot
-                .candidates
-                .iter()
-                .all(|one| group(one.id) == Some(signature) && !self.is_marked(one.id) && self.result.is_open(one.id))
-            {
+            let signature = group(slot.candidates[0].id);
+            let is_copy = |one: &Candidate| {
+                !self.is_marked(one.id) && (slot.is_named || signature.is_some() && group(one.id) == signature)
+            };
+            let is_taken = |one: &Candidate| {
+                self.result.location(one.id).is_some_and(|at| at.address_of(one.offset) == slot.address)
+            };
+            if !slot.candidates.iter().all(is_copy) || slot.candidates.iter().any(is_taken) {
                 continue;
             }
             let rank = |one: &Candidate| {
-                (chosen.get(&signature) != Some(&one.id.object), !self.result.is_linked(one.id.object))
+                (chosen_groups.get(&signature) != Some(&one.id.object), !self.result.is_linked(one.id.object))
             };
-            if let Some(Candidate { id, location: Some(mut location), .. }) =
-                slot.candidates.into_iter().min_by_key(rank)
-            {
-                location.one_of_copies = true;
-                chosen.insert(signature, id.object);
+            let open = slot.candidates.into_iter().filter(|one| self.result.is_open(one.id) && one.location.is_some());
+            if let Some(Candidate { id, location: Some(mut location), .. }) = open.min_by_key(rank) {
+                chosen_groups.extend(signature.map(|_| (signature, id.object)));
+                (location.one_of_copies, any) = (true, true);
                 self.result.set(id, Fate::Placed(location));
             }
         }
-        while !chosen.is_empty() && self.follow_relocations()? {}
-        self.learn_global_addresses();
+        if any {
+            self.follow_relocations()?;
+            self.learn_global_addresses();
+        }
         Ok(())
     }
 }

@@ -30,7 +30,7 @@ impl Placer<'_, '_> {
         let symbols: Vec<(NameId, Symbol)> = (1..file.symbol_count()).into_par_iter().filter_map(known).collect();
         let slot = |(_, symbol): &(NameId, Symbol)| {
             let has_unknown_rival = self.facts.has_unknown_inputs && symbol.binding != Binding::Global;
-            Slot::new(symbol.section.unwrap_or(0), Address(arch.symbol_offset(symbol)), has_unknown_rival)
+            Slot::for_symbol(symbol.section.unwrap_or(0), Address(arch.symbol_offset(symbol)), has_unknown_rival)
         };
         let slots = symbols.iter().map(slot).collect();
         let claims = symbols

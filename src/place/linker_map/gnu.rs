@@ -22,7 +22,7 @@ fn figures(text: &[u8]) -> Option<(Address, u64, &[u8])> {
 }
 
 pub(super) fn rows<'m>(text: &'m [u8], find_output: FindOutput) -> Vec<Row<'m>> {
-    let (mut rows, mut output) = (Vec::new(), None);
+    let (mut rows, mut output, mut next) = (Vec::new(), None, Address(0));
     let mut lines = lines(text).peekable();
     while let Some(line) = lines.next() {
         let is_input = match line {
@@ -38,6 +38,9 @@ pub(super) fn rows<'m>(text: &'m [u8], find_output: FindOutput) -> Vec<Row<'m>> 
             continue;
         };
         let name = name.trim_ascii();
+        // gold gives no address for a section that owns thunks. It follows the row before.
+        let address = if is_input && matches!(address.0, u64::MAX | 0xffff_ffff) { next } else { address };
+        next = if is_input { address + size } else { address };
         match output {
             _ if !is_input => output = find_output(name, address),
             Some(output) if !name.ends_with(b"fill*") && !name.ends_with(b"* fill") => {
