@@ -25,6 +25,12 @@ pub enum Half {
     Low(Register, i64),
 }
 
+pub struct Displacement {
+    pub field: Address,
+    pub base: Option<Register>,
+    pub value: u64,
+}
+
 impl Idioms {
     pub fn of(file: &Elf) -> Idioms {
         match file.machine() {
@@ -81,14 +87,32 @@ impl Idioms {
         }
     }
 
-    /// The address in a memory operand that has no base register, and where its field starts.
-    pub fn absolute_operand(self, code: Code) -> Option<(Address, u8)> {
+    /// The 32-bit displacement of an x86 memory operand.
+    pub fn displacement(self, code: Code) -> Option<Displacement> {
         let (Idioms::X86 { bitness }, 5..) = (self, code.bytes.len()) else { return None };
         let mut decoder = iced_x86::Decoder::new(bitness, code.bytes, DecoderOptions::NONE);
         let raw = decoder.decode();
-        let fields = decoder.get_constant_offsets(&raw);
-        (fields.has_displacement() && raw.memory_base() == iced_x86::Register::None && !raw.has_segment_prefix())
-            .then(|| (Address(raw.memory_displacement64()), fields.displacement_offset() as u8))
+        let (fields, base) = (decoder.get_constant_offsets(&raw), raw.memory_base());
+        (fields.displacement_size() >= 4 && !raw.has_segment_prefix() && !base.is_ip()).then(|| Displacement {
+            field: code.address + fields.displacement_offset() as u64,
+            base: base.is_gpr().then(|| base.full_register().number() as Register),
+            value: raw.memory_displacement64(),
+        })
+    }
+
+    /// The register that an i386 `add` turns from the PC into `got`. The PC is the `add`'s, or that of a `pop` before it.
+    pub fn got_register(self, code: Code, got: Address) -> Option<Register> {
+        let (register, constant) = match (self, code.bytes) {
+            (Idioms::X86 { bitness: 32 }, [0x05, constant @ ..]) => (0, constant),
+            (Idioms::X86 { bitness: 32 }, [0x81, register @ 0xc0..=0xc7, constant @ ..]) => (register & 7, constant),
+            _ => return None,
+        };
+        (code.address.offset(sign_extend(word_at(constant, 0)?.into(), 32)).since(got) <= 1).then_some(register)
+    }
+
+    /// The i386 instruction that gives `register` back to the caller, if calls preserve it.
+    pub fn restoring(self, register: Register) -> Option<[u8; 1]> {
+        matches!(register, 3 | 5..=7).then_some([0x58 + register])
     }
 
     /// The number of cases that a bounds check lets through to the jump that follows `run`.

@@ -52,6 +52,7 @@ define ldmark_try_{id}
   end
 end
 set $ldmark_last_{id} = 0
+set $ldmark_bias_{id} = 0
 eval \"set $ldmark_id_%d = {id}\", $ldmark_files
 set $ldmark_files = $ldmark_files + 1
 ",

@@ -45,6 +45,8 @@ pub struct Directory<'a> {
     pub regions: Vec<Region<'a>>,
     /// Sorted, one an address.
     pub entries: Vec<Entry<'a>>,
+    /// Where each entry starts. Searching these alone touches far less memory.
+    starts: Vec<Location>,
     /// What the mapping symbols say, sorted.
     pub changes: Vec<(Location, Contents)>,
     pub got: Option<Address>,
@@ -57,7 +59,8 @@ impl<'a> Directory<'a> {
         let (regions, arch) = (regions(image), <dyn Arch>::of(&image.elf));
         let named = |name: &[u8]| regions.iter().find(|region| region.name == name).map(|region| region.address);
         let (got, slots) = (named(b".got.plt").or(named(b".got")), image.dynamic_relocations().named_slots(image));
-        let mut directory = Directory { regions, entries: Vec::new(), changes: Vec::new(), got, slots };
+        let mut directory =
+            Directory { regions, entries: Vec::new(), starts: Vec::new(), changes: Vec::new(), got, slots };
         if let Some(map) = map {
             directory.add_functions(map);
         }
@@ -74,6 +77,7 @@ impl<'a> Directory<'a> {
             let is_minor = matches!(entry.origin, Origin::Symbol(SymbolKind::Label, _) | Origin::Unwinding);
             entry.start == last.start || is_minor && last.holds(entry.start)
         });
+        directory.starts = directory.entries.iter().map(|entry| entry.start).collect();
         directory.changes.sort_by_key(|change| change.0);
         directory
     }
@@ -88,7 +92,7 @@ impl<'a> Directory<'a> {
 
     /// The last entry at or before `location` in its region.
     pub fn before(&self, location: Location) -> Option<&Entry<'a>> {
-        let earlier = &self.entries[..self.entries.partition_point(|entry| entry.start <= location)];
+        let earlier = &self.entries[..self.starts.partition_point(|start| *start <= location)];
         earlier.last().filter(|entry| entry.start.section == location.section)
     }
 

@@ -83,15 +83,15 @@ impl Foreign {
         cut_data(code.from(done), instructions);
     }
 
-    /// Appends the instruction, and tells whether the names found a place in it.
+    /// Appends the instruction, and tells whether the names found a place in it. Of several, the last is the target's.
     pub fn print(&self, location: Location, names: &[OperandName], text: &mut String) -> bool {
         let Some(line) = self.from(location).first() else { return false };
-        let (Some((_, place)), [name]) = (&line.target, names) else {
+        let (Some((_, place)), Some(name)) = (&line.target, names.last()) else {
             text.push_str(&line.text);
             return false;
         };
         text.extend([&line.text[..place.start], name.text, &line.text[place.end..]]);
-        true
+        names.len() == 1
     }
 }
 

@@ -17,8 +17,7 @@ pub fn pairs(arch: &dyn Arch, idioms: Idioms, piece: &Piece, instructions: &[Ins
         value: Address,
     }
     let (Some(decoder), Some(results)) = (arch.decoder(), idioms.result_registers()) else { return };
-    let mut joins: Vec<_> = instructions.iter().filter_map(Instruction::target).collect();
-    joins.sort_unstable();
+    let joins = joins(instructions);
     // `valid` has a bit for each register whose entry in `highs` still holds.
     let (mut highs, mut valid) = ([const { High { field: None, value: Address(0) } }; 32], 0u32);
     for instruction in instructions {
@@ -65,8 +64,49 @@ pub fn literals(arch: &dyn Arch, piece: &Piece, instructions: &[Instruction], fo
 /// Memory operands at fixed addresses. An immediate may be a plain number, so it never gets a name this way.
 pub fn absolutes(idioms: Idioms, piece: &Piece, instructions: &[Instruction], found: Found) {
     for instruction in instructions.iter().filter(|one| one.reference.is_none() && one.flow != Flow::Invalid) {
-        if let Some((target, offset)) = idioms.absolute_operand(piece.code().of(instruction)) {
-            found(instruction.address + offset.into(), target, Part::Whole);
+        if let Some(operand) = idioms.displacement(piece.code().of(instruction)).filter(|it| it.base.is_none()) {
+            found(operand.field, Address(operand.value), Part::Whole);
         }
     }
+}
+
+/// Memory operands of position-independent i386 code, which keeps the address of the GOT in a register.
+pub fn from_got(
+    arch: &dyn Arch,
+    idioms: Idioms,
+    got: Address,
+    piece: &Piece,
+    instructions: &[Instruction],
+    found: Found,
+) {
+    let (Some(decoder), Idioms::X86 { bitness: 32 }) = (arch.decoder(), idioms) else { return };
+    let code = |instruction: &Instruction| piece.code().of(instruction);
+    let setups =
+        instructions.iter().enumerate().filter_map(|(index, one)| Some((index, idioms.got_register(code(one), got)?)));
+    let joins = joins(instructions);
+    for (index, register) in setups {
+        let writes = |instruction: &&Instruction| decoder.effect(code(instruction)).writes & 1 << register != 0;
+        let is_kept_throughout = idioms.restoring(register).is_some_and(|pop| {
+            instructions
+                .iter()
+                .filter(writes)
+                .all(|one| code(one).bytes == pop || one.address == instructions[index].address)
+        });
+        let later = &instructions[index + 1..];
+        let may_lose = |one: &Instruction| {
+            writes(&one) || one.is_call() || !one.falls_through() || joins.binary_search(&one.end()).is_ok()
+        };
+        let last = later.iter().position(may_lose).filter(|_| !is_kept_throughout).unwrap_or(later.len());
+        let operands = later.iter().take(last + 1).filter_map(|one| idioms.displacement(code(one)));
+        for operand in operands.filter(|operand| operand.base == Some(register)) {
+            found(operand.field, got.offset((operand.value as i32).into()), Part::FromGot);
+        }
+    }
+}
+
+/// Where the function's own branches go, sorted.
+fn joins(instructions: &[Instruction]) -> Vec<Address> {
+    let mut joins: Vec<_> = instructions.iter().filter_map(Instruction::target).collect();
+    joins.sort_unstable();
+    joins
 }

@@ -80,9 +80,15 @@ impl Switch<'_, '_> {
     }
 
     fn forms(&self, table: Location, shape: Option<TableShape>) -> Vec<Entries> {
-        let form = |size, signed, base| Entries { size, signed, shift: 0, base };
+        let form = |size, signed, base| Entries { size, signed, shift: 0, base, is_based_in_code: false };
         if let Some(TableShape { entry_size: size, signed, shift, base, .. }) = shape {
-            return vec![Entries { size, signed, shift, base: base.unwrap_or(table.address) }];
+            return vec![Entries {
+                size,
+                signed,
+                shift,
+                base: base.unwrap_or(table.address),
+                is_based_in_code: base.is_some(),
+            }];
         }
         let common = [form(4, true, table.address), form(8, false, Address(0)), form(4, false, Address(0))];
         common.into_iter().chain(self.unit.source.got().map(|got| form(4, true, got))).collect()

@@ -136,6 +136,9 @@ impl<'a> Source<'a> for LinkedSource<'a> {
         };
         inference::pairs(self.arch, self.idioms, piece, instructions, &mut add);
         inference::literals(self.arch, piece, instructions, &mut add);
+        if let Some(got) = self.directory.got {
+            inference::from_got(self.arch, self.idioms, got, piece, instructions, &mut add);
+        }
         if self.image.elf.kind() == ET_EXEC {
             inference::absolutes(self.idioms, piece, instructions, &mut add);
         }
@@ -150,25 +153,29 @@ impl<'a> Source<'a> for LinkedSource<'a> {
         }
     }
 
-    fn name(&self, operand: &mut Operand<'a>) {
-        let Some(target) = operand.target else { return };
+    fn name(&self, target: Location) -> Option<(Name<'a>, i64)> {
         let region = self.region(target);
-        if region.name.starts_with(b".got") {
-            let pointee = || self.directory.locate(Address(self.number(target, self.image.elf.pointer_size())?));
-            let own = || pointee().and_then(|it| self.directory.before(it).filter(|entry| entry.start == it));
-            let imported = self.directory.slot(target.address).map(Name::Symbol);
-            if let Some(name) = imported.or_else(|| own().filter(|_| region.name == b".got").map(|entry| entry.name)) {
-                (operand.meaning, operand.via_got) = (Some((name, 0)), true);
-                return;
-            }
-        }
         let entry = self.directory.before(target).filter(|it| it.holds(target) || region.is_code && it.size == 0);
-        let (name, start) = match entry {
-            Some(entry) => (entry.name, entry.start.address),
-            None if region.name.is_empty() => return,
-            None => (Name::Symbol(region.name), region.address),
+        let section = || (!region.name.is_empty()).then_some((Name::Symbol(region.name), region.address));
+        let (name, start) = entry.map(|entry| (entry.name, entry.start.address)).or_else(section)?;
+        Some((name, target.address.since(start) as i64))
+    }
+
+    fn got_slot(&self, target: Location) -> Option<Name<'a>> {
+        let own = || {
+            let pointee = self.directory.locate(Address(self.number(target, self.image.elf.pointer_size())?))?;
+            self.directory.before(pointee).filter(|entry| entry.start == pointee).map(|entry| entry.name)
         };
-        operand.meaning = Some((name, target.address.since(start) as i64));
+        // The address of the table itself is no reference to its first slot.
+        match self.region(target).name {
+            b".got" => self
+                .directory
+                .slot(target.address)
+                .map(Name::Symbol)
+                .or_else(|| own().filter(|_| Some(target.address) != self.directory.got)),
+            b".got.plt" => self.directory.slot(target.address).map(Name::Symbol),
+            _ => None,
+        }
     }
 
     fn constants(&self, location: Location) -> Option<&'a [u8]> {

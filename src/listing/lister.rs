@@ -93,10 +93,12 @@ impl<'l, 'a> Lister<'l, 'a> {
         let (code, operands) = (piece.code().of(instruction), &self.body.operands[operands]);
         self.text.clear();
         self.comment.clear();
-        let (mut names, mut count) = ([OperandName::NONE; 2], 0);
+        let mut names = const { [OperandName::NONE; 2] };
+        let mut count = 0;
         for (operand, text) in operands.iter().zip(&mut self.names) {
             text.clear();
-            let Some(Operand { field, part, pc_relative, via_got, .. }) = namer.write(operand, text) else { continue };
+            let Some(via_got) = namer.write(operand, text) else { continue };
+            let Operand { field, part, pc_relative, .. } = *operand;
             names[count] = OperandName { offset: field.since(code.address) as u8, text, part, pc_relative, via_got };
             count += 1;
         }

@@ -102,7 +102,7 @@ fn write_units(units: &[Unit], options: &Options, out: &mut impl Write) -> Resul
 
 /// Runs of pieces, each a fair share of work for one thread.
 fn batches(pieces: &[Piece]) -> Vec<Range<usize>> {
-    const CODE_BYTES: usize = 32 << 10;
+    const CODE_BYTES: usize = 8 << 10;
     let (mut batches, mut start, mut size) = (Vec::new(), 0, 0);
     for (piece, end) in pieces.iter().zip(1..) {
         size += piece.bytes.len();

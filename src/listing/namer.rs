@@ -3,8 +3,8 @@
 use std::fmt::Write;
 
 use super::body::Body;
-use super::source::{Location, Operand, Piece};
-use super::spelling::{Spellings, write_string};
+use super::source::{Location, Name, Operand, Piece};
+use super::spelling::{Spellings, write_label, write_string};
 use super::style::{Paint, Style};
 use super::unit::Unit;
 use crate::arch::text::Part;
@@ -20,23 +20,28 @@ pub struct Namer<'n, 'a> {
 }
 
 impl<'a> Namer<'_, 'a> {
-    /// Appends the operand's label or name. Returns it with what naming it has shown, unless it has neither.
-    pub fn write(&self, operand: &Operand<'a>, text: &mut String) -> Option<Operand<'a>> {
-        let mut operand = *operand;
+    /// Appends the operand's label or name, if it has either, and tells whether it goes through the GOT.
+    pub fn write(&self, operand: &Operand<'a>, text: &mut String) -> Option<bool> {
         if let Some(label) = operand.target.filter(|_| !operand.via_got).and_then(|it| self.body.label(self.piece, it))
         {
-            self.style.paint(text, Paint::Label, |text| _ = write!(text, ".L{label}"));
-            return Some(operand);
+            self.style.paint(text, Paint::Label, |text| write_label(label, text));
+            return Some(false);
         }
-        if operand.meaning.is_none() {
-            self.unit.source.name(&mut operand);
-        }
-        let (name, addend) = operand.meaning?;
+        let ((name, addend), via_got) = match operand.meaning {
+            Some(meaning) => (meaning, operand.via_got),
+            None => match self.unit.source.got_slot(operand.target?) {
+                Some(name) => ((name, 0), true),
+                None => (self.unit.source.name(operand.target?)?, false),
+            },
+        };
         self.style.paint(text, Paint::Name, |text| {
             self.spellings.write(name, text);
-            let _ = write!(text, "{}", Addend(addend));
+            // Assemblers give this one name an addend that makes up for where the field is.
+            if addend != 0 && name != Name::Symbol(b"_GLOBAL_OFFSET_TABLE_") {
+                let _ = write!(text, "{}", Addend(addend));
+            }
         });
-        Some(operand)
+        Some(via_got)
     }
 
     /// Appends the string that an operand points to, or what the literal that it loads refers to.

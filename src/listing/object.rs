@@ -140,12 +140,11 @@ impl<'a> Source<'a> for ObjectSource<'a> {
         (address.0 <= self.object.bytes(piece.start.section).len() as u64).then(|| piece.start.with(address))
     }
 
-    fn name(&self, operand: &mut Operand<'a>) {
-        let Some(Location { section, address }) = operand.target else { return };
-        operand.meaning = Some(match self.object.name_of(Place { section, offset: address.0 }) {
+    fn name(&self, Location { section, address }: Location) -> Option<(Name<'a>, i64)> {
+        Some(match self.object.name_of(Place { section, offset: address.0 }) {
             Some((symbol, addend)) => (Name::Symbol(self.object.symbol_name(symbol)), addend),
             None => (Name::Symbol(self.object.section_name(section)), address.0 as i64),
-        });
+        })
     }
 
     fn constants(&self, location: Location) -> Option<&'a [u8]> {
@@ -158,10 +157,8 @@ impl<'a> Source<'a> for ObjectSource<'a> {
         let distance = index * u64::from(entries.size);
         let entry = table.with(table.address + distance);
         let Some(reloc) = self.relocation_at(entry) else {
-            // Without a relocation, an entry can only be a distance within the code.
             let number = self.object.elf.number(self.object.bytes(entry.section), entry.address.0, entries.size)?;
-            let is_distance = entries.shift > 0 || table.section == piece.start.section;
-            return is_distance.then(|| piece.start.with(entries.target(number)));
+            return entries.is_based_in_code.then(|| piece.start.with(entries.target(number)));
         };
         let (class, target) = (self.object.arch.classify(reloc.kind), location(self.object.target(reloc)?));
         let is_entry = class.size == entries.size && self.object.elf.section(target.section)?.is_code();

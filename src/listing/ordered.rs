@@ -12,7 +12,7 @@ pub fn for_each<Job: Sync, State, Done: Send, Error>(
     work: impl Fn(&mut State, &Job) -> Done + Sync,
     mut take: impl FnMut(Done) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    const AHEAD: usize = 8;
+    const AHEAD: usize = 16;
     /// Demangling recurses deeply.
     const STACK: usize = 8 << 20;
     let (threads, start, work) = (rayon::current_num_threads().min(jobs.len()), &start, &work);

@@ -110,6 +110,8 @@ pub struct Entries {
     pub signed: bool,
     pub shift: u8,
     pub base: Address,
+    /// The base is a label in the function, so even an object's entries need no relocations.
+    pub is_based_in_code: bool,
 }
 
 impl Entries {
@@ -134,8 +136,13 @@ pub trait Source<'a>: Sync {
     /// The place that an address means to the code of `piece`.
     fn locate(&self, piece: &Piece, address: Address) -> Option<Location>;
 
-    /// Gives the operand the best name that its target has.
-    fn name(&self, operand: &mut Operand<'a>);
+    /// The best name for a place, and how far past that name the place is.
+    fn name(&self, target: Location) -> Option<(Name<'a>, i64)>;
+
+    /// What the GOT slot at `target` points to, if one is there.
+    fn got_slot(&self, _target: Location) -> Option<Name<'a>> {
+        None
+    }
 
     /// The bytes from `location` on, if they are constant data.
     fn constants(&self, location: Location) -> Option<&'a [u8]>;

@@ -42,6 +42,15 @@ impl Spellings {
     }
 }
 
+/// `.L{number}`, written out because one instruction in five needs it, and `fmt` is slow.
+pub fn write_label(number: usize, text: &mut String) {
+    match number / 10 {
+        0 => text.push_str(".L"),
+        tens => write_label(tens, text),
+    }
+    text.push(char::from(b'0' + (number % 10) as u8));
+}
+
 /// Appends the string at the start of `bytes` in quotes, if they look like one.
 pub fn write_string(bytes: &[u8], text: &mut String) {
     const SHORTEST: usize = 2;

@@ -17,6 +17,7 @@ use super::Options;
 use super::blocks::Extent;
 use super::lines::Line;
 use super::source::{MarkAt, Piece};
+use super::spelling::write_label;
 use super::unit::Unit;
 use crate::elf::Address;
 use crate::map::readable;
@@ -109,7 +110,7 @@ pub struct Page<'p, 'a> {
 
 impl<'p, 'a> Page<'p, 'a> {
     pub fn new(options: &'p Options, unit: &'p Unit<'a>, code_size: usize) -> Page<'p, 'a> {
-        let text = String::with_capacity(16 * code_size.min(1 << 20));
+        let text = String::with_capacity(12 * code_size.min(1 << 20));
         Page { options, unit, text, section: String::new(), function: String::new(), line_shown: None }
     }
 
@@ -165,7 +166,8 @@ impl<'p, 'a> Page<'p, 'a> {
     /// The lines that go above an instruction.
     fn notes(&mut self, row: &Row) {
         if let Some(label) = row.label {
-            self.line(Paint::Label, format_args!(".L{label}:"));
+            self.options.style.paint(&mut self.text, Paint::Label, |text| write_label(label, text));
+            self.text.push_str(":\n");
         }
         if let Some(Extent { size, fixups }) = row.block {
             let (size, fixups) = (counted(size as usize, "byte"), counted(fixups, "fixup"));
@@ -212,14 +214,15 @@ impl<'p, 'a> Page<'p, 'a> {
 }
 
 fn digit(nibble: u64) -> char {
-    b"0123456789abcdef"[nibble as usize & 0xf].into()
+    char::from(b"0123456789abcdef"[nibble as usize & 0xf] & 0x7f)
 }
 
-/// `{:8x}:  `, written out because `fmt` would take a fifth of the whole listing's time.
+/// `{:8x}:  `, written out because every line needs it, and `fmt` is slow.
 fn write_address(address: Address, text: &mut String) {
     let digits = (address.0 | 1).ilog2() / 4 + 1;
-    text.push_str("        ".get(digits as usize..).unwrap_or_default());
-    text.extend((0..digits).rev().map(|index| digit(address.0 >> (4 * index))));
+    for index in (0..digits.max(8)).rev() {
+        text.push(if index < digits { digit(address.0 >> (4 * index)) } else { ' ' });
+    }
     text.push_str(":  ");
 }
 

@@ -1,6 +1,8 @@
 //! RISC-V as text, through disc-v.
 
-use super::{OperandName, Part, Printer, columns, put_name};
+use std::fmt::Write;
+
+use super::{OperandName, Part, Printer, put_name};
 use crate::arch::Code;
 
 const AUIPC: u32 = 0x17;
@@ -23,7 +25,11 @@ impl Printer for RiscvPrinter {
             instruction = instruction.without_aliases();
         }
         let start = text.len();
-        columns(text, instruction.mnemonic(), instruction.operands());
+        // `mnemonic()` would leave out the ordering of an atomic instruction.
+        let _ = write!(text, "{instruction}");
+        if let Some(length) = text[start..].find(' ') {
+            text.insert_str(start + length, "      ".get(length..).unwrap_or_default());
+        }
         let Some(name) = names.first() else { return true };
         let modifier = match (name.part, opcode) {
             (Part::ThreadLocal, _) => "%tls",
@@ -37,7 +43,6 @@ impl Printer for RiscvPrinter {
         if !modifier.is_empty() {
             put_name(text, start, &format!("{modifier}({})", name.text), "#");
         } else if let Some(last) = text[start..].rfind([',', ' ']) {
-            // A branch target is printed in bare hexadecimal, which may start with a letter.
             text.replace_range(start + last + 1.., name.text);
         }
         true
