@@ -7,6 +7,7 @@ mod publish;
 mod report;
 mod study;
 
+use std::cell::LazyCell;
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
@@ -153,8 +154,9 @@ impl Job {
         log: Option<&Path>,
         report: &mut Report,
     ) -> Result<(ExitStatus, Result<Run>)> {
-        let (inputs, mut arguments) = (Inputs::gather(&self.arguments, &self.linker), given.clone());
-        let capture = Capture::plan(&mut arguments, &inputs, &self.linker, &self.scratch, false)?;
+        let mut arguments = given.clone();
+        let capture = Capture::plan(&mut arguments, &self.linker, &self.scratch, false)?;
+        let inputs = LazyCell::new(|| Inputs::gather(&self.arguments, &self.linker));
         // A map costs lld and mold more than the link, so it is only for links whose symbols will not do.
         let early =
             (arguments.strips() && !arguments.has_own_map()).then(|| Study::survey(inputs.clone(), &self.options));
@@ -163,7 +165,7 @@ impl Job {
         });
         let map = needs_map.then(|| self.scratch.new_path(".map")).transpose()?;
         let arguments = arguments.with(map.iter().map(|map| with_path("-Map=", map)));
-        report.lap("finding the inputs");
+        report.lap("before the link");
         let mut command = self.command(&arguments)?;
         if let Some(log) = log {
             silence(&mut command, log)?;
@@ -175,7 +177,7 @@ impl Job {
             Some(with_generated) => guarded(|| Study::survey(with_generated, &self.options)?.index()),
             None => study,
         };
-        Ok((status, study.map(|study| Run { study, arguments: given, map, is_partial: capture.is_partial })))
+        Ok((status, study.map(|study| Run { study, arguments: given, map, is_partial: capture.is_partial(&inputs) })))
     }
 
     /// Describes the output, and publishes that as a table inside it and as a sidecar.

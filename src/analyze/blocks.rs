@@ -6,36 +6,47 @@ use std::ops::Range;
 use foldhash::HashMap;
 
 use super::Scope;
-use super::address_map::{self, CompilerBlock};
+use super::address_map::CompilerBlock;
 use super::assemble::Chunk;
+use super::calls::family;
 use super::code::{Body, Decoded};
-use super::jump_tables::JumpTables;
-use crate::arch::{Flow, Instruction};
-use crate::elf::{Address, Binding};
+use crate::arch::{Flow, Instruction, Role};
+use crate::elf::{Address, Binding, Reloc};
 use crate::map::{Block, Text};
 
-/// What is known of an object's blocks before any one section is walked, since hot and cold parts jump to each other.
-pub(super) struct Starts {
+/// Where the blocks of some sections start. Hot and cold parts jump to each other, so they are taken together.
+pub(super) struct Starts<'s> {
     /// Sorted.
     targets: Vec<Address>,
     /// By the address of the function.
-    recorded: HashMap<Address, Vec<CompilerBlock>>,
+    recorded: &'s HashMap<Address, Vec<CompilerBlock>>,
 }
 
-impl Starts {
-    pub fn find(scope: &Scope, sections: &[Decoded], tables: &JumpTables, warnings: &mut Vec<String>) -> Starts {
-        let mut targets: Vec<Address> = tables.entries.values().filter_map(|place| scope.address_of(*place)).collect();
+/// Whether the section refers into the middle of another section's function, or to a split-off part.
+pub(super) fn jumps_across_sections(scope: &Scope, section: u32, relocs: &[Reloc]) -> bool {
+    let object = &scope.unit.object;
+    relocs
+        .iter()
+        .filter(|reloc| {
+            scope.unit.name(reloc.symbol).is_none() || object.arch.classify(reloc.kind).role != Role::Branch
+        })
+        .any(|reloc| {
+            object.target(reloc).is_some_and(|place| place.section != section && object.is_code(place.section)) && {
+                let meaning = object.meaning(reloc, object.arch.pc_bias(reloc.kind, 4));
+                meaning.addend != 0 || family(object.symbol_name(meaning.symbol)) != object.symbol_name(meaning.symbol)
+            }
+        })
+}
+
+impl<'s> Starts<'s> {
+    pub fn find(scope: &Scope, sections: &[Decoded], recorded: &'s HashMap<Address, Vec<CompilerBlock>>) -> Starts<'s> {
+        let mut targets = Vec::new();
         for section in sections {
-            targets.extend(
-                section
-                    .instructions
-                    .iter()
-                    .filter_map(Instruction::target)
-                    .filter(|target| section.location.range().contains(target)),
-            );
-            let leaving =
-                section.instructions.iter().filter(|one| one.flow == Flow::Jump).filter_map(Instruction::target);
-            targets.extend(leaving.filter(|target| !section.location.range().contains(target)));
+            let is_local = |one: &&Instruction| {
+                one.flow == Flow::Jump || one.target().is_some_and(|target| section.location.range().contains(&target))
+            };
+            targets.extend(section.instructions.iter().filter(is_local).filter_map(Instruction::target));
+            targets.extend(section.table_entries.iter().filter_map(|entry| scope.address_of(entry.1)));
             targets.extend(section.switches.iter().flat_map(|switch| &switch.1));
             let exported = scope
                 .unit
@@ -47,7 +58,7 @@ impl Starts {
             targets.extend(pads.iter().take_while(|pad| **pad < section.location.range().end));
         }
         targets.sort_unstable();
-        Starts { targets, recorded: address_map::read(scope, warnings) }
+        Starts { targets, recorded }
     }
 }
 

@@ -20,29 +20,22 @@ pub(super) fn family(name: &[u8]) -> &[u8] {
 }
 
 impl Scope<'_> {
-    /// The relocation that supplies an instruction's operand, with what it means.
-    pub(super) fn operand_of<'d>(
-        &self,
-        section: &'d Decoded,
-        instruction: &Instruction,
-    ) -> Option<(&'d Reloc, Meaning)> {
+    /// The relocation that supplies an instruction's operand.
+    pub(super) fn operand_of<'d>(&self, section: &'d Decoded, instruction: &Instruction) -> Option<&'d Reloc> {
         // The relocation of a RISC-V `auipc` and `jalr` pair is on the first of the two.
         let is_pair = instruction.reference.is_some_and(|reference| reference.size == 0);
         let start = instruction.address.offset(if is_pair { -4 } else { 0 });
-        let object = &self.unit.object;
-        let is_operand = |reloc: &&Reloc| {
-            object.arch.classify(reloc.kind).role != Role::Hint && !section.location.is_deleted(reloc.offset)
-        };
-        let reloc = section.relocs_in(start..instruction.end()).iter().find(is_operand)?;
-        let to_end = instruction.end().since(section.location.address_of(reloc.offset));
-        // Relaxation may move a call by a byte within the instruction that it replaces.
-        Some((
-            reloc,
-            object.meaning(
-                reloc,
-                object.arch.pc_bias(reloc.kind, if instruction.flow == Flow::Next { to_end } else { 4 }),
-            ),
-        ))
+        let place = |reloc: &Reloc| section.location.address_of(reloc.offset);
+        let inside = section.relocs[section.relocs.partition_point(|reloc| place(reloc) < start)..]
+            .iter()
+            .take_while(|reloc| place(reloc) < instruction.end());
+        inside
+            .filter(|reloc| !section.location.is_deleted(reloc.offset))
+            .find(|reloc| self.unit.object.arch.classify(reloc.kind).role != Role::Hint)
+    }
+
+    fn branch_meaning(&self, reloc: &Reloc) -> Meaning {
+        self.unit.object.meaning(reloc, self.unit.object.arch.pc_bias(reloc.kind, 4))
     }
 
     /// Whether a direct jump leaves its function for the start of another.
@@ -57,12 +50,12 @@ impl Scope<'_> {
         let is_cold = |section: u32| {
             [&b".text.unlikely"[..], b".text.split"].iter().any(|cold| object.section_name(section).starts_with(cold))
         };
-        match (self.operand_of(section, jump), section.body_at(target)) {
-            (Some((_, meaning)), _) if self.unit.name(meaning.symbol).is_some() => {
+        match (self.operand_of(section, jump).map(|reloc| self.branch_meaning(reloc)), section.body_at(target)) {
+            (Some(meaning), _) if self.unit.name(meaning.symbol).is_some() => {
                 meaning.addend == 0 && is_another(meaning.symbol)
             }
             (_, Some(other)) => other.range.start == target && other.symbol.is_none_or(is_another),
-            (Some((_, meaning)), None) => {
+            (Some(meaning), None) => {
                 !is_cold(section.section) && !meaning.place.is_some_and(|place| is_cold(place.section))
             }
             (None, None) => false,
@@ -73,10 +66,12 @@ impl Scope<'_> {
         let local = || section.body_at(call.target()?)?.symbol;
         let meant = self
             .operand_of(section, call)
-            .filter(|(reloc, _)| self.unit.object.arch.classify(reloc.kind).role != Role::ThreadLocal);
-        let Some(symbol) =
-            meant.map(|(_, meaning)| meaning.symbol).filter(|symbol| self.unit.name(*symbol).is_some()).or_else(local)
-        else {
+            .filter(|reloc| self.unit.object.arch.classify(reloc.kind).role != Role::ThreadLocal);
+        let is_named = |symbol: &u32| self.unit.name(*symbol).is_some();
+        let named = |reloc: &Reloc| {
+            Some(reloc.symbol).filter(is_named).or_else(|| Some(self.branch_meaning(reloc).symbol).filter(is_named))
+        };
+        let Some(symbol) = meant.and_then(named).or_else(local) else {
             return Text::default();
         };
         self.redirected(symbol, chunk).unwrap_or_else(|| chunk.symbol(self, symbol))
@@ -94,7 +89,7 @@ impl Scope<'_> {
 
     /// The function whose GOT slot the instruction reads.
     fn slot_owner(&self, section: &Decoded, load: &Instruction, chunk: &mut Chunk) -> Option<Text> {
-        let (reloc, _) = self.operand_of(section, load)?;
+        let reloc = self.operand_of(section, load)?;
         let is_slot = self.unit.object.arch.classify(reloc.kind).via_got;
         is_slot.then(|| self.redirected(reloc.symbol, chunk).unwrap_or_else(|| chunk.symbol(self, reloc.symbol)))
     }

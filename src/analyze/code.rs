@@ -2,12 +2,11 @@
 
 use std::ops::Range;
 
-use anyhow::Result;
-
 use super::Scope;
 use crate::arch::{Code, Contents, Flow, Instruction};
-use crate::elf::{Address, Reloc};
+use crate::elf::{Address, Reloc, unwind};
 use crate::place::Location;
+use crate::scan::Place;
 
 pub(super) struct Body {
     /// Absent for code that no symbol covers.
@@ -22,28 +21,31 @@ pub(super) struct Decoded<'a> {
     pub section: u32,
     pub location: &'a Location,
     pub code: Code<'a>,
-    pub relocs: Vec<Reloc>,
+    pub relocs: &'a [Reloc],
     /// Each sorted by address.
     pub bodies: Vec<Body>,
     pub instructions: Vec<Instruction>,
     pub data: Vec<Range<Address>>,
     /// The targets of indirect jumps that go through a table, by the jump's address.
     pub switches: Vec<(Address, Vec<Address>)>,
+    /// Each relocated entry of those tables, with its true target. A PC-relative entry's addend is biased.
+    pub table_entries: Vec<(Place, Place)>,
     pub padding: u64,
 }
 
 impl<'a> Decoded<'a> {
-    pub fn new(scope: &Scope<'a>, section: u32, location: &'a Location) -> Result<Decoded<'a>> {
+    pub fn new(scope: &Scope<'a>, section: u32, location: &'a Location, relocs: &'a [Reloc]) -> Decoded<'a> {
         let bytes = scope.linked.image.section_bytes(location.output, location.address).unwrap_or_default();
         let mut decoded = Decoded {
             section,
             location,
             code: Code { bytes, address: location.address, thumb: false }.take(location.size),
-            relocs: scope.unit.object.relocations(section)?,
+            relocs,
             bodies: Vec::new(),
             instructions: Vec::with_capacity(location.size as usize / 3),
             data: Vec::new(),
             switches: Vec::new(),
+            table_entries: Vec::new(),
             padding: 0,
         };
         let mut at = 0;
@@ -53,7 +55,7 @@ impl<'a> Decoded<'a> {
             decoded.add_body(scope, Some(function.symbol), function.offset..at, function.sized);
         }
         decoded.add_nameless(scope, at..scope.unit.object.bytes(section).len() as u64);
-        Ok(decoded)
+        decoded
     }
 
     pub fn run_of(&self, body: &Body) -> &[Instruction] {
@@ -88,19 +90,19 @@ impl<'a> Decoded<'a> {
     fn add_nameless(&mut self, scope: &Scope, mut offsets: Range<u64>) {
         while !offsets.is_empty() {
             let range = self.addresses(&offsets);
-            let frames = &scope.frames[scope.frames.partition_point(|frame| frame.range.start < range.start)..];
+
             let padding = scope.decoder.padding_run(self.slice(&range).bytes) as u64;
             if padding == range.end.since(range.start) {
                 self.padding += padding;
                 return;
             }
-            // Only x86 has frames here, and its offsets never shift. It also has no mapping symbols to go by.
+            // x86 has no mapping symbols to go by. Its offsets never shift, so unwind entries can stand in for them.
             let is_guessing = scope.decoder.unit() == 1
                 && scope.unit.object.outline(self.section).contents_at(offsets.start) != Contents::Data;
-            let end = match frames
-                .first()
-                .filter(|frame| is_guessing && frame.range.start < range.end && !frame.range.is_empty())
-            {
+            let frames =
+                if is_guessing { &scope.frames.get_or_init(|| unwind::frames(scope.linked.image))[..] } else { &[] };
+            let frames = &frames[frames.partition_point(|frame| frame.range.start < range.start)..];
+            let end = match frames.first().filter(|frame| frame.range.start < range.end && !frame.range.is_empty()) {
                 Some(frame) if frame.range.start == range.start => frame.range.end.min(range.end),
                 Some(frame) => frame.range.start,
                 None => range.end,

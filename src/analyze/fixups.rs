@@ -6,7 +6,7 @@ use object::elf;
 
 use super::assemble::Chunk;
 use super::code::Decoded;
-use super::jump_tables::JumpTables;
+
 use super::{Linked, Scope};
 use crate::arch::text::Part;
 use crate::arch::{Arch, Encoding, Instruction, Operand, Reference, RelocClass, Rewrite, Role, sign_extend};
@@ -24,8 +24,13 @@ struct Field<'f> {
     value: Option<Address>,
 }
 
-fn fields<'f>(scope: &'f Scope, location: &'f Location, relocs: &'f [Reloc]) -> impl Iterator<Item = Field<'f>> {
-    let values = read_targets(&scope.unit.object, scope.linked.image, location, relocs);
+fn fields<'f>(
+    scope: &'f Scope,
+    section: u32,
+    location: &'f Location,
+    relocs: &'f [Reloc],
+) -> impl Iterator<Item = Field<'f>> {
+    let values = read_targets(&scope.unit.object, section, scope.linked.image, location, relocs);
     let field = |(reloc, value): (&'f Reloc, _)| Field {
         reloc,
         class: scope.unit.object.arch.classify(reloc.kind),
@@ -117,7 +122,7 @@ impl CodeFixups<'_> {
 
     /// The meaning of a low half is that of its high half.
     fn meaning(&self, field: &Field, bias: i64) -> (Meaning, bool) {
-        let (object, relocs) = (&self.scope.unit.object, &self.section.relocs);
+        let (object, relocs) = (&self.scope.unit.object, self.section.relocs);
         let high = object.target(field.reloc).filter(|_| field.class.role == Role::LowOfLabel);
         let high = high.and_then(|high| {
             relocs[relocs.partition_point(|reloc| reloc.offset < high.offset)..]
@@ -140,12 +145,18 @@ impl CodeFixups<'_> {
             self.anchors.binary_search_by_key(&field.place, |anchor| anchor.0).ok().map(|index| self.anchors[index].1);
         let bias = match (decoded, instruction, anchor) {
             (Some((one, reference)), ..) => arch.pc_bias(field.reloc.kind, u64::from(one.size - reference.offset)),
-            (_, Some(_), _) if field.class.via_got => arch.pc_bias(field.reloc.kind, 4),
+            (_, Some(_), _) => arch.pc_bias(field.reloc.kind, 4),
             (_, None, Some(anchor)) if field.class.pc_relative => anchor.since(field.place) as i64,
             _ => 0,
         };
         let (meaning, names_slot) = self.meaning(field, bias);
-        let relaxed = instruction.is_some() && self.was_relaxed(field);
+        // A call that is no branch any more was part of a thread-local access.
+        let is_gone = instruction.is_some()
+            && decoded.is_none()
+            && field.value.is_none()
+            && field.class.pc_relative
+            && matches!(role, Role::Branch | Role::Word);
+        let relaxed = is_gone || instruction.is_some() && self.was_relaxed(field);
         if field.class.pc_relative
             && role == Role::Other
             && scope.unit.object.symbol_name(field.reloc.symbol) == b"_GLOBAL_OFFSET_TABLE_"
@@ -162,7 +173,8 @@ impl CodeFixups<'_> {
             _ => field.value,
         };
         let via_got = names_slot && read.map_or(!relaxed, |read| scope.is_in_got(read));
-        let target = read.or_else(|| scope.address_meant(meaning).filter(|_| !via_got && role != Role::ThreadLocal));
+        let target =
+            read.or_else(|| scope.address_meant(meaning).filter(|_| !via_got && !is_gone && role != Role::ThreadLocal));
         let mut fixup = scope.fixup(field, meaning, target, chunk);
         if let Some((one, reference)) = decoded {
             (fixup.address, fixup.size, fixup.encoding) =
@@ -203,7 +215,7 @@ pub(super) fn add_for_code(scope: &Scope, section: &Decoded, chunk: &mut Chunk) 
         anchors: scope.decoder.literal_anchors(section.code, &section.instructions),
         got: None,
     };
-    let mut fields = fields(scope, section.location, &section.relocs).peekable();
+    let mut fields = fields(scope, section.section, section.location, section.relocs).peekable();
     let mut fixups = Vec::with_capacity(section.relocs.len() + section.instructions.len() / 6);
     for instruction in &section.instructions {
         let mut is_relocated = false;
@@ -234,7 +246,7 @@ pub(super) fn add_for_data(
     scope: &Scope,
     section: u32,
     location: &Location,
-    tables: &JumpTables,
+    table_entries: &HashMap<Place, Place>,
     chunk: &mut Chunk,
 ) -> Result<()> {
     let (object, image) = (&scope.unit.object, scope.linked.image);
@@ -242,8 +254,17 @@ pub(super) fn add_for_data(
         return Ok(());
     }
     let relocs = object.relocations(section)?;
-    for field in fields(scope, location, &relocs) {
-        let entry = tables.entries.get(&(section, field.reloc.offset));
+    for field in fields(scope, section, location, &relocs) {
+        // Most of what data points at is other data, which the symbol's section shows without naming it.
+        if object
+            .elf
+            .symbol(field.reloc.symbol)
+            .and_then(|symbol| symbol.section)
+            .is_some_and(|home| !scope.is_code(home))
+        {
+            continue;
+        }
+        let entry = table_entries.get(&Place { section, offset: field.reloc.offset });
         let bias = entry
             .zip(object.target(field.reloc))
             .map_or(0, |(entry, raw): (&Place, Place)| entry.offset.wrapping_sub(raw.offset) as i64);
@@ -252,9 +273,7 @@ pub(super) fn add_for_data(
             .value
             .map(|value| Address(value.offset(bias).0 & !object.arch.mode_bit()))
             .or_else(|| scope.address_meant(meaning));
-        if target.is_some_and(|target| image.code_sections().any(|(_, code)| code.contains(target)))
-            && meaning.place.is_none_or(|place| scope.is_code(place.section))
-        {
+        if target.is_some_and(|target| image.code_sections().any(|(_, code)| code.contains(target))) {
             let fixup = scope.fixup(&field, meaning, target, chunk);
             chunk.fixups.push(fixup);
         }

@@ -14,12 +14,10 @@ use crate::scan::Place;
 /// How many instructions before a jump are searched for its table's address.
 const NEARBY: usize = 16;
 
-#[derive(Default)]
 pub(super) struct JumpTables {
-    /// Each relocated entry's true target. A PC-relative entry's addend is biased by its place in the table.
-    pub entries: HashMap<(u32, u64), Place>,
     /// Every place in data that the object's code refers to, sorted.
     referenced: Vec<Place>,
+    /// Those of the sections that these places are in.
     relocs: HashMap<u32, Vec<Reloc>>,
 }
 
@@ -31,38 +29,44 @@ struct Use {
 }
 
 impl JumpTables {
-    /// Fills in each section's `switches`.
-    pub fn find(scope: &Scope, sections: &mut [Decoded]) -> Result<JumpTables> {
-        let mut tables = JumpTables::default();
-        let jumps = |run: &[Instruction]| run.iter().any(|instruction| instruction.flow == Flow::IndirectJump);
-        if !sections.iter().any(|section| jumps(&section.instructions)) {
-            return Ok(tables);
+    pub fn new<'r>(scope: &Scope, code: impl Iterator<Item = &'r [Reloc]>) -> Result<JumpTables> {
+        let mut referenced: Vec<Place> = code.flatten().filter_map(|reloc| data_place(scope, reloc)).collect();
+        referenced.sort_unstable();
+        let sections = referenced.chunk_by(|left, right| left.section == right.section).map(|places| places[0].section);
+        let relocated = sections.filter(|section| scope.unit.object.has_relocations(*section));
+        let relocs =
+            relocated.map(|section| Ok((section, scope.unit.object.relocations(section)?))).collect::<Result<_>>()?;
+        Ok(JumpTables { referenced, relocs })
+    }
+
+    /// Fills in the section's `switches` and `table_entries`.
+    pub fn follow(&self, scope: &Scope, section: &mut Decoded) {
+        let (mut switches, mut entries) = (Vec::new(), Vec::new());
+        for body in
+            section.bodies.iter().filter(|body| section.run_of(body).iter().any(|one| one.flow == Flow::IndirectJump))
+        {
+            self.add_switches(scope, section, body, &mut switches, &mut entries);
         }
-        tables.referenced =
-            sections.iter().flat_map(|section| &section.relocs).filter_map(|reloc| data_place(scope, reloc)).collect();
-        tables.referenced.sort_unstable();
-        for section in sections {
-            let mut switches = Vec::new();
-            for body in section.bodies.iter().filter(|body| jumps(section.run_of(body))) {
-                tables.add_switches(scope, section, body, &mut switches)?;
-            }
-            section.switches = switches;
-        }
-        Ok(tables)
+        (section.switches, section.table_entries) = (switches, entries);
     }
 
     fn add_switches(
-        &mut self,
+        &self,
         scope: &Scope,
         section: &Decoded,
         body: &Body,
         switches: &mut Vec<(Address, Vec<Address>)>,
-    ) -> Result<()> {
+        entries: &mut Vec<(Place, Place)>,
+    ) {
         let (run, mut uses) = (section.run_of(body), Vec::new());
         for reloc in section.relocs_in(body.range.clone()) {
             let Some(place) = data_place(scope, reloc) else { continue };
             let instruction = run.partition_point(|one| one.end() <= section.location.address_of(reloc.offset));
-            uses.push(Use { instruction, place, targets: self.relocated_targets(scope, section, body, place)? });
+            uses.push(Use {
+                instruction,
+                place,
+                targets: self.relocated_targets(scope, section, body, place, entries),
+            });
         }
         let (mut found, mut claimed) = (Vec::new(), Vec::new());
         for (index, jump) in run.iter().enumerate().filter(|(_, one)| one.flow == Flow::IndirectJump) {
@@ -116,7 +120,6 @@ impl JumpTables {
             targets.dedup();
             switches.extend((!targets.is_empty()).then_some((jump.address, targets)));
         }
-        Ok(())
     }
 
     fn end_of(&self, scope: &Scope, table: Place) -> u64 {
@@ -128,19 +131,15 @@ impl JumpTables {
     }
 
     fn relocated_targets(
-        &mut self,
+        &self,
         scope: &Scope,
         section: &Decoded,
         body: &Body,
         table: Place,
-    ) -> Result<Vec<Address>> {
+        found: &mut Vec<(Place, Place)>,
+    ) -> Vec<Address> {
+        let Some(relocs) = self.relocs.get(&table.section) else { return Vec::new() };
         let (object, end) = (&scope.unit.object, self.end_of(scope, table));
-        if !object.has_relocations(table.section) {
-            return Ok(Vec::new());
-        } else if !self.relocs.contains_key(&table.section) {
-            self.relocs.insert(table.section, object.relocations(table.section)?);
-        }
-        let relocs = &self.relocs[&table.section];
         let entries = relocs[relocs.partition_point(|reloc| reloc.offset < table.offset)..]
             .iter()
             .take_while(|reloc| reloc.offset < end);
@@ -156,12 +155,12 @@ impl JumpTables {
             else {
                 break;
             };
-            self.entries.insert((table.section, reloc.offset), target);
+            found.push((Place { offset: reloc.offset, ..table }, target));
             // The default of a switch that cannot fail may be the function's very end.
             targets.extend(scope.address_of(target).filter(|address| *address != body.range.end));
             next += u64::from(class.size);
         }
-        Ok(targets)
+        targets
     }
 
     /// A table of small distances, which the assembler resolved.
@@ -179,9 +178,10 @@ impl JumpTables {
 /// The data that a relocation in code refers to, if it is this object's.
 fn data_place(scope: &Scope, reloc: &Reloc) -> Option<Place> {
     let object = &scope.unit.object;
-    let place = object
-        .target(reloc)
-        .filter(|place| !scope.is_code(place.section) && !object.arch.classify(reloc.kind).via_got)?;
+    let class = object.arch.classify(reloc.kind);
+    let place = (class.role != Role::Branch && !class.via_got)
+        .then(|| object.target(reloc))?
+        .filter(|place| !scope.is_code(place.section))?;
     Some(Place { offset: place.offset.wrapping_add_signed(object.arch.pc_bias(reloc.kind, 4)), ..place })
 }
 
@@ -228,7 +228,7 @@ fn taken_labels(scope: &Scope, section: &Decoded, body: &Body) -> Vec<Address> {
 }
 
 fn is_through_got(scope: &Scope, section: &Decoded, jump: &Instruction) -> bool {
-    scope.operand_of(section, jump).is_some_and(|(reloc, _)| scope.unit.object.arch.classify(reloc.kind).via_got)
+    scope.operand_of(section, jump).is_some_and(|reloc| scope.unit.object.arch.classify(reloc.kind).via_got)
 }
 
 fn inline_targets(section: &Decoded, body: &Body, table: Address, shape: TableShape) -> Vec<Address> {

@@ -104,14 +104,17 @@ impl<'s> Spot<'s> {
             );
         }
         let pointer = str::from_utf8(pointer).ok().and_then(|name| decoder.register(name)).filter(|_| !unoptimised);
-        let is_pointer_intact = || {
-            decoder
-                .instructions(code.take(found[found.len() - 1].0.address.since(code.address)))
-                .iter()
-                .all(|one| pointer.is_none_or(|pointer| decoder.effect(code.of(one)).writes >> pointer & 1 == 0))
-        };
-        if found.len() > 1 && pointer.is_some() && is_pointer_intact() {
-            found.retain(|(_, base)| *base == pointer);
+        if let Some(pointer) = pointer.filter(|_| found.len() > 1) {
+            // The register stands for the pointer until something writes it, which may be the access itself.
+            let run = decoder.instructions(code.take(self.location.address_of(end).since(code.address)));
+            let written =
+                run.iter().find(|one| decoder.effect(code.of(one)).writes >> pointer & 1 == 1).map(|one| one.address);
+            let is_through_pointer = |(access, base): &(Code, Option<u8>)| {
+                *base == Some(pointer) && written.is_none_or(|written| access.address <= written)
+            };
+            if found.iter().any(is_through_pointer) {
+                found.retain(is_through_pointer);
+            }
         }
         match found[..] {
             [(access, _)] => Ok(access),

@@ -14,8 +14,10 @@ mod jump_tables;
 pub mod marks;
 mod select;
 
+use std::sync::OnceLock;
+
 use anyhow::{Context, Result};
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use self::assemble::Chunk;
@@ -23,7 +25,7 @@ use self::code::Decoded;
 use self::jump_tables::JumpTables;
 pub use self::select::Selector;
 use crate::arch::{Arch, Decoder};
-use crate::elf::{Address, Image, unwind};
+use crate::elf::{Address, Image, Reloc, unwind};
 use crate::map::{Document, Mark, Strings, Tables, readable};
 use crate::place::{Index, Location, Placement, SectionId, Unit};
 use crate::scan::Place;
@@ -41,6 +43,7 @@ pub struct Request<'a> {
     pub selectors: &'a [Selector],
     /// The symbols given to `--wrap`.
     pub wrapped: &'a [Vec<u8>],
+    pub folds: bool,
 }
 
 #[derive(Default)]
@@ -57,8 +60,9 @@ struct Scope<'a> {
     linked: Linked<'a>,
     request: &'a Request<'a>,
     decoder: &'a dyn Decoder,
-    /// Both sorted.
-    frames: &'a [unwind::Frame],
+    /// Read on first use: few objects have code without symbols.
+    frames: &'a OnceLock<Vec<unwind::Frame>>,
+    /// Sorted.
     landing_pads: &'a [Address],
     object: u32,
     unit: &'a Unit<'a>,
@@ -74,11 +78,26 @@ impl<'a> Scope<'a> {
     }
 
     fn is_code(&self, section: u32) -> bool {
-        self.unit.object.elf.section(section).is_some_and(|section| section.is_code())
+        self.unit.object.is_code(section)
     }
 
-    fn wants_fixups(&self) -> bool {
-        self.request.tables.has(Tables::FIXUPS) || self.request.tables.has(Tables::BLOCKS)
+    fn chunk_of(&self, section: &Decoded, starts: Option<&blocks::Starts>) -> Chunk {
+        let mut chunk = Chunk::of_code(self, section);
+        if self.request.tables.has(Tables::CALLS) {
+            calls::add(self, section, &mut chunk);
+        }
+        // Blocks count their fixups.
+        if self.request.tables.has(Tables::FIXUPS) || starts.is_some() {
+            fixups::add_for_code(self, section, &mut chunk);
+        }
+        if let Some(starts) = starts {
+            blocks::add(self, section, starts, &mut chunk);
+        }
+        if !self.request.tables.has(Tables::FIXUPS) {
+            chunk.fixups = Vec::new();
+        }
+        select::add(self, section, &mut chunk);
+        chunk
     }
 
     /// `repeated` holds the sections whose bytes another section's chunk covers.
@@ -89,35 +108,30 @@ impl<'a> Scope<'a> {
             (placed.filter(|(_, location)| location.size > 0)).partition(|(section, _)| {
                 self.is_code(*section) && !repeated.contains(&SectionId { object: self.object, section: *section })
             });
-        let mut sections: Vec<Decoded> =
-            own.par_iter().map(|(section, location)| Decoded::new(self, *section, location)).collect::<Result<_>>()?;
-        let tables = JumpTables::find(self, &mut sections)?;
-        let starts =
-            self.request.tables.has(Tables::BLOCKS).then(|| blocks::Starts::find(self, &sections, &tables, warnings));
-        let code = sections.par_iter().map(|section| {
-            let mut chunk = Chunk::of_code(self, section);
-            if self.request.tables.has(Tables::CALLS) {
-                calls::add(self, section, &mut chunk);
-            }
-            if self.wants_fixups() {
-                fixups::add_for_code(self, section, &mut chunk);
-            }
-            if let Some(starts) = &starts {
-                blocks::add(self, section, starts, &mut chunk);
-            }
-            if !self.request.tables.has(Tables::FIXUPS) {
-                chunk.fixups = Vec::new();
-            }
-            select::add(self, section, &mut chunk);
-            chunk
+        let with_relocs = |(section, location)| Ok((section, location, self.unit.object.relocations(section)?));
+        let own: Vec<(u32, &Location, Vec<Reloc>)> = own.into_iter().map(with_relocs).collect::<Result<_>>()?;
+        let tables = JumpTables::new(self, own.iter().map(|section| &section.2[..]))?;
+        let recorded = self.request.tables.has(Tables::BLOCKS).then(|| address_map::read(self, warnings));
+        // One section at a time stays in the cache. Only the blocks of split functions need to see several at once.
+        let is_split = recorded.is_some()
+            && own.iter().any(|(section, _, relocs)| blocks::jumps_across_sections(self, *section, relocs));
+        let groups = own.par_chunks(if is_split { own.len() } else { 1 }).with_min_len(64).flat_map_iter(|group| {
+            let mut sections: Vec<Decoded> = group
+                .iter()
+                .map(|(section, location, relocs)| Decoded::new(self, *section, location, relocs))
+                .collect();
+            sections.iter_mut().for_each(|section| tables.follow(self, section));
+            let starts = recorded.as_ref().map(|recorded| blocks::Starts::find(self, &sections, recorded));
+            sections.into_iter().map(move |section| (self.chunk_of(&section, starts.as_ref()), section.table_entries))
         });
-        let mut chunks: Vec<Chunk> = code.collect();
+        let (mut chunks, entries): (Vec<Chunk>, Vec<_>) = groups.unzip();
+        let entries: HashMap<Place, Place> = entries.into_iter().flatten().collect();
         for (section, location) in others {
             let mut chunk = Chunk::of_other(self, section, location);
             if self.request.tables.has(Tables::FIXUPS)
                 && !repeated.contains(&SectionId { object: self.object, section })
             {
-                fixups::add_for_data(self, section, location, &tables, &mut chunk)?;
+                fixups::add_for_data(self, section, location, &entries, &mut chunk)?;
             }
             chunks.extend((!chunk.is_empty()).then_some(chunk));
         }
@@ -129,16 +143,14 @@ pub fn analyze(linked: Linked, request: &Request, strings: &mut Strings) -> Resu
     let Some(decoder) = <dyn Arch>::of(&linked.image.elf).decoder() else {
         return Ok(assemble::undecodable(linked, strings));
     };
-    let frames = if request.tables.has(Tables::BLOCKS) || decoder.unit() == 1 {
-        unwind::frames(linked.image)
-    } else {
-        Vec::new()
-    };
-    let with_handlers = frames.par_iter().filter(|_| request.tables.has(Tables::BLOCKS));
+    let frames = OnceLock::new();
+    let with_handlers =
+        if request.tables.has(Tables::BLOCKS) { &frames.get_or_init(|| unwind::frames(linked.image))[..] } else { &[] }
+            .par_iter();
     let mut landing_pads: Vec<Address> =
         with_handlers.flat_map_iter(|frame| frame.landing_pads(linked.image)).collect();
     landing_pads.par_sort_unstable();
-    let repeated = repeated_sections(linked.placement);
+    let repeated = if request.folds { repeated_sections(linked.placement) } else { HashSet::default() };
     let units: Vec<_> = linked.index.units().collect();
     let of_object = |&(object, unit): &(u32, &Unit)| {
         let name = || readable(&linked.index.inputs[object as usize].name).into_owned();

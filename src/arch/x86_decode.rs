@@ -41,11 +41,19 @@ fn reference(decoder: &iced_x86::Decoder, raw: &iced_x86::Instruction) -> Option
     if !is_branch && !raw.is_ip_rel_memory_operand() {
         return None;
     }
-    let fields = decoder.get_constant_offsets(raw);
     let (target, offset, size) = if is_branch {
-        (raw.near_branch_target(), fields.immediate_offset(), fields.immediate_size())
+        let is_near =
+            raw.is_call_near() || raw.is_jmp_near() || raw.is_jcc_near() || raw.mnemonic() == Mnemonic::Xbegin;
+        let size = if !is_near {
+            1
+        } else if raw.op0_kind() == OpKind::NearBranch16 {
+            2
+        } else {
+            4
+        };
+        (raw.near_branch_target(), raw.len() - size, size)
     } else {
-        (raw.ip_rel_memory_address(), fields.displacement_offset(), 4)
+        (raw.ip_rel_memory_address(), decoder.get_constant_offsets(raw).displacement_offset(), 4)
     };
     let encoding = match size {
         1 => Encoding::Rel8,

@@ -22,6 +22,11 @@ use clap::{Parser, Subcommand};
 use crate::linker::{lto, shims};
 use crate::query::names::printable;
 
+/// The analyses make many small allocations on every core.
+#[cfg(feature = "fast-allocator")]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Reports the final address of marked instructions, by standing in for the linker.
 #[derive(Parser)]
 #[command(name = "ldmark", version, after_help = "Example:\n  ldmark run -- make\n  ldmark show app")]

@@ -49,20 +49,20 @@ impl<'a> Elf<'a> {
     }
 
     pub fn parse(data: &'a [u8]) -> Result<Elf<'a>> {
-        Elf::parse_with(data, elf::SHT_SYMTAB)
+        Elf::parse_with(data, Some(elf::SHT_SYMTAB))
     }
 
     /// Reads the file with its dynamic symbol table in place of the full one.
     pub fn parse_dynamic(data: &'a [u8]) -> Result<Elf<'a>> {
-        Elf::parse_with(data, elf::SHT_DYNSYM)
+        Elf::parse_with(data, Some(elf::SHT_DYNSYM))
     }
 
     /// Reads the file without looking for a symbol table.
     pub fn parse_headers(data: &'a [u8]) -> Result<Elf<'a>> {
-        Elf::parse_with(data, elf::SHT_SHLIB)
+        Elf::parse_with(data, None)
     }
 
-    fn parse_with(data: &'a [u8], table: elf::SectionType) -> Result<Elf<'a>> {
+    fn parse_with(data: &'a [u8], table: Option<elf::SectionType>) -> Result<Elf<'a>> {
         let (class, endian) = match data.get(4) {
             Some(1) if Elf::is_elf(data) => Tables::parse(data, table).map(|(t, e)| (Class::Narrow(t), e))?,
             Some(2) if Elf::is_elf(data) => Tables::parse(data, table).map(|(t, e)| (Class::Wide(t), e))?,
@@ -90,11 +90,13 @@ impl<'a> Elf<'a> {
         with_tables!(self, t => t.header.e_flags(self.endian))
     }
 
+    #[inline]
     pub fn pointer_size(&self) -> u8 {
         if matches!(self.class, Class::Wide(_)) { 8 } else { 4 }
     }
 
     /// Reads an unsigned number of `size` bytes in the file's byte order.
+    #[inline]
     pub fn number(&self, bytes: &[u8], offset: u64, size: u8) -> Option<u64> {
         let field = bytes.get(usize::try_from(offset).ok()?..)?.get(..size.into())?;
         let push = |value: u64, byte: &u8| value << 8 | u64::from(*byte);
@@ -105,6 +107,7 @@ impl<'a> Elf<'a> {
         with_tables!(self, t => t.sections.len() as u32)
     }
 
+    #[inline]
     pub fn section(&self, index: u32) -> Option<Section> {
         with_tables!(self, t => t.sections.iter().as_slice().get(index as usize).map(|raw| section(raw, self.endian)))
     }
@@ -133,6 +136,7 @@ impl<'a> Elf<'a> {
             .with_context(|| format!("section {index} runs past the end of the file"))
     }
 
+    #[inline]
     pub fn bytes_at(&self, offset: FileOffset, size: u64) -> Option<&'a [u8]> {
         self.data.get(usize::try_from(offset.0).ok()?..)?.get(..usize::try_from(size).ok()?)
     }
@@ -141,6 +145,7 @@ impl<'a> Elf<'a> {
         with_tables!(self, t => t.symbols.len() as u32)
     }
 
+    #[inline]
     pub fn symbol(&self, index: u32) -> Option<Symbol> {
         with_tables!(self, t => t.symbol(index, self.endian))
     }
@@ -154,6 +159,7 @@ impl<'a> Elf<'a> {
     }
 
     /// Compares without finding the name's end, which is most of the cost of reading a name.
+    #[inline]
     pub fn symbol_name_starts_with(&self, symbol: &Symbol, prefix: &[u8]) -> bool {
         self.symbol_names.get(symbol.name as usize..).is_some_and(|rest| rest.starts_with(prefix))
     }
@@ -189,11 +195,12 @@ impl<'a> Elf<'a> {
 }
 
 impl<'a, H: FileHeader<Endian = Endianness>> Tables<'a, H> {
-    fn parse(data: &'a [u8], table: elf::SectionType) -> Result<(Self, Endianness)> {
+    fn parse(data: &'a [u8], table: Option<elf::SectionType>) -> Result<(Self, Endianness)> {
         let header = H::parse(data)?;
         let endian = header.endian()?;
         let sections = header.sections(endian, data)?;
-        Ok((Tables { header, sections, symbols: sections.symbols(endian, data, table)? }, endian))
+        let symbols = table.map(|table| sections.symbols(endian, data, table)).transpose()?.unwrap_or_default();
+        Ok((Tables { header, sections, symbols }, endian))
     }
 
     #[inline]

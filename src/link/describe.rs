@@ -103,6 +103,7 @@ pub(super) fn describe(job: &Job, run: Run, image: &Image, report: &mut Report) 
                 tables: options.tables,
                 selectors: &options.selectors,
                 wrapped: &job.arguments.wrapped_symbols(),
+                folds: job.arguments.facts().folds,
             };
             analysis = analyze::analyze(linked, &request, &mut strings)?;
             report.lap("decoding");

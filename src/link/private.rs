@@ -35,7 +35,7 @@ pub(super) fn link(job: &Job, arguments: &Arguments, image: &Image) -> Result<Pr
     };
     let (mut arguments, folds) = (arguments.without(is_unwanted), arguments.facts().folds);
     let inputs = Inputs::gather(&job.arguments, &job.linker);
-    let capture = Capture::plan(&mut arguments, &inputs, &job.linker, &job.scratch, true)?;
+    let capture = Capture::plan(&mut arguments, &job.linker, &job.scratch, true)?;
     let (output, map, log) = (output_like(job, image)?, job.scratch.new_path(".map")?, job.scratch.new_path(".log")?);
     let added: [OsString; 3] = ["-o".into(), output.path().into(), with_path("-Map=", &map)];
     let arguments = arguments.with(added.into_iter().chain(folds.then(|| "--print-icf-sections".into())));

@@ -40,8 +40,8 @@ pub struct Capture {
     toolchain: Option<Toolchain>,
     folder: PathBuf,
     users_cache: Option<PathBuf>,
-    /// Some objects may escape, so a private link has to make them again.
-    pub is_partial: bool,
+    bitcode_files: usize,
+    is_partial: bool,
 }
 
 fn has_section(file: &Elf, prefix: &[u8]) -> bool {
@@ -65,15 +65,18 @@ pub fn is_side_output(item: &Item) -> bool {
 
 impl Capture {
     /// Edits `arguments` so that the link keeps its objects. A private link may change its output's symbols.
-    pub fn plan(
-        arguments: &mut Arguments,
-        inputs: &Inputs,
-        linker: &Linker,
-        scratch: &Scratch,
-        is_private: bool,
-    ) -> Result<Capture> {
+    pub fn plan(arguments: &mut Arguments, linker: &Linker, scratch: &Scratch, is_private: bool) -> Result<Capture> {
         let has_llvm_plugin =
             arguments.items.iter().any(|item| item.key == "plugin" && item.path().ends_with("LLVMgold.so"));
+        // Bitcode has to be classified before the link starts, so that is spared the linkers that cannot read it.
+        let may_read_bitcode = has_llvm_plugin || !linker.is_named_other_than_lld();
+        let inputs = &if is_private {
+            Inputs::gather(arguments, linker)
+        } else if may_read_bitcode {
+            Inputs::named_by(arguments, linker)
+        } else {
+            Inputs::default()
+        };
         let reads_fat_objects = has_llvm_plugin || arguments.has(&["fat-lto-objects"]);
         let has_fat_objects = reads_fat_objects
             && inputs
@@ -95,7 +98,12 @@ impl Capture {
             }
             _ => return Ok(Capture::default()),
         };
-        let mut capture = Capture { toolchain: Some(toolchain), folder: scratch.new_folder()?, ..Capture::default() };
+        let mut capture = Capture {
+            toolchain: Some(toolchain),
+            folder: scratch.new_folder()?,
+            bitcode_files: inputs.bitcode.len(),
+            ..Capture::default()
+        };
         let flag = if is_private {
             Some(capture.object_path_flag())
         } else {
@@ -144,6 +152,11 @@ impl Capture {
                 if self.toolchain == Some(Toolchain::Lld) { "--thinlto-cache-dir=" } else { "-plugin-opt=cache-dir=" };
             self.users_cache.is_none().then(|| with_path(option, &self.folder))
         }
+    }
+
+    /// Whether some objects may escape, so that a private link has to make them again.
+    pub fn is_partial(&self, inputs: &Inputs) -> bool {
+        self.is_partial || inputs.bitcode.len() > self.bitcode_files && self.toolchain != Some(Toolchain::Gcc)
     }
 
     /// Whether the link may make objects, whose marks cannot be known before it runs.

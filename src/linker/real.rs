@@ -104,10 +104,17 @@ impl Linker {
         says_lld(&self.path) || self.path.canonicalize().is_ok_and(|real| says_lld(&real))
     }
 
+    pub fn is_named_other_than_lld(&self) -> bool {
+        let real = self.path.canonicalize().unwrap_or_default();
+        let names = [self.name(), real.file_name().unwrap_or_default()].map(OsStr::to_string_lossy);
+        ["bfd", "gold", "mold"].iter().any(|other| names.iter().any(|name| name.contains(other)))
+    }
+
     /// Asks the linker, unless its name tells.
     pub fn is_lld(&self) -> bool {
-        let is_another = ["bfd", "gold", "mold"].iter().any(|name| self.name().to_string_lossy().contains(name));
-        self.is_named_lld() || !is_another && memchr::memmem::find(&self.ask(&["--version".into()]), b"LLD").is_some()
+        self.is_named_lld()
+            || !self.is_named_other_than_lld()
+                && memchr::memmem::find(&self.ask(&["--version".into()]), b"LLD").is_some()
     }
 
     /// GNU ld's built-in script, which lists its built-in search folders.

@@ -16,8 +16,23 @@ fn read(object: &Object, image: &Image, location: &Location, reloc: &Reloc) -> O
 
 /// For each of a placed section's `relocs`, the value of symbol plus addend that the linker used, where it can be
 /// read. Both halves of a pair get the whole.
-pub fn read_targets(object: &Object, image: &Image, location: &Location, relocs: &[Reloc]) -> Vec<Option<Address>> {
-    let operands: Vec<Option<Operand>> = relocs.iter().map(|reloc| read(object, image, location, reloc)).collect();
+pub fn read_targets(
+    object: &Object,
+    section: u32,
+    image: &Image,
+    location: &Location,
+    relocs: &[Reloc],
+) -> Vec<Option<Address>> {
+    let mut sequence_end = 0;
+    let read_unless_in_sequence = |reloc: &Reloc| {
+        // Relaxing a thread-local access overwrites the call that follows it, relocated field and all.
+        let is_overwritable = reloc.offset < sequence_end;
+        if object.arch.classify(reloc.kind).role == Role::ThreadLocal {
+            sequence_end = object.arch.rewritable(reloc, object.bytes(section)).end;
+        }
+        read(object, image, location, reloc).filter(|_| !is_overwritable)
+    };
+    let operands: Vec<Option<Operand>> = relocs.iter().map(read_unless_in_sequence).collect();
     // Halves belong together when they name the same thing, or when one names the other's label.
     let key = |reloc: &Reloc| match object.arch.classify(reloc.kind) {
         class if class.role == Role::LowOfLabel => object.target(reloc).map(|high| (0, high.offset as i64, false)),
@@ -65,7 +80,7 @@ impl Placer<'_, '_> {
     pub(super) fn fields_agree(&self, id: SectionId, location: &Location) -> Result<bool> {
         let Some(unit) = self.index.unit(id.object) else { return Ok(true) };
         let (object, relocs) = (&unit.object, unit.object.relocations(id.section)?);
-        let targets = read_targets(object, self.image, location, &relocs);
+        let targets = read_targets(object, id.section, self.image, location, &relocs);
         let contradicts = |(reloc, found): (&Reloc, Option<Address>)| {
             let class = object.arch.classify(reloc.kind);
             // Zero is what a linker leaves for the loader, in formats of dynamic relocation that we do not read.

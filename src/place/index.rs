@@ -49,6 +49,8 @@ pub struct Unit<'a> {
     names: Vec<NameId>,
     /// For each section, its COMDAT group's signature.
     groups: Vec<NameId>,
+    /// For each section, why it can never be placed.
+    refusals: Vec<Option<Refusal>>,
 }
 
 impl Unit<'_> {
@@ -127,7 +129,9 @@ impl<'a> Index<'a> {
     }
 
     fn build(inputs: &'a [Input<'a>], objects: Vec<Option<Object<'a>>>, sought: Option<Vec<&'a [u8]>>) -> Index<'a> {
-        let (ids, names) = (HashMap::default(), Vec::new());
+        // On large C++ links, about one symbol in four brings a new name.
+        let expected = objects.iter().flatten().map(|object| object.elf.symbol_count() as usize).sum::<usize>() / 4;
+        let (ids, names) = (HashMap::with_capacity_and_hasher(expected, Default::default()), Vec::new());
         let mut index = Index {
             inputs,
             units: Vec::new(),
@@ -184,7 +188,8 @@ impl<'a> Index<'a> {
             let name = known.unwrap_or_else(|| self.intern(object.symbol_name(signature)));
             sections.for_each(|section| _ = groups.get_mut(section as usize).map(|group| *group = name));
         }
-        Unit { object, names, groups }
+        let refusals = object.elf.sections().map(|(_, section)| refusal(&object.elf, &section)).collect();
+        Unit { object, names, groups, refusals }
     }
 
     pub fn is_whole(&self) -> bool {
@@ -234,15 +239,30 @@ impl<'a> Index<'a> {
 
     /// The refusal that a section gets whatever the linker does.
     pub fn initial_fate(&self, id: SectionId) -> Option<Fate> {
-        let object = &self.unit(id.object)?.object;
-        refusal(&object.elf, &object.elf.section(id.section)?).map(Fate::Refused)
+        self.unit(id.object)?.refusals.get(id.section as usize)?.map(Refusal::fate)
     }
 
     pub(super) fn initial_fates(&self) -> Vec<Vec<Fate>> {
-        let fates = |file: &Elf| {
-            file.sections().map(|(_, section)| refusal(file, &section).map_or(Fate::Open, Fate::Refused)).collect()
-        };
-        self.units.par_iter().map(|unit| unit.as_ref().map_or_else(Vec::new, |unit| fates(&unit.object.elf))).collect()
+        let fates =
+            |unit: &Unit| unit.refusals.iter().map(|refusal| refusal.map_or(Fate::Open, Refusal::fate)).collect();
+        self.units.par_iter().map(|unit| unit.as_ref().map_or_else(Vec::new, fates)).collect()
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Refusal {
+    NotLoaded,
+    ThreadLocal,
+    Rebuilt,
+}
+
+impl Refusal {
+    fn fate(self) -> Fate {
+        Fate::Refused(match self {
+            Refusal::NotLoaded => "its section is not loaded into memory",
+            Refusal::ThreadLocal => "it is thread-local, so each thread has another address for it",
+            Refusal::Rebuilt => "the linker merges or rebuilds its section",
+        })
     }
 }
 
@@ -255,17 +275,17 @@ fn is_evidence(object: &Object, symbol: &crate::elf::Symbol) -> bool {
     object.is_real_name(symbol) || symbol.names_a_place() && object.elf.symbol_name_starts_with(symbol, b"__ldmark_")
 }
 
-fn refusal(file: &Elf, section: &Section) -> Option<&'static str> {
+fn refusal(file: &Elf, section: &Section) -> Option<Refusal> {
     if !section.is_loaded() {
-        return Some("its section is not loaded into memory");
+        return Some(Refusal::NotLoaded);
     } else if section.is_code() {
         return None;
     } else if section.flags.contains(elf::SHF_TLS) {
-        return Some("it is thread-local, so each thread has another address for it");
+        return Some(Refusal::ThreadLocal);
     }
     let name = file.section_name(section);
     let is_rebuilt = [&b".eh_frame"[..], b".sframe", b".ARM.exidx", b".ctors", b".dtors", b".note.gnu."]
         .iter()
         .any(|prefix| name.starts_with(prefix));
-    (is_rebuilt || section.flags.contains(elf::SHF_MERGE)).then_some("the linker merges or rebuilds its section")
+    (is_rebuilt || section.flags.contains(elf::SHF_MERGE)).then_some(Refusal::Rebuilt)
 }

@@ -38,17 +38,21 @@ impl Location {
         self.address..self.address + self.size
     }
 
+    #[inline]
     fn cut_before(&self, offset: u64) -> Option<&Cut> {
+        self.cuts.first()?;
         self.cuts[..self.cuts.partition_point(|cut| cut.piece <= offset)].last()
     }
 
     /// The address of an input offset. A deleted byte has the address of the next one that remains.
+    #[inline]
     pub fn address_of(&self, offset: u64) -> Address {
         let deleted =
             self.cut_before(offset).map_or(0, |cut| cut.deleted - (cut.end - offset.clamp(cut.start, cut.end)));
         self.address + (offset - deleted)
     }
 
+    #[inline]
     pub fn is_deleted(&self, offset: u64) -> bool {
         self.cut_before(offset).is_some_and(|cut| (cut.start..cut.end).contains(&offset))
     }

@@ -163,7 +163,9 @@ impl<'p, 'a> Placer<'p, 'a> {
     /// Data is placed only when it is asked for, when it may lie among the code, or when it may point at a mark.
     fn wants(&self, id: SectionId) -> bool {
         let wants_data = self.goal.code_pointers || self.facts.scripted || !self.goal.all_code;
-        wants_data || self.index.section(id).is_some_and(|section| section.is_code()) || self.is_marked(id)
+        wants_data
+            || self.index.unit(id.object).is_some_and(|unit| unit.object.is_code(id.section))
+            || self.is_marked(id)
     }
 
     fn open_sections(&self) -> impl Iterator<Item = SectionId> {
@@ -176,7 +178,12 @@ impl<'p, 'a> Placer<'p, 'a> {
             self.settle_slots();
             self.discard_losing_groups();
             self.learn_global_addresses();
-            if !(self.follow_relocations()? || self.settle_slots() || self.eliminate_by_fields()?) {
+            let (followed, open_slots) = (self.follow_relocations()?, !self.slots.is_empty());
+            // Relocations are followed to their end, so only an open slot can learn more from what they found.
+            if !(open_slots && (self.settle_slots() || self.eliminate_by_fields()?)) {
+                if followed {
+                    self.discard_losing_groups();
+                }
                 return Ok(());
             }
         }

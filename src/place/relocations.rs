@@ -23,14 +23,14 @@ impl Placer<'_, '_> {
 
     fn follow_within(&self, object: u32, unit: &Unit) -> Result<Vec<(SectionId, Location)>> {
         let id = |section| SectionId { object, section };
-        let is_sought = |(section, header): (u32, crate::elf::Section)| {
-            let is_empty = header.size == 0 && !self.is_marked(id(section));
+        let is_sought = |section: u32| {
+            let has_content =
+                || unit.object.elf.section(section).is_some_and(|header| header.size > 0 && header.has_bytes());
             self.result.is_open(id(section))
-                && !is_empty
                 && self.wants(id(section))
-                && (header.has_bytes() || self.is_marked(id(section)))
+                && (has_content() || self.is_marked(id(section)))
         };
-        let mut sought: Vec<bool> = unit.object.elf.sections().map(is_sought).collect();
+        let mut sought: Vec<bool> = (0..unit.object.elf.section_count()).map(is_sought).collect();
         let mut pending = Vec::new();
         if sought.contains(&true) {
             let placed = (0..sought.len() as u32).filter(|section| unit.object.has_relocations(*section));
@@ -43,7 +43,7 @@ impl Placer<'_, '_> {
             {
                 continue;
             }
-            for (reloc, value) in relocs.iter().zip(read_targets(&unit.object, self.image, &from, &relocs)) {
+            for (reloc, value) in relocs.iter().zip(read_targets(&unit.object, section, self.image, &from, &relocs)) {
                 let Some(((target, offset), value)) = local_target(unit, reloc).zip(value) else { continue };
                 // Which copy won must be certain before it can vouch for a mark.
                 if !sought[target as usize] || from.one_of_copies && self.is_marked(id(target)) {

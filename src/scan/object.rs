@@ -31,7 +31,7 @@ pub enum Linkage {
 }
 
 /// A position in an object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Place {
     pub section: u32,
     pub offset: u64,
@@ -52,6 +52,8 @@ pub struct Object<'a> {
     pub arch: &'static dyn Arch,
     /// For each section, the section with its relocations, or 0.
     relocation_sections: Vec<u32>,
+    /// For each section, whether it is code: asked too often to read its header each time.
+    code: Vec<bool>,
     /// The symbols that name places, sorted by place and then from the best name to the worst.
     defined: Vec<(Place, u32)>,
     /// For each section, where its symbols start in `defined`.
@@ -62,9 +64,10 @@ pub struct Object<'a> {
 impl<'a> Object<'a> {
     pub fn new(elf: Elf<'a>) -> Result<Object<'a>> {
         let (arch, count) = (<dyn Arch>::of(&elf), elf.section_count() as usize);
-        let mut relocation_sections = vec![0; count];
+        let (mut relocation_sections, mut code) = (vec![0; count], Vec::with_capacity(count));
         for (index, section) in elf.sections() {
             elf.contents(index)?;
+            code.push(section.is_code());
             if matches!(section.kind, elf::SHT_REL | elf::SHT_RELA | elf::SHT_CREL) {
                 let target = relocation_sections.get_mut(section.info as usize);
                 *target.with_context(|| format!("section {index} relocates a section that does not exist"))? = index;
@@ -80,7 +83,7 @@ impl<'a> Object<'a> {
         defined.iter().for_each(|(place, _)| first_defined[place.section as usize + 1] += 1);
         (0..count).for_each(|section| first_defined[section + 1] += first_defined[section]);
         let outlines = (0..count).map(|_| OnceLock::new()).collect();
-        Ok(Object { elf, arch, relocation_sections, defined, first_defined, outlines })
+        Ok(Object { elf, arch, relocation_sections, code, defined, first_defined, outlines })
     }
 
     pub fn bytes(&self, section: u32) -> &'a [u8] {
@@ -97,6 +100,11 @@ impl<'a> Object<'a> {
             Some(Symbol { kind: SymbolKind::Section, section: Some(section), .. }) => self.section_name(section),
             symbol => symbol.map(|symbol| self.elf.symbol_name(&symbol)).unwrap_or_default(),
         }
+    }
+
+    #[inline]
+    pub fn is_code(&self, section: u32) -> bool {
+        self.code.get(section as usize) == Some(&true)
     }
 
     pub fn has_relocations(&self, section: u32) -> bool {
@@ -163,8 +171,7 @@ impl<'a> Object<'a> {
             .iter()
             .take_while(|reloc| reloc.offset == offset);
         let reloc = here.min_by_key(|reloc| self.arch.classify(reloc.kind).role == Role::Subtrahend)?;
-        let is_code = |place: &Place| self.elf.section(place.section).is_some_and(|section| section.is_code());
-        let mode_bit = |place: &Place| if is_code(place) { self.arch.mode_bit() } else { 0 };
+        let mode_bit = |place: &Place| if self.is_code(place.section) { self.arch.mode_bit() } else { 0 };
         Some(self.target(reloc).map(|place| Place { offset: place.offset & !mode_bit(&place), ..place }))
     }
 
@@ -180,7 +187,7 @@ impl<'a> Object<'a> {
 
     /// The real symbol that covers `place`, and how far into it the place is.
     pub fn name_of(&self, place: Place) -> Option<(u32, i64)> {
-        if self.elf.section(place.section)?.is_code() {
+        if self.is_code(place.section) {
             let stretch = self.outline(place.section).function_at(place.offset)?;
             return Some((stretch.symbol, (place.offset - stretch.offset) as i64));
         }

@@ -3,9 +3,12 @@
 mod names;
 mod search;
 
+use std::collections::hash_map::Entry;
 use std::path::{Path, PathBuf};
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
+use foldhash::HashMap;
 use object::elf;
 use rayon::prelude::*;
 
@@ -27,16 +30,28 @@ pub struct Inputs {
     pub has_layout_script: bool,
 }
 
-/// Maps a file for the rest of the process, which saves unmapping thousands of them one by one.
+/// Maps a file once, for the rest of the process.
 fn keep(path: &Path) -> Result<(&'static [u8], FileId)> {
-    let mapping: &'static Mapping = Box::leak(Box::new(Mapping::open(path)?));
-    Ok((mapping, FileId::of(path).with_context(|| format!("{}: it vanished", path.display()))?))
+    static KEPT: LazyLock<Mutex<HashMap<FileId, &'static [u8]>>> = LazyLock::new(Mutex::default);
+    let id = FileId::from(&path.metadata().with_context(|| path.display().to_string())?);
+    match KEPT.lock().unwrap_or_else(PoisonError::into_inner).entry(id) {
+        Entry::Occupied(kept) => Ok((*kept.get(), id)),
+        Entry::Vacant(new) => Ok((*new.insert(Box::leak(Box::new(Mapping::open(path)?))), id)),
+    }
 }
 
 impl Inputs {
     pub fn gather(arguments: &Arguments, linker: &Linker) -> Inputs {
+        Inputs::find(arguments, linker, linker.is_named_lld() && !arguments.has(&["no-dependent-libraries"]))
+    }
+
+    /// Without the libraries that objects ask for, which takes reading each object's section headers.
+    pub fn named_by(arguments: &Arguments, linker: &Linker) -> Inputs {
+        Inputs::find(arguments, linker, false)
+    }
+
+    fn find(arguments: &Arguments, linker: &Linker, follows_dependencies: bool) -> Inputs {
         let (mut search, mut inputs) = (Search::new(arguments, linker), Inputs::default());
-        let follows_dependencies = linker.is_named_lld() && !arguments.has(&["no-dependent-libraries"]);
         while !search.found.is_empty() {
             let first_new = inputs.objects.len();
             let found = std::mem::take(&mut search.found);
