@@ -98,10 +98,11 @@
 #pragma clang diagnostic ignored "-Wc2y-extensions"
 #endif
 
-#ifdef __riscv
-#define LDMARK_HALVES_ "%0,%1"
-#else
+/* `%c` takes the prefix off a constant on these CPUs. Others have no prefix, and on s390 it would keep only a byte. */
+#if defined(__x86_64__) || defined(__i386__) || defined(__aarch64__) || defined(__arm__)
 #define LDMARK_HALVES_ "%c0,%c1"
+#else
+#define LDMARK_HALVES_ "%0,%1"
 #endif
 #define LDMARK_HALF_(value, shift) "i"(LDMARK_CAST_(int32_t, (LDMARK_CAST_(uint64_t, value) >> shift) & 0xffffffffu))
 
