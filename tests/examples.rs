@@ -111,6 +111,8 @@ fn blocks(dir: &Scratch, tools: Toolchain) {
     assert!(expected.len() > 3, "the test is broken: {code:#?}");
 
     let reported: Vec<Vec<u64>> = output.lines().filter_map(block_numbers).collect();
+    assert_eq!(reported.len(), expected.len(), "{output}");
+    // A block may also hold the padding around its instructions.
     for (offset, block, fixups) in expected {
         let last = block.last().unwrap().end() - code[0].address;
         let matches = |row: &Vec<u64>| row[0] <= offset && last <= row[0] + row[1] && row[2] == fixups as u64;
