@@ -60,6 +60,10 @@ impl Case {
 
     pub fn applies_to(&self, tools: Toolchain) -> bool {
         let name = tools.to_string();
+        // mold 1.10 collects no ARM function that has an unwind entry, and clang gives each one an entry.
+        if name == "thumb-clang-mold" && self.directives("link").any(|flags| flags.contains("--gc-sections")) {
+            return false;
+        }
         let (banned, wanted): (Vec<_>, Vec<_>) =
             self.directives("on").flat_map(str::split_whitespace).partition(|word| word.starts_with('!'));
         (wanted.is_empty() || wanted.iter().any(|word| name.contains(word)))

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::Link;
-use crate::support::{Cpu, EVERY_CPU, Map, beacon, objdump};
+use crate::support::{Cpu, EVERY_CPU, Map, beacon, map::Mark, objdump};
 
 pub fn check(link: &Link) {
     every_mark_is_expected(link);
@@ -23,10 +23,8 @@ pub fn check(link: &Link) {
 }
 
 impl Link<'_> {
-    pub fn instruction_at(&self, address: u64) -> objdump::Instruction {
-        let mode = if self.tools.cpu == Cpu::Thumb { "-M force-thumb" } else { "" };
-        let range = format!("--start-address={address} --stop-address={}", address + 16);
-        objdump::disassemble(self.dir, self.tools.cpu, &format!("{mode} {range} app")).remove(0)
+    pub fn instruction_at(&self, mark: &Mark) -> objdump::Instruction {
+        objdump::disassemble_at(self.dir, self.tools.cpu, mark.place().unwrap(), 16).remove(0)
     }
 }
 
@@ -71,7 +69,7 @@ fn functions_agree_with_nm(link: &Link) {
 
 fn sizes_agree_with_objdump(link: &Link) {
     for mark in link.map.marks.iter().filter(|mark| mark.size.is_some()) {
-        let instruction = link.instruction_at(mark.address.unwrap());
+        let instruction = link.instruction_at(mark);
         assert!(mark.size == Some(instruction.size) && !mark.instruction.is_empty(), "{instruction:x?} {mark:#x?}");
     }
 }

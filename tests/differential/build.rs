@@ -32,7 +32,7 @@ pub struct Link {
 impl Build {
     pub fn choose(rng: &mut Rng, program: &Program) -> Self {
         let tools = pick(rng, &SUPPORTED);
-        let lto = (rng.u8(..5) == 0).then(|| match tools.compiler {
+        let lto = program.uses_lto.then(|| match tools.compiler {
             Compiler::Gcc => "-flto",
             Compiler::Clang => pick(rng, &["-flto", "-flto=thin"]),
         });

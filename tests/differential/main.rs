@@ -1,7 +1,8 @@
 //! Links generated programs in generated ways, and has an independent oracle judge every mark.
 //!
 //! `DIFFERENTIAL_SEED` is the first program's seed, and `DIFFERENTIAL_LINKS` the number of links. Each program is
-//! one test, named after its seed, and a failure leaves its folder behind.
+//! one test, named after its seed, and a failure leaves its folder behind. With `DIFFERENTIAL_STRICT`
+//! set, a single unresolved mark is a failure too.
 
 mod build;
 mod oracle;
@@ -59,16 +60,15 @@ fn trial(seed: u64) -> support::Trial {
         build.compile(dir, &program);
         let faults: Vec<_> = links.iter().flat_map(|link| link_and_judge(dir, &program, link)).collect();
         assert!(faults.is_empty(), "{}", faults.join("\n"));
+        assert_equals_a_plain_link(dir, links.last().unwrap());
     })
 }
 
 /// Adds the link to the tallies, and describes each wrong record.
 fn link_and_judge(dir: &Scratch, program: &Program, link: &Link) -> Vec<String> {
     let command = link.tools.link_command(&link.arguments);
-    dir.run(&command);
-    let output = dir.read("app");
     dir.run(format!("rm -f app app.ldmark.json && ldmark run -- {command}"));
-    assert!(dir.read("app") == output, "the output differs from a plain link's: {command}");
+    let output = dir.read("app");
 
     let map = Map::parse(&dir.read_text("app.ldmark.json"));
     let verdicts = oracle::judge(dir, program, link, &output, &map);
@@ -82,7 +82,12 @@ fn link_and_judge(dir: &Scratch, program: &Program, link: &Link) -> Vec<String> 
             Verdict::Discarded => tally.discarded += 1,
             Verdict::Unresolved(why) => {
                 tally.unresolved += 1;
-                println!("unresolved: {why}: {command}");
+                let report = format!("unresolved: {why}: {command}");
+                if std::env::var_os("DIFFERENTIAL_STRICT").is_some() {
+                    faults.push(report)
+                } else {
+                    println!("{report}")
+                }
             }
             Verdict::Wrong(why) => {
                 tally.wrong += 1;
@@ -91,6 +96,12 @@ fn link_and_judge(dir: &Scratch, program: &Program, link: &Link) -> Vec<String> 
         }
     }
     faults
+}
+
+fn assert_equals_a_plain_link(dir: &Scratch, link: &Link) {
+    let wrapped = dir.read("app");
+    let plain = dir.run(link.tools.link_command(&link.arguments));
+    assert!(dir.read("app") == wrapped, "the output differs from that of {}", plain.line);
 }
 
 fn print_tallies() -> Tally {

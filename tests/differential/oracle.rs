@@ -32,14 +32,13 @@ pub fn judge(dir: &Scratch, program: &Program, link: &Link, output: &[u8], map: 
 }
 
 fn judge_copies(records: &[&Mark], truth: &BTreeSet<Place>) -> Vec<Verdict> {
-    let place = |mark: &Mark| Some(Place { address: mark.address?, file_offset: mark.file_offset? });
-    let reported: BTreeSet<_> = records.iter().filter_map(|mark| place(mark)).collect();
+    let reported: BTreeSet<_> = records.iter().filter_map(|mark| mark.place()).collect();
     let unresolved = records.iter().filter(|mark| mark.status == "unresolved").count();
     // A true copy that no record can stand for was either left out or called discarded.
     let is_complete = truth.difference(&reported).count() <= unresolved;
     let judge = |mark: &&Mark| {
         let owners = records.iter().filter(|other| other.address == mark.address && !other.folded).count();
-        match (mark.status.as_str(), place(mark)) {
+        match (mark.status.as_str(), mark.place()) {
             ("unresolved", None) => Verdict::Unresolved(format!("{}: {}", mark.name, mark.reason)),
             ("discarded", None) if is_complete => Verdict::Discarded,
             ("live", Some(place)) if is_complete && truth.contains(&place) && owners <= 1 => Verdict::Live,
@@ -79,7 +78,7 @@ impl Output<'_> {
         match site.evidence {
             Evidence::Beacon => copies,
             Evidence::Callee { caller } => {
-                let callees = self.copies(caller).into_iter().map(|place| self.next_callee(place.address));
+                let callees = self.copies(caller).into_iter().map(|place| self.next_callee(place));
                 callees.map(|entry| *copies.iter().find(|copy| copy.address >= entry).expect("a twin")).collect()
             }
             Evidence::Witness => {
@@ -90,11 +89,9 @@ impl Output<'_> {
         }
     }
 
-    /// The target of the first call after `address`.
-    fn next_callee(&self, address: u64) -> u64 {
-        let mode = if self.cpu == Cpu::Thumb { "-M force-thumb" } else { "" };
-        let arguments = format!("{mode} --start-address={address} --stop-address={} app", address + 64);
-        let listing = objdump::disassemble(self.dir, self.cpu, &arguments);
+    /// The target of the first call after `place`.
+    fn next_callee(&self, place: Place) -> u64 {
+        let listing = objdump::disassemble_at(self.dir, self.cpu, place, 64);
         let call = listing.iter().find(|instruction| instruction.is_call(self.cpu));
         call.and_then(objdump::Instruction::target).unwrap_or_else(|| panic!("no direct call in {listing:#x?}"))
     }

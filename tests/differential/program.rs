@@ -35,6 +35,7 @@ pub struct Program {
     pub sites: Vec<Site>,
     /// Global functions, any of which a link may ask to keep.
     pub entries: Vec<String>,
+    pub uses_lto: bool,
     beacons_used: u32,
 }
 
@@ -59,7 +60,7 @@ static __thread int slot;
 
 impl Program {
     pub fn generate(rng: &mut Rng) -> Self {
-        let mut program = Self::default();
+        let mut program = Self { uses_lto: rng.u8(..5) == 0, ..Self::default() };
         let count = rng.usize(3..=6);
         program.units = (0..count).map(|_| Unit { is_cxx: rng.u8(..5) < 2, text: PROLOGUE.into() }).collect();
         let strong_hook = rng.usize(..count * 2);
@@ -144,7 +145,12 @@ impl Program {
 
     fn add_comdat(&mut self, unit: usize, family: u32) -> String {
         let name = format!("comdat_{family}_{unit}");
-        let mark = self.mark(unit, name.clone(), COMDAT + family, Evidence::Witness);
+        // Under LTO, mold can keep an object's group, witness and all, and still call the copy that LTO made.
+        let mark = if self.uses_lto {
+            self.unique_mark(unit, "comdat")
+        } else {
+            self.mark(unit, name.clone(), COMDAT + family, Evidence::Witness)
+        };
         let result = if family == 0 { "x * 5" } else { "putchar(x) * 5" };
         let body = format!("{mark} WITNESS(\"{name}\"); return {result};");
         self.emit(unit, format!("template <class T> NOINLINE T shared_{family}(T x) {{ {body} }}"));

@@ -6,7 +6,8 @@ use crate::Suite;
 use crate::support::{CLANG, Cpu, Linker, Map, Scratch, Toolchain, objdump};
 
 pub fn register(suite: &mut Suite) {
-    suite.add(three_versions_in_one_link, [CLANG], "clang-14 clang-19");
+    // lld refuses to merge the section types of clang 14 and 19.
+    suite.add(three_versions_in_one_link, [Cpu::X86_64.clang(Linker::Mold)], "clang-14 clang-19");
     suite.add(an_unknown_version_is_decoded_with_a_warning, [CLANG], "");
     suite.add(decoded_blocks_score_well, [CLANG, Cpu::Aarch64.clang(Linker::Lld)], "c++ llvm-objcopy-22");
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::Suite;
-use crate::fixtures::{compile_branchy, decoded_toolchains};
+use crate::fixtures::{SWITCH_CASES, compile_branchy, decoded_toolchains};
 use crate::support::{CLANG, Cpu, GCC, Linker, Map, Scratch, Toolchain, map::Block, objdump};
 
 pub fn register(suite: &mut Suite) {
@@ -20,22 +20,18 @@ fn compiler_labels(dir: &Scratch, tools: Toolchain, source: &str, flags: &str, r
     dir.run(tools.link_command(&format!("{object} {rest} -Wl,--discard-none")));
     let own = objdump::symbols(dir, tools.cpu, &object);
     let listing = objdump::disassemble(dir, tools.cpu, "app");
-    let is_instruction = |address| listing.iter().any(|at| at.address == address && !at.mnemonic.starts_with('.'));
+    // On ARM, gcc also labels a literal pool and the `nop` that aligns it.
+    let is_code = |at: &objdump::Instruction| !at.mnemonic.starts_with('.') && at.mnemonic != "nop";
+    let is_instruction = |address| listing.iter().any(|at| at.address == address && is_code(at));
     let names_a_block = |name: &str| {
         let rest = name.strip_prefix(".LBB").or(name.strip_prefix(".L"));
         rest.is_some_and(|rest| rest.bytes().all(|byte| byte.is_ascii_digit() || byte == b'_'))
     };
-    // The object comes first, but the start-up files can have labels of the same names.
-    let functions: Vec<_> = objdump::symbols(dir, tools.cpu, "app")
-        .into_iter()
-        .filter(|(name, extent)| own.contains_key(name) && !extent.is_empty())
-        .map(|(_, extent)| extent)
-        .collect();
-    objdump::symbols(dir, tools.cpu, "app")
-        .into_iter()
-        .map(|(name, extent)| (name, extent.start))
-        .filter(|(name, at)| names_a_block(name) && is_instruction(*at) && functions.iter().any(|f| f.contains(at)))
-        .collect()
+    // The start-up files can have such labels too.
+    let linked = objdump::symbols(dir, tools.cpu, "app");
+    let is_own = |address| linked.iter().any(|(name, extent)| own.contains_key(name) && extent.contains(&address));
+    let labels = linked.iter().map(|(name, extent)| (name.clone(), extent.start));
+    labels.filter(|(name, at)| names_a_block(name) && is_instruction(*at) && is_own(*at)).collect()
 }
 
 #[track_caller]
@@ -62,7 +58,13 @@ fn jump_tables_are_followed(dir: &Scratch, tools: Toolchain) {
         let blocks = blocks_of(&map, "pick");
         let targets: BTreeSet<_> = blocks.iter().flat_map(|block| &block.successors).collect();
         let widest = blocks.iter().map(|block| block.successors.len()).max().unwrap();
-        assert!(matches!(widest, 7 | 8), "with {flags}, the seven cases are not one block's successors: {blocks:#x?}");
+        // On ARM the jump can be conditional, and then falls through to the default.
+        let default = usize::from(tools.cpu == Cpu::Arm && widest > SWITCH_CASES);
+        assert_eq!(
+            widest - default,
+            SWITCH_CASES,
+            "with {flags}, the cases are not one block's successors: {blocks:#x?}"
+        );
         assert!(targets.iter().all(|&&target| blocks.iter().any(|block| block.address == target)), "{blocks:#x?}");
     }
 }

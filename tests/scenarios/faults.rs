@@ -68,7 +68,9 @@ fn an_interrupted_link(dir: &Scratch, tools: Toolchain) {
         let linker = dir.run("timeout 60 cat started").stdout;
         dir.run(format!("kill -{signal} {group}{}", wrapper.id()));
         assert_eq!(wrapper.wait().unwrap().signal(), Some(signal));
-        assert!(!Path::new("/proc").join(linker.trim()).exists(), "signal {signal} left the linker running");
+        // A process that has ended has no command line, even before it is reaped.
+        let command_line = std::fs::read(format!("/proc/{}/cmdline", linker.trim())).unwrap_or_default();
+        assert!(command_line.is_empty(), "signal {signal} left the linker running");
         assert_eq!(dir.files(), before);
     }
 }

@@ -4,10 +4,14 @@ use crate::support::{EVERY_CPU, Linker, Scratch, Toolchain, beacon};
 
 pub const MARKED_MAIN: &str = "#include \"beacon.h\"\nint main(void) { MARKED(\"in_main\", 1); return 0; }\n";
 
+/// Compilers for AArch64 make no jump table for a switch that is much smaller.
+pub const SWITCH_CASES: usize = 18;
+
 /// A jump table, a loop, calls of every kind and references to data.
 pub const BRANCHY: &str = r#"#include "beacon.h"
 int puts(const char *), outside(int);
 int total;
+#define CASE(n) case n: BEACON(100 + n); break;
 int (*volatile hook)(int) = outside;
 static NOINLINE int helper(int x) { return x * total; }
 
@@ -22,6 +26,7 @@ int pick(int x) {
     case 4: total ^= puts("four"); break;
     case 5: total = forward(9) * 3; break;
     case 6: total *= 11; break;
+    CASE(7) CASE(8) CASE(9) CASE(10) CASE(11) CASE(12) CASE(13) CASE(14) CASE(15) CASE(16) CASE(17)
     }
     for (int i = 0; i < x; i++) total += helper(i);
     return total;

@@ -1,9 +1,9 @@
 //! `emit=fixups`, against LLVM's assembler, the linker's `--emit-relocs` and objdump.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::Suite;
-use crate::fixtures::{compile_branchy, decoded_toolchains};
+use crate::fixtures::{SWITCH_CASES, compile_branchy, decoded_toolchains};
 use crate::support::{CLANG, Cpu, GCC, Linker, Map, Scratch, Toolchain, map::Fixup, objdump};
 
 pub fn register(suite: &mut Suite) {
@@ -47,14 +47,16 @@ fn every_relocation_that_the_linker_kept(dir: &Scratch, tools: Toolchain) {
     let is_operand = |kind: &str| !["NONE", "RELAX", "ALIGN", "V4BX"].iter().any(|hint| kind.ends_with(hint));
     let of_text =
         listing.split("Relocation section").find(|table| table.contains("rel.text'") || table.contains("rela.text'"));
-    let truth: BTreeSet<_> =
+    let truth: BTreeMap<_, _> =
         of_text.unwrap().lines().filter_map(parse).filter(|(at, kind)| pick.contains(at) && is_operand(kind)).collect();
     let relocated = fixups_in(&map, "pick").into_iter().filter(|fixup| fixup.origin == "relocation");
-    let reported: BTreeSet<_> = relocated.map(|fixup| (fixup.address, fixup.r#type.clone())).collect();
-    let places = |set: &BTreeSet<(u64, String)>| set.iter().map(|(address, _)| *address).collect::<BTreeSet<_>>();
-    assert!(truth.len() > 3 && places(&truth) == places(&reported), "{truth:#x?} {reported:#x?}");
-    // readelf and the psABI spell some ARM relocations differently.
-    assert!(truth == reported || matches!(tools.cpu, Cpu::Arm | Cpu::Thumb), "{:#x?}", &truth ^ &reported);
+    let reported: BTreeMap<_, _> = relocated.map(|fixup| (fixup.address, fixup)).collect();
+    assert!(truth.len() > 3 && truth.keys().eq(reported.keys()), "{truth:#x?} {reported:#x?}");
+    // readelf spells some ARM relocations differently, and the linker renames one that it relaxes.
+    let is_comparable = |fixup: &&Fixup| !fixup.relaxed && !matches!(tools.cpu, Cpu::Arm | Cpu::Thumb);
+    for fixup in reported.into_values().filter(is_comparable) {
+        assert_eq!(fixup.r#type, truth[&fixup.address], "{fixup:#x?}");
+    }
 }
 
 fn every_branch_has_one_with_its_target(dir: &Scratch, tools: Toolchain) {
@@ -91,7 +93,10 @@ fn data_that_points_into_code(dir: &Scratch, tools: Toolchain) {
     let cases: BTreeSet<_> =
         in_data.filter_map(|fixup| fixup.target).filter(|target| symbols["pick"].contains(target)).collect();
     let switch = map.blocks.iter().max_by_key(|block| block.successors.len()).unwrap();
-    assert!(cases.len() >= 7 && switch.successors.iter().all(|case| cases.contains(case)), "{cases:x?} {switch:x?}");
+    assert!(
+        cases.len() >= SWITCH_CASES && switch.successors.iter().all(|case| cases.contains(case)),
+        "{cases:x?} {switch:x?}"
+    );
 }
 
 fn a_rewritten_relocation_is_flagged(dir: &Scratch, tools: Toolchain) {

@@ -1,7 +1,7 @@
 //! Marks that other tools recorded: `!pcsections`, USDT probes and patchable function entries.
 
 use crate::Suite;
-use crate::support::{CLANG, Cpu, EVERY_LINKER, GCC, Linker, Map, Scratch, Toolchain, objdump};
+use crate::support::{CLANG, Cpu, GCC, Linker, Map, Scratch, Toolchain, objdump};
 
 pub fn register(suite: &mut Suite) {
     let clang = [Cpu::X86_64, Cpu::Aarch64, Cpu::Riscv64].map(|cpu| cpu.clang(Linker::Lld));
@@ -10,7 +10,8 @@ pub fn register(suite: &mut Suite) {
     suite.add(pcsections_of_functions, [CLANG], "");
     suite.add(pcsections_in_collected_and_folded_code, [CLANG, Cpu::X86_64.clang(Linker::Gold)], "");
     suite.add(a_schema_that_does_not_fit_says_where, [CLANG], "");
-    suite.add(usdt_probes, EVERY_LINKER, "/usr/include/x86_64-linux-gnu/sys/sdt.h");
+    // gold refuses to collect a function that has a probe.
+    suite.add(usdt_probes, [GCC, CLANG, Cpu::X86_64.clang(Linker::Mold)], "/usr/include/x86_64-linux-gnu/sys/sdt.h");
     suite.add(patchable_entries, [GCC, CLANG, Cpu::Aarch64.clang(Linker::Lld), Cpu::Riscv64.gcc(Linker::Bfd)], "");
 }
 

@@ -6,7 +6,7 @@ use crate::support::beacon::assert_marked;
 use crate::support::{CLANG, Cpu, EVERY_LINKER, GCC, Linker, Scratch, Toolchain};
 
 pub fn register(suite: &mut Suite) {
-    let [_, gold, lld, mold] = EVERY_LINKER;
+    let [bfd, gold, lld, mold] = EVERY_LINKER;
     suite.add(archives, EVERY_LINKER, "");
     suite.add(members_with_the_same_name, EVERY_LINKER, "");
     suite.add(thin_archives, EVERY_LINKER, "");
@@ -15,7 +15,8 @@ pub fn register(suite: &mut Suite) {
     suite.add(scripts_as_inputs, EVERY_LINKER, "");
     suite.add(start_lib, [gold, lld, mold], "");
     suite.add(dependent_libraries, [CLANG], "");
-    suite.add(sysroot, EVERY_LINKER, "");
+    // gold does not know `-L=`.
+    suite.add(sysroot, [bfd, lld, mold], "");
     suite.add(the_linker_picks_the_comdat_winner, [lld, mold], "c++");
     suite.add(objects_without_local_symbols, EVERY_LINKER, "");
     suite.add(compact_relocations, [CLANG, Cpu::Aarch64.clang(Linker::Lld)], "");
@@ -43,7 +44,7 @@ fn assert_only_used_is_linked(dir: &Scratch, tools: Toolchain, arguments: &str, 
 fn archives(dir: &Scratch, tools: Toolchain) {
     compile_three(dir, tools);
     dir.run("mkdir lib && ar rcs lib/libx.a spare.o used.o");
-    for arguments in ["lib/libx.a", "-Llib -lx", "-Llib -l:libx.a", "-Wl,--library=x,--library-path=lib lib/libx.a"] {
+    for arguments in ["lib/libx.a", "-Llib -lx", "-Llib -l:libx.a", "-Wl,-l,x,-L,lib lib/libx.a"] {
         assert_only_used_is_linked(dir, tools, arguments, "lib/libx.a(used.o)");
     }
 }

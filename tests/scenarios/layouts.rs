@@ -65,7 +65,7 @@ fn discarded_by_the_script(dir: &Scratch, tools: Toolchain) {
         __attribute__((section(".exit"))) void leave(void) { MARKED("leave", 1); }
         void start(void) { MARKED("start", 2); }"#;
     tools.compile(dir, "board.c", source, "");
-    dir.write("board.ld", "SECTIONS { .text 0 : { *(.text*) } /DISCARD/ : { *(.exit) } }");
+    dir.write("board.ld", "SECTIONS { .text 0 : { *(.text*) } /DISCARD/ : { *(.exit) *(.eh_frame) } }");
     dir.run(format!("{} -T board.ld -e start board.o -o app", wrapper(tools)));
     dir.map("app").assert_discarded("leave");
     assert_marked(dir, "app", tools.cpu, &[("start", 2)]);

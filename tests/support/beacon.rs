@@ -44,11 +44,8 @@ pub fn find(file: &[u8], cpu: Cpu, number: u32) -> Vec<Place> {
 
 /// Where the map says that the copies of a mark are, in order.
 pub fn reported(map: &Map, name: &str) -> Vec<Place> {
-    let place = |mark: &super::map::Mark| Place {
-        address: mark.address.expect("a live mark has an address"),
-        file_offset: mark.file_offset.expect("a live mark has a file offset"),
-    };
-    let mut places: Vec<_> = map.live(name).into_iter().map(place).collect();
+    let mut places: Vec<_> =
+        map.live(name).into_iter().map(|mark| mark.place().expect("a live mark has a place")).collect();
     places.sort();
     places
 }

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Deserializer, de::Error};
 
+use super::beacon::Place;
+
 #[derive(Deserialize, Default, PartialEq, Debug)]
 #[serde(default)]
 pub struct Map {
@@ -92,6 +94,12 @@ pub struct Mark {
     pub source: String,
     pub origin: String,
     pub reason: String,
+}
+
+impl Mark {
+    pub fn place(&self) -> Option<Place> {
+        Some(Place { address: self.address?, file_offset: self.file_offset? })
+    }
 }
 
 #[derive(Deserialize, Default, PartialEq, Debug)]

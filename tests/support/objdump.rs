@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::{Cpu, Scratch};
+use super::{Cpu, Scratch, beacon::Place};
 
 #[derive(Debug)]
 pub struct Instruction {
@@ -21,6 +21,22 @@ pub struct Instruction {
 #[track_caller]
 pub fn disassemble(dir: &Scratch, cpu: Cpu, arguments: &str) -> Vec<Instruction> {
     parse(&dir.run(format!("{} -dzw {arguments}", cpu.tool("objdump"))).stdout).collect()
+}
+
+/// The instructions in `length` bytes of `app`, which may be stripped.
+pub fn disassemble_at(dir: &Scratch, cpu: Cpu, place: Place, length: u64) -> Vec<Instruction> {
+    // Without mapping symbols objdump guesses between ARM and Thumb, so it gets raw bytes and is told.
+    let raw = format!("-D -b binary -m arm --adjust-vma={}", place.address.wrapping_sub(place.file_offset));
+    let mode = match cpu {
+        Cpu::Arm => raw,
+        Cpu::Thumb => raw + " -M force-thumb",
+        _ => String::new(),
+    };
+    disassemble(
+        dir,
+        cpu,
+        &format!("{mode} --start-address={} --stop-address={} app", place.address, place.address + length),
+    )
 }
 
 pub fn parse(listing: &str) -> impl Iterator<Item = Instruction> {
