@@ -7,8 +7,8 @@ use foldhash::HashMap;
 
 use super::Scope;
 use super::address_map::CompilerBlock;
-use super::assemble::Chunk;
 use super::calls::family;
+use super::chunk::Chunk;
 use super::code::{Body, Decoded};
 use crate::arch::{Flow, Instruction, Role};
 use crate::elf::{Address, Binding, Reloc};

@@ -1,7 +1,7 @@
 //! The calls table. A callee's name comes from the input's relocation, so it sees through PLTs, GOTs and thunks.
 
 use super::Scope;
-use super::assemble::Chunk;
+use super::chunk::Chunk;
 use super::code::{Body, Decoded};
 use super::dataflow::{Origin, Trace};
 use crate::arch::{Flow, Instruction, Role};

@@ -4,7 +4,7 @@ use anyhow::Result;
 use foldhash::HashMap;
 use object::elf;
 
-use super::assemble::Chunk;
+use super::chunk::Chunk;
 use super::code::Decoded;
 
 use super::{Linked, Scope};
@@ -234,6 +234,10 @@ pub(super) fn add_for_code(scope: &Scope, section: &Decoded, chunk: &mut Chunk) 
         fixups.extend(work.resolved_by_assembler(instruction, chunk).filter(|_| !is_relocated));
     }
     fixups.extend(fields.map(|field| work.relocated(&field, None, chunk)));
+    // Relaxation can move a field by a byte.
+    if !fixups.is_sorted_by_key(|fixup| fixup.address) {
+        fixups.sort_by_key(|fixup| fixup.address);
+    }
     chunk.fixups = fixups;
 }
 
@@ -282,7 +286,7 @@ pub(super) fn add_for_data(
 }
 
 /// `.init_array` and its kin have no symbols and linkers reorder them, so they are read from the output alone.
-pub(super) fn of_initializer_arrays(linked: Linked, chunks: &[Chunk]) -> Vec<Chunk> {
+pub(super) fn of_initializer_arrays(linked: Linked, chunks: &[Box<Chunk>]) -> Vec<Chunk> {
     let (image, arch, size) = (linked.image, <dyn Arch>::of(&linked.image.elf), linked.image.elf.pointer_size());
     let Some(kind) = arch.pointer_relocation(size) else { return Vec::new() };
     let functions = chunks.iter().flat_map(|chunk| &chunk.functions).filter(|function| Chunk::is_shared(function.name));

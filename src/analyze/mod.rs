@@ -7,6 +7,7 @@ mod address_map;
 mod assemble;
 mod blocks;
 mod calls;
+mod chunk;
 mod code;
 mod dataflow;
 mod fixups;
@@ -20,13 +21,13 @@ use anyhow::{Context, Result};
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
-use self::assemble::Chunk;
+use self::chunk::{Chunk, UsedTexts};
 use self::code::Decoded;
 use self::jump_tables::JumpTables;
 pub use self::select::Selector;
 use crate::arch::{Arch, Decoder};
 use crate::elf::{Address, Image, Reloc, unwind};
-use crate::map::{Document, Mark, Strings, Tables, readable};
+use crate::map::{Document, Mark, Pieces, Strings, Tables, readable};
 use crate::place::{Index, Location, Placement, SectionId, Unit};
 use crate::scan::Place;
 
@@ -50,6 +51,8 @@ pub struct Request<'a> {
 pub struct Analysis {
     /// Without marks, and without its strings.
     pub document: Document<'static>,
+    /// The rest of its blocks and fixups.
+    pub pieces: Pieces,
     pub selected: Vec<Mark>,
     pub warnings: Vec<String>,
 }
@@ -64,6 +67,7 @@ struct Scope<'a> {
     frames: &'a OnceLock<Vec<unwind::Frame>>,
     /// Sorted.
     landing_pads: &'a [Address],
+    used: &'a UsedTexts,
     object: u32,
     unit: &'a Unit<'a>,
 }
@@ -81,7 +85,7 @@ impl<'a> Scope<'a> {
         self.unit.object.is_code(section)
     }
 
-    fn chunk_of(&self, section: &Decoded, starts: Option<&blocks::Starts>) -> Chunk {
+    fn chunk_of(&self, section: &Decoded, starts: Option<&blocks::Starts>) -> Box<Chunk> {
         let mut chunk = Chunk::of_code(self, section);
         if self.request.tables.has(Tables::CALLS) {
             calls::add(self, section, &mut chunk);
@@ -97,11 +101,11 @@ impl<'a> Scope<'a> {
             chunk.fixups = Vec::new();
         }
         select::add(self, section, &mut chunk);
-        chunk
+        chunk.finish(self.used)
     }
 
     /// `repeated` holds the sections whose bytes another section's chunk covers.
-    fn chunks(&self, repeated: &HashSet<SectionId>, warnings: &mut Vec<String>) -> Result<Vec<Chunk>> {
+    fn chunks(&self, repeated: &HashSet<SectionId>, warnings: &mut Vec<String>) -> Result<Vec<Box<Chunk>>> {
         let placed =
             (0..self.unit.object.elf.section_count()).filter_map(|section| Some((section, self.location(section)?)));
         let (own, others): (Vec<_>, Vec<_>) =
@@ -124,7 +128,7 @@ impl<'a> Scope<'a> {
             let starts = recorded.as_ref().map(|recorded| blocks::Starts::find(self, &sections, recorded));
             sections.into_iter().map(move |section| (self.chunk_of(&section, starts.as_ref()), section.table_entries))
         });
-        let (mut chunks, entries): (Vec<Chunk>, Vec<_>) = groups.unzip();
+        let (mut chunks, entries): (Vec<Box<Chunk>>, Vec<_>) = groups.unzip();
         let entries: HashMap<Place, Place> = entries.into_iter().flatten().collect();
         for (section, location) in others {
             let mut chunk = Chunk::of_other(self, section, location);
@@ -133,7 +137,7 @@ impl<'a> Scope<'a> {
             {
                 fixups::add_for_data(self, section, location, &entries, &mut chunk)?;
             }
-            chunks.extend((!chunk.is_empty()).then_some(chunk));
+            chunks.extend((!chunk.is_empty()).then(|| chunk.finish(self.used)));
         }
         Ok(chunks)
     }
@@ -151,11 +155,11 @@ pub fn analyze(linked: Linked, request: &Request, strings: &mut Strings) -> Resu
         with_handlers.flat_map_iter(|frame| frame.landing_pads(linked.image)).collect();
     landing_pads.par_sort_unstable();
     let repeated = if request.folds { repeated_sections(linked.placement) } else { HashSet::default() };
-    let units: Vec<_> = linked.index.units().collect();
+    let (units, used): (Vec<_>, _) = (linked.index.units().collect(), UsedTexts::new(linked));
     let of_object = |&(object, unit): &(u32, &Unit)| {
         let name = || readable(&linked.index.inputs[object as usize].name).into_owned();
         let (scope, mut warnings) = (
-            Scope { linked, request, decoder, frames: &frames, landing_pads: &landing_pads, object, unit },
+            Scope { linked, request, decoder, frames: &frames, landing_pads: &landing_pads, used: &used, object, unit },
             Vec::new(),
         );
         let chunks = scope.chunks(&repeated, &mut warnings).with_context(name)?;
@@ -163,11 +167,11 @@ pub fn analyze(linked: Linked, request: &Request, strings: &mut Strings) -> Resu
     };
     let (chunks, warnings): (Vec<_>, Vec<_>) =
         units.par_iter().with_max_len(8).map(of_object).collect::<Result<Vec<_>>>()?.into_iter().unzip();
-    let mut chunks: Vec<Chunk> = chunks.into_iter().flatten().collect();
+    let mut chunks: Vec<Box<Chunk>> = chunks.into_iter().flatten().collect();
     if request.tables.has(Tables::FIXUPS) {
-        chunks.extend(fixups::of_initializer_arrays(linked, &chunks));
+        chunks.extend(fixups::of_initializer_arrays(linked, &chunks).into_iter().map(|chunk| chunk.finish(&used)));
     }
-    let mut analysis = assemble::assemble(linked, chunks, strings);
+    let mut analysis = assemble::assemble(linked, chunks, &used, strings);
     analysis.warnings.extend(warnings.into_iter().flatten());
     Ok(analysis)
 }

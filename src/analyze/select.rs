@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 
 use super::Scope;
-use super::assemble::Chunk;
+use super::chunk::Chunk;
 use super::code::Decoded;
 use super::marks;
 use crate::arch::text::Syntax;

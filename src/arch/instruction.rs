@@ -112,7 +112,7 @@ impl Encoding {
 }
 
 /// An operand that is relative to the instruction's own address.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Reference {
     pub target: Address,
     pub encoding: Encoding,
@@ -121,7 +121,7 @@ pub struct Reference {
     pub size: u8,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Instruction {
     pub address: Address,
     pub size: u8,

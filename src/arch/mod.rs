@@ -13,6 +13,7 @@ mod riscv;
 pub mod text;
 mod thumb;
 mod x86;
+mod x86_common;
 mod x86_decode;
 
 use std::ops::Range;

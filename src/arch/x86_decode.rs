@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use iced_x86::{DecoderOptions, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind};
 
 use super::text::{self, Printer, Syntax};
+use super::x86_common;
 use super::{Code, Decoder, Effect, Encoding, Flow, Instruction, Reference, Register, Source, TableAt, TableShape};
 use crate::elf::Address;
 
@@ -63,6 +64,23 @@ fn reference(decoder: &iced_x86::Decoder, raw: &iced_x86::Instruction) -> Option
     Some(Reference { target: Address(target), encoding, offset: offset as u8, size: size as u8 })
 }
 
+#[inline(never)]
+fn decode_any(decoder: &mut iced_x86::Decoder, at: usize, address: Address) -> Instruction {
+    decoder.set_ip(address.0);
+    let raw = decoder.set_position(at).map(|()| decoder.decode()).unwrap_or_default();
+    match flow(&raw) {
+        (Flow::Invalid, _) => Instruction::plain(address, 1).flowing(Flow::Invalid),
+        (flow, conditional) => Instruction {
+            address,
+            size: raw.len() as u8,
+            flow,
+            conditional,
+            thumb: false,
+            reference: reference(decoder, &raw),
+        },
+    }
+}
+
 impl X86Decoder {
     /// The operand as a pointer-sized value that a slice can follow.
     fn source(&self, raw: &iced_x86::Instruction, operand: u32) -> Option<Source> {
@@ -84,20 +102,21 @@ impl Decoder for X86Decoder {
     }
 
     fn decode(&self, code: Code, instructions: &mut Vec<Instruction>) {
-        let (mut decoder, mut raw) = (iced(self.bitness, code), iced_x86::Instruction::default());
-        while decoder.can_decode() {
-            let position = decoder.position();
-            let address = code.address + position as u64;
-            decoder.decode_out(&mut raw);
-            let (flow, conditional) = flow(&raw);
-            if flow == Flow::Invalid {
-                instructions.push(Instruction::plain(address, 1).flowing(flow));
-                let _ = decoder.set_position(position + 1);
-                decoder.set_ip((address + 1).0);
-                continue;
-            }
-            let (size, reference) = (raw.len() as u8, reference(&decoder, &raw));
-            instructions.push(Instruction { address, size, flow, conditional, thumb: false, reference });
+        let (mut at, mut decoder) = (0, None);
+        while let rest @ [_, ..] = &code.bytes[at..] {
+            let mut last = [0; 16];
+            let window = rest.first_chunk().unwrap_or_else(|| {
+                last[..rest.len()].copy_from_slice(rest);
+                &last
+            });
+            let address = code.address + at as u64;
+            let common = (self.bitness == 64).then(|| x86_common::decode(window, address)).flatten();
+            let instruction = match common {
+                Some(common) if usize::from(common.size) <= rest.len() => common,
+                _ => decode_any(decoder.get_or_insert_with(|| iced(self.bitness, code)), at, address),
+            };
+            at += usize::from(instruction.size);
+            instructions.push(instruction);
         }
     }
 
@@ -140,6 +159,13 @@ impl Decoder for X86Decoder {
             return 1;
         }
         let raw = iced(self.bitness, Code { bytes, address: Address(0), thumb: false }).decode();
+        // A long fill starts with a jump over the rest of it.
+        let jumped = (raw.near_branch_target() as usize).min(bytes.len() + 1);
+        if raw.is_jmp_short_or_near()
+            && bytes.get(raw.len()..jumped).is_some_and(|fill| fill.len() > 4 && fill.iter().all(|byte| *byte == 0x90))
+        {
+            return jumped;
+        }
         // Assemblers for i386 pad with `lea 0(%esi),%esi`.
         let copies_itself = raw.mnemonic() == Mnemonic::Lea
             && self.bitness == 32
@@ -147,7 +173,7 @@ impl Decoder for X86Decoder {
                 == (raw.memory_base(), iced_x86::Register::None, raw.memory_displacement32());
         // A no-op with a displacement was written on purpose.
         let is_filler = raw.mnemonic() == Mnemonic::Nop && matches!(raw.memory_displacement32(), 0 | 8 | 0x200);
-        if is_filler || copies_itself { raw.len() } else { 0 }
+        if is_filler || copies_itself || self.bitness == 32 && bytes.starts_with(&[0x89, 0xf6]) { raw.len() } else { 0 }
     }
 
     fn stack_pointer(&self) -> Register {
@@ -186,5 +212,26 @@ impl Decoder for X86Decoder {
 
     fn printer(&self, syntax: Syntax) -> Box<dyn Printer> {
         Box::new(text::X86Printer::new(self.bitness, syntax))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_short_cut_agrees_with_iced() {
+        let (mut random, mut taken) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..200_000 {
+            let mut bytes = [0; 16];
+            random.fill(&mut bytes);
+            let prefixes = [0x66, random.u8(0x40..0x50), 0x0f].into_iter().filter(|_| random.bool());
+            bytes.iter_mut().zip(prefixes).for_each(|(byte, prefix)| *byte = prefix);
+            let code = Code { bytes: &bytes, address: Address(0x1000), thumb: false };
+            let Some(common) = x86_common::decode(&bytes, code.address) else { continue };
+            assert_eq!(common, decode_any(&mut iced(64, code), 0, code.address), "{bytes:02x?}");
+            taken += 1;
+        }
+        assert!(taken > 50_000);
     }
 }

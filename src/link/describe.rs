@@ -8,9 +8,10 @@ use super::study::Study;
 use super::{Job, Report, Run, Tally, private};
 use crate::analyze::{self, Analysis, Linked, Request};
 use crate::arch;
-use crate::elf::{Image, Mapping};
+use crate::elf::{Address, Image, Mapping};
 use crate::linker::inputs::tidy;
-use crate::map::{Document, Output, Span, Status, Strings, Tables, code_hash};
+use crate::map::binary::Layout;
+use crate::map::{Document, Output, Pieces, Span, Status, Strings, Tables, code_hash};
 use crate::place::linker_map::LinkerMap;
 use crate::place::{self, Facts, Index, Placement};
 
@@ -19,6 +20,7 @@ const MOST_NAMED: usize = 10;
 
 pub(super) struct Description {
     pub document: Document<'static>,
+    pub pieces: Pieces,
     /// An input has `LDMARK_RESERVE`.
     pub has_reservation: bool,
     /// What `strict` turns into errors, and what it does not.
@@ -110,7 +112,7 @@ pub(super) fn describe(job: &Job, run: Run, image: &Image, report: &mut Report) 
         }
         marks = analyze::marks::resolve(linked, &survey.marks, analysis.document.calls.to_mut(), &mut strings);
     }
-    let Analysis { mut document, mut selected, warnings } = analysis;
+    let Analysis { mut document, pieces, mut selected, warnings } = analysis;
     marks.append(&mut selected);
     let has_reservation = survey.has_reservation || crate::map::embedded::Room::find(image).is_some();
     std::mem::forget((study, placement));
@@ -130,7 +132,7 @@ pub(super) fn describe(job: &Job, run: Run, image: &Image, report: &mut Report) 
         format!("{uncovered} bytes of code are not covered, from {}: {}", first.address, document.string(first.text))
     }));
     report.lap("resolving marks, and hashing the code");
-    Ok(Some(Description { document, has_reservation, shortfalls, warnings }))
+    Ok(Some(Description { document, pieces, has_reservation, shortfalls, warnings }))
 }
 
 fn describe_output(job: &Job, image: &Image, document: &mut Document, strings: &mut Strings) {
@@ -166,6 +168,10 @@ fn unresolved(map: &Document) -> Vec<String> {
 }
 
 impl Description {
+    pub fn layout(&self, address: Address) -> Result<Layout<'_>> {
+        Layout::with_pieces(&self.document, &self.pieces, address)
+    }
+
     /// Whether there is anything to put in a sidecar.
     pub fn has_content(&self, job: &Job) -> bool {
         !self.document.marks.is_empty() || job.options.analyses_code()

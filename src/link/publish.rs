@@ -1,7 +1,7 @@
 //! Writing the results. At no moment is there an old sidecar beside a new program, or half of anything.
 
 use std::fs::{self, File};
-use std::io::{ErrorKind, Read};
+use std::io::{ErrorKind, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -14,7 +14,7 @@ use crate::elf::{Address, Elf, Image, archive};
 use crate::linker::process::Doomed;
 use crate::map::binary::{self, Layout};
 use crate::map::embedded::{self, Room};
-use crate::map::{Document, Format, Text};
+use crate::map::{Format, Text};
 
 fn sidecar_path(job: &Job) -> Option<PathBuf> {
     match &job.options.sidecar {
@@ -76,7 +76,7 @@ fn comfortable_size(needed: u64) -> u64 {
 
 /// How much room `embed` has yet to add.
 pub(super) fn missing_room(job: &Job, description: &Description, image: &Image) -> Result<Option<u64>> {
-    let (needed, room) = (Layout::of(&description.document, Address(0))?.size(), room(description, job, image));
+    let (needed, room) = (description.layout(Address(0))?.size(), room(description, job, image));
     match room.map(|room| room.size) {
         Some(size) if size >= needed => Ok(None),
         _ if job.options.embed && (description.has_content(job) || room.is_some()) => {
@@ -105,7 +105,8 @@ pub(super) fn publish(job: &Job, description: &mut Description, image: &Image) -
             !in_code,
             "the linker script puts the table among the code; give it a section: `ldmark_table : {{ KEEP(*(ldmark_table)) }}`"
         );
-        patch(job, &description.document, image, room, &mut build_id).context("cannot patch the table in")?;
+        patch(job, &description.layout(room.address)?, image, room, &mut build_id)
+            .context("cannot patch the table in")?;
     }
     let Some(path) = sidecar_path(job).filter(|_| description.has_content(job)) else { return Ok(()) };
     let document = &mut description.document;
@@ -116,35 +117,36 @@ pub(super) fn publish(job: &Job, description: &mut Description, image: &Image) -
             .to_mut()
             .extend(build_id.iter().flat_map(|byte| format!("{byte:02x}").into_bytes()).chain([0]));
     }
-    write_sidecar(document, job.options.format, &path).with_context(|| format!("cannot write {}", path.display()))
+    write_sidecar(description, job.options.format, &path).with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn write_sidecar(document: &Document, format: Format, path: &Path) -> Result<()> {
+fn write_sidecar(description: &mut Description, format: Format, path: &Path) -> Result<()> {
+    let mut write = |file: &File| format.write(&mut description.document, &mut description.pieces, file);
     // A device or a pipe cannot be replaced, and a symbolic link should not be.
     if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-        return format.write(document, &File::options().write(true).open(path)?);
+        return write(&File::options().write(true).open(path)?);
     }
     let path = path.read_link().map_or_else(|_| path.to_owned(), |target| path.with_file_name("").join(target));
     let (temporary, file) = Doomed::beside(&path)?;
-    format.write(document, &file)?;
+    write(&file)?;
     Ok(fs::rename(temporary.path(), path)?)
 }
 
 /// The program is out of sight while it is patched, so a crash leaves no program rather than half of one.
-fn patch(job: &Job, document: &Document, image: &Image, room: Room, build_id: &mut Vec<u8>) -> Result<()> {
-    let table = Layout::of(document, room.address)?;
+fn patch(job: &Job, table: &Layout, image: &Image, room: Room, build_id: &mut Vec<u8>) -> Result<()> {
     let path = job.output.canonicalize()?;
     let (hidden, _) = Doomed::beside(&path)?;
     fs::rename(&path, hidden.path())?;
-    let file = File::options().write(true).open(hidden.path())?;
-    table.pieces().try_for_each(|(offset, bytes)| file.write_all_at(bytes, room.offset.0 + offset))?;
+    let mut file = File::options().write(true).open(hidden.path())?;
+    file.seek(SeekFrom::Start(room.offset.0))?;
+    table.write(&file)?;
     if let Some((offset, distance)) = room.locator(image) {
         file.write_all_at(&distance, offset.0)?;
     }
     let is_fixed =
         job.arguments.last(&["build-id"]).is_some_and(|item| item.bytes().to_ascii_lowercase().starts_with(b"0x"));
     if let Some(old) = image.build_id().filter(|_| !is_fixed) {
-        *build_id = embedded::covering_build_id(old, &table);
+        *build_id = embedded::covering_build_id(old, table);
         file.write_all_at(build_id, image.offset_of(old).0)?;
     }
     drop(file);

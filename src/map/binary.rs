@@ -7,11 +7,12 @@
 //! ```
 
 use std::borrow::Cow;
+use std::io::{self, BufWriter, Write};
 
 use anyhow::{Context, Result, ensure};
 use bytemuck::{Pod, Zeroable};
 
-use super::{Address, Coverage, Document, Output, Tables};
+use super::{Address, Coverage, Document, Output, Pieces, Tables};
 
 pub const MAGIC: [u8; 8] = *b"\x7fLDMARK\0";
 pub const VERSION: u32 = 1;
@@ -40,36 +41,45 @@ struct Entry {
     record_size: u32,
 }
 
-/// A document ready to be written, as pieces that each go at an offset. The bytes between them are zero.
+/// A document ready to be written.
 pub struct Layout<'a> {
     header: Header,
-    tables: [&'a [u8]; TABLE_COUNT],
+    tables: [Vec<&'a [u8]>; TABLE_COUNT],
 }
 
 impl<'a> Layout<'a> {
     pub fn of(document: &'a Document, address: Address) -> Result<Layout<'a>> {
-        fn table<T: Pod>(records: &[T]) -> (&[u8], usize) {
-            (bytemuck::cast_slice(records), size_of::<T>())
+        static NONE: Pieces = Pieces { blocks: Vec::new(), successors: Vec::new(), fixups: Vec::new() };
+        Layout::with_pieces(document, &NONE, address)
+    }
+
+    pub fn with_pieces(document: &'a Document, pieces: &'a Pieces, address: Address) -> Result<Layout<'a>> {
+        fn table<'a, T: Pod>(records: &'a [T], more: &'a [Vec<T>]) -> (Vec<&'a [u8]>, usize) {
+            (
+                std::iter::once(records).chain(more.iter().map(Vec::as_slice)).map(bytemuck::cast_slice).collect(),
+                size_of::<T>(),
+            )
         }
         let tables = [
-            table(&document.strings),
-            table(&document.marks),
-            table(&document.by_name),
-            table(&document.calls),
-            table(&document.blocks),
-            table(&document.successors),
-            table(&document.fixups),
-            table(&document.functions),
-            table(&document.sections),
-            table(&document.uncovered),
-            table(&document.data),
-            table(&document.code),
+            table(&document.strings, &[]),
+            table(&document.marks, &[]),
+            table(&document.by_name, &[]),
+            table(&document.calls, &[]),
+            table(&document.blocks, &pieces.blocks),
+            table(&document.successors, &pieces.successors),
+            table(&document.fixups, &pieces.fixups),
+            table(&document.functions, &[]),
+            table(&document.sections, &[]),
+            table(&document.uncovered, &[]),
+            table(&document.data, &[]),
+            table(&document.code, &[]),
         ];
         let (mut directory, mut size) = ([Entry::default(); TABLE_COUNT], size_of::<Header>() as u64);
-        for (entry, (bytes, record_size)) in directory.iter_mut().zip(tables) {
-            let count = u32::try_from(bytes.len() / record_size).context("a table has more than 2^32 records")?;
-            *entry = Entry { offset: size, count, record_size: record_size as u32 };
-            size += bytes.len().next_multiple_of(8) as u64;
+        for (entry, (parts, record_size)) in directory.iter_mut().zip(&tables) {
+            let length: usize = parts.iter().map(|part| part.len()).sum();
+            let count = u32::try_from(length / record_size).context("a table has more than 2^32 records")?;
+            *entry = Entry { offset: size, count, record_size: *record_size as u32 };
+            size += length.next_multiple_of(8) as u64;
         }
         let Document { tables: present, output, coverage, .. } = *document;
         let header =
@@ -81,16 +91,32 @@ impl<'a> Layout<'a> {
         self.header.size
     }
 
-    pub fn pieces(&self) -> impl Iterator<Item = (u64, &[u8])> {
-        let tables = self.header.directory.iter().map(|entry| entry.offset).zip(self.tables);
-        std::iter::once((0, bytemuck::bytes_of(&self.header))).chain(tables)
+    /// The encoding, part by part.
+    pub fn parts(&self) -> impl Iterator<Item = &[u8]> {
+        let padding =
+            |entry: &Entry| &[0; 8][..(entry.count.wrapping_mul(entry.record_size).wrapping_neg() % 8) as usize];
+        let tables = self
+            .tables
+            .iter()
+            .zip(&self.header.directory)
+            .flat_map(move |(parts, entry)| parts.iter().copied().chain([padding(entry)]));
+        std::iter::once(bytemuck::bytes_of(&self.header)).chain(tables)
+    }
+
+    pub fn write(&self, out: impl Write) -> io::Result<()> {
+        let mut out = BufWriter::with_capacity(self.size().min(1 << 20) as usize, out);
+        self.parts().try_for_each(|part| out.write_all(part))?;
+        out.flush()
     }
 
     /// The whole encoding, in words so that it is aligned.
     pub fn to_words(&self) -> Vec<u64> {
         let mut words = vec![0; self.size() as usize / 8];
-        for (offset, piece) in self.pieces() {
-            bytemuck::cast_slice_mut(&mut words)[offset as usize..][..piece.len()].copy_from_slice(piece);
+        let mut rest: &mut [u8] = bytemuck::cast_slice_mut(&mut words);
+        for part in self.parts() {
+            let (room, after) = rest.split_at_mut(part.len());
+            room.copy_from_slice(part);
+            rest = after;
         }
         words
     }

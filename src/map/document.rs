@@ -152,6 +152,23 @@ impl Document<'_> {
     }
 }
 
+/// The largest tables as the analysis leaves them, a piece for each section. The binary form is written straight from
+/// these, which spares a large link a second copy of them.
+#[derive(Default)]
+pub struct Pieces {
+    pub blocks: Vec<Vec<Block>>,
+    pub successors: Vec<Vec<Address>>,
+    pub fixups: Vec<Vec<Fixup>>,
+}
+
+impl Pieces {
+    pub fn move_into(&mut self, document: &mut Document) {
+        let Pieces { blocks, successors, fixups } = std::mem::take(self);
+        (document.blocks, document.successors, document.fixups) =
+            (blocks.concat().into(), successors.concat().into(), fixups.concat().into());
+    }
+}
+
 fn within<T>(records: &[T], range: Range<Address>, address: impl Fn(&T) -> Address) -> &[T] {
     let rest = &records[records.partition_point(|record| address(record) < range.start)..];
     &rest[..rest.partition_point(|record| address(record) < range.end)]
@@ -191,6 +208,10 @@ impl Default for Strings {
 }
 
 impl Strings {
+    pub fn reserve(&mut self, bytes: usize) {
+        self.bytes.reserve(bytes);
+    }
+
     /// Adds a string, or finds it.
     pub fn intern(&mut self, string: impl AsRef<[u8]>) -> Text {
         let string = string.as_ref();

@@ -76,7 +76,7 @@ pub fn table_in_raw(bytes: &[u8]) -> Option<usize> {
 pub fn covering_build_id(old: &[u8], table: &binary::Layout) -> Vec<u8> {
     let mut hash = Xxh3::new();
     hash.update(old);
-    table.pieces().for_each(|(_, bytes)| hash.update(bytes));
+    table.parts().for_each(|part| hash.update(part));
     let next = || {
         hash.update(b"more");
         hash.digest128().to_le_bytes()

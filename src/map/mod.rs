@@ -21,7 +21,7 @@ mod records;
 pub mod rows;
 mod sidecar;
 
-pub use document::{Coverage, Document, Output, Strings, Tables, readable};
+pub use document::{Coverage, Document, Output, Pieces, Strings, Tables, readable};
 pub use find::{MapFile, Stale};
 pub use records::{Block, Call, Fixup, Function, Mark, Placed, Span, Status, Text};
 pub use sidecar::Format;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::binary::Layout;
-use super::{Address, Document, json};
+use super::{Address, Document, Pieces, json};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Format {
@@ -33,18 +33,14 @@ impl Format {
         path.into()
     }
 
-    /// Writes the document into an empty file.
-    pub fn write(self, document: &Document, file: &File) -> Result<()> {
-        let mut out = BufWriter::new(file);
-        match self {
-            Format::Json => json::write(document, &mut out)?,
-            Format::Binary => {
-                for (_, bytes) in Layout::of(document, Address(0))?.pieces() {
-                    out.write_all(bytes)?;
-                    out.write_all(&[0; 8][..bytes.len().next_multiple_of(8) - bytes.len()])?;
-                }
-            }
+    /// Writes the document, with the pieces of it that are still apart.
+    pub fn write(self, document: &mut Document, pieces: &mut Pieces, file: &File) -> Result<()> {
+        if self == Format::Binary {
+            return Ok(Layout::with_pieces(document, pieces, Address(0))?.write(file)?);
         }
+        pieces.move_into(document);
+        let mut out = BufWriter::new(file);
+        json::write(document, &mut out)?;
         Ok(out.flush()?)
     }
 }

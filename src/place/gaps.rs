@@ -47,11 +47,13 @@ pub(super) fn thunk_length(image: &Image, output: u32, address: Address) -> Opti
         let literals = run[..=last].iter().filter(|one| one.target().is_none()).filter_map(|one| one.reference);
         let literals = literals.map(|literal| literal.target.since(address) + u64::from(image.elf.pointer_size()));
         let end = literals.filter(|end| *end <= LONGEST).fold(run[last].end().since(address), u64::max);
-        let is_plain = !run[..last].iter().any(|one| one.is_call() || one.flow == Flow::Return);
+        // Thumb code read as A32 is mostly conditional, and no A32 or A64 thunk is.
+        let is_plain =
+            !run[..last].iter().any(|one| one.is_call() || one.flow == Flow::Return || one.conditional && !thumb);
         (is_plain && matches!(run[last].flow, Flow::Jump | Flow::IndirectJump)).then_some(end)
     };
     let as_thumb = || (arch.mode_bit() != 0).then(|| length(true)).flatten();
-    (address.0 % 4 == 0).then(|| length(false)).flatten().into_iter().chain(as_thumb()).min()
+    address.0.is_multiple_of(4).then(|| length(false)).flatten().or_else(as_thumb)
 }
 
 impl Placer<'_, '_> {

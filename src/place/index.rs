@@ -131,7 +131,8 @@ impl<'a> Index<'a> {
     fn build(inputs: &'a [Input<'a>], objects: Vec<Option<Object<'a>>>, sought: Option<Vec<&'a [u8]>>) -> Index<'a> {
         // On large C++ links, about one symbol in four brings a new name.
         let expected = objects.iter().flatten().map(|object| object.elf.symbol_count() as usize).sum::<usize>() / 4;
-        let (ids, names) = (HashMap::with_capacity_and_hasher(expected, Default::default()), Vec::new());
+        let (ids, names) =
+            (HashMap::with_capacity_and_hasher(expected, Default::default()), Vec::with_capacity(2 * expected));
         let mut index = Index {
             inputs,
             units: Vec::new(),
@@ -145,7 +146,7 @@ impl<'a> Index<'a> {
             sought.into_iter().for_each(|name| _ = index.intern(name));
             index.complete_below = Some(index.names.len());
         }
-        let mut definitions = Vec::new();
+        let mut definitions = Vec::with_capacity(2 * expected);
         for (number, object) in (0..).zip(objects) {
             let unit = object.map(|object| index.add(number, object, &mut definitions));
             index.units.push(unit);
@@ -221,6 +222,10 @@ impl<'a> Index<'a> {
 
     pub fn name_count(&self) -> usize {
         self.names.len()
+    }
+
+    pub fn name_bytes(&self) -> usize {
+        self.names.iter().map(|name| name.len() + 1).sum()
     }
 
     pub fn name(&self, id: NameId) -> &'a [u8] {

@@ -1,0 +1,77 @@
+//! The frozen samples still open, whole, and damaged copies of them never make a parser panic.
+
+#[path = "formats/parsers.rs"]
+mod parsers;
+
+use std::path::{Path, PathBuf};
+
+use ldmark::elf::Elf;
+use ldmark::map::{MapFile, json};
+use ldmark::scan::{Object, Wanted};
+use serde_json::Value;
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)
+}
+
+fn frozen_json() -> Value {
+    serde_json::from_slice(&std::fs::read(fixture("v1/sample.ldmark.json")).unwrap()).unwrap()
+}
+
+fn as_json(map: &MapFile) -> Value {
+    let mut text = Vec::new();
+    json::write(&map.document(), &mut text).unwrap();
+    serde_json::from_slice(&text).unwrap()
+}
+
+#[test]
+fn version_1_sidecars_open_whole() {
+    for sidecar in ["v1/sample.ldmark.json", "v1/sample.ldmark"] {
+        let map = MapFile::find(&fixture("v1/sample"), Some(&fixture(sidecar))).unwrap();
+        assert_eq!(as_json(&map), frozen_json(), "{sidecar}");
+    }
+}
+
+#[test]
+fn a_version_1_embedded_table_opens_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let alone = folder.path().join("sample");
+    std::fs::copy(fixture("v1/sample"), &alone).unwrap();
+    assert_eq!(as_json(&MapFile::find(&alone, None).unwrap()), frozen_json());
+}
+
+#[test]
+fn version_1_records_open_whole() {
+    let bytes = std::fs::read(fixture("v1/sample.o")).unwrap();
+    let object = Object::new(Elf::parse(&bytes).unwrap()).unwrap();
+    let sites = Wanted::default().sites(&object).unwrap();
+    let mut found: Vec<_> = sites.iter().map(|site| (site.line, &*site.name, &*site.note, site.value)).collect();
+    found.sort();
+    let expected: [(u32, &[u8], &[u8], _); 7] = [
+        (5, b"load", b"", None),
+        (7, b"dead", b"", None),
+        (11, b"range", b"", None),
+        (12, b"point", b"a \"note\"", None),
+        (13, b"valued", b"", Some(0x1234_5678_9abc_def0)),
+        (14, b"store", b"", None),
+        (16, b"halt", b"", None),
+    ];
+    assert_eq!(found, expected);
+}
+
+#[test]
+fn damaged_files_never_make_a_parser_panic() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for name in ["sample.o", "sample", "sample.ldmark", "sample.ldmark.json"] {
+        let original = std::fs::read(fixture("v1").join(name)).unwrap();
+        for _ in 0..300 {
+            let mut bytes = original.clone();
+            for _ in 0..random.usize(1..6) {
+                let (at, length) = (random.usize(..bytes.len() - 8), random.usize(1..=8));
+                bytes[at..at + length].fill([0, 1, 0x80, 0xff, random.u8(..)][random.usize(..5)]);
+            }
+            bytes.truncate(if random.u8(..8) == 0 { random.usize(..bytes.len()) } else { bytes.len() });
+            parsers::feed_all(&bytes);
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Gives one input to every parser that ldmark has of its own. The fuzzer and the tests share it.
+
+use ldmark::elf::{Elf, Image, unwind};
+use ldmark::linker::{Arguments, bitcode, response, script};
+use ldmark::map::binary::{self, Layout};
+use ldmark::map::{Address, Document, embedded, json};
+use ldmark::place::linker_map::LinkerMap;
+use ldmark::scan::{Import, Object, Wanted, spelling};
+
+/// Panics if a parser does, or if what it read does not survive being written and read again.
+pub fn feed_all(bytes: &[u8]) {
+    let words = response::split(bytes);
+    let whole: Vec<_> = words.iter().filter(|word| !word.as_encoded_bytes().contains(&0)).cloned().collect();
+    assert_eq!(response::split(&response::join(&whole)), whole);
+    Arguments::parse(words).facts();
+    script::directives(bytes);
+    LinkerMap::parse(bytes, Some(bytes), &|_, _| Some(1));
+    let _ = (spelling::decode(bytes), bitcode::modules(bytes), Import::parse(&String::from_utf8_lossy(bytes)));
+    if let Ok(map) = binary::read(bytes).or_else(|_| json::read(bytes)) {
+        use_map(&map);
+    }
+    if let Ok(object) = Elf::parse(bytes).and_then(Object::new) {
+        use_object(&object);
+    }
+    if let Ok(image) = Image::parse(bytes) {
+        let _ = (image.kind(), image.build_id(), embedded::table_in(&image));
+        unwind::frames(&image).iter().for_each(|frame| drop(frame.landing_pads(&image)));
+    }
+}
+
+fn use_map(map: &Document) {
+    let as_json = |map: &Document| {
+        let mut text = Vec::new();
+        json::write(map, &mut text).unwrap();
+        text
+    };
+    let words = Layout::of(map, Address(0)).unwrap().to_words();
+    let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+    assert_eq!(as_json(&binary::read(&bytes).unwrap()), as_json(map));
+    let somewhere = Address(0x1100);
+    let _ = (map.marks_named(b"point").count(), map.block_at(somewhere), map.call_returning_to(somewhere));
+}
+
+fn use_object(object: &Object) {
+    for import in ["usdt", "patchable", "pcsections:loads:u32+uleb"] {
+        let _ = Wanted { imports: vec![Import::parse(import).unwrap()], ..Wanted::default() }.sites(object);
+    }
+    for (index, _) in object.elf.sections() {
+        object.outline(index).runs(0..object.bytes(index).len() as u64).count();
+        for reloc in object.relocations(index).unwrap_or_default() {
+            object.meaning(&reloc, 4);
+        }
+    }
+}
