@@ -116,7 +116,7 @@ fn parse_instruction(section: u32, line: &str) -> Option<Line> {
     let mut words = rest.split_whitespace();
     let text = format!("{:6} {}", words.next()?, words.collect::<Vec<_>>().join(" "));
     let mut text = printable(text.trim_end()).into_owned();
-    let mut target = named_address(&text);
+    let mut target = named_address(&text).or_else(|| own_address(&text, address));
     // Only objdump knows this CPU's PLT.
     if let Some((_, place)) = target.take_if(|_| text.ends_with("@plt>")) {
         let name = text[place.clone()].split(['<', '>']).nth(1)?.to_owned();
@@ -132,4 +132,10 @@ fn named_address(text: &str) -> Option<(Address, Range<usize>)> {
     let address = u64::from_str_radix(number.trim_start_matches("0x"), 16).ok()?;
     let end = text.rfind('>').filter(|end| *end > before.len())? + 1;
     Some((Address(address), before.len() - number.len()..end))
+}
+
+/// Some disassemblers print a target with no name. Until it is relocated, that is the instruction's own address.
+fn own_address(text: &str, address: Address) -> Option<(Address, Range<usize>)> {
+    let before = text.strip_suffix(&address.to_string()).filter(|before| before.ends_with([' ', ',']))?;
+    Some((address, before.len()..text.len()))
 }

@@ -4,42 +4,65 @@
 use crate::arch::text::{OperandName, Part, Printer};
 use crate::arch::{Code, Instruction};
 
-const SLOT_BITS: u32 = 13;
+const SLOT_BITS: u32 = 16;
+/// How much text to gather before starting afresh.
+const MOST_TEXT: usize = 4 << 20;
 /// Stands for the name in a remembered text.
 const BLANK: &str = "\0";
 
 pub struct Memo {
     printer: Box<dyn Printer>,
     slots: Vec<Slot>,
+    texts: String,
 }
 
-#[derive(Clone, Default)]
+/// Small, since waiting for memory is most of what a search costs.
+#[derive(Clone, Copy, Default)]
 struct Slot {
     key: u64,
-    text: String,
-    blank: Option<usize>,
+    start: u32,
+    /// The lengths of the text before and after the blank.
+    before: u8,
+    after: Option<u8>,
 }
 
 impl Memo {
     pub fn new(printer: Box<dyn Printer>) -> Memo {
-        Memo { printer, slots: vec![Slot::default(); 1 << SLOT_BITS] }
+        Memo { printer, slots: vec![Slot::default(); 1 << SLOT_BITS], texts: String::new() }
     }
 
     pub fn print(&mut self, instruction: &Instruction, code: Code, names: &[OperandName], text: &mut String) -> bool {
-        let Some(key) = key(instruction, code, names) else { return self.printer.print(code, names, text) };
-        let slot = &mut self.slots[(key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOT_BITS)) as usize];
-        if slot.key != key {
-            slot.text.clear();
-            let blank = names.first().map(|name| OperandName { text: BLANK, ..*name });
-            self.printer.print(code, blank.as_slice(), &mut slot.text);
-            (slot.key, slot.blank) = (key, blank.and_then(|_| slot.text.find(BLANK)));
+        let slot = key(instruction, code, names).and_then(|key| self.find(key, code, names.first()));
+        let Some(Slot { start, before, after, .. }) = slot else { return self.printer.print(code, names, text) };
+        let (before, rest) = self.texts[start as usize..].split_at(before.into());
+        text.push_str(before);
+        if let (Some(after), [name]) = (after, names) {
+            text.extend([name.text, &rest[BLANK.len()..][..after.into()]]);
         }
-        match (slot.blank, names) {
-            (Some(at), [name]) => text.extend([&slot.text[..at], name.text, &slot.text[at + BLANK.len()..]]),
-            (_, []) => text.push_str(&slot.text),
-            _ => return self.printer.print(code, names, text),
+        true
+    }
+
+    fn find(&mut self, key: u64, code: Code, name: Option<&OperandName>) -> Option<Slot> {
+        let index = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOT_BITS)) as usize;
+        if self.slots[index].key != key {
+            self.slots[index] = self.learn(key, code, name)?;
         }
-        !slot.text.is_empty()
+        Some(self.slots[index])
+    }
+
+    fn learn(&mut self, key: u64, code: Code, name: Option<&OperandName>) -> Option<Slot> {
+        if self.texts.len() > MOST_TEXT {
+            self.texts.clear();
+            self.slots.fill(Slot::default());
+        }
+        let (start, blank) = (self.texts.len(), name.map(|name| OperandName { text: BLANK, ..*name }));
+        self.printer.print(code, blank.as_slice(), &mut self.texts).then_some(())?;
+        let (text, length) = (&self.texts[start..], |text: &str| u8::try_from(text.len()).ok());
+        let (before, after) = match name {
+            Some(_) => text.split_once(BLANK).and_then(|(before, after)| Some((before, Some(length(after)?))))?,
+            None => (text, None),
+        };
+        Some(Slot { key, start: start as u32, before: length(before)?, after })
     }
 }
 

@@ -7,6 +7,7 @@ use super::source::{Location, Name, Operand, Piece};
 use super::spelling::{Spellings, write_label, write_string};
 use super::style::{Paint, Style};
 use super::unit::Unit;
+use crate::arch::idioms::Idioms;
 use crate::arch::text::Part;
 use crate::arch::{Flow, Instruction};
 use crate::query::names::Addend;
@@ -36,12 +37,17 @@ impl<'a> Namer<'_, 'a> {
         };
         self.style.paint(text, Paint::Name, |text| {
             self.spellings.write(name, text);
-            // Assemblers give this one name an addend that makes up for where the field is.
-            if addend != 0 && name != Name::Symbol(b"_GLOBAL_OFFSET_TABLE_") {
+            if addend != 0 && !self.is_bias(operand, name) {
                 let _ = write!(text, "{}", Addend(addend));
             }
         });
         Some(via_got)
+    }
+
+    /// Whether the addend only makes up for where the field is, in a way that no relocation type declares.
+    fn is_bias(&self, operand: &Operand, name: Name) -> bool {
+        name == Name::Symbol(b"_GLOBAL_OFFSET_TABLE_")
+            || operand.part == Part::ThreadLocal && self.unit.idioms == Idioms::Arm
     }
 
     /// Appends the string that an operand points to, or what the literal that it loads refers to.

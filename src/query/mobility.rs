@@ -69,8 +69,13 @@ pub fn of_a_move(ties: &[Tie]) -> Freedom {
     ties.iter().map(|tie| tie.freedom).fold(Freedom::Unlimited, Freedom::and)
 }
 
+/// A thread-local relocation's type does not say that its instruction counts from the PC, but the encoding does.
+fn is_relative(fixup: &Fixup) -> bool {
+    fixup.has(Fixup::PC_RELATIVE) || fixup.encoding().reach().is_some()
+}
+
 fn direction(fixup: &Fixup, code: &Range<Address>) -> Option<Direction> {
-    let is_plain_distance = fixup.has(Fixup::PC_RELATIVE) && fixup.encoding() != Encoding::A64Page;
+    let is_plain_distance = is_relative(fixup) && fixup.encoding() != Encoding::A64Page;
     match (code.contains(&fixup.address), fixup.target().is_some_and(|target| code.contains(&target))) {
         (true, false) => Some(Direction::Leaves),
         (false, true) => Some(Direction::Enters),
@@ -80,7 +85,7 @@ fn direction(fixup: &Fixup, code: &Range<Address>) -> Option<Direction> {
 }
 
 fn freedom(map: &Document, fixup: &Fixup, direction: Direction) -> Freedom {
-    let (encoding, is_relative) = (fixup.encoding(), fixup.has(Fixup::PC_RELATIVE));
+    let (encoding, is_relative) = (fixup.encoding(), is_relative(fixup));
     // A low half holds whatever its high half leaves over.
     if encoding == Encoding::LowHalf || direction == if is_relative { Direction::Within } else { Direction::Leaves } {
         return Freedom::Unlimited;

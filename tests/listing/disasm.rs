@@ -12,7 +12,7 @@ pub fn trials() -> Vec<Trial> {
         GCC.trial("disasm::undecodable_bytes", [], undecodable_bytes),
         GCC.trial("disasm::damaged_files", [], damaged_files),
         trial("disasm::refusals", NOTHING, refusals),
-        Cpu::S390x.gcc(Linker::Bfd).trial("disasm::foreign", [], foreign),
+        Cpu::S390x.gcc(Linker::Bfd).trial("disasm::foreign", ["llvm-objdump-22"], foreign),
     ];
     let others = [CLANG, Cpu::Aarch64.clang(Linker::Lld), Cpu::Thumb.clang(Linker::Lld)];
     for tools in EVERY_CPU.map(|cpu| cpu.gcc(Linker::Bfd)).into_iter().chain(others) {
@@ -180,6 +180,7 @@ fn undecodable_bytes(dir: &Scratch, tools: Toolchain) {
 fn foreign(dir: &Scratch, tools: Toolchain) {
     dir.run(tools.link_command(&tools.compile(dir, "main.c", WORK, "")));
     dir.run("ar rc lib.a main.o");
+    assert_shows(&dir.run("ldmark disasm main.o --objdump llvm-objdump-22").stdout, &[", puts\n", "\"hello there\""]);
     dir.attempt("ldmark disasm main.o").assert_refused(&["main.o", "s390", "--objdump"]);
     dir.attempt("ldmark disasm main.o --objdump ./absent").assert_refused(&["cannot run ./absent"]);
     dir.attempt("ldmark disasm main.o --objdump true").assert_refused(&["no instructions"]);
