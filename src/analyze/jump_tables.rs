@@ -68,6 +68,12 @@ impl JumpTables {
                 targets: self.relocated_targets(scope, section, body, place, entries),
             });
         }
+        // Most indirect jumps are tail calls, in functions with no table and no label to go to.
+        let taken = taken_labels(scope, section, body);
+        let may_be_packed = scope.decoder.unit() > 1;
+        if !may_be_packed && taken.is_empty() && uses.iter().all(|one| one.targets.is_empty()) {
+            return;
+        }
         let (mut found, mut claimed) = (Vec::new(), Vec::new());
         for (index, jump) in run.iter().enumerate().filter(|(_, one)| one.flow == Flow::IndirectJump) {
             let shape = scope.decoder.table_shape(section.code, &run[..=index]);
@@ -106,12 +112,8 @@ impl JumpTables {
         }
         // Computed gotos load their table's address once. Any of their jumps may go to any label in it.
         let shared = |one: &&Use| !claimed.contains(&one.place) || body_has_computed_gotos(scope, one.place);
-        let unclaimed: Vec<Address> = uses
-            .iter()
-            .filter(shared)
-            .flat_map(|one| one.targets.iter().copied())
-            .chain(taken_labels(scope, section, body))
-            .collect();
+        let unclaimed: Vec<Address> =
+            uses.iter().filter(shared).flat_map(|one| one.targets.iter().copied()).chain(taken).collect();
         for (jump, mut targets) in found {
             if targets.is_empty() && !is_through_got(scope, section, jump) {
                 targets.clone_from(&unclaimed);

@@ -45,52 +45,75 @@ static FORMS: [u8; 512] = {
     forms
 };
 
-/// Decodes the instruction at the start of `window`, if it is a common one.
-#[inline]
-pub(super) fn decode(window: &[u8; 16], address: Address) -> Option<Instruction> {
-    let is_narrow = window[0] == 0x66;
-    let mut at = usize::from(is_narrow);
-    let is_wide = window[at] & 0xf8 == 0x48;
-    at += usize::from(window[at] & 0xf0 == 0x40);
-    let is_escaped = usize::from(window[at] == 0x0f);
-    let opcode = is_escaped << 8 | usize::from(window[at + is_escaped]);
-    let form = FORMS[opcode];
-    at += is_escaped + 1;
-    let (mode, group, base) = (window[at] >> 6, window[at] >> 3 & 7, window[at] & 7);
-    let (has_modrm, has_sib) = (form & MODRM != 0, mode != 3 && base == 4);
-    let is_relative = has_modrm && mode == 0 && base == 5;
-    let lacks_base = mode == 0 && (base == 5 || has_sib && window[at + 1] & 7 == 5);
-    let displacement = [0, 1, 4, 0][usize::from(mode)] + 4 * usize::from(lacks_base);
-    let operands_end = at + usize::from(has_modrm) * (1 + usize::from(has_sib) + displacement);
-    let mut immediate = usize::from(form & IMMEDIATE);
-    let mut instruction = Instruction::plain(address, 0);
-    if form & (KNOWN | SPECIAL) != KNOWN {
-        match (opcode, group) {
-            (0x8d, _) if mode != 3 => {}
-            (0xc6 | 0xc7, 0) | (0xf6 | 0xf7, 2..) | (0xff, 0 | 1 | 6) => {}
-            (0xf6, 0) => immediate = 1,
-            (0xf7, 0) => immediate = 4,
-            (0xb8..=0xbf, _) => immediate <<= u8::from(is_wide),
-            _ if is_narrow => return None,
-            (0xff, 2) => instruction.flow = Flow::IndirectCall,
-            (0xff, 4) => instruction.flow = Flow::IndirectJump,
-            (0xc3, _) => instruction.flow = Flow::Return,
-            (0xe8, _) => instruction.flow = Flow::Call,
-            (0xe9 | 0xeb, _) => instruction.flow = Flow::Jump,
-            (0x70..=0x7f | 0x180..=0x18f, _) => (instruction.flow, instruction.conditional) = (Flow::Jump, true),
-            _ => return None,
+/// The length of a ModRM byte with what it calls for, except the displacement that a SIB byte can ask for.
+static OPERAND_LENGTHS: [u8; 256] = {
+    let (mut lengths, mut modrm) = ([0; 256], 0);
+    while modrm < 256 {
+        let (mode, base) = (modrm >> 6, modrm & 7);
+        lengths[modrm] = 1 + (mode != 3 && base == 4) as u8 + if modrm & 0xc7 == 5 { 4 } else { [0, 1, 4, 0][mode] };
+        modrm += 1;
+    }
+    lengths
+};
+
+/// Appends the instruction at the start of `bytes` and returns its length, if it is a common one.
+///
+/// The path for plain instructions has one branch, since their mix is too varied to predict.
+#[inline(always)]
+pub(super) fn decode(bytes: &[u8], address: Address, instructions: &mut Vec<Instruction>) -> Option<usize> {
+    let short = || bytes.iter().rfold(0, |window, byte| window << 8 | u64::from(*byte));
+    let window = bytes.first_chunk().map_or_else(short, |chunk| u64::from_le_bytes(*chunk));
+    let skip = |window: u64, present: bool| window >> (8 * u32::from(present));
+    let is_narrow = window as u8 == 0x66;
+    let window = skip(window, is_narrow);
+    let (has_rex, is_wide) = (window & 0xf0 == 0x40, window & 0xf8 == 0x48);
+    let window = skip(window, has_rex);
+    let is_escaped = window as u8 == 0x0f;
+    let [opcode, modrm, sib, ..] = skip(window, is_escaped).to_le_bytes();
+    let opcode = usize::from(is_escaped) << 8 | usize::from(opcode);
+    let (form, after_opcode) = (FORMS[opcode], 1 + u8::from(is_narrow) + u8::from(has_rex) + u8::from(is_escaped));
+    let has_modrm = form & MODRM != 0;
+    let operands = u8::from(has_modrm)
+        * (OPERAND_LENGTHS[usize::from(modrm)] + 4 * u8::from((modrm & 0xc7 == 4) & (sib & 7 == 5)));
+    let is_relative = has_modrm & (modrm & 0xc7 == 5);
+    let mut immediate = form & IMMEDIATE;
+    let size = after_opcode + operands + immediate;
+    if (form & (KNOWN | SPECIAL) == KNOWN) & !is_relative & !is_narrow & (usize::from(size) <= bytes.len()) {
+        instructions.push(Instruction::plain(address, size));
+        return Some(size.into());
+    }
+    let (mut flow, mut conditional) = (Flow::Next, false);
+    match (opcode, modrm >> 3 & 7) {
+        _ if form & (KNOWN | SPECIAL) == KNOWN => {}
+        (0x8d, _) if modrm < 0xc0 => {}
+        (0xc6 | 0xc7, 0) | (0xf6 | 0xf7, 2..) | (0xff, 0 | 1 | 6) => {}
+        (0xf6, 0) => immediate = 1,
+        (0xf7, 0) => immediate = 4,
+        (0xb8..=0xbf, _) => immediate <<= u8::from(is_wide),
+        _ if is_narrow => return None,
+        (0xff, 2) => flow = Flow::IndirectCall,
+        (0xff, 4) => flow = Flow::IndirectJump,
+        (0xc3, _) => flow = Flow::Return,
+        (0xe8, _) => flow = Flow::Call,
+        (0xe9 | 0xeb, _) => flow = Flow::Jump,
+        (0x70..=0x7f | 0x180..=0x18f, _) => (flow, conditional) = (Flow::Jump, true),
+        _ => return None,
+    }
+    let size = after_opcode + operands + (immediate >> u8::from(is_narrow && !is_wide && immediate == 4));
+    let offset = after_opcode + u8::from(is_relative);
+    let (field, end) = (bytes.get(offset.into()..size.into())?, address + size.into());
+    let reference = match field {
+        _ if !is_relative && !matches!(flow, Flow::Call | Flow::Jump) => None,
+        [distance] => {
+            Some(Reference { target: end.offset((*distance as i8).into()), encoding: Encoding::Rel8, offset, size: 1 })
         }
-    }
-    immediate >>= u8::from(is_narrow && !is_wide && immediate == 4);
-    instruction.size = (operands_end + immediate) as u8;
-    if is_relative || matches!(instruction.flow, Flow::Call | Flow::Jump) {
-        let offset = at + usize::from(is_relative);
-        let (distance, encoding, size) = match immediate {
-            1 if !is_relative => (i32::from(window[offset] as i8), Encoding::Rel8, 1),
-            _ => (i32::from_le_bytes(*window[offset..].first_chunk()?), Encoding::Rel32, 4),
-        };
-        instruction.reference =
-            Some(Reference { target: instruction.end().offset(distance.into()), encoding, offset: offset as u8, size });
-    }
-    Some(instruction)
+        _ => Some(Reference {
+            target: end.offset(i32::from_le_bytes(*field.first_chunk()?).into()),
+            encoding: Encoding::Rel32,
+            offset,
+            size: 4,
+        }),
+    };
+    instructions.push(Instruction { address, size, flow, conditional, thumb: false, reference });
+    Some(size.into())
 }

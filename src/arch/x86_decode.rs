@@ -104,19 +104,13 @@ impl Decoder for X86Decoder {
     fn decode(&self, code: Code, instructions: &mut Vec<Instruction>) {
         let (mut at, mut decoder) = (0, None);
         while let rest @ [_, ..] = &code.bytes[at..] {
-            let mut last = [0; 16];
-            let window = rest.first_chunk().unwrap_or_else(|| {
-                last[..rest.len()].copy_from_slice(rest);
-                &last
-            });
             let address = code.address + at as u64;
-            let common = (self.bitness == 64).then(|| x86_common::decode(window, address)).flatten();
-            let instruction = match common {
-                Some(common) if usize::from(common.size) <= rest.len() => common,
-                _ => decode_any(decoder.get_or_insert_with(|| iced(self.bitness, code)), at, address),
-            };
-            at += usize::from(instruction.size);
-            instructions.push(instruction);
+            let common = if self.bitness == 64 { x86_common::decode(rest, address, instructions) } else { None };
+            at += common.unwrap_or_else(|| {
+                let instruction = decode_any(decoder.get_or_insert_with(|| iced(self.bitness, code)), at, address);
+                instructions.push(instruction);
+                instruction.size.into()
+            });
         }
     }
 
@@ -155,8 +149,10 @@ impl Decoder for X86Decoder {
     }
 
     fn padding(&self, bytes: &[u8]) -> usize {
-        if matches!(bytes.first(), Some(0 | 0x90 | 0xcc)) {
-            return 1;
+        match bytes.first() {
+            Some(0 | 0x90 | 0xcc) => return 1,
+            Some(0x0f | 0x2e | 0x66 | 0x89 | 0x8d | 0xe9 | 0xeb) => {}
+            _ => return 0,
         }
         let raw = iced(self.bitness, Code { bytes, address: Address(0), thumb: false }).decode();
         // A long fill starts with a jump over the rest of it.
@@ -228,9 +224,11 @@ mod tests {
             let prefixes = [0x66, random.u8(0x40..0x50), 0x0f].into_iter().filter(|_| random.bool());
             bytes.iter_mut().zip(prefixes).for_each(|(byte, prefix)| *byte = prefix);
             let code = Code { bytes: &bytes, address: Address(0x1000), thumb: false };
-            let Some(common) = x86_common::decode(&bytes, code.address) else { continue };
-            assert_eq!(common, decode_any(&mut iced(64, code), 0, code.address), "{bytes:02x?}");
-            taken += 1;
+            let (code, mut common) = (code.take(random.u64(1..24)), Vec::new());
+            if x86_common::decode(code.bytes, code.address, &mut common).is_some() {
+                assert_eq!(common, [decode_any(&mut iced(64, code), 0, code.address)], "{bytes:02x?}");
+                taken += 1;
+            }
         }
         assert!(taken > 50_000);
     }

@@ -80,9 +80,7 @@ fn settle(
             return Ok((study, placement));
         }
     };
-    if let Some(inputs) = second.inputs {
-        study = Study::survey(inputs, &job.options)?.index()?;
-    }
+    let mut study = Study::survey(second.inputs, &job.options)?.index()?;
     let with_symbols = Image::parse(&second.output)?;
     let map = LinkerMap::read(&second.map, second.fold_log.as_deref(), &with_symbols);
     let placement = place(job, &mut study, &with_symbols, Some(&map), false)?;

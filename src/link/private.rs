@@ -24,8 +24,8 @@ pub(super) struct PrivateLink {
     pub output: Mapping,
     pub map: Vec<u8>,
     pub fold_log: Option<Vec<u8>>,
-    /// Present if LTO made objects.
-    pub inputs: Option<Inputs>,
+    /// As this link knew them.
+    pub inputs: Inputs,
 }
 
 /// `arguments` made `image`.
@@ -34,11 +34,13 @@ pub(super) fn link(job: &Job, arguments: &Arguments, image: &Image) -> Result<Pr
         is_stripping(item) || lto::is_side_output(item) || SIDE_OUTPUTS.split_whitespace().any(|key| key == item.key)
     };
     let (mut arguments, folds) = (arguments.without(is_unwanted), arguments.facts().folds);
-    let inputs = Inputs::gather(&job.arguments, &job.linker);
+    let mut inputs = Inputs::gather(&job.arguments, &job.linker);
     let capture = Capture::plan(&mut arguments, &job.linker, &job.scratch, true)?;
     let (output, map, log) = (output_like(job, image)?, job.scratch.new_path(".map")?, job.scratch.new_path(".log")?);
     let added: [OsString; 3] = ["-o".into(), output.path().into(), with_path("-Map=", &map)];
-    let arguments = arguments.with(added.into_iter().chain(folds.then(|| "--print-icf-sections".into())));
+    let arguments = inputs
+        .number_namesakes(arguments, &job.scratch)?
+        .with(added.into_iter().chain(folds.then(|| "--print-icf-sections".into())));
     let mut command = job.linker.command_with(&arguments.words, &job.scratch)?;
     silence(command.env("LC_ALL", "C").env_remove("LLD_REPRODUCE").env_remove("MOLD_REPRO"), &log)?;
     let (status, ()) = process::run_beside(&mut command, || ())?;
@@ -50,7 +52,7 @@ pub(super) fn link(job: &Job, arguments: &Arguments, image: &Image) -> Result<Pr
         output: linked,
         map: std::fs::read(&map).context("it wrote no map")?,
         fold_log: folds.then_some(log),
-        inputs: capture.collect(&inputs),
+        inputs: capture.collect(&inputs).unwrap_or(inputs),
     })
 }
 

@@ -72,9 +72,9 @@ impl Placer<'_, '_> {
                 Shrinking::Never => own.size == symbol.size,
                 _ => own.size >= symbol.size,
             };
-            // A function that fills its section shows the section's final size.
+            // A function that fills its section shows the section's final size. mold leaves RISC-V's sizes stale.
             let is_whole =
-                !matches!(object.arch.shrinking(), Shrinking::Never) && own.value == 0 && own.size == section.size;
+                matches!(object.arch.shrinking(), Shrinking::Unknown) && own.value == 0 && own.size == section.size;
             let claim = Claim {
                 id: one.id,
                 offset: object.arch.symbol_offset(&own),

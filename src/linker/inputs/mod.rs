@@ -1,6 +1,7 @@
 //! Every object that the linker may read: a superset, since only the output shows which archive members it took.
 
 mod names;
+mod namesakes;
 mod search;
 
 use std::collections::hash_map::Entry;
@@ -24,6 +25,7 @@ pub struct Inputs {
     /// In command-line order.
     pub objects: Vec<Input<'static>>,
     pub bitcode: Vec<(&'static [u8], Linkage)>,
+    archives: Vec<(PathBuf, FileId, &'static [u8])>,
     /// Why the list may be incomplete.
     pub problems: Vec<String>,
     /// A script among the inputs has a `SECTIONS` command.
@@ -56,6 +58,7 @@ impl Inputs {
             let first_new = inputs.objects.len();
             let found = std::mem::take(&mut search.found);
             for (file, contents) in found.iter().zip(found.par_iter().map(contents).collect::<Vec<_>>()) {
+                inputs.archives.extend(archive::is_archive(file.data).then(|| (file.path.clone(), file.id, file.data)));
                 match contents {
                     Ok(contents) => contents.into_iter().for_each(|input| inputs.add(input)),
                     Err(error) => inputs.problems.push(format!("{}: {error:#}", file.path.display())),
