@@ -11,7 +11,7 @@
 //! | `value 0xV`, `note TEXT` | carries that. TEXT is the rest of the line |
 
 use crate::Link;
-use crate::support::{beacon, map::Mark};
+use crate::support::{Cpu, beacon, map::Mark};
 
 pub fn check(link: &Link, expectation: &str) -> Result<(), String> {
     let (expectation, note) = expectation.split_once(" note ").unwrap_or((expectation, ""));
@@ -46,6 +46,8 @@ fn holds(link: &Link, mark: &Mark, key: &str, value: &str) -> bool {
     let named_beacon = || beacon_at(value.parse().unwrap(), 1);
     match (key, value) {
         ("copies", _) => true,
+        // A limit that docs/support.md lists: functions there are known only by their descriptors.
+        ("in", _) if cpu == Cpu::Powerpc64 => mark.function.is_empty(),
         ("in", _) => mark.function.contains(value),
         ("from", _) => mark.object == value,
         ("on", "load") => link.instruction_at(mark).is_load(cpu),

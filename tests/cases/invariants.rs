@@ -3,16 +3,13 @@
 use std::collections::BTreeSet;
 
 use crate::Link;
-use crate::support::{Cpu, EVERY_CPU, Map, beacon, map::Mark, objdump};
+use crate::support::{EVERY_CPU, Map, beacon, map::Mark, objdump};
 
 pub fn check(link: &Link) {
     every_mark_is_expected(link);
     marks_sit_on_their_beacons(link);
     sources_name_the_right_line(link);
-    if link.tools.cpu != Cpu::Powerpc64 {
-        // There a function's symbol is the address of its descriptor, not of its code.
-        functions_agree_with_nm(link);
-    }
+    functions_agree_with_nm(link);
     if EVERY_CPU.contains(&link.tools.cpu) {
         sizes_agree_with_objdump(link);
     }

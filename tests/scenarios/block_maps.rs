@@ -70,5 +70,5 @@ fn decoded_blocks_score_well(dir: &Scratch, tools: Toolchain) {
         known.len(),
         decoded.len()
     );
-    assert!(known.len() > 1000 && found > 75.0 && right > 90.0);
+    assert!(known.len() > 1000 && found > 93.0 && right > 96.0);
 }
