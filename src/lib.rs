@@ -11,8 +11,7 @@ mod link;
 #[doc(hidden)]
 pub mod place;
 
-#[doc(hidden)]
-pub mod analyze;
+mod analyze;
 
 #[doc(hidden)]
 pub mod linker;

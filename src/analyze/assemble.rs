@@ -61,8 +61,8 @@ pub(super) fn assemble(
     }
     document.functions =
         sorted(take(&mut chunks, |chunk| &mut chunk.functions).concat(), |function| function.address).into();
-    document.calls = in_order(take(&mut chunks, |chunk| &mut chunk.calls), |call| call.address).concat().into();
     let pieces = Pieces {
+        calls: in_order(take(&mut chunks, |chunk| &mut chunk.calls), |call| call.address),
         blocks: in_order(take(&mut chunks, |chunk| &mut chunk.blocks), |block| block.address),
         successors: take(&mut chunks, |chunk| &mut chunk.successors),
         fixups: in_order(take(&mut chunks, |chunk| &mut chunk.fixups), |fixup| fixup.address),

@@ -186,6 +186,14 @@ impl<'a> Decoded<'a> {
             Flow::Call | Flow::Jump => None,
             _ => inside(one).map(|target| (target, scope.decoder.effect(self.code.of(one)).loads)),
         };
+        // Nearly every function has none, which a pass without branches shows sooner.
+        let may_be_suspect = |one: &Instruction| {
+            (one.flow == Flow::Invalid)
+                | (!matches!(one.flow, Flow::Call | Flow::Jump)
+                    & (one.reference.map_or(u64::MAX, |reference| reference.target.since(body.start))
+                        < body.end.since(body.start)))
+        };
+        run.iter().fold(false, |any, one| any | may_be_suspect(one)).then_some(())?;
         let mut suspects: Vec<(Address, bool)> = run.iter().filter_map(suspect).collect();
         suspects.sort_unstable();
         suspects.into_iter().find_map(|(address, is_read)| {

@@ -84,8 +84,8 @@ impl Scope<'_> {
             size: field.class.size,
             encoding: encoding_of(field.class) as u8,
             part: Part::of(field.class.role) as u8,
-            flags: u8::from(field.class.pc_relative) * Fixup::PC_RELATIVE
-                | u8::from(target.is_some()) * Fixup::HAS_TARGET,
+            flags: (u8::from(field.class.pc_relative) * Fixup::PC_RELATIVE)
+                | (u8::from(target.is_some()) * Fixup::HAS_TARGET),
         }
     }
 }
@@ -185,7 +185,7 @@ impl CodeFixups<'_> {
             (fixup.encoding, fixup.flags) = (Encoding::Other as u8, fixup.flags & !Fixup::PC_RELATIVE);
         }
         fixup.flags |=
-            u8::from(via_got) * Fixup::VIA_GOT | u8::from(relaxed || names_slot && !via_got) * Fixup::RELAXED;
+            (u8::from(via_got) * Fixup::VIA_GOT) | (u8::from(relaxed || names_slot && !via_got) * Fixup::RELAXED);
         fixup
     }
 

@@ -111,7 +111,7 @@ impl JumpTables {
             found.push((jump, targets));
         }
         // Computed gotos load their table's address once. Any of their jumps may go to any label in it.
-        let shared = |one: &&Use| !claimed.contains(&one.place) || body_has_computed_gotos(scope, one.place);
+        let shared = |one: &&Use| !claimed.contains(&one.place) || is_array_of_labels(scope, one.place);
         let unclaimed: Vec<Address> =
             uses.iter().filter(shared).flat_map(|one| one.targets.iter().copied()).chain(taken).collect();
         for (jump, mut targets) in found {
@@ -152,9 +152,9 @@ impl JumpTables {
             let target = object
                 .target(reloc)
                 .map(|place| Place { offset: place.offset.wrapping_sub(bias) & !object.arch.mode_bit(), ..place });
-            let Some(target) =
-                target.filter(|target| reloc.offset == next && is_label_of(scope, section, body, *target))
-            else {
+            let Some(target) = target.filter(|target| {
+                reloc.offset == next && is_label_of(scope, section, body, *target, next > table.offset)
+            }) else {
                 break;
             };
             found.push((Place { offset: reloc.offset, ..table }, target));
@@ -188,15 +188,14 @@ fn data_place(scope: &Scope, reloc: &Reloc) -> Option<Place> {
 }
 
 /// Whether `target` is inside the function or its cold part. A table of entry points is for tail calls instead.
-fn is_label_of(scope: &Scope, section: &Decoded, body: &Body, target: Place) -> bool {
+fn is_label_of(scope: &Scope, section: &Decoded, body: &Body, target: Place, follows_a_label: bool) -> bool {
     let object = &scope.unit.object;
     let within = |address: Address| body.range.start < address && address <= body.range.end;
     let starts_another =
         || object.outline(target.section).function_at(target.offset).is_some_and(|other| other.offset == target.offset);
     if target.section == section.section && scope.address_of(target).is_some_and(within) {
-        return scope.address_of(target) != Some(body.range.end)
-            || !starts_another()
-            || target.offset > body.offset + 32;
+        // The end of a function may be the start of the next, and then only a table's later entries are labels.
+        return scope.address_of(target) != Some(body.range.end) || !starts_another() || follows_a_label;
     }
     let other =
         scope.is_code(target.section).then(|| object.outline(target.section).function_at(target.offset)).flatten();
@@ -205,7 +204,7 @@ fn is_label_of(scope: &Scope, section: &Decoded, body: &Body, target: Place) -> 
 }
 
 /// A table that the source names is an array of `&&label`; the compiler's own tables have no name.
-fn body_has_computed_gotos(scope: &Scope, table: Place) -> bool {
+fn is_array_of_labels(scope: &Scope, table: Place) -> bool {
     scope.unit.object.name_of(table).is_some()
 }
 
@@ -213,7 +212,9 @@ fn body_has_computed_gotos(scope: &Scope, table: Place) -> bool {
 fn taken_labels(scope: &Scope, section: &Decoded, body: &Body) -> Vec<Address> {
     let (run, object) = (section.run_of(body), &scope.unit.object);
     let is_label = |address: &Address| {
-        *address != body.range.start && run.binary_search_by_key(address, |one| one.address).is_ok()
+        body.range.start < *address
+            && *address < body.range.end
+            && run.binary_search_by_key(address, |one| one.address).is_ok()
     };
     let computed = run.iter().filter(|one| one.flow == Flow::Next).filter_map(|one| one.reference);
     let computed = computed

@@ -8,7 +8,7 @@ use super::dataflow::{Origin, Trace};
 use crate::arch::text::{Printer, Syntax};
 use crate::arch::{Code, Contents, Decoder, Flow, Instruction, Rewrite};
 use crate::elf::{Address, FileOffset, Image};
-use crate::map::{Call, Mark, Status, Strings, Text};
+use crate::map::{Call, Mark, Pieces, Status, Strings, Text};
 use crate::place::{Fate, Location, SectionId};
 use crate::scan::{Object, Place, Shape, Site};
 
@@ -236,8 +236,8 @@ fn draft<'d>(
     Some(draft)
 }
 
-/// The records of all the marks. Calls that the compiler knows to be virtual are flagged in `calls`.
-pub fn resolve(linked: Linked, all: &[Sites], calls: &mut [Call], strings: &mut Strings) -> Vec<Mark> {
+/// The records of all the marks. Calls that the compiler knows to be virtual are flagged in `pieces`.
+pub fn resolve(linked: Linked, all: &[Sites], pieces: &mut Pieces, strings: &mut Strings) -> Vec<Mark> {
     let sites = || all.iter().flat_map(|sites| sites.sites.iter().map(|site| (sites.object, site)));
     let is_declaration = |site: &Site| matches!(site.shape, Shape::Declaration);
     let has_declarations = sites().any(|(_, site)| is_declaration(site));
@@ -270,11 +270,11 @@ pub fn resolve(linked: Linked, all: &[Sites], calls: &mut [Call], strings: &mut 
             origin: strings.intern(site.origin),
             ..mark
         };
-        if let (Shape::VirtualCall { .. }, true, Ok(index)) =
-            (site.shape, mark.is_live(), calls.binary_search_by_key(&mark.address, |call| call.address))
+        if matches!(site.shape, Shape::VirtualCall { .. })
+            && mark.is_live()
+            && let Some(call) = pieces.call_at(mark.address)
         {
-            (calls[index].class, calls[index].flags) =
-                (mark.note, calls[index].flags & !Call::LIKELY_VIRTUAL | Call::VIRTUAL);
+            (call.class, call.flags) = (mark.note, call.flags & !Call::LIKELY_VIRTUAL | Call::VIRTUAL);
         }
         mark
     };

@@ -3,6 +3,8 @@
 //!
 //! Objects are worked on in parallel. Each section gives a [`Chunk`] of records, in which names are still numbers.
 
+#![expect(clippy::vec_box, reason = "a chunk is large, and sorting and collecting move them all")]
+
 mod address_map;
 mod assemble;
 mod blocks;
@@ -51,7 +53,7 @@ pub struct Request<'a> {
 pub struct Analysis {
     /// Without marks, and without its strings.
     pub document: Document<'static>,
-    /// The rest of its blocks and fixups.
+    /// Its calls, blocks and fixups.
     pub pieces: Pieces,
     pub selected: Vec<Mark>,
     pub warnings: Vec<String>,

@@ -236,7 +236,7 @@ impl Decoder for AArch64 {
         // lld fills with 0xd4 bytes, and mold with `brk #1000`.
         match word_at(bytes, 0) {
             Some(0 | NOP | 0xd4d4_d4d4 | 0xd420_7d00) => 4,
-            _ if bytes.len() % 4 != 0 && matches!(bytes[0], 0 | 0xd4) => 1,
+            _ if !bytes.len().is_multiple_of(4) && matches!(bytes[0], 0 | 0xd4) => 1,
             _ => 0,
         }
     }

@@ -242,7 +242,7 @@ impl Decoder for Arm {
             (Some(0xe320_f000 | 0xe1a0_0000 | 0x8000_f3af), _) => 4,
             (Some(0 | 0xd4d4_d4d4), _) => 2,
             // Half of an A32 instruction may look like Thumb's padding.
-            (Some(word), _) if bytes.len() % 4 == 0 && word >> 28 == 0xe && word & 0xffff == 0 => 0,
+            (Some(word), _) if bytes.len().is_multiple_of(4) && word >> 28 == 0xe && word & 0xffff == 0 => 0,
             (_, Some(0 | 0xbf00 | 0x46c0 | 0xd4d4 | 0xdeff)) => 2,
             _ => usize::from(bytes == [0]),
         }

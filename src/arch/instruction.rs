@@ -70,9 +70,12 @@ pub enum Encoding {
     ThumbLiteral = 23,
 }
 
-/// Each encoding with its name and the least and greatest distance that it holds, in the order of the enum.
+/// The least and the greatest distance that a field holds.
+type Reach = Option<(i64, i64)>;
+
+/// Each encoding with its name and reach, in the order of the enum.
 #[rustfmt::skip]
-const ENCODINGS: [(Encoding, &str, Option<(i64, i64)>); 24] = {
+const ENCODINGS: [(Encoding, &str, Reach); 24] = {
     const fn signed(bits: u32) -> Option<(i64, i64)> {
         Some((i64::MIN >> (64 - bits), i64::MAX >> (64 - bits)))
     }

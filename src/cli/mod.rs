@@ -39,7 +39,7 @@ struct Arguments {
 enum Command {
     Run(run::Run),
     #[command(flatten)]
-    Query(queries::Query),
+    Query(Box<queries::Query>),
     /// Print a folder of linker shims, for `gcc -B` and PATH
     #[command(after_help = "Example:\n  gcc -B\"$(ldmark shims)\" main.c -o app")]
     Shims,
@@ -67,7 +67,7 @@ pub fn main() -> ExitCode {
 fn subcommand(command: Command) -> ExitCode {
     let printed = |text: Result<Vec<u8>>| text.and_then(|text| print(&text)).map(|()| ExitCode::SUCCESS);
     let outcome = match command {
-        Command::Query(query) => Ok(queries::run(query)),
+        Command::Query(query) => Ok(queries::run(*query)),
         Command::Run(run) => run.run(),
         Command::Doctor(doctor) => doctor.run(),
         Command::Shims => printed(shims::install().map(|folder| [folder.as_os_str().as_bytes(), b"\n"].concat())),

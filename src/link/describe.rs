@@ -108,7 +108,7 @@ pub(super) fn describe(job: &Job, run: Run, image: &Image, report: &mut Report) 
             analysis = analyze::analyze(linked, &request, &mut strings)?;
             report.lap("decoding");
         }
-        marks = analyze::marks::resolve(linked, &survey.marks, analysis.document.calls.to_mut(), &mut strings);
+        marks = analyze::marks::resolve(linked, &survey.marks, &mut analysis.pieces, &mut strings);
     }
     let Analysis { mut document, pieces, mut selected, warnings } = analysis;
     marks.append(&mut selected);

@@ -54,11 +54,13 @@ pub(super) fn prepare(job: &Job) -> Result<()> {
         old.extend(head(path).is_some_and(is_map).then(|| path.canonicalize().unwrap_or_else(|_| path.clone())));
     }
     for path in old.iter().filter(|path| path.is_file()) {
+        // Freeing a large file takes a while, and happens when it is last closed, so that is left to another thread.
+        let large = File::open(path).ok().filter(|file| file.metadata().is_ok_and(|metadata| metadata.len() > 1 << 20));
         match fs::remove_file(path) {
             Err(error) if error.kind() != ErrorKind::NotFound => {
                 bail!("{}: cannot remove the old map: {error}", path.display())
             }
-            _ => {}
+            _ => drop(large.map(|file| std::thread::Builder::new().spawn(|| drop(file)))),
         }
     }
     Ok(())

@@ -49,7 +49,8 @@ pub struct Layout<'a> {
 
 impl<'a> Layout<'a> {
     pub fn of(document: &'a Document, address: Address) -> Result<Layout<'a>> {
-        static NONE: Pieces = Pieces { blocks: Vec::new(), successors: Vec::new(), fixups: Vec::new() };
+        static NONE: Pieces =
+            Pieces { calls: Vec::new(), blocks: Vec::new(), successors: Vec::new(), fixups: Vec::new() };
         Layout::with_pieces(document, &NONE, address)
     }
 
@@ -64,7 +65,7 @@ impl<'a> Layout<'a> {
             table(&document.strings, &[]),
             table(&document.marks, &[]),
             table(&document.by_name, &[]),
-            table(&document.calls, &[]),
+            table(&document.calls, &pieces.calls),
             table(&document.blocks, &pieces.blocks),
             table(&document.successors, &pieces.successors),
             table(&document.fixups, &pieces.fixups),

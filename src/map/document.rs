@@ -156,14 +156,22 @@ impl Document<'_> {
 /// these, which spares a large link a second copy of them.
 #[derive(Default)]
 pub struct Pieces {
+    pub calls: Vec<Vec<Call>>,
     pub blocks: Vec<Vec<Block>>,
     pub successors: Vec<Vec<Address>>,
     pub fixups: Vec<Vec<Fixup>>,
 }
 
 impl Pieces {
+    pub fn call_at(&mut self, address: Address) -> Option<&mut Call> {
+        let piece = self.calls.partition_point(|piece| piece.last().is_some_and(|last| last.address < address));
+        let piece = self.calls.get_mut(piece)?;
+        piece.binary_search_by_key(&address, |call| call.address).ok().map(|index| &mut piece[index])
+    }
+
     pub fn move_into(&mut self, document: &mut Document) {
-        let Pieces { blocks, successors, fixups } = std::mem::take(self);
+        let Pieces { calls, blocks, successors, fixups } = std::mem::take(self);
+        document.calls = calls.concat().into();
         (document.blocks, document.successors, document.fixups) =
             (blocks.concat().into(), successors.concat().into(), fixups.concat().into());
     }

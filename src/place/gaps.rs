@@ -36,6 +36,9 @@ impl Gap {
     }
 }
 
+/// The sections that fill a gap, and what lies between them.
+type Tiling = (Vec<(SectionId, Location)>, Vec<Gap>);
+
 /// The length of the thunk or veneer at `address`: a few instructions that end in a jump, and their literals.
 pub(super) fn thunk_length(image: &Image, output: u32, address: Address) -> Option<u64> {
     const LONGEST: u64 = 32;
@@ -135,13 +138,8 @@ impl Placer<'_, '_> {
     }
 
     /// Covers all of a gap, or nothing: a section that merely fits the start of a gap is not proven.
-    #[expect(clippy::type_complexity)]
-    fn tile(
-        &self,
-        gap: &Gap,
-        patterns: &[(SectionId, Pattern)],
-        listing: Option<&Listing>,
-    ) -> Result<Option<(Vec<(SectionId, Location)>, Vec<Gap>)>> {
+
+    fn tile(&self, gap: &Gap, patterns: &[(SectionId, Pattern)], listing: Option<&Listing>) -> Result<Option<Tiling>> {
         let (mut found, mut rest, mut left) = (Vec::new(), Vec::new(), gap.clone());
         let others = listing.map_or(&[][..], |listing| &listing.others);
         while left.size() > 0 {
@@ -185,7 +183,7 @@ impl Placer<'_, '_> {
         let mut fits = Vec::new();
         for (id, pattern) in patterns
             .iter()
-            .filter(|(_, pattern)| gap.range.start.0 % self.alignment(pattern) == 0 && !pattern.needs_size())
+            .filter(|(_, pattern)| gap.range.start.0.is_multiple_of(self.alignment(pattern)) && !pattern.needs_size())
         {
             let location = pattern
                 .at(self.image, gap.output, gap.range.start, None)

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
@@ -65,12 +65,22 @@ impl<'r, 'm> Resolver<'r, 'm> {
 
     /// Linkers spell paths their own ways, so files are compared by identity. Any `(` may start a member's name.
     fn objects(&self, file: &[u8]) -> Option<Vec<u32>> {
-        let identity = |path: &[u8]| FileId::of(Path::new(OsStr::from_bytes(path)));
+        let path = |bytes: &[u8]| PathBuf::from(OsStr::from_bytes(bytes));
         let member = |open: usize| {
-            let name = file[open + 1..].strip_suffix(b")")?;
-            self.by_member.get(&(identity(&file[..open])?, base_name(name)))
+            let (archive, name) = (path(&file[..open]), file[open + 1..].strip_suffix(b")")?);
+            let namesakes = self.by_member.get(&(FileId::of(&archive)?, base_name(name)))?;
+            // A thin archive's member is printed relative to the archive by lld, and to the working folder by the others.
+            let files = [archive.with_file_name("").join(path(name)), path(name)].map(|path| FileId::of(&path));
+            let is_exact = |object: &u32| {
+                let input = &self.index.inputs[*object as usize];
+                files.contains(&Some(input.file)) || input.member.is_some_and(|member| member.1 == name)
+            };
+            let exact: Vec<u32> = namesakes.iter().copied().filter(is_exact).collect();
+            Some(if exact.is_empty() { namesakes.clone() } else { exact })
         };
-        memchr::memchr_iter(b'(', file).find_map(member).or_else(|| self.by_file.get(&identity(file)?)).cloned()
+        memchr::memchr_iter(b'(', file)
+            .find_map(member)
+            .or_else(|| self.by_file.get(&FileId::of(&path(file))?).cloned())
     }
 
     /// The sections that `named` could be, and whether its file is one of the inputs.

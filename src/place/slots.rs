@@ -1,5 +1,7 @@
 //! Slots: places in the output that one of a few sections must own.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use anyhow::Result;
 use foldhash::HashMap;
 use rayon::prelude::*;
@@ -51,10 +53,19 @@ impl Placer<'_, '_> {
         claims.par_sort_unstable_by_key(|claim| (claim.id, claim.offset, claim.slot));
         let by_section = claims.par_chunk_by(|left, right| left.id == right.id);
         let allowed: Vec<_> = by_section.map(|claims| self.weigh(claims, &slots)).collect::<Result<_>>()?;
+        let mut counts = vec![0_u32; slots.len()];
+        allowed.iter().flatten().for_each(|(slot, _)| counts[*slot as usize] += 1);
         for (slot, candidate) in allowed.into_iter().flatten() {
-            slots[slot as usize].candidates.push(candidate);
+            // Nearly every slot has one candidate, which is placed here, in section order, to spare the cache.
+            let is_alone = counts[slot as usize] == 1 && !slots[slot as usize].has_unknown_rival;
+            match candidate {
+                Candidate { id, location: Some(location), .. } if is_alone && self.result.is_open(id) => {
+                    self.result.set(id, Fate::Placed(location))
+                }
+                _ => slots[slot as usize].candidates.push(candidate),
+            }
         }
-        let unexplained = claims.iter().filter(|claim| slots[claim.slot as usize].candidates.is_empty());
+        let unexplained = claims.iter().filter(|claim| counts[claim.slot as usize] == 0);
         self.rewritten.extend(unexplained.map(|claim| claim.id));
         slots.retain(|slot| !slot.candidates.is_empty());
         self.slots.append(&mut slots);
@@ -156,19 +167,24 @@ impl Placer<'_, '_> {
     /// A COMDAT group is linked once, so one placed copy proves that the others lost.
     pub(super) fn discard_losing_groups(&mut self) {
         // Linkers ignore the groups in LTO's output, having chosen among them before.
-        let group = |id: SectionId| {
-            self.index.unit(id.object)?.group(id.section).filter(|_| !self.index.inputs[id.object as usize].generated)
-        };
-        let mut winners = vec![None; self.index.name_count()];
-        for (id, _) in self.result.placed().filter(|(_, location)| !location.one_of_copies) {
-            group(id).inspect(|group| winners[group.index()] = Some(id.object));
-        }
-        let lost = |id: &SectionId| {
-            group(*id).and_then(|group| winners[group.index()]).is_some_and(|winner| winner != id.object)
-        };
-        for id in self.open_sections().filter(lost).collect::<Vec<_>>() {
-            self.result.set(id, Fate::Discarded);
-        }
+        let (index, fates) = (self.index, &mut self.result.fates);
+        let unit = |object: usize| index.unit(object as u32).filter(|_| !index.inputs[object].generated);
+        let winners: Vec<AtomicUsize> = (0..index.name_count()).map(|_| AtomicUsize::new(usize::MAX)).collect();
+        fates.par_iter().enumerate().for_each(|(object, fates)| {
+            let won =
+                (0..).zip(fates).filter(|(_, fate)| matches!(fate, Fate::Placed(location) if !location.one_of_copies));
+            won.filter_map(|(section, _)| unit(object)?.group(section))
+                .for_each(|group| _ = winners[group.index()].fetch_min(object, Relaxed));
+        });
+        fates.par_iter_mut().enumerate().for_each(|(object, fates)| {
+            for (section, fate) in (0..).zip(fates).filter(|(_, fate)| matches!(fate, Fate::Open)) {
+                let winner =
+                    unit(object).and_then(|unit| unit.group(section)).map(|group| winners[group.index()].load(Relaxed));
+                if winner.is_some_and(|winner| winner != usize::MAX && winner != object) {
+                    *fate = Fate::Discarded;
+                }
+            }
+        });
     }
 
     /// Unmarked rivals with the same name, bytes and targets give the same tables, so it does not matter which is where.
