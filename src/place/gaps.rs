@@ -136,9 +136,7 @@ impl Placer<'_, '_> {
         self.result.gaps = explained;
         Ok(())
     }
-
     /// Covers all of a gap, or nothing: a section that merely fits the start of a gap is not proven.
-
     fn tile(&self, gap: &Gap, patterns: &[(SectionId, Pattern)], listing: Option<&Listing>) -> Result<Option<Tiling>> {
         let (mut found, mut rest, mut left) = (Vec::new(), Vec::new(), gap.clone());
         let others = listing.map_or(&[][..], |listing| &listing.others);
@@ -220,7 +218,9 @@ impl Placer<'_, '_> {
 
     /// Discards each open marked section whose bytes are nowhere but in sections proven to be others.
     pub(super) fn discard_absent(&mut self) -> Result<()> {
-        let open: Vec<SectionId> = self.goal.marked.iter().copied().filter(|id| self.result.is_open(*id)).collect();
+        let contested: HashSet<SectionId> = self.slot_candidates().collect();
+        let open: Vec<SectionId> =
+            self.goal.marked.iter().copied().filter(|id| self.result.is_open(*id) && !contested.contains(id)).collect();
         if open.is_empty() {
             return Ok(());
         }
@@ -259,7 +259,7 @@ impl Placer<'_, '_> {
             survivors[survivors.partition_point(|one| one.0 < least)..].iter().take_while(|one| one.0 <= most);
         let mut places = in_gaps.chain(same_size.copied()).zip(0..);
         !places.any(|((room, output, address), tried)| {
-            tried > budget || pattern.at(self.image, output, address, None).is_some_and(|found| found.size <= room)
+            tried > budget || pattern.could_be_at(self.image, output, address, room)
         })
     }
 }

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use anyhow::{Context, Result};
 
-use super::{Index, Location, SectionId, shrink};
+use super::shrink::{self, Walk};
+use super::{Index, Location, SectionId};
 use crate::arch::{Arch, Rewrite, Role, Shrinking};
 use crate::elf::{Address, Image, Reloc, Section};
 use crate::map::readable;
@@ -67,9 +68,9 @@ impl<'a> Pattern<'a> {
         let whole = Location::new(output, address, self.header.size, Vec::new());
         let holder = image.elf.section(output).filter(Section::is_loaded)?;
         let room = holder.size.checked_sub(address.since(holder.address))?;
-        if let (Shrinking::Guided(shrinker), true) = (self.arch.shrinking(), self.header.is_code()) {
-            let code = Rewrite { input: self.bytes, output: image.section_bytes(output, address)?, address };
-            return Some(Location::new(output, address, self.header.size, shrink::cuts(self, shrinker, code, size)?));
+        if matches!(self.arch.shrinking(), Shrinking::Guided(_)) && self.header.is_code() {
+            let Walk::Unique(cuts) = self.walk(image, output, address, size)? else { return None };
+            return Some(Location::new(output, address, self.header.size, cuts));
         } else if self.header.size > room || size.is_some_and(|size| size != self.header.size) {
             return None;
         } else if !self.header.has_bytes() || self.header.size == 0 {
@@ -85,6 +86,23 @@ impl<'a> Pattern<'a> {
             at = self.arch.excuse(section, difference, image).filter(|_| self.header.is_code())?;
         }
         Some(whole)
+    }
+
+    fn walk(&self, image: &Image, output: u32, address: Address, size: Option<u64>) -> Option<Walk> {
+        let Shrinking::Guided(shrinker) = self.arch.shrinking() else { return None };
+        shrink::walk(
+            self,
+            shrinker,
+            Rewrite { input: self.bytes, output: image.section_bytes(output, address)?, address },
+            size,
+        )
+    }
+
+    /// Whether the section could be in the `room` bytes at `address`, provably or not.
+    pub fn could_be_at(&self, image: &Image, output: u32, address: Address, room: u64) -> bool {
+        let is_ambiguous =
+            || self.may_shrink() && matches!(self.walk(image, output, address, None), Some(Walk::Ambiguous));
+        self.at(image, output, address, None).map_or_else(is_ambiguous, |found| found.size <= room)
     }
 
     /// The location, if the section's `offset` could be at `address`.

@@ -16,12 +16,14 @@ struct Path {
     is_unique: bool,
 }
 
-pub(super) fn cuts(
-    pattern: &Pattern,
-    shrinker: &dyn Shrinker,
-    section: Rewrite,
-    size: Option<u64>,
-) -> Option<Vec<Cut>> {
+pub(super) enum Walk {
+    Unique(Vec<Cut>),
+    /// The bytes fit, but in more than one way.
+    Ambiguous,
+}
+
+/// `None` if the bytes do not fit.
+pub(super) fn walk(pattern: &Pattern, shrinker: &dyn Shrinker, section: Rewrite, size: Option<u64>) -> Option<Walk> {
     let mut paths = vec![Path { position: 0, last_cut: None, is_unique: true }];
     let mut all_cuts: Vec<(Cut, Option<usize>)> = Vec::new();
     let mut at = 0;
@@ -53,11 +55,11 @@ pub(super) fn cuts(
     }
     advance(pattern, section.output, at..section.input.len(), &mut paths)?;
     paths.retain(|path| size.is_none_or(|size| size == path.position as u64));
-    let [Path { is_unique: true, last_cut, .. }] = paths[..] else { return None };
+    let [Path { is_unique: true, last_cut, .. }] = paths[..] else { return paths.first().map(|_| Walk::Ambiguous) };
     let mut cuts: Vec<Cut> =
         std::iter::successors(last_cut, |index| all_cuts[*index].1).map(|index| all_cuts[index].0).collect();
     cuts.reverse();
-    Some(cuts)
+    Some(Walk::Unique(cuts))
 }
 
 /// Takes each path over a fixed run of the input, and drops those that the output contradicts.

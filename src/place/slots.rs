@@ -193,7 +193,7 @@ impl Placer<'_, '_> {
         slots.sort_by_key(|slot| slot.address);
         let mut chosen_groups = HashMap::default();
         let mut any = false;
-        for slot in slots.into_iter().filter(|slot| !slot.has_unknown_rival) {
+        for slot in slots {
             let group = |id: SectionId| self.index.unit(id.object)?.group(id.section);
             let signature = group(slot.candidates[0].id);
             let is_copy = |one: &Candidate| {
@@ -202,7 +202,10 @@ impl Placer<'_, '_> {
             let is_taken = |one: &Candidate| {
                 self.result.location(one.id).is_some_and(|at| at.address_of(one.offset) == slot.address)
             };
-            if !slot.candidates.iter().all(is_copy) || slot.candidates.iter().any(is_taken) {
+            if slot.candidates.iter().any(is_taken) {
+                continue;
+            } else if slot.has_unknown_rival || !slot.candidates.iter().all(is_copy) {
+                self.slots.push(slot);
                 continue;
             }
             let rank = |one: &Candidate| {

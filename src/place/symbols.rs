@@ -86,11 +86,9 @@ impl Placer<'_, '_> {
         let mut claims: Vec<(Claim, bool)> = definitions.iter().filter(could_own).filter_map(claim).collect();
         if claims.iter().any(|(_, fits)| *fits) {
             claims.retain(|(_, fits)| *fits);
-        } else if self.index.is_whole() {
-            // No definition has this size, so the linker changed one. An impossible size makes each claim fail.
-            claims.iter_mut().for_each(|(claim, _)| claim.size = Some(u64::MAX));
         } else {
-            claims.clear();
+            // The linker may have changed one of these. An impossible size makes each claim fail, which casts that doubt.
+            claims.iter_mut().for_each(|(claim, _)| claim.size = Some(u64::MAX));
         }
         let is_wanted = claims.iter().any(|(claim, _)| self.wants(claim.id) && self.result.is_open(claim.id));
         claims.into_iter().filter(|_| is_wanted).map(|(claim, _)| claim).collect()

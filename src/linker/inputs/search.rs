@@ -42,11 +42,13 @@ pub(super) struct Search<'s> {
     linker: &'s Linker,
     sysroot: PathBuf,
     folders: Vec<PathBuf>,
-    knows_built_in_folders: bool,
+
     machine: Option<elf::Machine>,
-    /// Each file so far, with its position in `found`.
-    seen: HashMap<FileId, usize>,
+    /// Each file so far, as it was first named.
+    seen: HashMap<FileId, Linkage>,
     scripts_read: usize,
+    /// Libraries that a later script's `SEARCH_DIR`, or the linker's built-in folders, may yet provide.
+    missing: Vec<(Vec<u8>, State)>,
     pub found: Vec<Found>,
     pub problems: Vec<String>,
     pub has_layout_script: bool,
@@ -65,7 +67,7 @@ impl<'s> Search<'s> {
             linker,
             sysroot,
             folders,
-            knows_built_in_folders: false,
+            missing: Vec::new(),
             machine: None,
             seen,
             scripts_read: 0,
@@ -100,6 +102,7 @@ impl<'s> Search<'s> {
                 _ => {}
             }
         }
+        search.add_missing();
         search
     }
 
@@ -129,16 +132,13 @@ impl<'s> Search<'s> {
         match (Elf::identify(data), self.seen.get(&id)) {
             (Some((kind, _)), _) if kind != elf::ET_REL => {}
             (None, _) if !is_archive && !bitcode::is_bitcode(data) => self.add_script(path, data, state),
-            // An object named twice is linked twice, but a member is not.
+            // An object named twice is linked twice, but a needed member only once.
             (_, Some(_)) if !is_certain => {}
-            (_, Some(&earlier))
-                if is_archive && self.found.get(earlier).is_some_and(|found| found.linkage == Linkage::IfNeeded) =>
-            {
-                // Members may have been taken at either position, so the order of this archive is unknown.
-            }
+            // Its members may have been taken at either position, so they stay optional.
+            (_, Some(Linkage::IfNeeded)) if is_archive => {}
             (identity, _) => {
                 self.machine = self.machine.or(identity.map(|identity| identity.1));
-                self.seen.insert(id, self.found.len());
+                self.seen.insert(id, linkage);
                 self.found.push(Found { path: path.to_owned(), data, id, linkage });
             }
         }
@@ -213,21 +213,35 @@ impl<'s> Search<'s> {
     }
 
     fn add_library(&mut self, name: &[u8], state: State) {
-        let mut found = self.find_library(name, state);
-        if found.is_none() && !std::mem::replace(&mut self.knows_built_in_folders, true) {
-            let script = self.linker.default_script(self.arguments);
-            let listed = script::directives(&script).into_iter().filter_map(|directive| match directive {
-                Directive::SearchFolder(folder) => Some(self.rooted(folder)),
-                _ => None,
-            });
-            let folders: Vec<_> =
-                listed.chain([b"/lib", &b"/usr/lib"[..]].map(|folder| self.under_sysroot(folder))).collect();
-            self.folders.extend(folders);
-            found = self.find_library(name, state);
-        }
-        match found {
+        match self.find_library(name, state) {
             Some(library) => self.add_file(&library, state),
-            None => self.problems.push(format!("-l{}: ldmark cannot find this library", name.escape_ascii())),
+            None => self.missing.push((name.to_vec(), state)),
+        }
+    }
+
+    fn add_missing(&mut self) {
+        if self.missing.is_empty() {
+            return;
+        }
+        let script = self.linker.default_script(self.arguments);
+        let listed = script::directives(&script).into_iter().filter_map(|directive| match directive {
+            Directive::SearchFolder(folder) => Some(self.rooted(folder)),
+            _ => None,
+        });
+        let folders: Vec<_> =
+            listed.chain([b"/lib", &b"/usr/lib"[..]].map(|folder| self.under_sysroot(folder))).collect();
+        self.folders.extend(folders);
+        // Their place in the order is lost. Put first and optional, they keep any rival from being called the winner.
+        while let Some((name, state)) = self.missing.pop() {
+            match self.find_library(&name, state) {
+                Some(library) => {
+                    let before = self.found.len();
+                    self.add_file(&library, State { whole_archive: false, optional: true, ..state });
+                    let late = self.found.len() - before;
+                    self.found.rotate_right(late);
+                }
+                None => self.problems.push(format!("-l{}: ldmark cannot find this library", name.escape_ascii())),
+            }
         }
     }
 
