@@ -66,7 +66,20 @@ pub fn link(called_as: &Path, words: Vec<OsString>, report: &mut Report) -> Resu
     publish::prepare(&job)?;
     let before = stamp(&job.output);
     let (status, run) = job.run_linker(job.arguments.clone(), None, report)?;
-    if !status.success() || stamp(&job.output) == before || !is_linked_elf(&job.output) {
+    if !status.success() {
+        return Ok(status);
+    } else if stamp(&job.output) == before {
+        if job.options.insists() || run.is_ok_and(|run| run.study.survey.has_work()) {
+            report.warn(&job.output, "the linker did not write this file, so there is no map; name the output with -o");
+        }
+        return Ok(status);
+    } else if !is_linked_elf(&job.output) {
+        if job.options.insists() {
+            report.warn(
+                &job.output,
+                "this is not a linked ELF file, so it has no map; link to ELF, and convert that with objcopy",
+            );
+        }
         return Ok(status);
     }
     // From here on, an output without its map must not pass for a finished one.
@@ -163,7 +176,8 @@ impl Job {
         let needs_map = early.as_ref().is_some_and(|survey| {
             survey.as_ref().is_ok_and(|survey| survey.has_work()) || capture.may_generate(&inputs)
         });
-        let map = needs_map.then(|| self.scratch.new_path(".map")).transpose()?;
+        let map =
+            (needs_map && self.linker.can_write_map(&inputs)).then(|| self.scratch.new_path(".map")).transpose()?;
         let arguments = arguments.with(map.iter().map(|map| with_path("-Map=", map)));
         report.lap("before the link");
         let mut command = self.command(&arguments)?;
@@ -208,7 +222,9 @@ impl Job {
     /// The user has seen this link's messages once, and its dependencies must not name our temporary object.
     fn relink_with_room(&self, reservation: &[u8], report: &mut Report) -> Result<Run> {
         let arguments = self.arguments.without(|item| item.is(&["dependency-file", "reproduce"]));
-        let arguments = arguments.with([self.scratch.new_file(".o", reservation)?.into()]);
+        // After `-b binary` the object would be data, and after `--start-lib` it would not be needed.
+        let arguments =
+            arguments.with_before(&["format", "start-lib"], self.scratch.new_file(".o", reservation)?.into());
         let log = self.scratch.new_path(".log")?;
         report.say(|| "linking again, with room for the table".into());
         let (status, run) = self.run_linker(arguments, Some(&log), report)?;

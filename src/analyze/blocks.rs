@@ -10,7 +10,7 @@ use super::address_map::CompilerBlock;
 use super::calls::family;
 use super::chunk::Chunk;
 use super::code::{Body, Decoded};
-use crate::arch::{Flow, Instruction, Role};
+use crate::arch::{Flow, Instruction};
 use crate::elf::{Address, Binding, Reloc};
 use crate::map::{Block, Text};
 
@@ -25,17 +25,12 @@ pub(super) struct Starts<'s> {
 /// Whether the section refers into the middle of another section's function, or to a split-off part.
 pub(super) fn jumps_across_sections(scope: &Scope, section: u32, relocs: &[Reloc]) -> bool {
     let object = &scope.unit.object;
-    relocs
-        .iter()
-        .filter(|reloc| {
-            scope.unit.name(reloc.symbol).is_none() || object.arch.classify(reloc.kind).role != Role::Branch
-        })
-        .any(|reloc| {
-            object.target(reloc).is_some_and(|place| place.section != section && object.is_code(place.section)) && {
-                let meaning = object.meaning(reloc, object.arch.pc_bias(reloc.kind, 4));
-                meaning.addend != 0 || family(object.symbol_name(meaning.symbol)) != object.symbol_name(meaning.symbol)
-            }
-        })
+    relocs.iter().filter(|reloc| object.local_symbol(reloc.symbol).is_some()).any(|reloc| {
+        object.target(reloc).is_some_and(|place| place.section != section && object.is_code(place.section)) && {
+            let meaning = object.meaning(reloc, object.arch.pc_bias(reloc.kind, 4));
+            meaning.addend != 0 || family(object.symbol_name(meaning.symbol)) != object.symbol_name(meaning.symbol)
+        }
+    })
 }
 
 impl<'s> Starts<'s> {

@@ -41,7 +41,7 @@ impl Trace<'_> {
     }
 
     /// Where the value in `register` before instruction `index` came from, and what has been added to it since.
-    fn origin(&self, index: usize, mut register: Register) -> (Origin, i64) {
+    pub fn origin(&self, index: usize, mut register: Register) -> (Origin, i64) {
         let mut added = 0_i64;
         for (index, instruction) in self.run[..index].iter().enumerate().rev().take(REACH) {
             let effect = self.decoder.effect(self.code.of(instruction));

@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use foldhash::HashMap;
-use object::elf;
 
 use super::chunk::Chunk;
 use super::code::Decoded;
@@ -61,11 +60,7 @@ impl Scope<'_> {
         if symbol.binding == Binding::Local {
             return self.address_of(meaning.place?);
         }
-        let address = self
-            .linked
-            .placement
-            .global_address(self.unit.name(meaning.symbol)?)
-            .filter(|_| self.request.wrapped.is_empty());
+        let address = self.linked.placement.global_address(self.unit.name(meaning.symbol)?);
         address.map(|address| address.offset(meaning.addend))
     }
 
@@ -241,10 +236,6 @@ pub(super) fn add_for_code(scope: &Scope, section: &Decoded, chunk: &mut Chunk) 
     chunk.fixups = fixups;
 }
 
-fn is_initializer_array(kind: elf::SectionType) -> bool {
-    matches!(kind, elf::SHT_INIT_ARRAY | elf::SHT_FINI_ARRAY | elf::SHT_PREINIT_ARRAY)
-}
-
 /// Adds the entries of a data section that point into code.
 pub(super) fn add_for_data(
     scope: &Scope,
@@ -254,7 +245,7 @@ pub(super) fn add_for_data(
     chunk: &mut Chunk,
 ) -> Result<()> {
     let (object, image) = (&scope.unit.object, scope.linked.image);
-    if image.elf.section(location.output).is_some_and(|output| is_initializer_array(output.kind)) {
+    if image.elf.section(location.output).is_some_and(|output| output.is_initializer_array()) {
         return Ok(());
     }
     let relocs = object.relocations(section)?;
@@ -309,7 +300,7 @@ pub(super) fn of_initializer_arrays(linked: Linked, chunks: &[Box<Chunk>]) -> Ve
         };
         image.code_sections().any(|(_, code)| code.contains(target)).then_some(fixup)
     };
-    let arrays = image.loaded.iter().filter(|(_, section)| is_initializer_array(section.kind));
+    let arrays = image.loaded.iter().filter(|(_, section)| section.is_initializer_array());
     let chunk = |(_, array): &(u32, crate::elf::Section)| {
         let fixups = (0..array.size).step_by(size.into()).filter_map(|offset| entry(array.address + offset)).collect();
         Chunk { address: array.address, fixups, ..Chunk::default() }

@@ -177,9 +177,10 @@ impl JumpTables {
     }
 }
 
-/// The data that a relocation in code refers to, if it is this object's.
+/// The data that a relocation in code refers to, if it is private to this object, as jump tables are.
 fn data_place(scope: &Scope, reloc: &Reloc) -> Option<Place> {
     let object = &scope.unit.object;
+    object.local_symbol(reloc.symbol)?;
     let class = object.arch.classify(reloc.kind);
     let place = (class.role != Role::Branch && !class.via_got)
         .then(|| object.target(reloc))?
@@ -220,10 +221,10 @@ fn taken_labels(scope: &Scope, section: &Decoded, body: &Body) -> Vec<Address> {
     let computed = computed
         .filter(|reference| matches!(reference.encoding, crate::arch::Encoding::Rel32))
         .map(|reference| reference.target);
-    let relocated = section
-        .relocs_in(body.range.clone())
-        .iter()
-        .filter(|reloc| matches!(object.arch.classify(reloc.kind).role, Role::Word | Role::High | Role::FromGot));
+    let relocated = section.relocs_in(body.range.clone()).iter().filter(|reloc| {
+        object.local_symbol(reloc.symbol).is_some()
+            && matches!(object.arch.classify(reloc.kind).role, Role::Word | Role::High | Role::FromGot)
+    });
     let relocated = relocated
         .filter(|reloc| object.arch.pc_bias(reloc.kind, 4) == 0)
         .filter_map(|reloc| scope.address_of(object.target(reloc)?));

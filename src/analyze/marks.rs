@@ -86,10 +86,11 @@ impl<'s> Spot<'s> {
 
     fn the_access(&self, stores: bool, end: u64, pointer: &[u8], unoptimised: bool) -> Result<Code<'s>, Refusal> {
         let (decoder, code) = self.code().ok_or("finding the access needs a decoder for this CPU")?;
-        let mut found = Vec::new();
-        for instruction in decoder.instructions(code.take(self.location.address_of(end).since(code.address))) {
+        let (run, mut found) =
+            (decoder.instructions(code.take(self.location.address_of(end).since(code.address))), Vec::new());
+        for (index, instruction) in run.iter().enumerate() {
             let moved =
-                self.after_errata(self.place.offset + instruction.address.since(code.address), code.of(&instruction));
+                self.after_errata(self.place.offset + instruction.address.since(code.address), code.of(instruction));
             if instruction.flow != Flow::Next && moved.address == instruction.address {
                 return Err("the code between its brackets branches or calls, as sanitizers make it do");
             }
@@ -98,26 +99,28 @@ impl<'s> Spot<'s> {
                 || unoptimised && effect.base == Some(decoder.frame_pointer(code.thumb));
             // The pointer is opaque to the compiler, so an access at a known address is another one.
             let is_direct = instruction.reference.is_some() && moved.address == instruction.address;
-            found.extend(
-                (if stores { effect.stores } else { effect.loads } && !is_spill && !is_direct)
-                    .then_some((moved, effect.base)),
-            );
+            found.extend((if stores { effect.stores } else { effect.loads } && !is_spill && !is_direct).then_some((
+                moved,
+                index,
+                effect.base,
+            )));
         }
-        let pointer = str::from_utf8(pointer).ok().and_then(|name| decoder.register(name)).filter(|_| !unoptimised);
-        if let Some(pointer) = pointer.filter(|_| found.len() > 1) {
-            // The register stands for the pointer until something writes it, which may be the access itself.
-            let run = decoder.instructions(code.take(self.location.address_of(end).since(code.address)));
-            let written =
-                run.iter().find(|one| decoder.effect(code.of(one)).writes >> pointer & 1 == 1).map(|one| one.address);
-            let is_through_pointer = |(access, base): &(Code, Option<u8>)| {
-                *base == Some(pointer) && written.is_none_or(|written| access.address <= written)
-            };
+        let pointer = str::from_utf8(pointer).ok().and_then(|name| decoder.register(name));
+        if found.len() > 1 {
+            let trace = Trace { decoder, code, run: &run };
+            // Unoptimised code reloads the pointer, where it computes the addresses in a large frame.
+            let is_through_pointer =
+                |&(_, index, base): &(Code, usize, Option<u8>)| match base.map(|base| trace.origin(index, base)) {
+                    Some((Origin::Incoming(register), 0)) => Some(register) == pointer,
+                    Some((Origin::Load(_), 0)) => unoptimised,
+                    _ => false,
+                };
             if found.iter().any(is_through_pointer) {
                 found.retain(is_through_pointer);
             }
         }
         match found[..] {
-            [(access, _)] => Ok(access),
+            [(access, ..)] => Ok(access),
             [] => Err("no access of its kind lies between its brackets"),
             _ => Err("more than one access lies between its brackets; the value may be too wide for one instruction"),
         }

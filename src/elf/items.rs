@@ -64,6 +64,10 @@ impl Section {
         self.flags.contains(elf::SHF_ALLOC | elf::SHF_EXECINSTR) && self.has_bytes()
     }
 
+    pub fn is_initializer_array(&self) -> bool {
+        matches!(self.kind, elf::SHT_INIT_ARRAY | elf::SHT_FINI_ARRAY | elf::SHT_PREINIT_ARRAY)
+    }
+
     pub fn has_bytes(&self) -> bool {
         self.kind != elf::SHT_NOBITS
     }

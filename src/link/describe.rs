@@ -37,7 +37,14 @@ fn place(
 ) -> Result<Option<Placement>> {
     let (survey, given) = (&study.survey, job.arguments.facts());
     let has_unknown_inputs = is_partial || !survey.problems.is_empty();
-    let facts = Facts { has_unknown_inputs, scripted: given.scripted || survey.inputs.has_layout_script, ..given };
+    let (wrapped, assigned) = (&job.arguments.wrapped_symbols(), &survey.inputs.assigned);
+    let facts = Facts {
+        has_unknown_inputs,
+        wrapped,
+        assigned,
+        scripted: given.scripted || survey.inputs.has_layout_script,
+        ..given
+    };
     let Some(index) = &mut study.index else { return Ok(None) };
     let placement = place::place(index, image, map, facts, &survey.goal)?;
     if placement.open_question.is_none() || index.is_whole() {
@@ -72,18 +79,14 @@ fn settle(
     let second = match private::link(job, &arguments, image) {
         Ok(second) => second,
         Err(error) => {
-            let failure = format!("a private second link was needed, but {error:#}");
-            if is_partial {
-                shortfalls.push(format!("marks in code from LTO may be missing: {failure}"));
-            }
-            report.say(|| failure);
+            shortfalls.push(format!("a private second link was needed to learn {question}, but {error:#}"));
             return Ok((study, placement));
         }
     };
     let mut study = Study::survey(second.inputs, &job.options)?.index()?;
     let with_symbols = Image::parse(&second.output)?;
-    let map = LinkerMap::read(&second.map, second.fold_log.as_deref(), &with_symbols);
-    let placement = place(job, &mut study, &with_symbols, Some(&map), false)?;
+    let map = second.map.as_ref().map(|map| LinkerMap::read(map, second.fold_log.as_deref(), &with_symbols));
+    let placement = place(job, &mut study, &with_symbols, map.as_ref(), false)?;
     report.lap("a private second link, and placing sections by its map");
     Ok((study, placement))
 }
@@ -95,6 +98,9 @@ pub(super) fn describe(job: &Job, run: Run, image: &Image, report: &mut Report) 
     let (study, placement) = settle(job, run, image, report, &mut shortfalls)?;
     let (survey, options) = (&study.survey, &job.options);
     shortfalls.extend(survey.problems.iter().map(|problem| format!("{problem}; any marks there are missing")));
+    if image.loaded.is_empty() && options.analyses_code() {
+        shortfalls.push("the output has no section headers, so its tables are empty".into());
+    }
     let (mut analysis, mut marks) = (Analysis::default(), Vec::new());
     if let Some((index, placement)) = study.index.as_ref().zip(placement.as_ref()) {
         let linked = Linked { index, placement, image };

@@ -129,6 +129,11 @@ impl Options {
         self.tables.has_analysis() || !self.selectors.is_empty()
     }
 
+    /// Whether the user counts on getting a map.
+    pub fn insists(&self) -> bool {
+        self.strict || self.embed || !self.required.is_empty()
+    }
+
     pub fn applies_to(&self, output: &Path) -> bool {
         let name = output.file_name().unwrap_or_default().as_bytes();
         // Cargo links `my_app-HASH`, and the user knows it as `my-app`.

@@ -22,7 +22,7 @@ const SIDE_OUTPUTS: &str = "output Map M print-map cref dependency-file reproduc
 pub(super) struct PrivateLink {
     /// The same code as the real output, with all its symbols.
     pub output: Mapping,
-    pub map: Vec<u8>,
+    pub map: Option<Vec<u8>>,
     pub fold_log: Option<Vec<u8>>,
     /// As this link knew them.
     pub inputs: Inputs,
@@ -36,11 +36,16 @@ pub(super) fn link(job: &Job, arguments: &Arguments, image: &Image) -> Result<Pr
     let (mut arguments, folds) = (arguments.without(is_unwanted), arguments.facts().folds);
     let mut inputs = Inputs::gather(&job.arguments, &job.linker);
     let capture = Capture::plan(&mut arguments, &job.linker, &job.scratch, true)?;
-    let (output, map, log) = (output_like(job, image)?, job.scratch.new_path(".map")?, job.scratch.new_path(".log")?);
-    let added: [OsString; 3] = ["-o".into(), output.path().into(), with_path("-Map=", &map)];
+    let (output, map, log) = (
+        output_like(job, image)?,
+        job.linker.can_write_map(&inputs).then(|| job.scratch.new_path(".map")).transpose()?,
+        job.scratch.new_path(".log")?,
+    );
+    let added =
+        [OsString::from("-o"), output.path().into()].into_iter().chain(map.iter().map(|map| with_path("-Map=", map)));
     let arguments = inputs
         .number_namesakes(arguments, &job.scratch)?
-        .with(added.into_iter().chain(folds.then(|| "--print-icf-sections".into())));
+        .with(added.chain(folds.then(|| "--print-icf-sections".into())));
     let mut command = job.linker.command_with(&arguments.words, &job.scratch)?;
     silence(command.env("LC_ALL", "C").env_remove("LLD_REPRODUCE").env_remove("MOLD_REPRO"), &log)?;
     let (status, ()) = process::run_beside(&mut command, || ())?;
@@ -50,7 +55,7 @@ pub(super) fn link(job: &Job, arguments: &Arguments, image: &Image) -> Result<Pr
     ensure!(has_same_code(image, &Image::parse(&linked)?), "it gave other code");
     Ok(PrivateLink {
         output: linked,
-        map: std::fs::read(&map).context("it wrote no map")?,
+        map: map.map(std::fs::read).transpose().context("it wrote no map")?,
         fold_log: folds.then_some(log),
         inputs: capture.collect(&inputs).unwrap_or(inputs),
     })

@@ -97,7 +97,7 @@ impl Survey {
     pub fn index(self) -> Result<Study> {
         let marked_objects: Vec<u32> = self.marks.iter().map(|marks| marks.object).collect();
         let index = match (self.goal.all_code, self.has_work()) {
-            (true, _) => Some(Index::whole(&self.inputs.objects)),
+            (true, _) => Some(Index::whole(&self.inputs.objects)).inspect(Index::outline_all_code),
             (_, true) => Some(Index::around(&self.inputs.objects, &self.goal.marked, &marked_objects)?),
             _ => None,
         };

@@ -119,6 +119,13 @@ impl Arguments {
         Arguments::parse(self.words)
     }
 
+    /// Inserts a word before the first of these options, or else at the end.
+    pub fn with_before(mut self, keys: &[&str], word: OsString) -> Arguments {
+        let first = self.items.iter().find(|item| item.is(keys));
+        self.words.insert(first.map_or(self.words.len(), |item| item.words.start), word);
+        Arguments::parse(self.words)
+    }
+
     pub fn without(&self, unwanted: impl Fn(&Item) -> bool) -> Arguments {
         self.edited(|item| unwanted(item).then(Vec::new))
     }
@@ -160,7 +167,7 @@ impl Arguments {
         self.items.iter().filter(|item| item.key == "wrap").map(|item| item.bytes().to_vec()).collect()
     }
 
-    pub fn facts(&self) -> Facts {
+    pub fn facts(&self) -> Facts<'static> {
         // GNU ld accepts any unique prefix of a long option.
         let collection = self.items.iter().rfind(|item| {
             ["gc", "no-gc"].iter().any(|start| item.key.starts_with(start)) && !item.key.contains("keep")
@@ -168,9 +175,9 @@ impl Arguments {
         Facts {
             folds: self.last(&["icf", "no-icf"]).is_some_and(|item| item.key == "icf" && item.bytes() != b"none"),
             collects: collection.is_some_and(|item| item.key.starts_with("gc")),
-            redirects: self.has(&["wrap", "defsym"]),
+
             scripted: self.has(&["script", "dT", "default-script", "c", "mri-script"]),
-            has_unknown_inputs: false,
+            ..Facts::default()
         }
     }
 }
@@ -194,8 +201,10 @@ fn option(word: &[u8]) -> (String, Option<&[u8]>, bool) {
         memchr::memchr(b'=', body).map_or((body, None), |equals| (&body[..equals], Some(&body[equals + 1..])));
     let name = String::from_utf8_lossy(name);
     let has_two_dashes = body.len() < rest.len();
-    // With one dash, a word that starts with `o` is `-o` and a file name.
-    if TAKE_A_VALUE.split_whitespace().any(|known| known == name) && (has_two_dashes || !name.starts_with('o')) {
+    // With one dash, these two are `-o` and a file name.
+    if TAKE_A_VALUE.split_whitespace().any(|known| known == name)
+        && (has_two_dashes || !matches!(&*name, "output" | "oformat"))
+    {
         return (name.into(), value, true);
     }
     match LETTERS.iter().find(|letter| letter.0 == rest[0]) {

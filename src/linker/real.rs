@@ -10,6 +10,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::arguments::with_path;
+use super::inputs::Inputs;
 use super::process::Scratch;
 use super::{Arguments, driver, response, shims};
 
@@ -108,6 +109,11 @@ impl Linker {
         let real = self.path.canonicalize().unwrap_or_default();
         let names = [self.name(), real.file_name().unwrap_or_default()].map(OsStr::to_string_lossy);
         ["bfd", "gold", "mold"].iter().any(|other| names.iter().any(|name| name.contains(other)))
+    }
+
+    /// mold 1 aborts while writing a map if a symbol was set to another.
+    pub fn can_write_map(&self, inputs: &Inputs) -> bool {
+        inputs.assigned.is_empty() || memchr::memmem::find(&self.ask(&["--version".into()]), b"mold 1.").is_none()
     }
 
     /// Asks the linker, unless its name tells.

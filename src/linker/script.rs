@@ -1,4 +1,4 @@
-//! The files that a linker script names. Everything else in it is passed over.
+//! The files that a linker script names, and the symbols that it sets. Everything else in it is passed over.
 //!
 //! ```text
 //! SEARCH_DIR(lib)  INCLUDE common.ld
@@ -13,6 +13,8 @@ pub enum Directive<'a> {
     Mentioned(&'a [u8]),
     Include(&'a [u8]),
     SearchFolder(&'a [u8]),
+    /// A symbol that the script sets, over any object's definition.
+    Assigned(&'a [u8]),
     /// `SECTIONS`
     Layout,
 }
@@ -20,6 +22,7 @@ pub enum Directive<'a> {
 pub fn directives(text: &[u8]) -> Vec<Directive<'_>> {
     let (tokens, mut directives) = (tokens(text), Vec::new());
     let mut input_depth = 0;
+    let is_provided = |index: usize| index >= 2 && tokens[index - 2].starts_with(b"PROVIDE");
     for (index, &token) in tokens.iter().enumerate() {
         let next = |skip: usize| tokens.get(index + skip).copied().unwrap_or_default();
         match token {
@@ -30,15 +33,24 @@ pub fn directives(text: &[u8]) -> Vec<Directive<'_>> {
             b"INCLUDE" => directives.push(Directive::Include(next(1))),
             b"SEARCH_DIR" => directives.push(Directive::SearchFolder(next(2))),
             b"SECTIONS" => directives.push(Directive::Layout),
-            _ if token.ends_with(b".o") && !token.contains(&b'*') => directives.push(Directive::Mentioned(token)),
+            _ if next(1) == b"=" && !is_provided(index) => directives.push(Directive::Assigned(token)),
+            _ if is_file_name(token) && tokens[index.saturating_sub(1)] != b"INCLUDE" => {
+                directives.push(Directive::Mentioned(token))
+            }
             _ => {}
         }
     }
     directives
 }
 
+/// Section names start with a dot, and patterns load nothing.
+fn is_file_name(token: &[u8]) -> bool {
+    let is_section = token.starts_with(b".") && !token.contains(&b'/');
+    token.contains(&b'.') && !is_section && !token.iter().any(|byte| b"*?[".contains(byte))
+}
+
 fn tokens(mut text: &[u8]) -> Vec<&[u8]> {
-    let is_punctuation = |byte: &u8| b"(){},;".contains(byte);
+    let is_punctuation = |byte: &u8| b"(){},;=".contains(byte);
     let after = |text: &'_ [u8], end: &[u8]| memchr::memmem::find(text, end).map_or(text.len(), |at| at + end.len());
     let mut tokens = Vec::new();
     loop {
@@ -48,12 +60,15 @@ fn tokens(mut text: &[u8]) -> Vec<&[u8]> {
             [b'/', b'*', rest @ ..] => (None, 2 + after(rest, b"*/")),
             [b'#', ..] => (None, after(text, b"\n")),
             [b'"', rest @ ..] => (rest.split(|byte| *byte == b'"').next(), 1 + after(rest, b"\"")),
-            [first, ..] if is_punctuation(first) => (Some(&text[..1]), 1),
+            // `=/lib` is a path under the sysroot.
+            [first, rest @ ..] if is_punctuation(first) && !(*first == b'=' && rest.starts_with(b"/")) => {
+                (Some(&text[..1]), 1)
+            }
             _ => {
-                let length = text
+                let length = text[1..]
                     .iter()
                     .position(|byte| byte.is_ascii_whitespace() || is_punctuation(byte))
-                    .unwrap_or(text.len());
+                    .map_or(text.len(), |end| end + 1);
                 (Some(&text[..length]), length)
             }
         };
@@ -68,7 +83,7 @@ mod tests {
 
     #[test]
     fn finds_the_files_and_nothing_else() {
-        let text = b"/* INPUT(no.o) */ SEARCH_DIR(\"my lib\"); GROUP(a.o, \"b c.a\" AS_NEEDED(-lm) d.a)\nSECTIONS { .t : { s.o(.text) *.o(.x) } }";
+        let text = b"/* INPUT(no.o) */ SEARCH_DIR(\"my lib\"); GROUP(a.o, \"b c.a\" AS_NEEDED(-lm) d.a)\nSECTIONS { .t : { s.c.obj(.text) *.o(.x) f=g; PROVIDE(h = .); } }";
         let expected = [
             SearchFolder(b"my lib"),
             Input(b"a.o"),
@@ -76,7 +91,8 @@ mod tests {
             Input(b"-lm"),
             Input(b"d.a"),
             Layout,
-            Mentioned(b"s.o"),
+            Mentioned(b"s.c.obj"),
+            Assigned(b"f"),
         ];
         assert_eq!(directives(text), expected);
     }

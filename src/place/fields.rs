@@ -96,8 +96,7 @@ impl Placer<'_, '_> {
     fn expected_target(&self, unit: &Unit, id: SectionId, location: &Location, reloc: &Reloc) -> Option<Address> {
         let (symbol, addend) = (unit.object.elf.symbol(reloc.symbol)?, reloc.addend?);
         if symbol.binding != Binding::Local {
-            let address = self.result.global_address(unit.name(reloc.symbol)?).filter(|_| !self.facts.redirects);
-            return address.map(|address| address.offset(addend));
+            return self.result.global_address(unit.name(reloc.symbol)?).map(|address| address.offset(addend));
         }
         let target = SectionId { section: symbol.section.filter(|_| symbol.kind != SymbolKind::Resolver)?, ..id };
         let home =

@@ -193,6 +193,15 @@ impl<'a> Index<'a> {
         Unit { object, names, groups, refusals }
     }
 
+    /// Does ahead of time what the analyses would do on demand, while the linker leaves cores idle.
+    pub fn outline_all_code(&self) {
+        self.units.par_iter().flatten().for_each(|Unit { object, .. }| {
+            (0..object.elf.section_count())
+                .filter(|section| object.is_code(*section))
+                .for_each(|section| _ = object.outline(section));
+        });
+    }
+
     pub fn is_whole(&self) -> bool {
         self.complete_below.is_none()
     }

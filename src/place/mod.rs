@@ -28,13 +28,15 @@ use crate::elf::{Address, Image};
 
 /// What the command line says about the link.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Facts {
+pub struct Facts<'f> {
     /// Identical code folding is on.
     pub folds: bool,
     /// `--gc-sections`
     pub collects: bool,
-    /// References may go to another symbol than they name (`--wrap`, `--defsym`).
-    pub redirects: bool,
+    /// Names whose references go to another symbol (`--wrap`).
+    pub wrapped: &'f [Vec<u8>],
+    /// Names that the command line or a script sets, so that they say nothing about their definitions.
+    pub assigned: &'f [Vec<u8>],
     /// A linker script decides the layout, and perhaps the order of the inputs.
     pub scripted: bool,
     /// Some input could not be read, so any section may have a rival that we do not know.
@@ -65,6 +67,8 @@ pub struct Placement {
     /// By object, then by section. Empty for an object that was not indexed.
     fates: Vec<Vec<Fate>>,
     linked: Vec<bool>,
+    /// The objects with a section placed since their relocations were last followed.
+    changed: Vec<bool>,
     /// The address of each global name, where it is certain.
     globals: Vec<Option<Address>>,
     /// The executable bytes between input sections, when the goal is all code.
@@ -107,6 +111,7 @@ impl Placement {
     fn set(&mut self, id: SectionId, fate: Fate) {
         if let Fate::Placed(location) = &fate {
             self.linked[id.object as usize] |= !location.one_of_copies;
+            self.changed[id.object as usize] = true;
         }
         self.fates[id.object as usize][id.section as usize] = fate;
     }
@@ -116,7 +121,7 @@ impl Placement {
 struct Placer<'p, 'a> {
     index: &'p Index<'a>,
     image: &'p Image<'p>,
-    facts: Facts,
+    facts: Facts<'p>,
     goal: &'p Goal,
     result: Placement,
     slots: Vec<Slot>,
@@ -126,6 +131,14 @@ struct Placer<'p, 'a> {
 
 pub fn place(index: &Index, image: &Image, map: Option<&LinkerMap>, facts: Facts, goal: &Goal) -> Result<Placement> {
     let mut placer = Placer::new(index, image, facts, goal);
+    if image.loaded.is_empty() {
+        goal.marked.iter().for_each(|id| {
+            placer
+                .result
+                .set(*id, Fate::Refused("the output has no section headers; remove them after the link instead"))
+        });
+        return Ok(placer.result);
+    }
     placer.add_symbol_slots()?;
     let listing = map.map(|map| placer.add_row_slots(map)).transpose()?;
     placer.deduce()?;
@@ -145,10 +158,11 @@ pub fn place(index: &Index, image: &Image, map: Option<&LinkerMap>, facts: Facts
 }
 
 impl<'p, 'a> Placer<'p, 'a> {
-    fn new(index: &'p Index<'a>, image: &'p Image<'p>, facts: Facts, goal: &'p Goal) -> Self {
+    fn new(index: &'p Index<'a>, image: &'p Image<'p>, facts: Facts<'p>, goal: &'p Goal) -> Self {
         let result = Placement {
             fates: index.initial_fates(),
             linked: index.inputs.iter().map(|input| input.linkage == crate::scan::Linkage::Always).collect(),
+            changed: vec![false; index.inputs.len()],
             globals: vec![None; index.name_count()],
             gaps: Vec::new(),
             open_question: None,
@@ -160,11 +174,14 @@ impl<'p, 'a> Placer<'p, 'a> {
         self.goal.marked.binary_search(&id).is_ok()
     }
 
-    /// Data is placed only when it is asked for, when it may lie among the code, or when it may point at a mark.
+    /// Data is placed only when it may lie among the code, point at a mark, or hold the pointers that were asked for.
     fn wants(&self, id: SectionId) -> bool {
-        let wants_data = self.goal.code_pointers || self.facts.scripted || !self.goal.all_code;
-        wants_data
-            || self.index.unit(id.object).is_some_and(|unit| unit.object.is_code(id.section))
+        let Some(Unit { object, .. }) = self.index.unit(id.object) else { return false };
+        let may_hold_pointers = || self.goal.code_pointers && object.has_relocations(id.section);
+        object.is_code(id.section)
+            || self.facts.scripted
+            || !self.goal.all_code
+            || may_hold_pointers()
             || self.is_marked(id)
     }
 

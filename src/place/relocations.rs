@@ -8,24 +8,29 @@ use rayon::prelude::*;
 use super::proof::Pattern;
 use super::{Fate, Location, Placer, SectionId, Unit, read_targets};
 use crate::arch::Role;
-use crate::elf::{Address, Binding, Reloc, SymbolKind};
+use crate::elf::{Address, Reloc, SymbolKind};
 
 impl Placer<'_, '_> {
     /// Returns whether any section was placed.
     pub(super) fn follow_relocations(&mut self) -> Result<bool> {
-        let units: Vec<_> = self.index.units().collect();
+        let units: Vec<_> = self.index.units().filter(|(object, _)| self.result.changed[*object as usize]).collect();
         let found: Vec<_> =
             units.par_iter().map(|(object, unit)| self.follow_within(*object, unit)).collect::<Result<_>>()?;
         let any = found.iter().any(|found| !found.is_empty());
         found.into_iter().flatten().for_each(|(id, location)| self.result.set(id, Fate::Placed(location)));
+        self.result.changed.fill(false);
         Ok(any)
     }
 
     fn follow_within(&self, object: u32, unit: &Unit) -> Result<Vec<(SectionId, Location)>> {
         let id = |section| SectionId { object, section };
         let is_sought = |section: u32| {
-            let has_content =
-                || unit.object.elf.section(section).is_some_and(|header| header.size > 0 && header.has_bytes());
+            let has_content = || {
+                unit.object
+                    .elf
+                    .section(section)
+                    .is_some_and(|header| header.size > 0 && header.has_bytes() && !header.is_initializer_array())
+            };
             self.result.is_open(id(section))
                 && self.wants(id(section))
                 && (has_content() || self.is_marked(id(section)))
@@ -107,12 +112,8 @@ impl Placer<'_, '_> {
 
 /// The section and offset of a relocation's symbol, if no other object's definition can take its place.
 fn local_target(unit: &Unit, reloc: &Reloc) -> Option<(u32, u64)> {
+    let symbol = unit.object.local_symbol(reloc.symbol).filter(|symbol| symbol.kind != SymbolKind::Resolver)?;
     let class = unit.object.arch.classify(reloc.kind);
-    let symbol = unit
-        .object
-        .elf
-        .symbol(reloc.symbol)
-        .filter(|symbol| symbol.binding == Binding::Local && symbol.kind != SymbolKind::Resolver)?;
     let is_direct =
         !class.via_got && matches!(class.role, Role::Word | Role::Branch | Role::Field | Role::High | Role::Low);
     Some((symbol.section.filter(|_| is_direct)?, unit.object.arch.symbol_offset(&symbol)))

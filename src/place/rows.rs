@@ -173,8 +173,9 @@ impl Placer<'_, '_> {
             .collect();
         let is_gone = |id: &SectionId| {
             let Some((unit, header)) = self.index.unit(id.object).zip(self.index.section(*id)) else { return false };
-            // Not every linker lists empty sections.
-            let would_be_listed = header.size > 0 || !self.result.is_linked(id.object);
+            // An empty section may be left out with its output section, and LTO's cannot be told apart.
+            let may_be_collected = self.facts.collects && !self.index.inputs[id.object as usize].generated;
+            let would_be_listed = header.size > 0 || may_be_collected || !self.result.is_linked(id.object);
             would_be_listed
                 && self.wants(*id)
                 && !contested.contains(id)

@@ -1,7 +1,7 @@
 //! Evidence from the output's own symbols, which costs the linker nothing.
 
 use anyhow::Result;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::index::Definition;
@@ -27,7 +27,12 @@ impl Placer<'_, '_> {
                 file.symbol(index).filter(|symbol| symbol.names_a_place() && symbol.kind != SymbolKind::ThreadLocal)?;
             Some((self.index.find(file.symbol_name(&symbol))?, symbol))
         };
-        let symbols: Vec<(NameId, Symbol)> = (1..file.symbol_count()).into_par_iter().filter_map(known).collect();
+        let assigned: HashSet<NameId> = self.facts.assigned.iter().filter_map(|name| self.index.find(name)).collect();
+        let symbols: Vec<(NameId, Symbol)> = (1..file.symbol_count())
+            .into_par_iter()
+            .filter_map(known)
+            .filter(|(name, _)| !assigned.contains(name))
+            .collect();
         let slot = |(_, symbol): &(NameId, Symbol)| {
             let has_unknown_rival = self.facts.has_unknown_inputs && symbol.binding != Binding::Global;
             Slot::for_symbol(symbol.section.unwrap_or(0), Address(arch.symbol_offset(symbol)), has_unknown_rival)
@@ -136,6 +141,9 @@ impl Placer<'_, '_> {
         };
         self.result.globals =
             self.result.globals.par_iter().enumerate().map(|(name, known)| known.or_else(|| address(name))).collect();
+        for name in self.facts.assigned.iter().chain(self.facts.wrapped).filter_map(|name| self.index.find(name)) {
+            self.result.globals[name.index()] = None;
+        }
     }
 
     /// Flags the sections that were folded into others. Returns whether that is certain for the marked ones.

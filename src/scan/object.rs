@@ -54,6 +54,8 @@ pub struct Object<'a> {
     relocation_sections: Vec<u32>,
     /// For each section, whether it is code: asked too often to read its header each time.
     code: Vec<bool>,
+    /// No local symbol has this index or a later one.
+    locals_end: u32,
     /// The symbols that name places, sorted by place and then from the best name to the worst.
     defined: Vec<(Place, u32)>,
     /// For each section, where its symbols start in `defined`.
@@ -82,8 +84,10 @@ impl<'a> Object<'a> {
         let mut first_defined = vec![0; count + 1];
         defined.iter().for_each(|(place, _)| first_defined[place.section as usize + 1] += 1);
         (0..count).for_each(|section| first_defined[section + 1] += first_defined[section]);
+        let is_local = |index: &u32| elf.symbol(*index).is_some_and(|symbol| symbol.binding == Binding::Local);
+        let locals_end = (0..elf.symbol_count()).rfind(is_local).map_or(0, |last| last + 1);
         let outlines = (0..count).map(|_| OnceLock::new()).collect();
-        Ok(Object { elf, arch, relocation_sections, code, defined, first_defined, outlines })
+        Ok(Object { elf, arch, relocation_sections, code, locals_end, defined, first_defined, outlines })
     }
 
     pub fn bytes(&self, section: u32) -> &'a [u8] {
@@ -105,6 +109,11 @@ impl<'a> Object<'a> {
     #[inline]
     pub fn is_code(&self, section: u32) -> bool {
         self.code.get(section as usize) == Some(&true)
+    }
+
+    #[inline]
+    pub fn local_symbol(&self, index: u32) -> Option<Symbol> {
+        (index < self.locals_end).then(|| self.elf.symbol(index))?.filter(|symbol| symbol.binding == Binding::Local)
     }
 
     pub fn has_relocations(&self, section: u32) -> bool {

@@ -30,6 +30,8 @@ pub struct Inputs {
     pub problems: Vec<String>,
     /// A script among the inputs has a `SECTIONS` command.
     pub has_layout_script: bool,
+    /// The symbols that `--defsym` and scripts set.
+    pub assigned: Vec<Vec<u8>>,
 }
 
 /// Maps a file once, for the rest of the process.
@@ -71,7 +73,7 @@ impl Inputs {
             }
         }
         inputs.problems.append(&mut search.problems);
-        inputs.has_layout_script = search.has_layout_script;
+        (inputs.has_layout_script, inputs.assigned) = (search.has_layout_script, search.assigned);
         inputs
     }
 

@@ -52,6 +52,7 @@ pub(super) struct Search<'s> {
     pub found: Vec<Found>,
     pub problems: Vec<String>,
     pub has_layout_script: bool,
+    pub assigned: Vec<Vec<u8>>,
 }
 
 fn path(bytes: &[u8]) -> &Path {
@@ -74,6 +75,7 @@ impl<'s> Search<'s> {
             found,
             problems,
             has_layout_script: false,
+            assigned: Vec::new(),
         };
         search.folders = arguments
             .items
@@ -94,6 +96,9 @@ impl<'s> Search<'s> {
                 }
                 "Bdynamic" | "dy" | "call_shared" => state.static_only = false,
                 "format" => state.raw_data = item.bytes() == b"binary",
+                "defsym" => search
+                    .assigned
+                    .extend(item.bytes().split(|byte| *byte == b'=').next().map(|name| name.trim_ascii().to_vec())),
                 "push-state" => saved.push(state),
                 "pop-state" => state = saved.pop().unwrap_or(state),
                 "remap-inputs" | "remap-inputs-file" | "chroot" => {
@@ -160,6 +165,7 @@ impl<'s> Search<'s> {
                 Directive::Mentioned(name) if self.is_an_argument(name) => {}
                 Directive::Mentioned(name) => self.add_named(name, Some(file), State { optional: true, ..state }),
                 Directive::SearchFolder(folder) => self.folders.push(self.rooted(folder)),
+                Directive::Assigned(name) => self.assigned.extend((name != b".").then(|| name.to_vec())),
                 Directive::Layout => self.has_layout_script = true,
             }
         }
