@@ -33,7 +33,7 @@ impl<'l, 'a> Lister<'l, 'a> {
         Lister { options, spellings, printer: None, body, names, text, comment }
     }
 
-    pub fn list(&mut self, unit: &Unit<'a>, batch: Range<usize>) -> String {
+    pub fn list(&mut self, unit: &Unit<'a>, batch: Range<usize>) -> Vec<u8> {
         if self.printer.as_ref().is_none_or(|(idioms, _)| *idioms != unit.idioms) {
             let printer = unit.arch.decoder().map(|decoder| decoder.printer(self.options.syntax));
             self.printer = printer.map(|printer| (unit.idioms, Memo::new(printer)));
@@ -70,6 +70,15 @@ impl<'l, 'a> Lister<'l, 'a> {
             if end <= wanted.start || address >= wanted.end {
                 continue;
             }
+            let is_bare =
+                operands.is_empty() && !is_labelled && own_marks.is_empty() && block.is_none() && line.is_none();
+            if is_bare
+                && page.takes_bare_rows()
+                && let Some(text) = self.recall(unit, piece, &instruction)
+            {
+                page.bare_row(address, text);
+                continue;
+            }
             self.spell(unit, piece, &instruction, operands);
             page.row(&Row {
                 address,
@@ -85,6 +94,12 @@ impl<'l, 'a> Lister<'l, 'a> {
         if piece.range().end <= wanted.end {
             page.end(piece.range().end, marks);
         }
+    }
+
+    /// The remembered text of an instruction that needs no comment.
+    fn recall(&mut self, unit: &Unit, piece: &Piece, instruction: &Instruction) -> Option<&str> {
+        let is_ordinary = unit.foreign.is_none() && !matches!(instruction.flow, Flow::Invalid | Flow::IndirectJump);
+        self.printer.as_mut().filter(|_| is_ordinary)?.1.recall(instruction, piece.code().of(instruction))
     }
 
     /// Fills `text` and `comment`.

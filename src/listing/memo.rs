@@ -42,6 +42,12 @@ impl Memo {
         true
     }
 
+    /// The text of an instruction that has no names, if it is of a kind that is remembered.
+    pub fn recall(&mut self, instruction: &Instruction, code: Code) -> Option<&str> {
+        let slot = self.find(key(instruction, code, &[])?, code, None)?;
+        self.texts.get(slot.start as usize..)?.get(..slot.before.into())
+    }
+
     fn find(&mut self, key: u64, code: Code, name: Option<&OperandName>) -> Option<Slot> {
         let index = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOT_BITS)) as usize;
         if self.slots[index].key != key {

@@ -91,7 +91,7 @@ fn write_units(units: &[Unit], options: &Options, out: &mut impl Write) -> Resul
         &batches,
         || Lister::new(options, &spellings),
         |lister, (unit, batch)| lister.list(unit, batch.clone()),
-        |text| match text.as_bytes().get(surplus..) {
+        |text| match text.get(surplus..) {
             Some(rest) => out.write_all(rest).map(|()| surplus = 0),
             None => Ok(()),
         },

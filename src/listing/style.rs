@@ -9,7 +9,7 @@
 //! ```
 
 use std::borrow::Cow;
-use std::fmt::Write;
+use std::io::Write;
 
 use serde::Serialize;
 
@@ -17,7 +17,6 @@ use super::Options;
 use super::blocks::Extent;
 use super::lines::Line;
 use super::source::{MarkAt, Piece};
-use super::spelling::write_label;
 use super::unit::Unit;
 use crate::elf::Address;
 use crate::map::readable;
@@ -32,15 +31,14 @@ pub enum Style {
     Json,
 }
 
-/// The values are the terminal's codes.
 #[derive(Clone, Copy)]
 pub enum Paint {
-    Heading = 1,
-    Faint = 2,
-    Comment = 32,
-    Name = 33,
-    Mark = 35,
-    Label = 36,
+    Heading,
+    Faint,
+    Comment,
+    Name,
+    Mark,
+    Label,
 }
 
 impl Style {
@@ -49,14 +47,20 @@ impl Style {
         if self == Style::Json { ("[", ",".len(), "\n]\n") } else { ("", "\n".len(), "") }
     }
 
-    #[inline]
+    /// What goes before and after painted text.
+    fn codes(self, paint: Paint) -> [&'static str; 2] {
+        const CODES: [&str; 6] = ["\x1b[1m", "\x1b[2m", "\x1b[32m", "\x1b[33m", "\x1b[35m", "\x1b[36m"];
+        if self == Style::Coloured { [CODES[paint as usize], "\x1b[0m"] } else { ["", ""] }
+    }
+
     pub(super) fn paint(self, text: &mut String, paint: Paint, write: impl FnOnce(&mut String)) {
         if self != Style::Coloured {
             return write(text);
         }
-        let _ = write!(text, "\x1b[{}m", paint as u8);
+        let [before, after] = self.codes(paint);
+        text.push_str(before);
         write(text);
-        text.push_str("\x1b[0m");
+        text.push_str(after);
     }
 }
 
@@ -101,7 +105,7 @@ struct JsonRow<'r> {
 pub struct Page<'p, 'a> {
     options: &'p Options,
     unit: &'p Unit<'a>,
-    text: String,
+    text: Vec<u8>,
     section: String,
     function: String,
     /// Where the source line that was shown last begins.
@@ -110,11 +114,11 @@ pub struct Page<'p, 'a> {
 
 impl<'p, 'a> Page<'p, 'a> {
     pub fn new(options: &'p Options, unit: &'p Unit<'a>, code_size: usize) -> Page<'p, 'a> {
-        let text = String::with_capacity(12 * code_size.min(1 << 20));
+        let text = Vec::with_capacity(12 * code_size.min(1 << 20));
         Page { options, unit, text, section: String::new(), function: String::new(), line_shown: None }
     }
 
-    pub fn finish(self) -> String {
+    pub fn finish(self) -> Vec<u8> {
         self.text
     }
 
@@ -124,7 +128,7 @@ impl<'p, 'a> Page<'p, 'a> {
             (self.section, self.function) = (readable(piece.section_name).into(), name.into());
             return;
         }
-        self.text.push('\n');
+        self.text.push(b'\n');
         if let Some(member) = self.unit.member.as_ref().filter(|_| previous.is_none()) {
             self.line(Paint::Heading, format_args!("Member {}", printable(member)));
         }
@@ -151,23 +155,40 @@ impl<'p, 'a> Page<'p, 'a> {
         if row.text.is_empty() {
             return;
         }
-        let (style, text) = (self.options.style, &mut self.text);
-        style.paint(text, Paint::Faint, |text| write_address(row.address, text));
+        if self.takes_bare_rows() && row.comment.is_empty() {
+            return self.bare_row(row.address, row.text);
+        }
+        let [[faint, end], [green, _]] = [Paint::Faint, Paint::Comment].map(|paint| self.options.style.codes(paint));
+        let _ = write!(self.text, "{faint}{:8x}:  ", row.address.0);
         if self.options.bytes {
-            style.paint(text, Paint::Faint, |text| _ = write!(text, "{:22}", hex(row.bytes) + " "));
+            let _ = write!(self.text, "{:21} ", hex(row.bytes));
         }
-        text.push_str(row.text);
-        if !row.comment.is_empty() {
-            style.paint(text, Paint::Comment, |text| text.extend(["  ", self.unit.idioms.comment(), " ", row.comment]));
-        }
-        text.push('\n');
+        let _ = match row.comment {
+            "" => writeln!(self.text, "{end}{}", row.text),
+            comment => writeln!(self.text, "{end}{}  {green}{} {comment}{end}", row.text, self.unit.idioms.comment()),
+        };
+    }
+
+    pub fn takes_bare_rows(&self) -> bool {
+        self.options.style == Style::Plain && !self.options.bytes
+    }
+
+    /// A row with nothing but its text. Nearly all are such, so this avoids `fmt`.
+    pub fn bare_row(&mut self, address: Address, text: &str) {
+        let length = (address.0 | 1).ilog2() / 4 + 1;
+        let column = |index: u32| if index < length { digit(address.0 >> (4 * index)) } else { b' ' };
+        self.text.extend((8..length).rev().map(column));
+        let mut margin = *b"00000000:  ";
+        (0..8).for_each(|index| margin[7 - index as usize] = column(index));
+        self.text.extend_from_slice(&margin);
+        self.text.extend_from_slice(text.as_bytes());
+        self.text.push(b'\n');
     }
 
     /// The lines that go above an instruction.
     fn notes(&mut self, row: &Row) {
         if let Some(label) = row.label {
-            self.options.style.paint(&mut self.text, Paint::Label, |text| write_label(label, text));
-            self.text.push_str(":\n");
+            self.line(Paint::Label, format_args!(".L{label}:"));
         }
         if let Some(Extent { size, fixups }) = row.block {
             let (size, fixups) = (counted(size as usize, "byte"), counted(fixups, "fixup"));
@@ -189,13 +210,16 @@ impl<'p, 'a> Page<'p, 'a> {
     }
 
     fn line(&mut self, paint: Paint, line: std::fmt::Arguments) {
-        self.options.style.paint(&mut self.text, paint, |text| _ = text.write_fmt(line));
-        self.text.push('\n');
+        let [before, after] = self.options.style.codes(paint);
+        self.text.extend_from_slice(before.as_bytes());
+        let _ = self.text.write_fmt(line);
+        self.text.extend_from_slice(after.as_bytes());
+        self.text.push(b'\n');
     }
 
     fn json_row(&mut self, row: &Row) {
         let marks = |is_end| row.marks.iter().filter(move |mark| mark.is_end == is_end).map(|it| readable(&it.name));
-        let json = serde_json::to_string(&JsonRow {
+        let json = JsonRow {
             member: self.unit.member.as_deref(),
             section: &self.section,
             function: &self.function,
@@ -208,24 +232,17 @@ impl<'p, 'a> Page<'p, 'a> {
             ends: marks(true).collect(),
             block: row.block,
             source: row.line.map(|line| format!("{}:{}", line.file, line.number)),
-        });
-        self.text.extend([",\n", &json.unwrap_or_default()]);
+        };
+        self.text.extend_from_slice(b",\n");
+        // Writing to memory cannot fail.
+        let _ = serde_json::to_writer(&mut self.text, &json);
     }
 }
 
-fn digit(nibble: u64) -> char {
-    char::from(b"0123456789abcdef"[nibble as usize & 0xf] & 0x7f)
-}
-
-/// `{:8x}:  `, written out because every line needs it, and `fmt` is slow.
-fn write_address(address: Address, text: &mut String) {
-    let digits = (address.0 | 1).ilog2() / 4 + 1;
-    for index in (0..digits.max(8)).rev() {
-        text.push(if index < digits { digit(address.0 >> (4 * index)) } else { ' ' });
-    }
-    text.push_str(":  ");
+fn digit(nibble: u64) -> u8 {
+    b"0123456789abcdef"[nibble as usize & 0xf]
 }
 
 fn hex(bytes: &[u8]) -> String {
-    bytes.iter().flat_map(|byte| [digit(u64::from(byte >> 4)), digit((*byte).into())]).collect()
+    bytes.iter().flat_map(|byte| [digit(u64::from(byte >> 4)), digit((*byte).into())]).map(char::from).collect()
 }
