@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use super::Linked;
 use super::dataflow::{Origin, Trace};
 use crate::arch::text::{Printer, Syntax};
-use crate::arch::{Code, Contents, Decoder, Flow, Instruction, Rewrite};
+use crate::arch::{Arch, Code, Contents, Decoder, Flow, Instruction, Rewrite};
 use crate::elf::{Address, FileOffset, Image};
 use crate::map::{Call, Mark, Pieces, Status, Strings, Text};
 use crate::place::{Fate, Location, SectionId};
@@ -52,6 +52,15 @@ pub(super) fn one_line(instruction: &str) -> String {
     instruction
         .split_once(' ')
         .map_or_else(|| instruction.to_owned(), |(mnemonic, operands)| format!("{mnemonic} {}", operands.trim_start()))
+}
+
+/// A disassembler builds its tables on first use. That is a tenth of a small link, unless the linker is still running.
+pub fn warm_up(arch: &dyn Arch) {
+    if let Some(decoder) = arch.decoder() {
+        let code = Code { bytes: &[0; 4], address: Address(0), thumb: false };
+        decoder.printer(Syntax::default()).print(code, &[], &mut String::new());
+        decoder.effect(code);
+    }
 }
 
 /// A mark in a placed section.

@@ -13,14 +13,13 @@ mod subject;
 mod table;
 mod verify;
 
-use std::fmt::Display;
 use std::io::{self, BufWriter, StdoutLock, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
 
+use super::tell;
 use crate::map::Stale;
-use crate::query::names::printable;
 
 #[derive(clap::Subcommand)]
 pub enum Query {
@@ -84,11 +83,6 @@ fn answer(query: Query, out: &mut Out) -> Result<Outcome> {
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-}
-
-/// Writes a line on stderr, which may be closed too.
-fn tell(message: impl Display) {
-    let _ = writeln!(io::stderr(), "ldmark: {}", printable(&message.to_string()));
 }
 
 fn write_json_line(out: &mut Out, value: &impl serde::Serialize) -> io::Result<()> {

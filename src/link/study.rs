@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use rayon::prelude::*;
 
 use super::options::Options;
-use crate::analyze::marks::Sites;
+use crate::analyze::marks::{self, Sites};
 use crate::elf::Elf;
 use crate::linker::inputs::Inputs;
 use crate::map::{Tables, embedded, readable};
@@ -101,6 +101,7 @@ impl Survey {
             (_, true) => Some(Index::around(&self.inputs.objects, &self.goal.marked, &marked_objects)?),
             _ => None,
         };
+        index.iter().flat_map(Index::units).take(1).for_each(|(_, unit)| marks::warm_up(unit.object.arch));
         Ok(Study { survey: self, index })
     }
 }

@@ -13,6 +13,7 @@ mod inputs;
 mod layouts;
 mod lto;
 mod options;
+mod overrides;
 mod passthrough;
 mod queries;
 mod recipes;
@@ -50,6 +51,7 @@ fn main() {
         inputs::register,
         response_files::register,
         layouts::register,
+        overrides::register,
         lto::register,
         trust::register,
         faults::register,
