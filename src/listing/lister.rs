@@ -97,9 +97,9 @@ impl<'l, 'a> Lister<'l, 'a> {
     }
 
     /// The remembered text of an instruction that needs no comment.
-    fn recall(&mut self, unit: &Unit, piece: &Piece, instruction: &Instruction) -> Option<&str> {
+    fn recall(&mut self, unit: &Unit, piece: &Piece, instruction: &Instruction) -> Option<&[u8]> {
         let is_ordinary = unit.foreign.is_none() && !matches!(instruction.flow, Flow::Invalid | Flow::IndirectJump);
-        self.printer.as_mut().filter(|_| is_ordinary)?.1.recall(instruction, piece.code().of(instruction))
+        self.printer.as_mut().filter(|_| is_ordinary)?.1.recall(instruction, piece.code().from(instruction.address))
     }
 
     /// Fills `text` and `comment`.

@@ -5,80 +5,88 @@ use crate::arch::text::{OperandName, Part, Printer};
 use crate::arch::{Code, Instruction};
 
 const SLOT_BITS: u32 = 16;
-/// How much text to gather before starting afresh.
-const MOST_TEXT: usize = 4 << 20;
+/// What a cache line has left for text.
+const LONGEST_TEXT: usize = 53;
 /// Stands for the name in a remembered text.
 const BLANK: &str = "\0";
 
 pub struct Memo {
     printer: Box<dyn Printer>,
     slots: Vec<Slot>,
-    texts: String,
+    scratch: String,
 }
 
-/// Small, since waiting for memory is most of what a search costs.
-#[derive(Clone, Copy, Default)]
+/// One cache line with the text in it, since waiting for memory is most of what a search costs.
+#[derive(Clone, Copy)]
+#[repr(align(64))]
 struct Slot {
     key: u64,
-    start: u32,
     /// The lengths of the text before and after the blank.
     before: u8,
     after: Option<u8>,
+    text: [u8; LONGEST_TEXT],
 }
+
+const EMPTY: Slot = Slot { key: 0, before: 0, after: None, text: [0; LONGEST_TEXT] };
 
 impl Memo {
     pub fn new(printer: Box<dyn Printer>) -> Memo {
-        Memo { printer, slots: vec![Slot::default(); 1 << SLOT_BITS], texts: String::new() }
+        Memo { printer, slots: vec![EMPTY; 1 << SLOT_BITS], scratch: String::new() }
     }
 
     pub fn print(&mut self, instruction: &Instruction, code: Code, names: &[OperandName], text: &mut String) -> bool {
         let slot = key(instruction, code, names).and_then(|key| self.find(key, code, names.first()));
-        let Some(Slot { start, before, after, .. }) = slot else { return self.printer.print(code, names, text) };
-        let (before, rest) = self.texts[start as usize..].split_at(before.into());
+        let remembered = slot.and_then(|slot| {
+            let whole = slot.text.get(..usize::from(slot.before) + usize::from(slot.after.unwrap_or(0)))?;
+            Some((str::from_utf8(whole).ok()?.split_at_checked(slot.before.into())?, slot.after.is_some()))
+        });
+        let Some(((before, after), has_blank)) = remembered else { return self.printer.print(code, names, text) };
         text.push_str(before);
-        if let (Some(after), [name]) = (after, names) {
-            text.extend([name.text, &rest[BLANK.len()..][..after.into()]]);
+        if let (true, [name]) = (has_blank, names) {
+            text.extend([name.text, after]);
         }
         true
     }
 
     /// The text of an instruction that has no names, if it is of a kind that is remembered.
-    pub fn recall(&mut self, instruction: &Instruction, code: Code) -> Option<&str> {
-        let slot = self.find(key(instruction, code, &[])?, code, None)?;
-        self.texts.get(slot.start as usize..)?.get(..slot.before.into())
+    /// `code` starts at the instruction, and may go on past it.
+    pub fn recall(&mut self, instruction: &Instruction, code: Code) -> Option<&[u8]> {
+        let slot = self.find(key(instruction, code, &[])?, code.of(instruction), None)?;
+        slot.text.get(..slot.before.into())
     }
 
-    fn find(&mut self, key: u64, code: Code, name: Option<&OperandName>) -> Option<Slot> {
+    #[inline]
+    fn find(&mut self, key: u64, code: Code, name: Option<&OperandName>) -> Option<&Slot> {
         let index = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOT_BITS)) as usize;
         if self.slots[index].key != key {
             self.slots[index] = self.learn(key, code, name)?;
         }
-        Some(self.slots[index])
+        Some(&self.slots[index])
     }
 
+    #[cold]
     fn learn(&mut self, key: u64, code: Code, name: Option<&OperandName>) -> Option<Slot> {
-        if self.texts.len() > MOST_TEXT {
-            self.texts.clear();
-            self.slots.fill(Slot::default());
-        }
-        let (start, blank) = (self.texts.len(), name.map(|name| OperandName { text: BLANK, ..*name }));
-        self.printer.print(code, blank.as_slice(), &mut self.texts).then_some(())?;
-        let (text, length) = (&self.texts[start..], |text: &str| u8::try_from(text.len()).ok());
-        let (before, after) = match name {
-            Some(_) => text.split_once(BLANK).and_then(|(before, after)| Some((before, Some(length(after)?))))?,
-            None => (text, None),
-        };
-        Some(Slot { key, start: start as u32, before: length(before)?, after })
+        let blank = name.map(|name| OperandName { text: BLANK, ..*name });
+        self.scratch.clear();
+        self.printer.print(code, blank.as_slice(), &mut self.scratch).then_some(())?;
+        let (before, after) = if name.is_some() { self.scratch.split_once(BLANK)? } else { (&self.scratch[..], "") };
+        let mut slot = Slot { key, before: before.len() as u8, after: name.map(|_| after.len() as u8), ..EMPTY };
+        let (first, second) = slot.text.get_mut(..before.len() + after.len())?.split_at_mut(before.len());
+        first.copy_from_slice(before.as_bytes());
+        second.copy_from_slice(after.as_bytes());
+        Some(slot)
     }
 }
 
 /// The bytes that decide the text, under a top byte that counts them. A field that a name replaces decides nothing.
 fn key(instruction: &Instruction, code: Code, names: &[OperandName]) -> Option<u64> {
     // The text of a Thumb instruction depends on any `it` before it.
-    if instruction.thumb || code.bytes.len() > 7 {
+    if instruction.thumb || instruction.size > 7 {
         return None;
     }
-    let bytes = code.bytes.iter().rfold(0, |bytes: u64, byte| bytes << 8 | u64::from(*byte));
+    let short = || code.bytes.iter().rfold(0, |bytes: u64, byte| bytes << 8 | u64::from(*byte));
+    let bytes = code.bytes.first_chunk().map_or_else(short, |chunk| u64::from_le_bytes(*chunk))
+        & ((1 << (8 * instruction.size)) - 1);
     let unused = match (instruction.reference, names) {
         (None, []) => 0,
         // Only on x86 is a field made of whole bytes after the opcode.
@@ -87,7 +95,7 @@ fn key(instruction: &Instruction, code: Code, names: &[OperandName]) -> Option<u
         }
         _ => return None,
     };
-    Some((code.bytes.len() as u64) << 56 | bytes & !unused)
+    Some(u64::from(instruction.size) << 56 | bytes & !unused)
 }
 
 fn is_plain(name: &OperandName) -> bool {

@@ -156,7 +156,7 @@ impl<'p, 'a> Page<'p, 'a> {
             return;
         }
         if self.takes_bare_rows() && row.comment.is_empty() {
-            return self.bare_row(row.address, row.text);
+            return self.bare_row(row.address, row.text.as_bytes());
         }
         let [[faint, end], [green, _]] = [Paint::Faint, Paint::Comment].map(|paint| self.options.style.codes(paint));
         let _ = write!(self.text, "{faint}{:8x}:  ", row.address.0);
@@ -174,14 +174,19 @@ impl<'p, 'a> Page<'p, 'a> {
     }
 
     /// A row with nothing but its text. Nearly all are such, so this avoids `fmt`.
-    pub fn bare_row(&mut self, address: Address, text: &str) {
+    pub fn bare_row(&mut self, address: Address, text: &[u8]) {
         let length = (address.0 | 1).ilog2() / 4 + 1;
-        let column = |index: u32| if index < length { digit(address.0 >> (4 * index)) } else { b' ' };
-        self.text.extend((8..length).rev().map(column));
-        let mut margin = *b"00000000:  ";
-        (0..8).for_each(|index| margin[7 - index as usize] = column(index));
-        self.text.extend_from_slice(&margin);
-        self.text.extend_from_slice(text.as_bytes());
+        self.text.extend((8..length).rev().map(|index| digit(address.0 >> (4 * index))));
+        // The low eight digits at once: spread the nibbles over bytes, then make each a digit, a letter or a blank.
+        const ONES: u64 = 0x0101_0101_0101_0101;
+        let halves = (address.0 & 0xffff_0000) << 16 | address.0 & 0xffff;
+        let bytes = (halves << 8 | halves) & 0x00ff_00ff_00ff_00ff;
+        let nibbles = (bytes << 4 | bytes) & (0x0f * ONES);
+        let digits = nibbles + 0x30 * ONES + ((nibbles + 6 * ONES) >> 4 & ONES) * 39;
+        let blanks = (0x10 * ONES).checked_shl(8 * length).unwrap_or(0);
+        self.text.extend_from_slice(&(digits - blanks).to_be_bytes());
+        self.text.extend_from_slice(b":  ");
+        self.text.extend_from_slice(text);
         self.text.push(b'\n');
     }
 
