@@ -6,10 +6,10 @@ use super::chunk::{Chunk, UsedTexts};
 use super::{Analysis, Linked};
 use crate::arch;
 use crate::elf::Address;
-use crate::map::{Coverage, Document, Pieces, Placed, Span, Strings, Text};
+use crate::map::{Coverage, Document, Pieces, Span, Strings, Text};
 use crate::place::GapKind;
 
-fn take<T>(chunks: &mut [Box<Chunk>], table: fn(&mut Chunk) -> &mut Vec<T>) -> Vec<Vec<T>> {
+fn take<T>(chunks: &mut [Chunk], table: fn(&mut Chunk) -> &mut Vec<T>) -> Vec<Vec<T>> {
     chunks.iter_mut().map(|chunk| std::mem::take(table(chunk))).filter(|piece| !piece.is_empty()).collect()
 }
 
@@ -29,36 +29,24 @@ fn sorted<T: Send>(mut records: Vec<T>, address: fn(&T) -> Address) -> Vec<T> {
     records
 }
 
-pub(super) fn assemble(
-    linked: Linked,
-    mut chunks: Vec<Box<Chunk>>,
-    used: &UsedTexts,
-    strings: &mut Strings,
-) -> Analysis {
-    // A search finds the last record at an address, which should be the survivor's.
-    chunks.par_sort_by_cached_key(|chunk| (chunk.address, !chunk.is_repeat));
+pub(super) fn assemble(linked: Linked, mut chunks: Vec<Chunk>, used: &UsedTexts, strings: &mut Strings) -> Analysis {
     // A function's name is in its symbol and often in its section. Untouched room costs nothing.
     strings.reserve(2 * linked.index.name_bytes());
     used.settle(linked, &mut chunks, strings);
     let (mut document, mut successors) = (Document::default(), 0);
-    document.sections.to_mut().reserve(chunks.len());
-    let mut object_names = vec![None; linked.index.inputs.len()];
-    for chunk in &mut chunks {
-        chunk.blocks.iter_mut().for_each(|block| block.first_successor += successors);
+    let mut first_successors = Vec::with_capacity(chunks.len());
+    for chunk in &chunks {
+        first_successors.push(successors);
         successors += chunk.successors.len() as u32;
         let Coverage { code, data, padding, .. } = &mut document.coverage;
         (*code, *data, *padding) =
             (*code + chunk.coverage.code, *data + chunk.coverage.data, *padding + chunk.coverage.padding);
-        if let Some((id, placed)) = chunk.placed {
-            let object = *object_names[id.object as usize]
-                .get_or_insert_with(|| strings.intern(&linked.index.inputs[id.object as usize].name));
-            let name =
-                linked.index.unit(id.object).map(|unit| unit.object.section_name(id.section)).unwrap_or_default();
-            // A long name is one function's, so looking for it again would be wasted.
-            let section = if name.len() > 24 { strings.push(name) } else { strings.intern(name) };
-            document.sections.to_mut().push(Placed { object, section, ..placed });
-        }
     }
+    chunks
+        .par_iter_mut()
+        .zip(first_successors)
+        .for_each(|(chunk, first)| chunk.blocks.iter_mut().for_each(|block| block.first_successor += first));
+    document.sections = take(&mut chunks, |chunk| &mut chunk.sections).concat().into();
     document.functions =
         sorted(take(&mut chunks, |chunk| &mut chunk.functions).concat(), |function| function.address).into();
     let pieces = Pieces {

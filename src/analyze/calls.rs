@@ -5,7 +5,7 @@ use super::chunk::Chunk;
 use super::code::{Body, Decoded};
 use super::dataflow::{Origin, Trace};
 use crate::arch::{Flow, Instruction, Role};
-use crate::elf::Reloc;
+use crate::elf::{Address, Reloc};
 use crate::map::{Call, Text};
 use crate::scan::Meaning;
 
@@ -19,17 +19,30 @@ pub(super) fn family(name: &[u8]) -> &[u8] {
     split.map_or(name, |split| &name[..dot + split])
 }
 
+/// The relocation of a RISC-V `auipc` and `jalr` pair is on the first of the two.
+fn operand_start(instruction: &Instruction) -> Address {
+    let is_pair = instruction.reference.is_some_and(|reference| reference.size == 0);
+    instruction.address.offset(if is_pair { -4 } else { 0 })
+}
+
 impl Scope<'_> {
     /// The relocation that supplies an instruction's operand.
     pub(super) fn operand_of<'d>(&self, section: &'d Decoded, instruction: &Instruction) -> Option<&'d Reloc> {
-        // The relocation of a RISC-V `auipc` and `jalr` pair is on the first of the two.
-        let is_pair = instruction.reference.is_some_and(|reference| reference.size == 0);
-        let start = instruction.address.offset(if is_pair { -4 } else { 0 });
-        let place = |reloc: &Reloc| section.location.address_of(reloc.offset);
-        let inside = section.relocs[section.relocs.partition_point(|reloc| place(reloc) < start)..]
-            .iter()
-            .take_while(|reloc| place(reloc) < instruction.end());
-        inside
+        let start = operand_start(instruction);
+        let passed = section.relocs.partition_point(|reloc| section.location.address_of(reloc.offset) < start);
+        self.next_operand(section, &mut &section.relocs[passed..], instruction)
+    }
+
+    /// The same for a walk through the section, in which `ahead` holds the relocations that are not yet passed.
+    fn next_operand<'d>(
+        &self,
+        section: &Decoded,
+        ahead: &mut &'d [Reloc],
+        instruction: &Instruction,
+    ) -> Option<&'d Reloc> {
+        let (start, place) = (operand_start(instruction), |reloc: &Reloc| section.location.address_of(reloc.offset));
+        *ahead = &ahead[ahead.iter().take_while(|reloc| place(reloc) < start).count()..];
+        (ahead.iter().take_while(|reloc| place(reloc) < instruction.end()))
             .filter(|reloc| !section.location.is_deleted(reloc.offset))
             .find(|reloc| self.unit.object.arch.classify(reloc.kind).role != Role::Hint)
     }
@@ -39,8 +52,13 @@ impl Scope<'_> {
     }
 
     /// Whether a direct jump leaves its function for the start of another.
+    #[inline]
     pub(super) fn is_tail_call(&self, section: &Decoded, body: &Body, jump: &Instruction) -> bool {
-        let Some(target) = jump.target().filter(|target| !body.range.contains(target)) else { return false };
+        let stays = |target: Address| target.since(body.range.start) < body.range.end.since(body.range.start);
+        jump.target().is_some_and(|target| !stays(target) && self.starts_another_function(section, body, jump, target))
+    }
+
+    fn starts_another_function(&self, section: &Decoded, body: &Body, jump: &Instruction, target: Address) -> bool {
         let object = &self.unit.object;
         let is_another = |symbol: u32| {
             let (own, other) =
@@ -62,11 +80,9 @@ impl Scope<'_> {
         }
     }
 
-    fn callee(&self, section: &Decoded, call: &Instruction, chunk: &mut Chunk) -> Text {
+    fn callee(&self, section: &Decoded, call: &Instruction, operand: Option<&Reloc>, chunk: &mut Chunk) -> Text {
         let local = || section.body_at(call.target()?)?.symbol;
-        let meant = self
-            .operand_of(section, call)
-            .filter(|reloc| self.unit.object.arch.classify(reloc.kind).role != Role::ThreadLocal);
+        let meant = operand.filter(|reloc| self.unit.object.arch.classify(reloc.kind).role != Role::ThreadLocal);
         let is_named = |symbol: &u32| self.unit.name(*symbol).is_some();
         let named = |reloc: &Reloc| {
             Some(reloc.symbol).filter(is_named).or_else(|| Some(self.branch_meaning(reloc).symbol).filter(is_named))
@@ -94,13 +110,19 @@ impl Scope<'_> {
         is_slot.then(|| self.redirected(reloc.symbol, chunk).unwrap_or_else(|| chunk.symbol(self, reloc.symbol)))
     }
 
-    fn describe_indirect(&self, section: &Decoded, trace: Trace, index: usize, call: &mut Call, chunk: &mut Chunk) {
+    fn describe_indirect(
+        &self,
+        section: &Decoded,
+        body: &Body,
+        branch: Instruction,
+        call: &mut Call,
+        chunk: &mut Chunk,
+    ) {
         call.flags |= Call::INDIRECT;
-        let origin = trace.target_of(index);
-        let (Origin::Load(super::dataflow::Load { index: source, .. }) | Origin::Computed(source)) = origin else {
-            return;
-        };
-        if let Some(owner) = self.slot_owner(section, &trace.run[source], chunk) {
+        let earlier = section.backwards(body.range.start..branch.address);
+        let mut trace = Trace::new(self.decoder, section.code, branch, earlier);
+        let origin @ (Origin::Load(_) | Origin::Computed) = trace.target() else { return };
+        if let Some(owner) = self.slot_owner(section, &trace.current, chunk) {
             call.callee = owner;
         } else if let Origin::Load(slot) = origin
             && let Some(offset) = trace.vtable_offset(&slot)
@@ -114,9 +136,10 @@ impl Scope<'_> {
 }
 
 pub(super) fn add(scope: &Scope, section: &Decoded, chunk: &mut Chunk) {
+    let mut ahead = section.relocs;
     for (number, body) in section.bodies.iter().enumerate() {
-        let (run, function) = (section.run_of(body), chunk.functions[number].name);
-        for (index, instruction) in run.iter().enumerate() {
+        let function = chunk.functions_of(section)[number].name;
+        for instruction in section.notable_in(body) {
             let flags = match instruction.flow {
                 Flow::Call | Flow::IndirectCall => 0,
                 Flow::Jump if scope.is_tail_call(section, body, instruction) => Call::TAIL,
@@ -126,14 +149,11 @@ pub(super) fn add(scope: &Scope, section: &Decoded, chunk: &mut Chunk) {
             let mut call =
                 Call { address: instruction.address, size: instruction.size, function, flags, ..Call::default() };
             match instruction.target() {
-                Some(target) => (call.target, call.callee) = (target, scope.callee(section, instruction, chunk)),
-                None => scope.describe_indirect(
-                    section,
-                    Trace { decoder: scope.decoder, code: section.code, run },
-                    index,
-                    &mut call,
-                    chunk,
-                ),
+                Some(target) => {
+                    let operand = scope.next_operand(section, &mut ahead, instruction);
+                    (call.target, call.callee) = (target, scope.callee(section, instruction, operand, chunk));
+                }
+                None => scope.describe_indirect(section, body, *instruction, &mut call, chunk),
             }
             chunk.calls.push(call);
         }

@@ -1,19 +1,21 @@
-//! The records of one section.
+//! The records of one stretch of sections.
 //!
 //! Their [`Text`]s are provisional: the number of a symbol name, a relocation or an encoding, or an index into the
 //! chunk's own strings. That keeps threads away from the string table, and the table free of unused names.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use object::elf::RelocationType;
 use rayon::prelude::*;
 
 use super::code::Decoded;
+use super::stretches::{Member, Stretch};
 use super::{Linked, Scope};
 use crate::arch::{self, Encoding};
 use crate::elf::Address;
-use crate::map::{Block, Call, Coverage, Fixup, Function, Mark, Placed, Span, Strings, Text};
-use crate::place::{Location, NameId, SectionId};
+use crate::map::{Block, Call, Coverage, Fixup, Function, Mark, Placed, Span, Strings, Tables, Text};
+use crate::place::{Location, NameId};
 
 const CHUNKS_OWN: u32 = 1 << 31;
 /// More than any of the decoded CPUs has.
@@ -23,8 +25,10 @@ const ENCODINGS: u32 = 256;
 #[derive(Default)]
 pub(super) struct Chunk {
     pub address: Address,
-    pub placed: Option<(SectionId, Placed)>,
-    /// One for each body of the section, in order.
+    /// That of its stretch.
+    pub rank: usize,
+    /// Those that lie among the code.
+    pub sections: Vec<Placed>,
     pub functions: Vec<Function>,
     pub calls: Vec<Call>,
     pub blocks: Vec<Block>,
@@ -33,94 +37,120 @@ pub(super) struct Chunk {
     pub marks: Vec<Mark>,
     pub data: Vec<Span>,
     pub coverage: Coverage,
-    pub is_repeat: bool,
-    pub strings: Vec<Vec<u8>>,
+    /// The chunk's own strings, end to end. For each, where it is and whether it is worth looking for elsewhere.
+    bytes: Vec<u8>,
+    strings: Vec<(Range<usize>, bool)>,
 }
 
 impl Chunk {
-    fn new(scope: &Scope, section: u32, location: &Location) -> Chunk {
-        let flags = u64::from(location.one_of_copies) * Placed::ONE_OF_COPIES;
-        let placed = Placed { address: location.address, size: location.size, flags, ..Placed::default() };
-        let in_code = scope.linked.image.elf.section(location.output).is_some_and(|output| output.is_code());
+    pub fn at(address: Address) -> Chunk {
+        Chunk { address, ..Chunk::default() }
+    }
+
+    /// An empty chunk, with room for the records that compiled code of that size usually has.
+    pub fn for_stretch(scope: &Scope, stretch: &Stretch) -> Chunk {
+        let room = |table, bytes_each| {
+            let is_wanted = stretch.needs_decoding && scope.request.tables.has(table);
+            if is_wanted { (stretch.size() / bytes_each) as usize } else { 0 }
+        };
         Chunk {
-            address: location.address,
-            placed: in_code.then_some((SectionId { object: scope.object, section }, placed)),
-            ..Chunk::default()
+            rank: stretch.rank,
+            calls: Vec::with_capacity(room(Tables::CALLS, 24)),
+            blocks: Vec::with_capacity(room(Tables::BLOCKS, 12)),
+            successors: Vec::with_capacity(room(Tables::BLOCKS, 8)),
+            fixups: Vec::with_capacity(room(Tables::FIXUPS, 10)),
+            ..Chunk::at(stretch.members[0].location.address)
         }
     }
 
-    pub fn of_code(scope: &Scope, section: &Decoded) -> Chunk {
-        let mut chunk = Chunk::new(scope, section.section, section.location);
-        for body in &section.bodies {
-            let name = match (body.symbol, scope.unit.object.section_name(section.section)) {
-                (Some(symbol), _) => chunk.symbol(scope, symbol),
-                // crtn.o ends the functions that crti.o starts.
-                (None, [b'.', name @ ..]) if matches!(name, b"init" | b"fini") => chunk.text([b"_", name].concat()),
-                (None, name) => chunk.text([name, format!("+{:#x}", body.offset).as_bytes()].concat()),
+    /// Lists the section if it lies among the code, and returns whether it does.
+    fn add_section(&mut self, scope: &Scope, section: u32, location: &Location) -> bool {
+        let in_code = scope.linked.image.elf.section(location.output).is_some_and(|output| output.is_code());
+        if in_code {
+            let object = match self.sections.first() {
+                Some(first) => first.object,
+                None => self.text(&scope.linked.index.inputs[scope.object as usize].name),
             };
-            let flags = u32::from(section.run_of(body).first().is_some_and(|first| first.thumb)) * Function::THUMB;
-            chunk.functions.push(Function {
-                address: body.range.start,
-                size: body.range.end.since(body.range.start),
-                name,
-                flags,
-            });
+            let name = scope.unit.object.section_name(section);
+            // A long name is one function's.
+            let section = self.add_string(name, name.len() <= 24);
+            let flags = u64::from(location.one_of_copies) * Placed::ONE_OF_COPIES;
+            self.sections.push(Placed { address: location.address, size: location.size, object, section, flags });
         }
-        let data =
-            section.data.iter().map(|range| Span::new(range.start, range.end.since(range.start), Text::default()));
-        chunk.data = data.filter(|span| span.size > 0).collect();
-        let data = chunk.data.iter().map(|span| span.size).sum();
-        chunk.coverage = Coverage {
-            code: section.location.size.saturating_sub(data + section.padding),
-            data,
-            padding: section.padding,
-            stubs: 0,
-        };
-        chunk
+        in_code
+    }
+
+    pub fn add_code(&mut self, scope: &Scope, section: &Decoded) {
+        self.add_section(scope, section.section, section.location);
+        for body in &section.bodies {
+            let name = match body.symbol {
+                Some(symbol) => self.symbol(scope, symbol),
+                None => self.text(nameless(scope.unit.object.section_name(section.section), body.offset)),
+            };
+            let flags = u32::from(section.notable_in(body).first().is_some_and(|first| first.thumb)) * Function::THUMB;
+            let size = body.range.end.since(body.range.start);
+            self.functions.push(Function { address: body.range.start, size, name, flags });
+        }
+        let mut data = 0;
+        for range in section.data.iter().filter(|range| !range.is_empty()) {
+            self.data.push(Span::new(range.start, range.end.since(range.start), Text::default()));
+            data += range.end.since(range.start);
+        }
+        self.coverage.code += section.location.size.saturating_sub(data + section.padding);
+        self.coverage.data += data;
+        self.coverage.padding += section.padding;
+    }
+
+    /// The functions of the section that was added last, one for each of its bodies.
+    pub fn functions_of(&self, section: &Decoded) -> &[Function] {
+        &self.functions[self.functions.len() - section.bodies.len()..]
     }
 
     /// For data, or for code that was folded into another section's.
-    pub fn of_other(scope: &Scope, section: u32, location: &Location) -> Chunk {
-        let mut chunk =
-            Chunk { is_repeat: scope.is_code(section) || location.folded, ..Chunk::new(scope, section, location) };
+    pub fn add_other(&mut self, scope: &Scope, member: &Member) {
+        let (section, location) = (member.id.section, member.location);
+        let in_code = self.add_section(scope, section, location);
         if scope.is_code(section) {
-            for function in &scope.unit.object.outline(section).functions {
+            let outline = scope.unit.object.outline(section);
+            for function in &outline.functions {
                 let [address, end] =
                     [function.offset, function.offset + function.size].map(|offset| location.address_of(offset));
-                let thumb = scope.unit.object.outline(section).contents_at(function.offset)
-                    == arch::Contents::Code { thumb: true };
-                let function = Function {
-                    address,
-                    size: end.since(address),
-                    name: chunk.symbol(scope, function.symbol),
-                    flags: thumb.into(),
-                };
-                chunk.functions.push(function);
+                let thumb = outline.contents_at(function.offset) == arch::Contents::Code { thumb: true };
+                let name = self.symbol(scope, function.symbol);
+                self.functions.push(Function { address, size: end.since(address), name, flags: thumb.into() });
             }
-        } else if chunk.placed.is_some() && !chunk.is_repeat {
-            chunk.data.push(Span::new(location.address, location.size, Text::default()));
-            chunk.coverage.data = location.size;
+        } else if in_code && !location.folded {
+            self.data.push(Span::new(location.address, location.size, Text::default()));
+            self.coverage.data += location.size;
         }
-        chunk
     }
 
     pub fn is_empty(&self) -> bool {
-        self.placed.is_none() && self.fixups.is_empty()
+        self.sections.is_empty() && self.fixups.is_empty()
     }
 
-    pub fn text(&mut self, string: Vec<u8>) -> Text {
-        self.strings.push(string);
+    pub fn text(&mut self, string: impl AsRef<[u8]>) -> Text {
+        self.add_string(string.as_ref(), true)
+    }
+
+    fn add_string(&mut self, string: &[u8], may_repeat: bool) -> Text {
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(string);
+        self.strings.push((start..self.bytes.len(), may_repeat));
         Text(CHUNKS_OWN | (self.strings.len() as u32 - 1))
     }
 
+    #[inline]
     pub fn symbol(&mut self, scope: &Scope, symbol: u32) -> Text {
-        if let Some(name) = scope.unit.name(symbol) {
-            return Text(name.0 + 1);
-        }
-        // Anonymous symbols repeat: most are the few sections that hold literals.
+        scope.unit.name(symbol).map_or_else(|| self.anonymous(scope, symbol), |name| Text(name.0 + 1))
+    }
+
+    /// Anonymous symbols repeat: most are the few sections that hold literals.
+    fn anonymous(&mut self, scope: &Scope, symbol: u32) -> Text {
         let name = scope.unit.object.symbol_name(symbol);
-        let recent = (0..self.strings.len()).rev().take(4).find(|index| self.strings[*index] == name);
-        recent.map_or_else(|| self.text(name.to_vec()), |index| Text(CHUNKS_OWN | index as u32))
+        let is_same = |index: &usize| self.bytes[self.strings[*index].0.clone()] == *name;
+        let recent = (0..self.strings.len()).rev().take(4).find(is_same);
+        recent.map_or_else(|| self.text(name), |index| Text(CHUNKS_OWN | index as u32))
     }
 
     /// Whether the text means the same in every chunk.
@@ -137,33 +167,33 @@ impl Chunk {
     }
 
     /// Notes the texts that the chunk uses, and gives back the room that it does not.
-    pub fn finish(mut self, used: &UsedTexts) -> Box<Chunk> {
+    pub fn finish(mut self, used: &UsedTexts) -> Chunk {
         self.for_each_text(|text| {
             _ = used.0.get(text.0 as usize).filter(|used| !used.load(Relaxed)).map(|used| used.store(true, Relaxed))
         });
         (self.calls, self.blocks, self.successors, self.fixups) =
             (self.calls.to_vec(), self.blocks.to_vec(), self.successors.to_vec(), self.fixups.to_vec());
-        Box::new(self)
+        self
     }
 
     fn for_each_text(&mut self, mut visit: impl FnMut(&mut Text)) {
+        self.sections.iter_mut().for_each(|one| _ = [&mut one.object, &mut one.section].map(&mut visit));
         self.functions.iter_mut().for_each(|function| visit(&mut function.name));
-        self.calls.iter_mut().flat_map(|call| [&mut call.function, &mut call.callee]).for_each(&mut visit);
+        self.calls.iter_mut().for_each(|call| _ = [&mut call.function, &mut call.callee].map(&mut visit));
         self.blocks.iter_mut().for_each(|block| visit(&mut block.function));
-        self.fixups.iter_mut().flat_map(|fixup| [&mut fixup.symbol, &mut fixup.kind]).for_each(&mut visit);
-        let marks = self.marks.iter_mut();
-        marks
-            .flat_map(|mark| {
-                [
-                    &mut mark.name,
-                    &mut mark.origin,
-                    &mut mark.function,
-                    &mut mark.object,
-                    &mut mark.section,
-                    &mut mark.instruction,
-                ]
-            })
-            .for_each(visit);
+        self.fixups.iter_mut().for_each(|fixup| _ = [&mut fixup.symbol, &mut fixup.kind].map(&mut visit));
+        for Mark { name, origin, function, object, section, instruction, .. } in &mut self.marks {
+            [name, origin, function, object, section, instruction].map(&mut visit);
+        }
+    }
+}
+
+/// What to call code that no symbol covers.
+fn nameless(section: &[u8], offset: u64) -> Vec<u8> {
+    match section {
+        // crtn.o ends the functions that crti.o starts.
+        [b'.', name @ ..] if matches!(name, b"init" | b"fini") => [b"_", name].concat(),
+        _ => [section, format!("+{offset:#x}").as_bytes()].concat(),
     }
 }
 
@@ -180,7 +210,7 @@ impl UsedTexts {
     }
 
     /// Stores the strings, and makes every record's texts final.
-    pub fn settle(&self, linked: Linked, chunks: &mut [Box<Chunk>], strings: &mut Strings) {
+    pub fn settle(&self, linked: Linked, chunks: &mut [Chunk], strings: &mut Strings) {
         let names = linked.index.name_count() as u32;
         let add = |(number, used): (u32, &AtomicBool)| match number.checked_sub(1).filter(|_| used.load(Relaxed)) {
             None => Text::default(),
@@ -191,8 +221,12 @@ impl UsedTexts {
             Some(encoding) => strings.intern(Encoding::from_code((encoding - names - RELOCATION_KINDS) as u8).name()),
         };
         let shared: Vec<Text> = (0..).zip(&self.0).map(add).collect();
+        let mut add = |chunk: &Chunk, (range, may_repeat): &(Range<usize>, bool)| {
+            let string = &chunk.bytes[range.clone()];
+            if *may_repeat { strings.intern(string) } else { strings.push(string) }
+        };
         let own: Vec<Vec<Text>> =
-            chunks.iter().map(|chunk| chunk.strings.iter().map(|string| strings.intern(string)).collect()).collect();
+            chunks.iter().map(|chunk| chunk.strings.iter().map(|string| add(chunk, string)).collect()).collect();
         chunks.par_iter_mut().zip(own).for_each(|(chunk, own)| {
             chunk.for_each_text(|text| {
                 *text =

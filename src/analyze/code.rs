@@ -14,7 +14,8 @@ pub(super) struct Body {
     /// In the input section.
     pub offset: u64,
     pub range: Range<Address>,
-    pub instructions: Range<usize>,
+    /// Its part of the section's `notable`.
+    notable: Range<usize>,
 }
 
 pub(super) struct Decoded<'a> {
@@ -24,29 +25,34 @@ pub(super) struct Decoded<'a> {
     pub relocs: &'a [Reloc],
     /// Each sorted by address.
     pub bodies: Vec<Body>,
-    pub instructions: Vec<Instruction>,
+    /// The instructions, though plain ones may be left out: most analyses have no use for them.
+    pub notable: Vec<Instruction>,
     pub data: Vec<Range<Address>>,
     /// The targets of indirect jumps that go through a table, by the jump's address.
     pub switches: Vec<(Address, Vec<Address>)>,
     /// Each relocated entry of those tables, with its true target. A PC-relative entry's addend is biased.
     pub table_entries: Vec<(Place, Place)>,
     pub padding: u64,
+    /// For each byte, the size of the instruction that starts there, or 0.
+    sizes: Vec<u8>,
 }
 
 impl<'a> Decoded<'a> {
     pub fn new(scope: &Scope<'a>, section: u32, location: &'a Location, relocs: &'a [Reloc]) -> Decoded<'a> {
         let bytes = scope.linked.image.section_bytes(location.output, location.address).unwrap_or_default();
+        let code = Code { bytes, address: location.address, thumb: false }.take(location.size);
         let mut decoded = Decoded {
             section,
             location,
-            code: Code { bytes, address: location.address, thumb: false }.take(location.size),
+            code,
             relocs,
             bodies: Vec::new(),
-            instructions: Vec::with_capacity(location.size as usize / 3),
+            notable: Vec::with_capacity(code.bytes.len() / 8),
             data: Vec::new(),
             switches: Vec::new(),
             table_entries: Vec::new(),
             padding: 0,
+            sizes: vec![0; code.bytes.len()],
         };
         let mut at = 0;
         for function in &scope.unit.object.outline(section).functions {
@@ -58,8 +64,41 @@ impl<'a> Decoded<'a> {
         decoded
     }
 
-    pub fn run_of(&self, body: &Body) -> &[Instruction] {
-        &self.instructions[body.instructions.clone()]
+    pub fn notable_in(&self, body: &Body) -> &[Instruction] {
+        &self.notable[body.notable.clone()]
+    }
+
+    /// The size of the instruction that starts at `address`, if one does.
+    pub fn size_at(&self, address: Address) -> Option<u8> {
+        self.sizes.get(address.since(self.code.address) as usize).copied().filter(|size| *size != 0)
+    }
+
+    /// The instructions that start in `range`, plain ones included, from the last to the first.
+    pub fn backwards(&self, range: Range<Address>) -> impl Iterator<Item = Instruction> + Clone {
+        let mut notable = &self.notable[..self.notable.partition_point(|one| one.address < range.end)];
+        let starts = self.offsets(&range).rev().filter(|offset| self.sizes[*offset] != 0);
+        starts.map(move |offset| match (self.code.address + offset as u64, notable) {
+            (address, [earlier @ .., last]) if last.address == address => {
+                notable = earlier;
+                *last
+            }
+            (address, _) => Instruction::plain(address, self.sizes[offset]),
+        })
+    }
+
+    /// The same in order.
+    pub fn all_in(&self, range: Range<Address>) -> Vec<Instruction> {
+        let mut run: Vec<Instruction> = self.backwards(range).collect();
+        run.reverse();
+        run
+    }
+
+    /// The instruction that covers `address`, given that it is not notable.
+    pub fn plain_over(&self, address: Address) -> Option<Instruction> {
+        const LONGEST: u64 = 15;
+        let mut starts = (0..LONGEST).map(|back| Address(address.0.wrapping_sub(back)));
+        let nearest = starts.find_map(|start| Some(Instruction::plain(start, self.size_at(start)?)))?;
+        (address < nearest.end()).then_some(nearest)
     }
 
     pub fn body_at(&self, address: Address) -> Option<&Body> {
@@ -80,6 +119,24 @@ impl<'a> Decoded<'a> {
 
     fn addresses(&self, offsets: &Range<u64>) -> Range<Address> {
         self.location.address_of(offsets.start)..self.location.address_of(offsets.end)
+    }
+
+    /// Where `range` is in the section's linked bytes.
+    pub fn offsets(&self, range: &Range<Address>) -> Range<usize> {
+        let offset = |address: Address| address.since(self.code.address).min(self.sizes.len() as u64) as usize;
+        offset(range.start)..offset(range.end)
+    }
+
+    fn decode(&mut self, scope: &Scope, range: &Range<Address>, thumb: bool) {
+        let (code, offsets) = (Code { thumb, ..self.slice(range) }, self.offsets(range));
+        scope.decoder.sketch(code, &mut self.sizes[offsets.start..], &mut self.notable);
+    }
+
+    /// Forgets the instructions in `range`, which are the last that were decoded.
+    fn forget(&mut self, range: Range<Address>) {
+        let offsets = self.offsets(&range);
+        self.sizes[offsets].fill(0);
+        self.notable.truncate(self.notable.partition_point(|one| one.address < range.start));
     }
 
     fn slice(&self, range: &Range<Address>) -> Code<'a> {
@@ -124,60 +181,50 @@ impl<'a> Decoded<'a> {
     }
 
     fn add_body(&mut self, scope: &Scope, symbol: Option<u32>, offsets: Range<u64>, is_sized: bool) {
-        let (mut range, first) = (self.addresses(&offsets), self.instructions.len());
+        let (mut range, first) = (self.addresses(&offsets), self.notable.len());
         for (run, contents) in scope.unit.object.outline(self.section).runs(offsets.clone()) {
             let run = self.addresses(&run);
             match contents {
                 Contents::Data => self.data.push(run),
-                Contents::Code { thumb } => {
-                    scope.decoder.decode(Code { thumb, ..self.slice(&run) }, &mut self.instructions)
-                }
+                Contents::Code { thumb } => self.decode(scope, &run, thumb),
             }
         }
         if scope.decoder.unit() == 1 {
             self.cut_out_tables(scope, first, range.clone());
         }
-        let run = &self.instructions[first..];
-        let is_padding = |one: &Instruction| {
-            scope.decoder.padding(self.code.from(one.address).take(range.end.since(one.address)).bytes) > 0
-        };
-        let kept = run.len() - run.iter().rev().take_while(|one| !is_sized && is_padding(one)).count();
-        let ends_in_code = self.data.last().is_none_or(|data| run.get(kept).is_none_or(|cut| data.end <= cut.address));
-        if kept < run.len() && kept > 0 && ends_in_code && !run[kept - 1].falls_through() {
-            self.padding += range.end.since(run[kept].address);
-            range.end = run[kept].address;
-            self.instructions.truncate(first + kept);
+        if let Some(padding) = (!is_sized).then(|| self.padding_at_end(scope, &range)).flatten() {
+            self.padding += range.end.since(padding);
+            self.forget(padding..range.end);
+            range.end = padding;
         }
-        if symbol.is_some() || self.instructions.len() > first {
-            self.bodies.push(Body {
-                symbol,
-                offset: offsets.start,
-                range,
-                instructions: first..self.instructions.len(),
-            });
+        if symbol.is_some() || self.backwards(range.clone()).next().is_some() {
+            self.bodies.push(Body { symbol, offset: offsets.start, range, notable: first..self.notable.len() });
         }
+    }
+
+    /// Where the no-ops start that end a body, if nothing runs into them.
+    fn padding_at_end(&self, scope: &Scope, body: &Range<Address>) -> Option<Address> {
+        let is_padding = |one: &Instruction| scope.decoder.padding(self.slice(&(one.address..body.end)).bytes) > 0;
+        let mut backwards = self.backwards(body.clone()).peekable();
+        let start = std::iter::from_fn(|| backwards.next_if(is_padding)).last()?.address;
+        let ends_in_code = self.data.last().is_none_or(|data| data.end <= start);
+        (ends_in_code && !backwards.next()?.falls_through()).then_some(start)
     }
 
     /// Hand-written x86 keeps tables inside functions. One starts where the function refers to itself other than by a
     /// branch, or where nothing can reach and nothing decodes, and it runs up to the next branch target.
     fn cut_out_tables(&mut self, scope: &Scope, first: usize, body: Range<Address>) {
         let mut resume = body.start;
-        while let Some((position, table)) = self.next_table(scope, first, &body, resume) {
-            self.instructions.truncate(position);
-            scope.decoder.decode(self.slice(&(table.end..body.end)), &mut self.instructions);
+        while let Some(table) = self.next_table(scope, first, &body, resume) {
+            self.forget(table.start..body.end);
+            self.decode(scope, &(table.end..body.end), false);
             resume = table.end;
             self.data.push(table);
         }
     }
 
-    fn next_table(
-        &self,
-        scope: &Scope,
-        first: usize,
-        body: &Range<Address>,
-        after: Address,
-    ) -> Option<(usize, Range<Address>)> {
-        let run = &self.instructions[first..];
+    fn next_table(&self, scope: &Scope, first: usize, body: &Range<Address>, after: Address) -> Option<Range<Address>> {
+        let run = &self.notable[first..];
         let inside = |one: &Instruction| {
             one.reference.map(|reference| reference.target).filter(|target| *target > after && *target < body.end)
         };
@@ -206,7 +253,7 @@ impl<'a> Decoded<'a> {
                 .filter(|target| (start..body.end).contains(target));
             let end = targets.min().unwrap_or(body.end);
             let is_table = start >= after && end > address && (is_read || !self.is_plausible_code(scope, address..end));
-            is_table.then_some((first + position, start..end))
+            is_table.then_some(start..end)
         })
     }
 

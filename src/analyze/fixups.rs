@@ -11,34 +11,15 @@ use crate::arch::text::Part;
 use crate::arch::{Arch, Encoding, Instruction, Operand, Reference, RelocClass, Rewrite, Role, sign_extend};
 use crate::elf::{Address, Binding, Reloc};
 use crate::map::{Fixup, Text};
-use crate::place::{Location, read_targets};
+use crate::place::{Field, Location, read_fields};
 use crate::scan::{Meaning, Place};
 
-/// One relocation of a placed section.
-struct Field<'f> {
-    reloc: &'f Reloc,
-    class: RelocClass,
-    place: Address,
-    /// Symbol plus addend, read back from the output.
-    value: Option<Address>,
-}
-
-fn fields<'f>(
-    scope: &'f Scope,
-    section: u32,
-    location: &'f Location,
-    relocs: &'f [Reloc],
-) -> impl Iterator<Item = Field<'f>> {
-    let values = read_targets(&scope.unit.object, section, scope.linked.image, location, relocs);
-    let field = |(reloc, value): (&'f Reloc, _)| Field {
-        reloc,
-        class: scope.unit.object.arch.classify(reloc.kind),
-        place: location.address_of(reloc.offset),
-        value,
-    };
-    relocs.iter().zip(values).map(field).filter(|field| {
+fn fields<'f>(scope: &Scope, section: u32, location: &Location, relocs: &'f [Reloc]) -> Vec<Field<'f>> {
+    let mut fields = read_fields(&scope.unit.object, section, scope.linked.image, location, relocs);
+    fields.retain(|field| {
         !matches!(field.class.role, Role::Hint | Role::Subtrahend) && !location.is_deleted(field.reloc.offset)
-    })
+    });
+    fields
 }
 
 fn encoding_of(class: RelocClass) -> Encoding {
@@ -184,12 +165,19 @@ impl CodeFixups<'_> {
         fixup
     }
 
-    fn resolved_by_assembler(&self, instruction: &Instruction, chunk: &Chunk) -> Option<Fixup> {
-        let reference = instruction.reference.filter(|reference| reference.size > 0)?;
-        let functions =
-            &chunk.functions[..chunk.functions.partition_point(|function| function.address <= reference.target)];
+    /// For a field in a plain instruction, or in data among the code.
+    fn add_in_plain_code(&mut self, field: &Field, chunk: &mut Chunk) {
+        let fixup = self.relocated(field, self.section.plain_over(field.place).as_ref(), chunk);
+        chunk.fixups.push(fixup);
+    }
+
+    #[inline]
+    fn add_resolved_by_assembler(&self, instruction: &Instruction, chunk: &mut Chunk) {
+        let Some(reference) = instruction.reference.filter(|reference| reference.size > 0) else { return };
+        let functions = chunk.functions_of(self.section);
+        let functions = &functions[..functions.partition_point(|function| function.address <= reference.target)];
         let home = functions.last().filter(|function| reference.target.since(function.address) <= function.size);
-        Some(Fixup {
+        let fixup = Fixup {
             address: instruction.address + reference.offset.into(),
             target: reference.target,
             symbol: home.map_or(Text::default(), |function| function.name),
@@ -199,41 +187,45 @@ impl CodeFixups<'_> {
             encoding: reference.encoding as u8,
             part: Part::Whole as u8,
             flags: Fixup::PC_RELATIVE | Fixup::HAS_TARGET | Fixup::BY_ASSEMBLER,
-        })
+        };
+        chunk.fixups.push(fixup);
     }
 }
 
 pub(super) fn add_for_code(scope: &Scope, section: &Decoded, chunk: &mut Chunk) {
-    let mut work = CodeFixups {
-        scope,
-        section,
-        anchors: scope.decoder.literal_anchors(section.code, &section.instructions),
-        got: None,
-    };
-    let mut fields = fields(scope, section.section, section.location, section.relocs).peekable();
-    let mut fixups = Vec::with_capacity(section.relocs.len() + section.instructions.len() / 6);
-    for instruction in &section.instructions {
+    let anchors = scope.decoder.literal_anchors(section.code, &section.notable);
+    let (mut work, first) = (CodeFixups { scope, section, anchors, got: None }, chunk.fixups.len());
+    let fields = fields(scope, section.section, section.location, section.relocs);
+    let mut ahead = &fields[..];
+    for instruction in &section.notable {
         let mut is_relocated = false;
-        while let Some(field) = fields.next_if(|field| field.place < instruction.end()) {
-            let holder = Some(instruction).filter(|instruction| instruction.address <= field.place);
-            let fixup = work.relocated(&field, holder, chunk);
-            // An x86 instruction can have a relocated constant beside a displacement that the assembler resolved.
-            is_relocated |= holder.is_some()
-                && instruction.reference.is_none_or(|own| fixup.address <= instruction.address + own.offset.into());
-            if holder.is_some() && !is_relocated {
-                fixups.extend(work.resolved_by_assembler(instruction, chunk));
-                is_relocated = true;
+        while let [field, rest @ ..] = ahead
+            && field.place < instruction.end()
+        {
+            ahead = rest;
+            if field.place < instruction.address {
+                work.add_in_plain_code(field, chunk);
+                continue;
             }
-            fixups.push(fixup);
+            let fixup = work.relocated(field, Some(instruction), chunk);
+            // An x86 instruction can have a relocated constant beside a displacement that the assembler resolved.
+            let is_beside =
+                instruction.reference.is_some_and(|own| instruction.address + own.offset.into() < fixup.address);
+            if is_beside && !is_relocated {
+                work.add_resolved_by_assembler(instruction, chunk);
+            }
+            is_relocated = true;
+            chunk.fixups.push(fixup);
         }
-        fixups.extend(work.resolved_by_assembler(instruction, chunk).filter(|_| !is_relocated));
+        if !is_relocated {
+            work.add_resolved_by_assembler(instruction, chunk);
+        }
     }
-    fixups.extend(fields.map(|field| work.relocated(&field, None, chunk)));
+    ahead.iter().for_each(|field| work.add_in_plain_code(field, chunk));
     // Relaxation can move a field by a byte.
-    if !fixups.is_sorted_by_key(|fixup| fixup.address) {
-        fixups.sort_by_key(|fixup| fixup.address);
+    if !chunk.fixups[first..].is_sorted_by_key(|fixup| fixup.address) {
+        chunk.fixups[first..].sort_by_key(|fixup| fixup.address);
     }
-    chunk.fixups = fixups;
 }
 
 /// Adds the entries of a data section that point into code.
@@ -248,17 +240,11 @@ pub(super) fn add_for_data(
     if image.elf.section(location.output).is_some_and(|output| output.is_initializer_array()) {
         return Ok(());
     }
-    let relocs = object.relocations(section)?;
+    let mut relocs = object.relocations(section)?;
+    // Most of what data points at is other data, which the symbol's section shows without naming it.
+    let home = |reloc: &Reloc| object.elf.symbol(reloc.symbol)?.section;
+    relocs.retain(|reloc| home(reloc).is_none_or(|home| scope.is_code(home)));
     for field in fields(scope, section, location, &relocs) {
-        // Most of what data points at is other data, which the symbol's section shows without naming it.
-        if object
-            .elf
-            .symbol(field.reloc.symbol)
-            .and_then(|symbol| symbol.section)
-            .is_some_and(|home| !scope.is_code(home))
-        {
-            continue;
-        }
         let entry = table_entries.get(&Place { section, offset: field.reloc.offset });
         let bias = entry
             .zip(object.target(field.reloc))
@@ -277,17 +263,23 @@ pub(super) fn add_for_data(
 }
 
 /// `.init_array` and its kin have no symbols and linkers reorder them, so they are read from the output alone.
-pub(super) fn of_initializer_arrays(linked: Linked, chunks: &[Box<Chunk>]) -> Vec<Chunk> {
+/// `chunks` are sorted by address.
+pub(super) fn of_initializer_arrays(linked: Linked, chunks: &[Chunk]) -> Vec<Chunk> {
     let (image, arch, size) = (linked.image, <dyn Arch>::of(&linked.image.elf), linked.image.elf.pointer_size());
     let Some(kind) = arch.pointer_relocation(size) else { return Vec::new() };
-    let functions = chunks.iter().flat_map(|chunk| &chunk.functions).filter(|function| Chunk::is_shared(function.name));
-    let names: HashMap<Address, Text> = functions.map(|function| (function.address, function.name)).collect();
+    let name_at = |address: Address| {
+        let functions = chunks[..chunks.partition_point(|chunk| chunk.address <= address)].iter().rev();
+        let mut functions =
+            functions.flat_map(|chunk| chunk.functions.iter().rev()).skip_while(|one| one.address > address);
+        functions.next().filter(|function| function.address == address && Chunk::is_shared(function.name))
+    };
     let entry = |address: Address| {
         let Operand::Whole(target) = arch.read_back(image, kind, image.bytes_from(address)?, address)? else {
             return None;
         };
         let target = Address(target.0 & !arch.mode_bit());
-        let (symbol, kind) = (names.get(&target).copied().unwrap_or_default(), Chunk::relocation_name(linked, kind));
+        let (symbol, kind) =
+            (name_at(target).map_or(Text::default(), |function| function.name), Chunk::relocation_name(linked, kind));
         let fixup = Fixup {
             address,
             target,
@@ -303,7 +295,9 @@ pub(super) fn of_initializer_arrays(linked: Linked, chunks: &[Box<Chunk>]) -> Ve
     let arrays = image.loaded.iter().filter(|(_, section)| section.is_initializer_array());
     let chunk = |(_, array): &(u32, crate::elf::Section)| {
         let fixups = (0..array.size).step_by(size.into()).filter_map(|offset| entry(array.address + offset)).collect();
-        Chunk { address: array.address, fixups, ..Chunk::default() }
+        let mut chunk = Chunk::at(array.address);
+        chunk.fixups = fixups;
+        chunk
     };
     arrays.map(chunk).collect()
 }

@@ -15,7 +15,7 @@ use crate::scan::Place;
 const NEARBY: usize = 16;
 
 pub(super) struct JumpTables {
-    /// Every place in data that the object's code refers to, sorted.
+    /// Every place that the object's code refers to in data that could hold a table, sorted.
     referenced: Vec<Place>,
     /// Those of the sections that these places are in.
     relocs: HashMap<u32, Vec<Reloc>>,
@@ -30,7 +30,11 @@ struct Use {
 
 impl JumpTables {
     pub fn new<'r>(scope: &Scope, code: impl Iterator<Item = &'r [Reloc]>) -> Result<JumpTables> {
-        let mut referenced: Vec<Place> = code.flatten().filter_map(|reloc| data_place(scope, reloc)).collect();
+        let mut referenced = Vec::new();
+        for relocs in code {
+            let near_tables = relocs.iter().filter(|reloc| may_be_table(scope, reloc));
+            referenced.extend(near_tables.filter_map(|reloc| data_place(scope, reloc)));
+        }
         referenced.sort_unstable();
         let sections = referenced.chunk_by(|left, right| left.section == right.section).map(|places| places[0].section);
         let relocated = sections.filter(|section| scope.unit.object.has_relocations(*section));
@@ -42,10 +46,15 @@ impl JumpTables {
     /// Fills in the section's `switches` and `table_entries`.
     pub fn follow(&self, scope: &Scope, section: &mut Decoded) {
         let (mut switches, mut entries) = (Vec::new(), Vec::new());
-        for body in
-            section.bodies.iter().filter(|body| section.run_of(body).iter().any(|one| one.flow == Flow::IndirectJump))
-        {
-            self.add_switches(scope, section, body, &mut switches, &mut entries);
+        for body in &section.bodies {
+            // Most indirect jumps are tail calls, in functions with no table and no label to go to.
+            if section.notable_in(body).iter().any(|one| one.flow == Flow::IndirectJump) {
+                let taken = taken_labels(scope, section, body);
+                let uses_table = || section.relocs_in(body.range.clone()).iter().any(|one| may_be_table(scope, one));
+                if may_be_packed(scope) || !taken.is_empty() || uses_table() {
+                    self.add_switches(scope, section, body, taken, &mut switches, &mut entries);
+                }
+            }
         }
         (section.switches, section.table_entries) = (switches, entries);
     }
@@ -55,10 +64,11 @@ impl JumpTables {
         scope: &Scope,
         section: &Decoded,
         body: &Body,
+        taken: Vec<Address>,
         switches: &mut Vec<(Address, Vec<Address>)>,
         entries: &mut Vec<(Place, Place)>,
     ) {
-        let (run, mut uses) = (section.run_of(body), Vec::new());
+        let (run, mut uses) = (&section.all_in(body.range.clone())[..], Vec::new());
         for reloc in section.relocs_in(body.range.clone()) {
             let Some(place) = data_place(scope, reloc) else { continue };
             let instruction = run.partition_point(|one| one.end() <= section.location.address_of(reloc.offset));
@@ -68,12 +78,6 @@ impl JumpTables {
                 targets: self.relocated_targets(scope, section, body, place, entries),
             });
         }
-        // Most indirect jumps are tail calls, in functions with no table and no label to go to.
-        let taken = taken_labels(scope, section, body);
-        let may_be_packed = scope.decoder.unit() > 1;
-        if !may_be_packed && taken.is_empty() && uses.iter().all(|one| one.targets.is_empty()) {
-            return;
-        }
         let (mut found, mut claimed) = (Vec::new(), Vec::new());
         for (index, jump) in run.iter().enumerate().filter(|(_, one)| one.flow == Flow::IndirectJump) {
             let shape = scope.decoder.table_shape(section.code, &run[..=index]);
@@ -82,7 +86,7 @@ impl JumpTables {
                 scope.decoder.effect(section.code.of(&run[one.instruction])).writes >> register & 1 == 1
             };
             let by_shape = shape.and_then(|shape| match shape.at {
-                TableAt::Inline(table) => Some((None, inline_targets(section, body, table, shape))),
+                TableAt::Inline(table) => Some((None, inline_targets(section, body, run, table, shape))),
                 TableAt::Register(register) => {
                     // A loop may be laid out before the code that sets the register up.
                     let later = uses.iter().filter(|one| one.instruction > index && one.instruction < run.len());
@@ -177,6 +181,17 @@ impl JumpTables {
     }
 }
 
+/// Whether this CPU's compilers make tables of small distances, which have no relocations.
+fn may_be_packed(scope: &Scope) -> bool {
+    scope.decoder.unit() > 1
+}
+
+/// A quick look, which rules out nearly every relocation.
+fn may_be_table(scope: &Scope, reloc: &Reloc) -> bool {
+    let home = scope.unit.object.local_symbol(reloc.symbol).and_then(|symbol| symbol.section);
+    home.is_some_and(|home| !scope.is_code(home) && (scope.unit.object.has_relocations(home) || may_be_packed(scope)))
+}
+
 /// The data that a relocation in code refers to, if it is private to this object, as jump tables are.
 fn data_place(scope: &Scope, reloc: &Reloc) -> Option<Place> {
     let object = &scope.unit.object;
@@ -211,11 +226,9 @@ fn is_array_of_labels(scope: &Scope, table: Place) -> bool {
 
 /// Labels of the function whose address its code takes.
 fn taken_labels(scope: &Scope, section: &Decoded, body: &Body) -> Vec<Address> {
-    let (run, object) = (section.run_of(body), &scope.unit.object);
+    let (run, object) = (section.notable_in(body), &scope.unit.object);
     let is_label = |address: &Address| {
-        body.range.start < *address
-            && *address < body.range.end
-            && run.binary_search_by_key(address, |one| one.address).is_ok()
+        body.range.start < *address && *address < body.range.end && section.size_at(*address).is_some()
     };
     let computed = run.iter().filter(|one| one.flow == Flow::Next).filter_map(|one| one.reference);
     let computed = computed
@@ -235,8 +248,13 @@ fn is_through_got(scope: &Scope, section: &Decoded, jump: &Instruction) -> bool 
     scope.operand_of(section, jump).is_some_and(|reloc| scope.unit.object.arch.classify(reloc.kind).via_got)
 }
 
-fn inline_targets(section: &Decoded, body: &Body, table: Address, shape: TableShape) -> Vec<Address> {
-    let run = section.run_of(body);
+fn inline_targets(
+    section: &Decoded,
+    body: &Body,
+    run: &[Instruction],
+    table: Address,
+    shape: TableShape,
+) -> Vec<Address> {
     let Some(data) = section.data[section.data.partition_point(|data| data.end <= table)..]
         .first()
         .filter(|data| data.start <= table)

@@ -116,10 +116,10 @@ impl<'s> Spot<'s> {
         }
         let pointer = str::from_utf8(pointer).ok().and_then(|name| decoder.register(name));
         if found.len() > 1 {
-            let trace = Trace { decoder, code, run: &run };
+            let trace = |index: usize| Trace::new(decoder, code, run[index], run[..index].iter().rev().copied());
             // Unoptimised code reloads the pointer, where it computes the addresses in a large frame.
             let is_through_pointer =
-                |&(_, index, base): &(Code, usize, Option<u8>)| match base.map(|base| trace.origin(index, base)) {
+                |&(_, index, base): &(Code, usize, Option<u8>)| match base.map(|base| trace(index).origin(base)) {
                     Some((Origin::Incoming(register), 0)) => Some(register) == pointer,
                     Some((Origin::Load(_), 0)) => unoptimised,
                     _ => false,
@@ -147,8 +147,8 @@ impl<'s> Spot<'s> {
             run.push(instruction);
             next = instruction.target().filter(|_| instruction.flow == Flow::Jump).unwrap_or(instruction.end());
             if matches!(instruction.flow, Flow::IndirectCall | Flow::IndirectJump) {
-                let trace = Trace { decoder, code, run: &run };
-                match trace.target_of(run.len() - 1) {
+                let mut trace = Trace::new(decoder, code, instruction, run.iter().rev().skip(1).copied());
+                match trace.target() {
                     Origin::Incoming(found) if Some(found) == register => return Ok(code.of(&instruction)),
                     // Unoptimised code keeps the target on the stack.
                     Origin::Load(load) if trace.is_on_stack(&load) && !has_called => return Ok(code.of(&instruction)),

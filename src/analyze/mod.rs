@@ -1,9 +1,8 @@
 //! From placed sections to the map's tables. Everything is decoded from the output's bytes, since linkers rewrite
 //! instructions, and named from the inputs, since outputs get stripped.
 //!
-//! Objects are worked on in parallel. Each section gives a [`Chunk`] of records, in which names are still numbers.
-
-#![expect(clippy::vec_box, reason = "a chunk is large, and sorting and collecting move them all")]
+//! Objects are worked on in parallel. Each [`Stretch`] of neighbouring sections gives a [`Chunk`] of records, in which
+//! names are still numbers.
 
 mod address_map;
 mod assemble;
@@ -16,17 +15,19 @@ mod fixups;
 mod jump_tables;
 pub mod marks;
 mod select;
+mod stretches;
 
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use rayon::prelude::*;
 
 use self::chunk::{Chunk, UsedTexts};
 use self::code::Decoded;
 use self::jump_tables::JumpTables;
 pub use self::select::Selector;
+use self::stretches::{Member, Stretch};
 use crate::arch::{Arch, Decoder};
 use crate::elf::{Address, Image, Reloc, unwind};
 use crate::map::{Document, Mark, Pieces, Strings, Tables, readable};
@@ -87,57 +88,77 @@ impl<'a> Scope<'a> {
         self.unit.object.is_code(section)
     }
 
-    fn chunk_of(&self, section: &Decoded, starts: Option<&blocks::Starts>) -> Box<Chunk> {
-        let mut chunk = Chunk::of_code(self, section);
-        if self.request.tables.has(Tables::CALLS) {
-            calls::add(self, section, &mut chunk);
+    fn add_code(&self, section: &Decoded, hints: Option<&blocks::Hints>, chunk: &mut Chunk) {
+        let (tables, first_fixup) = (self.request.tables, chunk.fixups.len());
+        chunk.add_code(self, section);
+        if tables.has(Tables::CALLS) {
+            calls::add(self, section, chunk);
         }
         // Blocks count their fixups.
-        if self.request.tables.has(Tables::FIXUPS) || starts.is_some() {
-            fixups::add_for_code(self, section, &mut chunk);
+        if tables.has(Tables::FIXUPS) || hints.is_some() {
+            fixups::add_for_code(self, section, chunk);
         }
-        if let Some(starts) = starts {
-            blocks::add(self, section, starts, &mut chunk);
+        if let Some(hints) = hints {
+            blocks::add(self, section, hints, first_fixup, chunk);
         }
-        if !self.request.tables.has(Tables::FIXUPS) {
-            chunk.fixups = Vec::new();
+        if !tables.has(Tables::FIXUPS) {
+            chunk.fixups.clear();
         }
-        select::add(self, section, &mut chunk);
-        chunk.finish(self.used)
+        select::add(self, section, chunk);
     }
 
-    /// `repeated` holds the sections whose bytes another section's chunk covers.
-    fn chunks(&self, repeated: &HashSet<SectionId>, warnings: &mut Vec<String>) -> Result<Vec<Box<Chunk>>> {
-        let placed =
-            (0..self.unit.object.elf.section_count()).filter_map(|section| Some((section, self.location(section)?)));
-        let (own, others): (Vec<_>, Vec<_>) =
-            (placed.filter(|(_, location)| location.size > 0)).partition(|(section, _)| {
-                self.is_code(*section) && !repeated.contains(&SectionId { object: self.object, section: *section })
-            });
-        let with_relocs = |(section, location)| Ok((section, location, self.unit.object.relocations(section)?));
-        let own: Vec<(u32, &Location, Vec<Reloc>)> = own.into_iter().map(with_relocs).collect::<Result<_>>()?;
-        let tables = JumpTables::new(self, own.iter().map(|section| &section.2[..]))?;
+    /// The chunks of the object's code, and the entries of its jump tables.
+    fn code_chunks(
+        &self,
+        code: &[&Stretch],
+        warnings: &mut Vec<String>,
+    ) -> Result<(Vec<Chunk>, Vec<Vec<(Place, Place)>>)> {
+        let relocs_of = |member: &Member| self.unit.object.relocations(member.id.section);
+        let relocs: &Vec<Vec<Vec<Reloc>>> =
+            &code.iter().map(|stretch| stretch.members.iter().map(relocs_of).collect()).collect::<Result<_>>()?;
+        let tables = &JumpTables::new(self, relocs.iter().flatten().map(Vec::as_slice))?;
+        let decode = |number: usize| {
+            code[number].members.iter().zip(&relocs[number]).map(move |(member, relocs)| {
+                let mut section = Decoded::new(self, member.id.section, member.location, relocs);
+                tables.follow(self, &mut section);
+                section
+            })
+        };
         let recorded = self.request.tables.has(Tables::BLOCKS).then(|| address_map::read(self, warnings));
-        // One section at a time stays in the cache. Only the blocks of split functions need to see several at once.
+        // One section at a time stays in the cache. Only the blocks of split functions need to see them all first.
+        let mut sections = code.iter().flat_map(|stretch| stretch.members).zip(relocs.iter().flatten());
         let is_split = recorded.is_some()
-            && own.iter().any(|(section, _, relocs)| blocks::jumps_across_sections(self, *section, relocs));
-        let groups = own.par_chunks(if is_split { own.len() } else { 1 }).with_min_len(64).flat_map_iter(|group| {
-            let mut sections: Vec<Decoded> = group
-                .iter()
-                .map(|(section, location, relocs)| Decoded::new(self, *section, location, relocs))
-                .collect();
-            sections.iter_mut().for_each(|section| tables.follow(self, section));
-            let starts = recorded.as_ref().map(|recorded| blocks::Starts::find(self, &sections, recorded));
-            sections.into_iter().map(move |section| (self.chunk_of(&section, starts.as_ref()), section.table_entries))
-        });
-        let (mut chunks, entries): (Vec<Box<Chunk>>, Vec<_>) = groups.unzip();
-        let entries: HashMap<Place, Place> = entries.into_iter().flatten().collect();
-        for (section, location) in others {
-            let mut chunk = Chunk::of_other(self, section, location);
-            if self.request.tables.has(Tables::FIXUPS)
-                && !repeated.contains(&SectionId { object: self.object, section })
-            {
-                fixups::add_for_data(self, section, location, &entries, &mut chunk)?;
+            && sections.any(|(member, relocs)| blocks::jumps_across_sections(self, member.id.section, relocs));
+        let early: Vec<Vec<Decoded>> = if is_split {
+            (0..code.len()).into_par_iter().map(|number| decode(number).collect()).collect()
+        } else {
+            code.iter().map(|_| Vec::new()).collect()
+        };
+        let hints = recorded.as_ref().map(|recorded| blocks::Hints { entered: blocks::exits(self, &early), recorded });
+        let chunk_of = |(number, early)| {
+            let (mut chunk, mut entries) = (Chunk::for_stretch(self, code[number]), Vec::new());
+            let late = (!is_split).then(|| decode(number)).into_iter().flatten();
+            for mut section in Vec::into_iter(early).chain(late) {
+                self.add_code(&section, hints.as_ref(), &mut chunk);
+                entries.append(&mut section.table_entries);
+            }
+            (chunk.finish(self.used), entries)
+        };
+        Ok(early.into_par_iter().enumerate().map(chunk_of).unzip())
+    }
+
+    fn chunks(&self, stretches: &[Stretch], warnings: &mut Vec<String>) -> Result<Vec<Chunk>> {
+        let (code, others): (Vec<&Stretch>, Vec<&Stretch>) = stretches.iter().partition(|one| one.needs_decoding);
+        let (mut chunks, entries) = self.code_chunks(&code, warnings)?;
+        let wants_fixups = self.request.tables.has(Tables::FIXUPS);
+        let entries: HashMap<Place, Place> = entries.into_iter().filter(|_| wants_fixups).flatten().collect();
+        for stretch in others {
+            let mut chunk = Chunk::for_stretch(self, stretch);
+            for member in stretch.members {
+                chunk.add_other(self, member);
+                if wants_fixups && !member.is_repeat {
+                    fixups::add_for_data(self, member.id.section, member.location, &entries, &mut chunk)?;
+                }
             }
             chunks.extend((!chunk.is_empty()).then(|| chunk.finish(self.used)));
         }
@@ -150,41 +171,40 @@ pub fn analyze(linked: Linked, request: &Request, strings: &mut Strings) -> Resu
         return Ok(assemble::undecodable(linked, strings));
     };
     let frames = OnceLock::new();
-    let with_handlers =
-        if request.tables.has(Tables::BLOCKS) { &frames.get_or_init(|| unwind::frames(linked.image))[..] } else { &[] }
-            .par_iter();
-    let mut landing_pads: Vec<Address> =
-        with_handlers.flat_map_iter(|frame| frame.landing_pads(linked.image)).collect();
-    landing_pads.par_sort_unstable();
-    let repeated = if request.folds { repeated_sections(linked.placement) } else { HashSet::default() };
-    let (units, used): (Vec<_>, _) = (linked.index.units().collect(), UsedTexts::new(linked));
-    let of_object = |&(object, unit): &(u32, &Unit)| {
+    let landing_pads = || {
+        let all = if request.tables.has(Tables::BLOCKS) {
+            &frames.get_or_init(|| unwind::frames(linked.image))[..]
+        } else {
+            &[]
+        };
+        let mut pads: Vec<Address> = all.iter().flat_map(|frame| frame.landing_pads(linked.image)).collect();
+        pads.sort_unstable();
+        pads
+    };
+    let (members, landing_pads) = rayon::join(|| stretches::members(linked, request.folds), landing_pads);
+    let (stretches, used) = (stretches::by_object(linked, &members), UsedTexts::new(linked));
+    let of_object = |stretches: &[Stretch]| {
+        let object = stretches[0].object();
         let name = || readable(&linked.index.inputs[object as usize].name).into_owned();
+        let unit = linked.index.unit(object).with_context(name)?;
         let (scope, mut warnings) = (
             Scope { linked, request, decoder, frames: &frames, landing_pads: &landing_pads, used: &used, object, unit },
             Vec::new(),
         );
-        let chunks = scope.chunks(&repeated, &mut warnings).with_context(name)?;
+        let chunks = scope.chunks(stretches, &mut warnings).with_context(name)?;
         Ok((chunks, warnings.into_iter().map(|warning| format!("{}: {warning}", name())).collect::<Vec<_>>()))
     };
+    let objects: Vec<&[Stretch]> = stretches.chunk_by(|left, right| left.object() == right.object()).collect();
     let (chunks, warnings): (Vec<_>, Vec<_>) =
-        units.par_iter().with_max_len(8).map(of_object).collect::<Result<Vec<_>>>()?.into_iter().unzip();
-    let mut chunks: Vec<Box<Chunk>> = chunks.into_iter().flatten().collect();
+        objects.into_par_iter().with_max_len(8).map(of_object).collect::<Result<Vec<_>>>()?.into_iter().unzip();
+    let mut chunks: Vec<Chunk> = chunks.into_iter().flatten().collect();
+    chunks.sort_by_cached_key(|chunk| chunk.rank);
     if request.tables.has(Tables::FIXUPS) {
-        chunks.extend(fixups::of_initializer_arrays(linked, &chunks).into_iter().map(|chunk| chunk.finish(&used)));
+        for array in fixups::of_initializer_arrays(linked, &chunks) {
+            chunks.insert(chunks.partition_point(|chunk| chunk.address <= array.address), array.finish(&used));
+        }
     }
     let mut analysis = assemble::assemble(linked, chunks, &used, strings);
     analysis.warnings.extend(warnings.into_iter().flatten());
     Ok(analysis)
-}
-
-/// Folding puts several sections on the same bytes. All but one, the survivor if it is known, are repeats.
-fn repeated_sections(placement: &Placement) -> HashSet<SectionId> {
-    let mut placed: Vec<_> = placement
-        .placed()
-        .filter(|(_, at)| at.size > 0)
-        .map(|(id, at)| ((at.output, at.address), at.folded, id))
-        .collect();
-    placed.par_sort_unstable();
-    placed.windows(2).filter(|pair| pair[0].0 == pair[1].0).map(|pair| pair[1].2).collect()
 }

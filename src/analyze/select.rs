@@ -67,14 +67,14 @@ pub(super) fn add(scope: &Scope, section: &Decoded, chunk: &mut Chunk) {
         };
         for (kind, kind_name) in KINDS.into_iter().filter(|(kind, _)| is_chosen(*kind)) {
             let common = Mark {
-                name: chunk.text(kind_name.into()),
-                origin: chunk.text("select".into()),
-                function: chunk.functions[number].name,
-                object: chunk.text(scope.linked.index.inputs[scope.object as usize].name.clone()),
-                section: chunk.text(object.section_name(section.section).into()),
+                name: chunk.text(kind_name),
+                origin: chunk.text("select"),
+                function: chunk.functions_of(section)[number].name,
+                object: chunk.text(&scope.linked.index.inputs[scope.object as usize].name),
+                section: chunk.text(object.section_name(section.section)),
                 ..Mark::default()
             };
-            for instruction in section.run_of(body).iter().filter(|one| is_of(kind, one)) {
+            for instruction in section.all_in(body.range.clone()).iter().filter(|one| is_of(kind, one)) {
                 let mut text = String::new();
                 printer.get_or_insert_with(|| scope.decoder.printer(Syntax::default())).print(
                     section.code.of(instruction),
@@ -82,7 +82,7 @@ pub(super) fn add(scope: &Scope, section: &Decoded, chunk: &mut Chunk) {
                     &mut text,
                 );
                 let mut mark =
-                    Mark { size: instruction.size, instruction: chunk.text(marks::one_line(&text).into()), ..common };
+                    Mark { size: instruction.size, instruction: chunk.text(marks::one_line(&text)), ..common };
                 marks::set_address(&mut mark, scope.linked.image, section.location, instruction.address);
                 // Where the linker deleted bytes, an address does not lead back to one offset.
                 if section.location.size == object.bytes(section.section).len() as u64 {

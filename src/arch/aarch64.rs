@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use object::elf::{self, RelocationType};
 
+use super::instruction::decode_words;
 use super::text::{self, Printer, Syntax};
 use super::{
     Arch, Code, Decoder, Effect, Encoding, Flow, Instruction, Operand, Register, RelocClass, Rewrite, Role, Source,
@@ -194,11 +195,7 @@ impl Decoder for AArch64 {
     }
 
     fn decode(&self, code: Code, instructions: &mut Vec<Instruction>) {
-        instructions.extend(code.bytes.chunks(4).enumerate().map(|(index, bytes)| {
-            let address = code.address + 4 * index as u64;
-            let stub = || Instruction::plain(address, bytes.len() as u8).flowing(Flow::Invalid);
-            word_at(bytes, 0).map_or_else(stub, |word| decode(word, address))
-        }));
+        decode_words(code, decode, instructions);
     }
 
     fn effect(&self, code: Code) -> Effect {

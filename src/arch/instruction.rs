@@ -134,8 +134,22 @@ pub struct Instruction {
     pub reference: Option<Reference>,
 }
 
+/// Decodes a run of 32-bit words. A stub at the end is invalid.
+pub(super) fn decode_words(
+    code: Code,
+    decode: impl Fn(u32, Address) -> Instruction,
+    instructions: &mut Vec<Instruction>,
+) {
+    instructions.extend(code.bytes.chunks(4).enumerate().map(|(index, bytes)| {
+        let address = code.address + 4 * index as u64;
+        let stub = || Instruction::plain(address, bytes.len() as u8).flowing(Flow::Invalid);
+        super::word_at(bytes, 0).map_or_else(stub, |word| decode(word, address))
+    }));
+}
+
 impl Instruction {
-    pub(super) fn plain(address: Address, size: u8) -> Instruction {
+    /// One that goes on to the next, and has no operand relative to its address.
+    pub fn plain(address: Address, size: u8) -> Instruction {
         Instruction { address, size, flow: Flow::Next, conditional: false, thumb: false, reference: None }
     }
 
@@ -227,6 +241,14 @@ pub trait Decoder: Sync {
     /// Appends every instruction of `code`. Bytes that do not decode become [`Flow::Invalid`].
     fn decode(&self, code: Code, instructions: &mut Vec<Instruction>);
 
+    /// Like [`Decoder::decode`], but free to leave out the instructions that are [`Instruction::plain`]. The size of
+    /// every instruction is stored in `sizes`, at its offset in `code`.
+    fn sketch(&self, code: Code, sizes: &mut [u8], notable: &mut Vec<Instruction>) {
+        let first = notable.len();
+        self.decode(code, notable);
+        notable[first..].iter().for_each(|one| sizes[one.address.since(code.address) as usize] = one.size);
+    }
+
     /// The effect of the instruction at the start of `code`.
     fn effect(&self, code: Code) -> Effect;
 
@@ -249,6 +271,7 @@ pub trait Decoder: Sync {
     fn plt_slot(&self, code: Code, got: Address) -> Option<Address>;
 
     /// Where position-independent code adds the PC to a literal: (the literal's address, the PC added).
+    /// `run` may be a sketch.
     fn literal_anchors(&self, _code: Code, _run: &[Instruction]) -> Vec<(Address, Address)> {
         Vec::new()
     }

@@ -49,7 +49,7 @@ impl X86 {
     }
 }
 
-fn classify_64(kind: RelocationType) -> RelocClass {
+const fn classify_64(kind: RelocationType) -> RelocClass {
     use {RelocClass as Class, Role::*};
     match kind {
         elf::R_X86_64_NONE => Class::absolute(Hint, 0),
@@ -86,7 +86,7 @@ fn classify_64(kind: RelocationType) -> RelocClass {
     }
 }
 
-fn classify_32(kind: RelocationType) -> RelocClass {
+const fn classify_32(kind: RelocationType) -> RelocClass {
     use {RelocClass as Class, Role::*};
     match kind {
         elf::R_386_NONE => Class::absolute(Hint, 0),
@@ -106,9 +106,20 @@ fn classify_32(kind: RelocationType) -> RelocClass {
     }
 }
 
+/// Both, as tables. Every kind from the last entry on is unknown.
+static CLASSES: [[RelocClass; 64]; 2] = {
+    let (mut classes, mut kind) = ([[RelocClass::absolute(Role::Other, 4); 64]; 2], 0);
+    while kind < 64 {
+        classes[0][kind] = classify_32(RelocationType(kind as u32));
+        classes[1][kind] = classify_64(RelocationType(kind as u32));
+        kind += 1;
+    }
+    classes
+};
+
 impl Arch for X86 {
     fn classify(&self, kind: RelocationType) -> RelocClass {
-        if self.is_64() { classify_64(kind) } else { classify_32(kind) }
+        CLASSES[usize::from(self.is_64())][kind.0.min(63) as usize]
     }
 
     fn rewritable(&self, reloc: &Reloc, input: &[u8]) -> Range<u64> {

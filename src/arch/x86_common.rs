@@ -1,119 +1,175 @@
 //! A short cut through x86-64 decoding. Compiled code is nearly all from a few dozen opcodes, and of those the tables
 //! need only the length, the control flow and any PC-relative operand. Everything else is left to iced.
+//!
+//! An opcode and the byte after it select a form from one table. Nothing here branches on the form, since the mix of
+//! instructions is too varied to predict.
+
+use std::hint::select_unpredictable;
 
 use super::{Encoding, Flow, Instruction, Reference};
 use crate::elf::Address;
 
-/// An opcode's form. The low four bits are the size of its immediate.
-const KNOWN: u8 = 0x80;
-const MODRM: u8 = 0x40;
-/// The operand size changes the immediate, or the opcode needs a closer look.
-const SPECIAL: u8 = 0x20;
-const IMMEDIATE: u8 = 0x0f;
-
-const fn form(opcode: usize) -> u8 {
-    match opcode {
-        0x00..0x40 => {
-            [KNOWN | MODRM, KNOWN | MODRM, KNOWN | MODRM, KNOWN | MODRM, KNOWN | 1, KNOWN | 4, 0, 0][opcode & 7]
-        }
-        0x50..=0x5f | 0x90 | 0x98 | 0x99 | 0xc9 => KNOWN,
-        0x63 | 0x84..=0x8b | 0xd0..=0xd3 => KNOWN | MODRM,
-        0x6a | 0xa8 | 0xb0..=0xb7 => KNOWN | 1,
-        0x68 | 0xa9 => KNOWN | 4,
-        0x6b | 0x80 | 0x83 | 0xc0 | 0xc1 => KNOWN | MODRM | 1,
-        0x69 | 0x81 => KNOWN | MODRM | 4,
-        0x8d | 0xf6 | 0xf7 | 0xff => KNOWN | SPECIAL | MODRM,
-        0xc6 => KNOWN | SPECIAL | MODRM | 1,
-        0xc7 => KNOWN | SPECIAL | MODRM | 4,
-        0x70..=0x7f | 0xeb => KNOWN | SPECIAL | 1,
-        0xb8..=0xbf | 0xe8 | 0xe9 | 0x180..=0x18f => KNOWN | SPECIAL | 4,
-        0xc3 => KNOWN | SPECIAL,
-        // After the escape byte: moves of vectors, `nop`, `cmov`, `xorps`, `set`, `imul`, `movzx` and `movsx`.
-        0x110 | 0x111 | 0x11f | 0x128 | 0x129 | 0x140..=0x14f | 0x157 | 0x16f | 0x17f | 0x190..=0x19f => KNOWN | MODRM,
-        0x1af | 0x1b6 | 0x1b7 | 0x1be | 0x1bf => KNOWN | MODRM,
-        _ => 0,
-    }
+/// What an instruction is. Those that are not plain come last, from `RELATIVE` on.
+mod kind {
+    pub const UNCOMMON: u8 = 0;
+    pub const PLAIN: u8 = 1;
+    /// It has a 32-bit constant, which an operand-size prefix shortens.
+    pub const WITH_CONSTANT: u8 = 2;
+    /// The same, and `REX.W` lengthens it.
+    pub const MOVE_CONSTANT: u8 = 3;
+    /// Its SIB byte may call for a displacement.
+    pub const INDEXED: u8 = 4;
+    pub const RELATIVE: u8 = 5;
+    pub const CALL: u8 = 6;
+    pub const JUMP: u8 = 7;
+    pub const BRANCH: u8 = 8;
+    pub const RETURN: u8 = 9;
+    pub const INDIRECT_CALL: u8 = 10;
+    pub const INDIRECT_JUMP: u8 = 11;
+    pub const CALL_THROUGH_SLOT: u8 = 12;
+    pub const JUMP_THROUGH_SLOT: u8 = 13;
 }
 
-/// Two-byte opcodes follow the one-byte ones.
-static FORMS: [u8; 512] = {
-    let (mut forms, mut opcode) = ([0; 512], 0);
-    while opcode < 512 {
-        forms[opcode] = form(opcode);
-        opcode += 1;
+/// For each kind: its flow, and how many bytes from its opcode a PC-relative field starts (0 if it has none).
+const MEANINGS: [(Flow, u8); 16] = {
+    let mut meanings = [(Flow::Next, 0); 16];
+    meanings[kind::RELATIVE as usize] = (Flow::Next, 2);
+    meanings[kind::CALL as usize] = (Flow::Call, 1);
+    meanings[kind::JUMP as usize] = (Flow::Jump, 1);
+    meanings[kind::BRANCH as usize] = (Flow::Jump, 1);
+    meanings[kind::RETURN as usize] = (Flow::Return, 0);
+    meanings[kind::INDIRECT_CALL as usize] = (Flow::IndirectCall, 0);
+    meanings[kind::INDIRECT_JUMP as usize] = (Flow::IndirectJump, 0);
+    meanings[kind::CALL_THROUGH_SLOT as usize] = (Flow::IndirectCall, 2);
+    meanings[kind::JUMP_THROUGH_SLOT as usize] = (Flow::IndirectJump, 2);
+    meanings
+};
+
+/// The kind and the size of the constant, for an opcode with no ModRM byte. Those after the escape byte start at 0x100.
+const fn without_operands(opcode: usize) -> Option<(u8, u8)> {
+    Some(match opcode {
+        0x50..=0x5f | 0x90 | 0x98 | 0x99 | 0xc9 => (kind::PLAIN, 0),
+        0x00..0x40 if opcode & 7 == 4 => (kind::PLAIN, 1),
+        0x00..0x40 if opcode & 7 == 5 => (kind::WITH_CONSTANT, 4),
+        0x6a | 0xa8 | 0xb0..=0xb7 => (kind::PLAIN, 1),
+        0x68 | 0xa9 => (kind::WITH_CONSTANT, 4),
+        0xb8..=0xbf => (kind::MOVE_CONSTANT, 4),
+        0x70..=0x7f => (kind::BRANCH, 1),
+        0x180..=0x18f => (kind::BRANCH, 4),
+        0xeb => (kind::JUMP, 1),
+        0xe9 => (kind::JUMP, 4),
+        0xe8 => (kind::CALL, 4),
+        0xc3 => (kind::RETURN, 0),
+        _ => return None,
+    })
+}
+
+/// The same for an opcode with a ModRM byte, whose middle bits may extend it.
+const fn with_operands(opcode: usize, modrm: u8) -> Option<(u8, u8)> {
+    Some(match (opcode, modrm >> 3 & 7) {
+        (0x00..0x40, _) if opcode & 7 < 4 => (kind::PLAIN, 0),
+        (0x8d, _) if modrm < 0xc0 => (kind::PLAIN, 0),
+        (0x63 | 0x84..=0x8b | 0xd0..=0xd3, _) | (0xf6 | 0xf7, 2..) | (0xff, 0 | 1 | 6) => (kind::PLAIN, 0),
+        (0x6b | 0x80 | 0x83 | 0xc0 | 0xc1, _) | (0xc6 | 0xf6, 0) | (0x1ba, 4..) => (kind::PLAIN, 1),
+        (0x69 | 0x81, _) | (0xc7 | 0xf7, 0) => (kind::WITH_CONSTANT, 4),
+        (0xff, 2) => (kind::INDIRECT_CALL, 0),
+        (0xff, 4) => (kind::INDIRECT_JUMP, 0),
+        // Moves and logic on vectors, and `nop`.
+        (0x110 | 0x111 | 0x11f | 0x128 | 0x129 | 0x157 | 0x16e | 0x16f | 0x17e | 0x17f | 0x1ef, _) => (kind::PLAIN, 0),
+        // `cmov`, `set`, `bt`, `imul`, `movzx` and `movsx`.
+        (0x140..=0x14f | 0x190..=0x19f | 0x1a3 | 0x1af | 0x1b6 | 0x1b7 | 0x1be | 0x1bf, _) => (kind::PLAIN, 0),
+        _ => return None,
+    })
+}
+
+/// The kind in the high four bits, and the length from the opcode on in the low four.
+const fn form(opcode: usize, modrm: u8) -> u8 {
+    if let Some((kind, constant)) = without_operands(opcode) {
+        return kind << 4 | (1 + constant);
+    }
+    let Some((kind, constant)) = with_operands(opcode, modrm) else { return kind::UNCOMMON };
+    let (mode, base) = (modrm >> 6, modrm & 7);
+    let kind = match (kind, mode, base) {
+        (kind::INDIRECT_CALL, 0, 5) => kind::CALL_THROUGH_SLOT,
+        (kind::INDIRECT_JUMP, 0, 5) => kind::JUMP_THROUGH_SLOT,
+        (_, 0, 5) => kind::RELATIVE,
+        (kind::PLAIN | kind::WITH_CONSTANT, 0, 4) => kind::INDEXED,
+        (_, 0, 4) => return kind::UNCOMMON,
+        _ => kind,
+    };
+    let displacement = if mode == 0 && base == 5 { 4 } else { [0, 1, 4, 0][mode as usize] };
+    kind << 4 | (2 + (mode != 3 && base == 4) as u8 + displacement + constant)
+}
+
+/// By opcode, and then by the byte that follows it.
+static FORMS: [u8; 1 << 17] = {
+    let (mut forms, mut index) = ([0; 1 << 17], 0);
+    while index < forms.len() {
+        forms[index] = form(index >> 8, index as u8);
+        index += 1;
     }
     forms
 };
 
-/// The length of a ModRM byte with what it calls for, except the displacement that a SIB byte can ask for.
-static OPERAND_LENGTHS: [u8; 256] = {
-    let (mut lengths, mut modrm) = ([0; 256], 0);
-    while modrm < 256 {
-        let (mode, base) = (modrm >> 6, modrm & 7);
-        lengths[modrm] = 1 + (mode != 3 && base == 4) as u8 + if modrm & 0xc7 == 5 { 4 } else { [0, 1, 4, 0][mode] };
-        modrm += 1;
-    }
-    lengths
-};
+/// A common instruction, as far as its form says.
+#[derive(Clone, Copy)]
+pub(super) struct Common {
+    /// Its first eight bytes.
+    window: u64,
+    kind: u8,
+    /// How many bytes come before the opcode.
+    prefixes: u8,
+    pub size: u8,
+}
 
-/// Appends the instruction at the start of `bytes` and returns its length, if it is a common one.
-///
-/// The path for plain instructions has one branch, since their mix is too varied to predict.
-#[inline(always)]
-pub(super) fn decode(bytes: &[u8], address: Address, instructions: &mut Vec<Instruction>) -> Option<usize> {
-    let short = || bytes.iter().rfold(0, |window, byte| window << 8 | u64::from(*byte));
-    let window = bytes.first_chunk().map_or_else(short, |chunk| u64::from_le_bytes(*chunk));
-    let skip = |window: u64, present: bool| window >> (8 * u32::from(present));
-    let is_narrow = window as u8 == 0x66;
-    let window = skip(window, is_narrow);
-    let (has_rex, is_wide) = (window & 0xf0 == 0x40, window & 0xf8 == 0x48);
-    let window = skip(window, has_rex);
-    let is_escaped = window as u8 == 0x0f;
-    let [opcode, modrm, sib, ..] = skip(window, is_escaped).to_le_bytes();
-    let opcode = usize::from(is_escaped) << 8 | usize::from(opcode);
-    let (form, after_opcode) = (FORMS[opcode], 1 + u8::from(is_narrow) + u8::from(has_rex) + u8::from(is_escaped));
-    let has_modrm = form & MODRM != 0;
-    let operands = u8::from(has_modrm)
-        * (OPERAND_LENGTHS[usize::from(modrm)] + 4 * u8::from((modrm & 0xc7 == 4) & (sib & 7 == 5)));
-    let is_relative = has_modrm & (modrm & 0xc7 == 5);
-    let mut immediate = form & IMMEDIATE;
-    let size = after_opcode + operands + immediate;
-    if (form & (KNOWN | SPECIAL) == KNOWN) & !is_relative & !is_narrow & (usize::from(size) <= bytes.len()) {
-        instructions.push(Instruction::plain(address, size));
-        return Some(size.into());
+impl Common {
+    /// The instruction at the start of `bytes`, if it is a common one.
+    #[inline(always)]
+    pub fn at(bytes: &[u8]) -> Option<Common> {
+        const OPERAND_SIZE: u8 = 0x66;
+        let short = || bytes.iter().rfold(0, |window, byte| window << 8 | u64::from(*byte));
+        let window = bytes.first_chunk().map_or_else(short, |chunk| u64::from_le_bytes(*chunk));
+        let common = if window as u8 == OPERAND_SIZE {
+            let rest = Common::unprefixed(window >> 8).filter(|rest| rest.kind == kind::PLAIN)?;
+            Common { size: rest.size + 1, ..rest }
+        } else {
+            Common::unprefixed(window)?
+        };
+        (usize::from(common.size) <= bytes.len()).then_some(common)
     }
-    let (mut flow, mut conditional) = (Flow::Next, false);
-    match (opcode, modrm >> 3 & 7) {
-        _ if form & (KNOWN | SPECIAL) == KNOWN => {}
-        (0x8d, _) if modrm < 0xc0 => {}
-        (0xc6 | 0xc7, 0) | (0xf6 | 0xf7, 2..) | (0xff, 0 | 1 | 6) => {}
-        (0xf6, 0) => immediate = 1,
-        (0xf7, 0) => immediate = 4,
-        (0xb8..=0xbf, _) => immediate <<= u8::from(is_wide),
-        _ if is_narrow => return None,
-        (0xff, 2) => flow = Flow::IndirectCall,
-        (0xff, 4) => flow = Flow::IndirectJump,
-        (0xc3, _) => flow = Flow::Return,
-        (0xe8, _) => flow = Flow::Call,
-        (0xe9 | 0xeb, _) => flow = Flow::Jump,
-        (0x70..=0x7f | 0x180..=0x18f, _) => (flow, conditional) = (Flow::Jump, true),
-        _ => return None,
+
+    #[inline(always)]
+    fn unprefixed(window: u64) -> Option<Common> {
+        let has_rex = window & 0xf0 == 0x40;
+        let rest = select_unpredictable(has_rex, window >> 8, window);
+        let is_escaped = rest as u8 == 0x0f;
+        let rest = select_unpredictable(is_escaped, rest >> 8, rest);
+        let form = FORMS[usize::from(is_escaped) << 16 | usize::from((rest as u16).swap_bytes())];
+        let (kind, prefixes) = (form >> 4, u8::from(has_rex) + u8::from(is_escaped));
+        let (is_wide, has_no_base) = (window & 0xf8 == 0x48, rest >> 16 & 7 == 5);
+        let ruled_out =
+            1 << kind::UNCOMMON | u32::from(is_wide) << kind::MOVE_CONSTANT | u32::from(has_no_base) << kind::INDEXED;
+        (ruled_out >> kind & 1 == 0).then_some(Common { window, kind, prefixes, size: prefixes + (form & 0xf) })
     }
-    let size = after_opcode + operands + (immediate >> u8::from(is_narrow && !is_wide && immediate == 4));
-    let offset = after_opcode + u8::from(is_relative);
-    let (field, end) = (bytes.get(offset.into()..size.into())?, address + size.into());
-    let reference = match field {
-        _ if !is_relative && !matches!(flow, Flow::Call | Flow::Jump) => None,
-        [distance] => {
-            Some(Reference { target: end.offset((*distance as i8).into()), encoding: Encoding::Rel8, offset, size: 1 })
+
+    #[inline(always)]
+    pub fn is_plain(self) -> bool {
+        self.kind < kind::RELATIVE
+    }
+
+    #[inline(always)]
+    pub fn instruction(self, address: Address) -> Instruction {
+        let (flow, from_opcode) = MEANINGS[usize::from(self.kind & 0xf)];
+        let offset = self.prefixes + from_opcode;
+        let (field, is_short) = (self.window >> (8 * offset), self.size == offset + 1);
+        let (distance, encoding, size) =
+            select_unpredictable(is_short, (field as i8 as i32, Encoding::Rel8, 1), (field as i32, Encoding::Rel32, 4));
+        let target = (address + self.size.into()).offset(distance.into());
+        Instruction {
+            flow,
+            conditional: self.kind == kind::BRANCH,
+            reference: (from_opcode != 0).then_some(Reference { target, encoding, offset, size }),
+            ..Instruction::plain(address, self.size)
         }
-        _ => Some(Reference {
-            target: end.offset(i32::from_le_bytes(*field.first_chunk()?).into()),
-            encoding: Encoding::Rel32,
-            offset,
-            size: 4,
-        }),
-    };
-    instructions.push(Instruction { address, size, flow, conditional, thumb: false, reference });
-    Some(size.into())
+    }
 }

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use iced_x86::{DecoderOptions, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind};
 
 use super::text::{self, Printer, Syntax};
-use super::x86_common;
+use super::x86_common::Common;
 use super::{Code, Decoder, Effect, Encoding, Flow, Instruction, Reference, Register, Source, TableAt, TableShape};
 use crate::elf::Address;
 
@@ -64,57 +64,76 @@ fn reference(decoder: &iced_x86::Decoder, raw: &iced_x86::Instruction) -> Option
     Some(Reference { target: Address(target), encoding, offset: offset as u8, size: size as u8 })
 }
 
-#[inline(never)]
-fn decode_any(decoder: &mut iced_x86::Decoder, at: usize, address: Address) -> Instruction {
-    decoder.set_ip(address.0);
-    let raw = decoder.set_position(at).map(|()| decoder.decode()).unwrap_or_default();
-    match flow(&raw) {
-        (Flow::Invalid, _) => Instruction::plain(address, 1).flowing(Flow::Invalid),
-        (flow, conditional) => Instruction {
-            address,
-            size: raw.len() as u8,
-            flow,
-            conditional,
-            thumb: false,
-            reference: reference(decoder, &raw),
-        },
+/// Reads the instructions of one run, by the short cut where that applies.
+struct Reader<'a> {
+    bitness: u32,
+    code: Code<'a>,
+    /// Made on first use.
+    iced: Option<iced_x86::Decoder<'a>>,
+}
+
+impl Reader<'_> {
+    #[inline(always)]
+    fn common(&self, at: usize) -> Option<Common> {
+        if self.bitness == 64 { Common::at(&self.code.bytes[at..]) } else { None }
     }
+
+    #[inline(never)]
+    fn uncommon(&mut self, at: usize) -> Instruction {
+        let (decoder, address) =
+            (self.iced.get_or_insert_with(|| iced(self.bitness, self.code)), self.code.address + at as u64);
+        decoder.set_ip(address.0);
+        let raw = decoder.set_position(at).map(|()| decoder.decode()).unwrap_or_default();
+        match flow(&raw) {
+            (Flow::Invalid, _) => Instruction::plain(address, 1).flowing(Flow::Invalid),
+            (flow, conditional) => Instruction {
+                flow,
+                conditional,
+                reference: reference(decoder, &raw),
+                ..Instruction::plain(address, raw.len() as u8)
+            },
+        }
+    }
+
+    #[inline(always)]
+    fn instruction(&mut self, at: usize) -> Instruction {
+        match self.common(at) {
+            Some(common) => common.instruction(self.code.address + at as u64),
+            None => self.uncommon(at),
+        }
+    }
+
+    /// The size of an instruction, and whether it is plain.
+    #[inline(always)]
+    fn measure(&mut self, at: usize) -> (u8, bool) {
+        if let Some(common) = self.common(at) {
+            return (common.size, common.is_plain());
+        }
+        let instruction = self.uncommon(at);
+        (instruction.size, instruction.flow == Flow::Next && instruction.reference.is_none())
+    }
+}
+
+/// The length of the `nopl` or `nopw` with no displacement at the start of `bytes`, as assemblers write them.
+fn usual_filler(bytes: &[u8]) -> Option<usize> {
+    let prefixes = bytes.iter().take(7).take_while(|byte| matches!(byte, 0x66 | 0x2e)).count();
+    let length = match bytes[prefixes..] {
+        [0x0f, 0x1f, 0x00, ..] => 3,
+        [0x0f, 0x1f, 0x40, 0, ..] => 4,
+        [0x0f, 0x1f, 0x44, 0, 0, ..] => 5,
+        [0x0f, 0x1f, 0x80, 0, 0, 0, 0, ..] => 7,
+        [0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0, ..] => 8,
+        _ => return None,
+    };
+    Some(prefixes + length)
 }
 
 impl X86Decoder {
-    /// The operand as a pointer-sized value that a slice can follow.
-    fn source(&self, raw: &iced_x86::Instruction, operand: u32) -> Option<Source> {
-        match raw.op_kind(operand) {
-            OpKind::Register if raw.op_register(operand).size() as u32 * 8 == self.bitness => {
-                Some(Source::Register(number(raw.op_register(operand))?, 0))
-            }
-            OpKind::Memory if raw.memory_index() == iced_x86::Register::None && !raw.has_segment_prefix() => {
-                Some(Source::Memory(number(raw.memory_base())?, i64::from(raw.memory_displacement32() as i32)))
-            }
-            _ => None,
-        }
-    }
-}
-
-impl Decoder for X86Decoder {
-    fn unit(&self) -> u8 {
-        1
+    fn reader<'a>(&self, code: Code<'a>) -> Reader<'a> {
+        Reader { bitness: self.bitness, code, iced: None }
     }
 
-    fn decode(&self, code: Code, instructions: &mut Vec<Instruction>) {
-        let (mut at, mut decoder) = (0, None);
-        while let rest @ [_, ..] = &code.bytes[at..] {
-            let address = code.address + at as u64;
-            let common = if self.bitness == 64 { x86_common::decode(rest, address, instructions) } else { None };
-            at += common.unwrap_or_else(|| {
-                let instruction = decode_any(decoder.get_or_insert_with(|| iced(self.bitness, code)), at, address);
-                instructions.push(instruction);
-                instruction.size.into()
-            });
-        }
-    }
-
-    fn effect(&self, code: Code) -> Effect {
+    fn work_out_effect(&self, code: Code) -> Effect {
         thread_local!(static FACTORY: RefCell<InstructionInfoFactory> = RefCell::new(InstructionInfoFactory::new()));
         let raw = iced(self.bitness, code).decode();
         let reads = |access| {
@@ -148,11 +167,77 @@ impl Decoder for X86Decoder {
         effect
     }
 
+    /// The operand as a pointer-sized value that a slice can follow.
+    fn source(&self, raw: &iced_x86::Instruction, operand: u32) -> Option<Source> {
+        match raw.op_kind(operand) {
+            OpKind::Register if raw.op_register(operand).size() as u32 * 8 == self.bitness => {
+                Some(Source::Register(number(raw.op_register(operand))?, 0))
+            }
+            OpKind::Memory if raw.memory_index() == iced_x86::Register::None && !raw.has_segment_prefix() => {
+                Some(Source::Memory(number(raw.memory_base())?, i64::from(raw.memory_displacement32() as i32)))
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Decoder for X86Decoder {
+    fn unit(&self) -> u8 {
+        1
+    }
+
+    fn decode(&self, code: Code, instructions: &mut Vec<Instruction>) {
+        let (mut reader, mut at) = (self.reader(code), 0);
+        while at < code.bytes.len() {
+            let instruction = reader.instruction(at);
+            instructions.push(instruction);
+            at += usize::from(instruction.size);
+        }
+    }
+
+    fn sketch(&self, code: Code, sizes: &mut [u8], notable: &mut Vec<Instruction>) {
+        let (mut reader, mut at, mut starts) = (self.reader(code), 0, [0; 32]);
+        let sizes = &mut sizes[..code.bytes.len()];
+        while at < sizes.len() {
+            // Every start is written and only some are kept, which spares a branch that cannot be predicted.
+            let mut kept = 0;
+            while at < sizes.len() && kept < starts.len() {
+                let (size, is_plain) = reader.measure(at);
+                (sizes[at], starts[kept]) = (size, at);
+                kept += usize::from(!is_plain);
+                at += usize::from(size);
+            }
+            notable.extend(starts[..kept].iter().map(|at| reader.instruction(*at)));
+        }
+    }
+
+    /// A program repeats a few hundred short instructions before its indirect calls, so their effects are remembered.
+    fn effect(&self, code: Code) -> Effect {
+        const SLOT_BITS: u32 = 9;
+        thread_local!(static KNOWN: RefCell<Vec<(u64, Effect)>> = RefCell::new(vec![Default::default(); 1 << SLOT_BITS]));
+        if code.bytes.len() >= size_of::<u64>() {
+            return self.work_out_effect(code);
+        }
+        // The bitness is never 0, so it shows where the bytes start.
+        let key = code.bytes.iter().fold(u64::from(self.bitness), |key, byte| key << 8 | u64::from(*byte));
+        KNOWN.with_borrow_mut(|known| {
+            let slot = &mut known[(key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOT_BITS)) as usize];
+            if slot.0 != key {
+                *slot = (key, self.work_out_effect(code));
+            }
+            slot.1
+        })
+    }
+
     fn padding(&self, bytes: &[u8]) -> usize {
-        match bytes.first() {
-            Some(0 | 0x90 | 0xcc) => return 1,
-            Some(0x0f | 0x2e | 0x66 | 0x89 | 0x8d | 0xe9 | 0xeb) => {}
+        match bytes {
+            [0 | 0x90 | 0xcc, ..] => return 1,
+            [0x0f, 0x1f, ..] | [0x2e | 0x66, ..] | [0xeb, _, 0x90, ..] | [0xe9, _, _, _, _, 0x90, ..] => {}
+            [0x89 | 0x8d, ..] if self.bitness == 32 => {}
             _ => return 0,
+        }
+        if let Some(length) = usual_filler(bytes) {
+            return length;
         }
         let raw = iced(self.bitness, Code { bytes, address: Address(0), thumb: false }).decode();
         // A long fill starts with a jump over the rest of it.
@@ -224,12 +309,35 @@ mod tests {
             let prefixes = [0x66, random.u8(0x40..0x50), 0x0f].into_iter().filter(|_| random.bool());
             bytes.iter_mut().zip(prefixes).for_each(|(byte, prefix)| *byte = prefix);
             let code = Code { bytes: &bytes, address: Address(0x1000), thumb: false };
-            let (code, mut common) = (code.take(random.u64(1..24)), Vec::new());
-            if x86_common::decode(code.bytes, code.address, &mut common).is_some() {
-                assert_eq!(common, [decode_any(&mut iced(64, code), 0, code.address)], "{bytes:02x?}");
+            let code = code.take(random.u64(1..24));
+            let mut reader = X86Decoder { bitness: 64 }.reader(code);
+            if reader.common(0).is_some() {
+                assert_eq!(reader.instruction(0), reader.uncommon(0), "{bytes:02x?}");
                 taken += 1;
             }
         }
         assert!(taken > 50_000);
+    }
+
+    #[test]
+    fn a_sketch_has_every_size_and_all_that_is_not_plain() {
+        let mut bytes = vec![0; 100_000];
+        fastrand::Rng::with_seed(2).fill(&mut bytes);
+        let code = Code { bytes: &bytes, address: Address(0x1000), thumb: false };
+        for decoder in [32, 64].map(|bitness| X86Decoder { bitness }) {
+            let (mut sizes, mut notable) = (vec![0; bytes.len()], Vec::new());
+            decoder.sketch(code, &mut sizes, &mut notable);
+            let (mut reader, mut at, mut notable) = (decoder.reader(code), 0, notable.into_iter());
+            while at < bytes.len() {
+                let expected = reader.uncommon(at);
+                let (first, rest) = sizes[at..at + usize::from(expected.size)].split_first().unwrap();
+                assert!(*first == expected.size && rest.iter().all(|size| *size == 0));
+                if expected != Instruction::plain(expected.address, expected.size) {
+                    assert_eq!(notable.next(), Some(expected));
+                }
+                at += usize::from(expected.size);
+            }
+            assert_eq!(notable.next(), None);
+        }
     }
 }

@@ -99,6 +99,11 @@ impl<'a> Elf<'a> {
     #[inline]
     pub fn number(&self, bytes: &[u8], offset: u64, size: u8) -> Option<u64> {
         let field = bytes.get(usize::try_from(offset).ok()?..)?.get(..size.into())?;
+        match (field, self.endian.is_big_endian()) {
+            (&[a, b, c, d], false) => return Some(u32::from_le_bytes([a, b, c, d]).into()),
+            (&[a, b, c, d, e, f, g, h], false) => return Some(u64::from_le_bytes([a, b, c, d, e, f, g, h])),
+            _ => {}
+        }
         let push = |value: u64, byte: &u8| value << 8 | u64::from(*byte);
         Some(if self.endian.is_big_endian() { field.iter().fold(0, push) } else { field.iter().rfold(0, push) })
     }
@@ -156,6 +161,21 @@ impl<'a> Elf<'a> {
 
     pub fn symbol_name(&self, symbol: &Symbol) -> &'a [u8] {
         string(self.symbol_names, symbol.name)
+    }
+
+    /// The name up to any `@VERSION`, and whether there is one.
+    #[inline]
+    pub fn unversioned_name(&self, symbol: &Symbol) -> (&'a [u8], bool) {
+        let rest = self.symbol_names.get(symbol.name as usize..).unwrap_or_default();
+        let end = memchr::memchr2(0, b'@', rest).unwrap_or(rest.len());
+        (&rest[..end], rest.get(end) == Some(&b'@'))
+    }
+
+    /// Whether [`Elf::unversioned_name`] would give `name`, which is quicker to ask than to find out.
+    #[inline]
+    pub fn is_named(&self, symbol: &Symbol, name: &[u8]) -> bool {
+        let rest = self.symbol_names.get(symbol.name as usize..).unwrap_or_default();
+        matches!(rest.get(name.len()), Some(0 | b'@')) && rest.starts_with(name)
     }
 
     /// Compares without finding the name's end, which is most of the cost of reading a name.

@@ -2,7 +2,10 @@
 
 use std::ops::Range;
 
-use gimli::{BaseAddresses, CieOrFde, EhFrame, EndianSlice, Pointer, Reader, RunTimeEndian, UnwindSection};
+use gimli::{
+    BaseAddresses, CieOrFde, CommonInformationEntry, EhFrame, EhFrameOffset, EndianSlice, Pointer, Reader,
+    RunTimeEndian, UnwindSection,
+};
 use object::{Endian, elf};
 
 use super::{Address, Image};
@@ -36,9 +39,15 @@ fn dwarf_frames(image: &Image) -> Vec<Frame> {
     table.set_address_size(image.elf.pointer_size());
     let bases = BaseAddresses::default().set_eh_frame(section.address.0);
     let (mut entries, mut frames) = (table.entries(&bases), Vec::new());
+    // Thousands of entries in a row share one CIE.
+    let mut last: Option<CommonInformationEntry<Bytes>> = None;
+    let mut common = |table: &EhFrame<_>, bases: &BaseAddresses, offset: EhFrameOffset| match &last {
+        Some(known) if known.offset() == offset.0 => Ok(known.clone()),
+        _ => table.cie_from_offset(bases, offset).inspect(|new| last = Some(new.clone())),
+    };
     while let Ok(Some(entry)) = entries.next() {
         let CieOrFde::Fde(partial) = entry else { continue };
-        let Ok(entry) = partial.parse(EhFrame::cie_from_offset) else { continue };
+        let Ok(entry) = partial.parse(&mut common) else { continue };
         let start = Address(entry.initial_address());
         let handlers = match entry.lsda() {
             Some(Pointer::Direct(address)) => Some(Address(address)),

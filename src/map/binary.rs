@@ -7,7 +7,7 @@
 //! ```
 
 use std::borrow::Cow;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, IoSlice, Write};
 
 use anyhow::{Context, Result, ensure};
 use bytemuck::{Pod, Zeroable};
@@ -104,9 +104,17 @@ impl<'a> Layout<'a> {
         std::iter::once(bytemuck::bytes_of(&self.header)).chain(tables)
     }
 
-    pub fn write(&self, out: impl Write) -> io::Result<()> {
-        let mut out = BufWriter::with_capacity(self.size().min(1 << 20) as usize, out);
-        self.parts().try_for_each(|part| out.write_all(part))?;
+    pub fn write(&self, mut out: impl Write) -> io::Result<()> {
+        let mut parts: Vec<IoSlice> = self.parts().filter(|part| !part.is_empty()).map(IoSlice::new).collect();
+        let mut rest = &mut parts[..];
+        while !rest.is_empty() {
+            match out.write_vectored(rest) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(written) => IoSlice::advance_slices(&mut rest, written),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
         out.flush()
     }
 

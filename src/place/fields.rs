@@ -2,48 +2,64 @@
 
 use anyhow::Result;
 use foldhash::HashMap;
+use rayon::prelude::*;
 
 use super::{Fate, Location, Placer, SectionId, Unit, gaps};
-use crate::arch::{Operand, Role};
+use crate::arch::{Operand, RelocClass, Role};
 use crate::elf::{Address, Binding, Image, Reloc, SymbolKind};
 use crate::scan::Object;
 
-fn read(object: &Object, image: &Image, location: &Location, reloc: &Reloc) -> Option<Operand> {
-    let place = location.address_of(reloc.offset);
-    let field = image.section_bytes(location.output, place).filter(|_| !location.is_deleted(reloc.offset))?;
-    object.arch.read_back(image, reloc.kind, field, place)
+/// One relocation of a placed section.
+pub struct Field<'f> {
+    pub reloc: &'f Reloc,
+    pub class: RelocClass,
+    pub place: Address,
+    /// The value of symbol plus addend that the linker used, where it can be read. Both halves of a pair get the whole.
+    pub value: Option<Address>,
 }
 
-/// For each of a placed section's `relocs`, the value of symbol plus addend that the linker used, where it can be
-/// read. Both halves of a pair get the whole.
-pub fn read_targets(
+/// Reads each of a placed section's `relocs` back from the output.
+pub fn read_fields<'f>(
     object: &Object,
     section: u32,
     image: &Image,
     location: &Location,
-    relocs: &[Reloc],
-) -> Vec<Option<Address>> {
-    let mut sequence_end = 0;
-    let read_unless_in_sequence = |reloc: &Reloc| {
+    relocs: &'f [Reloc],
+) -> Vec<Field<'f>> {
+    let linked = image.section_bytes(location.output, location.address).unwrap_or_default();
+    let (mut halves, mut sequence_end) = (Vec::new(), 0);
+    let read = |(number, reloc): (usize, &'f Reloc)| {
+        let (class, place) = (object.arch.classify(reloc.kind), location.address_of(reloc.offset));
         // Relaxing a thread-local access overwrites the call that follows it, relocated field and all.
-        let is_overwritable = reloc.offset < sequence_end;
-        if object.arch.classify(reloc.kind).role == Role::ThreadLocal {
+        let is_there = reloc.offset >= sequence_end && !location.is_deleted(reloc.offset);
+        if class.role == Role::ThreadLocal {
             sequence_end = object.arch.rewritable(reloc, object.bytes(section)).end;
         }
-        read(object, image, location, reloc).filter(|_| !is_overwritable)
-    };
-    let operands: Vec<Option<Operand>> = relocs.iter().map(read_unless_in_sequence).collect();
-    // Halves belong together when they name the same thing, or when one names the other's label.
-    let key = |reloc: &Reloc| match object.arch.classify(reloc.kind) {
-        class if class.role == Role::LowOfLabel => object.target(reloc).map(|high| (0, high.offset as i64, false)),
-        class if class.role == Role::High && class.pc_relative && object.arch.pairs_by_label() => {
-            Some((0, reloc.offset as i64, false))
+        let bytes = linked.get(place.since(location.address) as usize..).filter(|_| is_there);
+        let operand = bytes.and_then(|bytes| object.arch.read_back(image, reloc.kind, bytes, place));
+        if matches!(class.role, Role::High | Role::Low | Role::LowOfLabel) {
+            halves.push((number, operand));
         }
-        class => matches!(class.role, Role::High | Role::Low)
-            .then(|| (reloc.symbol, reloc.addend.unwrap_or(0), class.via_got)),
+        let value = if let Some(Operand::Whole(whole)) = operand { Some(whole) } else { None };
+        Field { reloc, class, place, value }
+    };
+    let mut fields: Vec<Field> = relocs.iter().enumerate().map(read).collect();
+    if !halves.is_empty() {
+        join_halves(object, &halves, &mut fields);
+    }
+    fields
+}
+
+/// Gives a value to the fields in `halves`, which holds their numbers and what was read there.
+fn join_halves(object: &Object, halves: &[(usize, Option<Operand>)], fields: &mut [Field]) {
+    // Halves belong together when they name the same thing, or when one names the other's label.
+    let key = |Field { reloc, class, .. }: &Field| match class.role {
+        Role::LowOfLabel => object.target(reloc).map(|high| (0, high.offset as i64, false)),
+        Role::High if class.pc_relative && object.arch.pairs_by_label() => Some((0, reloc.offset as i64, false)),
+        _ => Some((reloc.symbol, reloc.addend.unwrap_or(0), class.via_got)),
     };
     let mut pairs: HashMap<_, (Option<Address>, Option<i64>)> = HashMap::default();
-    for (key, operand) in relocs.iter().zip(&operands).filter_map(|(reloc, operand)| Some((key(reloc)?, (*operand)?))) {
+    for (key, operand) in halves.iter().filter_map(|(number, operand)| key(&fields[*number]).zip(*operand)) {
         let pair = pairs.entry(key).or_default();
         match operand {
             Operand::High(high) => pair.0 = Some(high),
@@ -51,22 +67,21 @@ pub fn read_targets(
             Operand::Whole(whole) => *pair = (pair.0.or(Some(Address(whole.0 & !0xfff))), Some(whole.0 as i64 & 0xfff)),
         }
     }
-    let whole = |(reloc, operand): (&Reloc, Option<Operand>)| {
-        let (high, low) = key(reloc).and_then(|key| pairs.get(&key).copied()).unwrap_or_default();
-        match operand {
+    for (number, operand) in halves {
+        let field = &mut fields[*number];
+        let (high, low) = key(field).and_then(|key| pairs.get(&key).copied()).unwrap_or_default();
+        field.value = match *operand {
             Some(Operand::Whole(address)) => Some(address),
-            Some(Operand::High(high)) => Some(high.offset(low?)),
-            Some(Operand::Low(low)) => Some(high?.offset(low)),
-            None => Some(high?.offset(low?)),
-        }
-    };
-    relocs.iter().zip(operands).map(whole).collect()
+            Some(Operand::High(high)) => low.map(|low| high.offset(low)),
+            Some(Operand::Low(low)) => high.map(|high| high.offset(low)),
+            None => high.zip(low).map(|(high, low)| high.offset(low)),
+        };
+    }
 }
 
 impl Placer<'_, '_> {
     /// Bytes alone cannot tell a section from one that differs only in what it refers to.
     pub(super) fn check_marked_fields(&mut self) -> Result<()> {
-        use rayon::prelude::*;
         let agrees =
             |id: &SectionId| self.result.location(*id).map_or(Ok(true), |location| self.fields_agree(*id, location));
         let verdicts: Vec<bool> = self.goal.marked.par_iter().map(agrees).collect::<Result<_>>()?;
@@ -80,9 +95,7 @@ impl Placer<'_, '_> {
     pub(super) fn fields_agree(&self, id: SectionId, location: &Location) -> Result<bool> {
         let Some(unit) = self.index.unit(id.object) else { return Ok(true) };
         let (object, relocs) = (&unit.object, unit.object.relocations(id.section)?);
-        let targets = read_targets(object, id.section, self.image, location, &relocs);
-        let contradicts = |(reloc, found): (&Reloc, Option<Address>)| {
-            let class = object.arch.classify(reloc.kind);
+        let contradicts = |Field { reloc, class, value: found, .. }: Field| {
             // Zero is what a linker leaves for the loader, in formats of dynamic relocation that we do not read.
             let found = found.filter(|found| found.0 != 0 && !class.via_got && class.role != Role::LowOfLabel)?;
             let expected = self.expected_target(unit, id, location, reloc)?;
@@ -90,7 +103,8 @@ impl Placer<'_, '_> {
             let differs = found.since(expected) & narrow > object.arch.mode_bit();
             Some(differs && !self.is_stub(found.offset(object.arch.pc_bias(reloc.kind, 4)), class.role))
         };
-        Ok(!relocs.iter().zip(targets).any(|field| contradicts(field) == Some(true)))
+        let fields = read_fields(object, id.section, self.image, location, &relocs);
+        Ok(!fields.into_iter().any(|field| contradicts(field) == Some(true)))
     }
 
     fn expected_target(&self, unit: &Unit, id: SectionId, location: &Location, reloc: &Reloc) -> Option<Address> {

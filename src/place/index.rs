@@ -9,7 +9,7 @@ use object::elf;
 use rayon::prelude::*;
 
 use super::Fate;
-use crate::elf::{Binding, Elf, Section};
+use crate::elf::{Binding, Elf, Section, Symbol, SymbolKind};
 use crate::map::readable;
 use crate::scan::{Input, Object};
 
@@ -39,7 +39,11 @@ impl NameId {
 pub(super) struct Definition {
     pub id: SectionId,
     pub symbol: u32,
+    /// The symbol's own fields, copied since reading them from the object would miss the cache.
+    pub offset: u64,
+    pub size: u64,
     pub binding: Binding,
+    pub is_resolver: bool,
     /// `name@VERSION`: several such definitions can all win.
     pub versioned: bool,
 }
@@ -100,7 +104,7 @@ impl<'a> Index<'a> {
         for (id, object) in marked.iter().filter_map(|id| Some((id, objects[id.object as usize].as_ref()?))) {
             let named = object.symbols_in(id.section).filter(|(.., symbol)| is_evidence(object, symbol));
             for (.., symbol) in named {
-                sought.push(unversioned(object.elf.symbol_name(&symbol)));
+                sought.push(object.elf.unversioned_name(&symbol).0);
                 sizes.insert(symbol.size);
             }
         }
@@ -114,7 +118,7 @@ impl<'a> Index<'a> {
                 let mut symbols = file
                     .symbols()
                     .filter(|(_, symbol)| symbol.names_a_place() && (!keeps_sizes || sizes.contains(&symbol.size)));
-                symbols.any(|(_, symbol)| names.contains(unversioned(file.symbol_name(&symbol))))
+                symbols.any(|(_, symbol)| names.contains(file.unversioned_name(&symbol).0))
             };
             input.generated
                 || input.member.is_some_and(|member| members.contains(&member))
@@ -151,12 +155,21 @@ impl<'a> Index<'a> {
             let unit = object.map(|object| index.add(number, object, &mut definitions));
             index.units.push(unit);
         }
-        definitions.par_sort_by_key(|(name, _)| name.0);
-        index.first_definition = vec![0; index.names.len() + 1];
-        definitions.iter().for_each(|(name, _)| index.first_definition[name.index() + 1] += 1);
-        (0..index.names.len()).for_each(|name| index.first_definition[name + 1] += index.first_definition[name]);
-        index.definitions = definitions.into_iter().map(|(_, definition)| definition).collect();
+        index.group_definitions(&definitions);
         index
+    }
+
+    /// A counting sort, which keeps the command line's order within each name.
+    fn group_definitions(&mut self, definitions: &[(NameId, Definition)]) {
+        let mut ends = vec![0; self.names.len() + 1];
+        definitions.iter().for_each(|(name, _)| ends[name.index()] += 1);
+        (0..self.names.len()).for_each(|name| ends[name + 1] += ends[name]);
+        self.definitions = definitions.iter().map(|(_, definition)| *definition).collect();
+        for (name, definition) in definitions.iter().rev() {
+            ends[name.index()] -= 1;
+            self.definitions[ends[name.index()] as usize] = *definition;
+        }
+        self.first_definition = ends;
     }
 
     fn intern(&mut self, name: &'a [u8]) -> NameId {
@@ -170,14 +183,16 @@ impl<'a> Index<'a> {
         let mut names = vec![NameId::NONE; object.elf.symbol_count() as usize];
         for (index, symbol) in object.elf.symbols() {
             if is_evidence(&object, &symbol) || symbol.section.is_none() && symbol.binding != Binding::Local {
-                let full = object.elf.symbol_name(&symbol);
-                let name = self.intern(unversioned(full));
+                let (name, versioned) = object.elf.unversioned_name(&symbol);
+                let name = self.intern(name);
                 names[index as usize] = name;
-                let versioned = full.len() != self.names[name.index()].len();
                 let definition = |section| Definition {
                     id: SectionId { object: number, section },
                     symbol: index,
+                    offset: object.arch.symbol_offset(&symbol),
+                    size: symbol.size,
                     binding: symbol.binding,
+                    is_resolver: symbol.kind == SymbolKind::Resolver,
                     versioned,
                 };
                 definitions.extend(symbol.section.map(|section| (name, definition(section))));
@@ -245,6 +260,14 @@ impl<'a> Index<'a> {
         self.ids.get(unversioned(name)).copied()
     }
 
+    /// Finds the name of an output symbol. Linkers list symbols much as they first meet them, and so names are
+    /// numbered: trying those after the `previous` symbol's spares most lookups their cache misses.
+    pub(super) fn find_after(&self, previous: NameId, file: &Elf, symbol: &Symbol) -> Option<NameId> {
+        let mut next = (previous.0..).zip(self.names.get(previous.index()..).unwrap_or_default()).skip(1).take(8);
+        let guess = next.find(|(_, name)| file.is_named(symbol, name)).map(|(number, _)| NameId(number));
+        guess.or_else(|| self.ids.get(file.unversioned_name(symbol).0).copied())
+    }
+
     /// Every definition that could own an output symbol of this name; `None` if some are not indexed.
     pub(super) fn definitions(&self, name: NameId) -> Option<&[Definition]> {
         let range = self.first_definition[name.index()] as usize..self.first_definition[name.index() + 1] as usize;
@@ -285,7 +308,7 @@ fn load<'a>(input: &Input<'a>) -> Result<Object<'a>> {
 }
 
 /// Whether finding this symbol in the output would say where its section is.
-fn is_evidence(object: &Object, symbol: &crate::elf::Symbol) -> bool {
+fn is_evidence(object: &Object, symbol: &Symbol) -> bool {
     object.is_real_name(symbol) || symbol.names_a_place() && object.elf.symbol_name_starts_with(symbol, b"__ldmark_")
 }
 

@@ -18,7 +18,7 @@ mod symbols;
 
 use anyhow::Result;
 
-pub use self::fields::read_targets;
+pub use self::fields::{Field, read_fields};
 pub use self::gaps::{Gap, GapKind};
 pub use self::index::{Index, NameId, SectionId, Unit};
 use self::linker_map::LinkerMap;

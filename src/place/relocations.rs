@@ -6,7 +6,7 @@ use object::elf;
 use rayon::prelude::*;
 
 use super::proof::Pattern;
-use super::{Fate, Location, Placer, SectionId, Unit, read_targets};
+use super::{Fate, Field, Location, Placer, SectionId, Unit, read_fields};
 use crate::arch::Role;
 use crate::elf::{Address, Reloc, SymbolKind};
 
@@ -48,7 +48,7 @@ impl Placer<'_, '_> {
             {
                 continue;
             }
-            for (reloc, value) in relocs.iter().zip(read_targets(&unit.object, section, self.image, &from, &relocs)) {
+            for Field { reloc, value, .. } in read_fields(&unit.object, section, self.image, &from, &relocs) {
                 let Some(((target, offset), value)) = local_target(unit, reloc).zip(value) else { continue };
                 // Which copy won must be certain before it can vouch for a mark.
                 if !sought[target as usize] || from.one_of_copies && self.is_marked(id(target)) {

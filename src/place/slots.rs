@@ -50,9 +50,11 @@ impl Slot {
 impl Placer<'_, '_> {
     /// Adds the slots, with those of the claims on them that the bytes allow.
     pub(super) fn add_slots(&mut self, mut slots: Vec<Slot>, mut claims: Vec<Claim>) -> Result<()> {
-        claims.par_sort_unstable_by_key(|claim| (claim.id, claim.offset, claim.slot));
+        // The sort is stable, and fast on the long runs that are in order already.
+        claims.par_sort_by_key(|claim| (claim.id, claim.offset));
         let by_section = claims.par_chunk_by(|left, right| left.id == right.id);
-        let allowed: Vec<_> = by_section.map(|claims| self.weigh(claims, &slots)).collect::<Result<_>>()?;
+        let weigh = |mut allowed: Vec<_>, claims| self.weigh(claims, &slots, &mut allowed).map(|()| allowed);
+        let allowed: Vec<_> = by_section.try_fold(Vec::new, weigh).collect::<Result<_>>()?;
         let mut counts = vec![0_u32; slots.len()];
         allowed.iter().flatten().for_each(|(slot, _)| counts[*slot as usize] += 1);
         for (slot, candidate) in allowed.into_iter().flatten() {
@@ -72,11 +74,10 @@ impl Placer<'_, '_> {
         Ok(())
     }
 
-    /// Compares one section with the output, once for each address that its claims imply.
-    fn weigh(&self, claims: &[Claim], slots: &[Slot]) -> Result<Vec<(u32, Candidate)>> {
+    /// Compares one section with the output, once for each address that its claims imply, and adds those that hold.
+    fn weigh(&self, claims: &[Claim], slots: &[Slot], allowed: &mut Vec<(u32, Candidate)>) -> Result<()> {
         let pattern = Pattern::of(self.index, claims[0].id)?;
-        let (mut found, mut allowed): (Vec<Location>, _) = (Vec::new(), Vec::new());
-        let mut last_failure = None;
+        let (mut found, mut last_failure): (Vec<Location>, _) = (Vec::new(), None);
         for &Claim { id, offset, slot, size } in claims {
             let Slot { output, address, .. } = slots[slot as usize];
             let start = (output, address.0.wrapping_sub(offset));
@@ -91,7 +92,7 @@ impl Placer<'_, '_> {
                 allowed.push((slot, Candidate { id, offset, location }));
             }
         }
-        Ok(allowed)
+        Ok(())
     }
 
     /// The sections that may still own a slot.

@@ -1,5 +1,7 @@
 //! Evidence from the output's own symbols, which costs the linker nothing.
 
+use std::ops::Range;
+
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
@@ -15,88 +17,97 @@ use crate::scan::Linkage;
 /// Past this many locals of one name, weighing each against each costs more than following relocations.
 const MOST_NAMESAKES: usize = 256;
 
+/// What some of the output's symbols say.
+#[derive(Default)]
+struct Batch {
+    /// The global names, each with the address that references to it get.
+    exported: Vec<(NameId, Option<Address>)>,
+    slots: Vec<Slot>,
+    claims: Vec<Claim>,
+}
+
 impl Placer<'_, '_> {
     fn arch(&self) -> &'static dyn Arch {
         <dyn Arch>::of(&self.image.elf)
     }
 
     pub(super) fn add_symbol_slots(&mut self) -> Result<()> {
-        let (file, arch) = (&self.image.elf, self.arch());
-        let known = |index| {
-            let symbol =
-                file.symbol(index).filter(|symbol| symbol.names_a_place() && symbol.kind != SymbolKind::ThreadLocal)?;
-            Some((self.index.find(file.symbol_name(&symbol))?, symbol))
-        };
+        const BATCH: u32 = 2048;
+        let count = self.image.elf.symbol_count();
         let assigned: HashSet<NameId> = self.facts.assigned.iter().filter_map(|name| self.index.find(name)).collect();
-        let symbols: Vec<(NameId, Symbol)> = (1..file.symbol_count())
-            .into_par_iter()
-            .filter_map(known)
-            .filter(|(name, _)| !assigned.contains(name))
-            .collect();
-        let slot = |(_, symbol): &(NameId, Symbol)| {
-            let has_unknown_rival = self.facts.has_unknown_inputs && symbol.binding != Binding::Global;
-            Slot::for_symbol(symbol.section.unwrap_or(0), Address(arch.symbol_offset(symbol)), has_unknown_rival)
-        };
-        let slots = symbols.iter().map(slot).collect();
-        let claims = symbols
-            .par_iter()
-            .enumerate()
-            .flat_map_iter(|(slot, (name, symbol))| self.claims(slot as u32, *name, symbol));
-        let claims = claims.collect();
-        self.record_exported(&symbols);
+        let batches = (0..count.div_ceil(BATCH)).into_par_iter().map(|batch| batch * BATCH);
+        let batches: Vec<Batch> =
+            batches.map(|first| self.read_symbols(first..count.min(first.saturating_add(BATCH)), &assigned)).collect();
+        let mut seen = vec![false; self.index.name_count()];
+        for (name, address) in batches.iter().flat_map(|batch| &batch.exported) {
+            // Two versions of a name leave its meaning open.
+            let is_only = !std::mem::replace(&mut seen[name.index()], true);
+            self.result.globals[name.index()] = address.filter(|_| is_only);
+        }
+        let mut slots = Vec::with_capacity(batches.iter().map(|batch| batch.slots.len()).sum());
+        let mut claims = Vec::with_capacity(batches.iter().map(|batch| batch.claims.len()).sum());
+        for batch in batches {
+            claims.extend(batch.claims.iter().map(|claim| Claim { slot: claim.slot + slots.len() as u32, ..*claim }));
+            slots.extend(batch.slots);
+        }
         self.add_slots(slots, claims)
     }
 
-    fn record_exported(&mut self, symbols: &[(NameId, Symbol)]) {
-        let (mut seen, arch) = (vec![false; self.index.name_count()], self.arch());
-        for (name, symbol) in symbols.iter().filter(|(_, symbol)| symbol.binding != Binding::Local) {
-            // Two versions of a name leave its meaning open, and a resolver's callers go through a stub.
-            let is_plain = !std::mem::replace(&mut seen[name.index()], true) && symbol.kind != SymbolKind::Resolver;
-            self.result.globals[name.index()] = is_plain.then(|| Address(arch.symbol_offset(symbol)));
+    fn read_symbols(&self, indices: Range<u32>, assigned: &HashSet<NameId>) -> Batch {
+        let (file, arch, mut batch, mut previous) = (&self.image.elf, self.arch(), Batch::default(), NameId(0));
+        let symbols = indices.filter_map(|index| file.symbol(index));
+        for symbol in symbols.filter(|symbol| symbol.names_a_place() && symbol.kind != SymbolKind::ThreadLocal) {
+            let Some(name) = self.index.find_after(previous, file, &symbol).filter(|name| !assigned.contains(name))
+            else {
+                continue;
+            };
+            let (address, known) = (Address(arch.symbol_offset(&symbol)), batch.claims.len());
+            if symbol.binding != Binding::Local {
+                // A resolver's callers go through a stub.
+                batch.exported.push((name, (symbol.kind != SymbolKind::Resolver).then_some(address)));
+            }
+            self.add_claims(batch.slots.len() as u32, name, &symbol, &mut batch.claims);
+            if batch.claims.len() > known {
+                let has_unknown_rival = self.facts.has_unknown_inputs && symbol.binding != Binding::Global;
+                batch.slots.push(Slot::for_symbol(symbol.section.unwrap_or(0), address, has_unknown_rival));
+            }
+            previous = name;
         }
+        batch
     }
 
-    /// The definitions that could be the output's `symbol`. Hidden symbols turn local, so a local one could be any.
-    fn claims(&self, slot: u32, name: NameId, symbol: &Symbol) -> Vec<Claim> {
+    /// Adds the definitions that could be the output's `symbol`. Hidden symbols turn local, so a local one could be any.
+    fn add_claims(&self, slot: u32, name: NameId, symbol: &Symbol, claims: &mut Vec<Claim>) {
         let definitions = self.index.definitions(name).unwrap_or_default();
         let is_local = |definition: &Definition| definition.binding == Binding::Local;
-        if symbol.binding == Binding::Local
-            && definitions.iter().filter(|one| is_local(one)).nth(MOST_NAMESAKES).is_some()
-        {
-            return Vec::new();
+        let is_crowded = || definitions.iter().filter(|one| is_local(one)).nth(MOST_NAMESAKES).is_some();
+        if !definitions.iter().any(|one| self.wants(one.id)) || symbol.binding == Binding::Local && is_crowded() {
+            return;
         }
         let winner = self.winner(definitions).map(|winner| (winner.id, winner.symbol));
         let could_own = |one: &&Definition| match one.binding {
             Binding::Local => symbol.binding == Binding::Local,
             _ => winner.is_none_or(|winner| winner == (one.id, one.symbol)),
         };
-        let claim = |one: &Definition| {
-            let object = &self.index.unit(one.id.object)?.object;
-            let (own, section) = (object.elf.symbol(one.symbol)?, object.elf.section(one.id.section)?);
-            let fits = match object.arch.shrinking() {
-                Shrinking::Never => own.size == symbol.size,
-                _ => own.size >= symbol.size,
-            };
+        let (first, shrinking) = (claims.len(), self.arch().shrinking());
+        let fitting = |one: &Definition| {
+            let fits =
+                if matches!(shrinking, Shrinking::Never) { one.size == symbol.size } else { one.size >= symbol.size };
             // A function that fills its section shows the section's final size. mold leaves RISC-V's sizes stale.
-            let is_whole =
-                matches!(object.arch.shrinking(), Shrinking::Unknown) && own.value == 0 && own.size == section.size;
-            let claim = Claim {
-                id: one.id,
-                offset: object.arch.symbol_offset(&own),
-                slot,
-                size: is_whole.then_some(symbol.size),
-            };
-            Some((claim, fits))
+            let is_whole = matches!(shrinking, Shrinking::Unknown)
+                && one.offset == 0
+                && self.index.section(one.id).is_some_and(|section| section.size == one.size);
+            fits.then(|| Claim { id: one.id, offset: one.offset, slot, size: is_whole.then_some(symbol.size) })
         };
-        let mut claims: Vec<(Claim, bool)> = definitions.iter().filter(could_own).filter_map(claim).collect();
-        if claims.iter().any(|(_, fits)| *fits) {
-            claims.retain(|(_, fits)| *fits);
-        } else {
+        claims.extend(definitions.iter().filter(could_own).filter_map(fitting));
+        if claims.len() == first {
             // The linker may have changed one of these. An impossible size makes each claim fail, which casts that doubt.
-            claims.iter_mut().for_each(|(claim, _)| claim.size = Some(u64::MAX));
+            let doubted = |one: &Definition| Claim { id: one.id, offset: one.offset, slot, size: Some(u64::MAX) };
+            claims.extend(definitions.iter().filter(could_own).map(doubted));
         }
-        let is_wanted = claims.iter().any(|(claim, _)| self.wants(claim.id) && self.result.is_open(claim.id));
-        claims.into_iter().filter(|_| is_wanted).map(|(claim, _)| claim).collect()
+        if !claims[first..].iter().any(|claim| self.wants(claim.id) && self.result.is_open(claim.id)) {
+            claims.truncate(first);
+        }
     }
 
     /// The definition that every linker would choose, when the command line leaves them no choice.
@@ -126,21 +137,22 @@ impl Placer<'_, '_> {
 
     /// Completes the addresses of global names that the output does not export, from their placed definitions.
     pub(super) fn learn_global_addresses(&mut self) {
+        let mut globals = std::mem::take(&mut self.result.globals);
         let address = |name: usize| {
             let definitions = self.index.definitions(NameId(name as u32)).filter(|_| self.index.is_whole())?;
             let mut alive = definitions
                 .iter()
                 .filter(|one| one.binding != Binding::Local && !matches!(self.result.fate(one.id), Fate::Discarded));
             let chosen = self.winner(definitions).or_else(|| alive.next().filter(|_| alive.next().is_none()))?;
-            let object = &self.index.unit(chosen.id.object)?.object;
-            let symbol = object
-                .elf
-                .symbol(chosen.symbol)
-                .filter(|symbol| symbol.kind != SymbolKind::Resolver && !chosen.versioned)?;
-            Some(self.result.location(chosen.id)?.address_of(object.arch.symbol_offset(&symbol)))
+            let location = self.result.location(chosen.id).filter(|_| !chosen.is_resolver && !chosen.versioned)?;
+            Some(location.address_of(chosen.offset))
         };
-        self.result.globals =
-            self.result.globals.par_iter().enumerate().map(|(name, known)| known.or_else(|| address(name))).collect();
+        globals
+            .par_iter_mut()
+            .enumerate()
+            .filter(|(_, known)| known.is_none())
+            .for_each(|(name, known)| *known = address(name));
+        self.result.globals = globals;
         for name in self.facts.assigned.iter().chain(self.facts.wrapped).filter_map(|name| self.index.find(name)) {
             self.result.globals[name.index()] = None;
         }

@@ -60,6 +60,8 @@ pub struct Object<'a> {
     defined: Vec<(Place, u32)>,
     /// For each section, where its symbols start in `defined`.
     first_defined: Vec<u32>,
+    /// For each section, whether a person named anything in it. Sections of literals have thousands of labels.
+    named: Vec<bool>,
     outlines: Vec<OnceLock<Box<Outline>>>,
 }
 
@@ -87,7 +89,20 @@ impl<'a> Object<'a> {
         let is_local = |index: &u32| elf.symbol(*index).is_some_and(|symbol| symbol.binding == Binding::Local);
         let locals_end = (0..elf.symbol_count()).rfind(is_local).map_or(0, |last| last + 1);
         let outlines = (0..count).map(|_| OnceLock::new()).collect();
-        Ok(Object { elf, arch, relocation_sections, code, locals_end, defined, first_defined, outlines })
+        let mut object = Object {
+            elf,
+            arch,
+            relocation_sections,
+            code,
+            locals_end,
+            defined,
+            first_defined,
+            named: Vec::new(),
+            outlines,
+        };
+        let is_named = |section| object.symbols_in(section).any(|(.., symbol)| object.is_real_name(&symbol));
+        object.named = (0..count as u32).map(is_named).collect();
+        Ok(object)
     }
 
     pub fn bytes(&self, section: u32) -> &'a [u8] {
@@ -168,9 +183,15 @@ impl<'a> Object<'a> {
 
     /// Symbol plus addend, if the symbol is defined here. Another object's definition may still win.
     pub fn target(&self, reloc: &Reloc) -> Option<Place> {
-        let symbol = self.elf.symbol(reloc.symbol).filter(|_| self.arch.classify(reloc.kind).role != Role::Hint)?;
+        self.defined_target(reloc).map(|(_, place)| place)
+    }
+
+    #[inline]
+    fn defined_target(&self, reloc: &Reloc) -> Option<(Symbol, Place)> {
+        let symbol = self.elf.symbol(reloc.symbol)?;
+        let section = symbol.section.filter(|_| self.arch.classify(reloc.kind).role != Role::Hint)?;
         let offset = self.arch.symbol_offset(&symbol).wrapping_add_signed(reloc.addend.unwrap_or(0));
-        Some(Place { section: symbol.section?, offset })
+        Some((symbol, Place { section, offset }))
     }
 
     /// The place that the field at `offset` points to, given its section's `relocs`. `None` if it has no relocation;
@@ -187,16 +208,20 @@ impl<'a> Object<'a> {
     /// Names what `reloc` refers to, once `bias` (see `Arch::pc_bias`) is added to its addend.
     pub fn meaning(&self, reloc: &Reloc, bias: i64) -> Meaning {
         let addend = reloc.addend.unwrap_or(0).wrapping_add(bias);
-        let place = self.target(reloc).map(|place| Place { offset: place.offset.wrapping_add_signed(bias), ..place });
-        let is_anonymous = self.elf.symbol(reloc.symbol).is_some_and(|symbol| !self.is_real_name(&symbol));
-        let (symbol, addend) =
-            place.filter(|_| is_anonymous).and_then(|place| self.name_of(place)).unwrap_or((reloc.symbol, addend));
-        Meaning { symbol, addend, place }
+        let Some((symbol, place)) = self.defined_target(reloc) else {
+            return Meaning { symbol: reloc.symbol, addend, place: None };
+        };
+        let place = Place { offset: place.offset.wrapping_add_signed(bias), ..place };
+        let better = (!self.is_real_name(&symbol)).then(|| self.name_of(place)).flatten();
+        let (symbol, addend) = better.unwrap_or((reloc.symbol, addend));
+        Meaning { symbol, addend, place: Some(place) }
     }
 
     /// The real symbol that covers `place`, and how far into it the place is.
     pub fn name_of(&self, place: Place) -> Option<(u32, i64)> {
-        if self.is_code(place.section) {
+        if self.named.get(place.section as usize) != Some(&true) {
+            return None;
+        } else if self.is_code(place.section) {
             let stretch = self.outline(place.section).function_at(place.offset)?;
             return Some((stretch.symbol, (place.offset - stretch.offset) as i64));
         }
