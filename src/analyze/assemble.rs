@@ -2,7 +2,8 @@
 
 use rayon::prelude::*;
 
-use super::chunk::{Chunk, UsedTexts};
+use super::chunk::Chunk;
+use super::texts::UsedTexts;
 use super::{Analysis, Linked};
 use crate::arch;
 use crate::elf::Address;
@@ -30,22 +31,17 @@ fn sorted<T: Send>(mut records: Vec<T>, address: fn(&T) -> Address) -> Vec<T> {
 }
 
 pub(super) fn assemble(linked: Linked, mut chunks: Vec<Chunk>, used: &UsedTexts, strings: &mut Strings) -> Analysis {
-    // A function's name is in its symbol and often in its section. Untouched room costs nothing.
-    strings.reserve(2 * linked.index.name_bytes());
-    used.settle(linked, &mut chunks, strings);
-    let (mut document, mut successors) = (Document::default(), 0);
-    let mut first_successors = Vec::with_capacity(chunks.len());
+    let shared = used.store(linked, strings);
+    let (mut document, mut successors, mut numbering) = (Document::default(), 0, Vec::with_capacity(chunks.len()));
     for chunk in &chunks {
-        first_successors.push(successors);
+        let own: Vec<Text> = chunk.own_strings().map(|string| strings.intern(string)).collect();
+        numbering.push((own, successors));
         successors += chunk.successors.len() as u32;
         let Coverage { code, data, padding, .. } = &mut document.coverage;
         (*code, *data, *padding) =
             (*code + chunk.coverage.code, *data + chunk.coverage.data, *padding + chunk.coverage.padding);
     }
-    chunks
-        .par_iter_mut()
-        .zip(first_successors)
-        .for_each(|(chunk, first)| chunk.blocks.iter_mut().for_each(|block| block.first_successor += first));
+    chunks.par_iter_mut().zip(numbering).for_each(|(chunk, (own, first))| chunk.settle(&shared, &own, first));
     document.sections = take(&mut chunks, |chunk| &mut chunk.sections).concat().into();
     document.functions =
         sorted(take(&mut chunks, |chunk| &mut chunk.functions).concat(), |function| function.address).into();

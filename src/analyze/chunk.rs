@@ -1,26 +1,15 @@
-//! The records of one stretch of sections.
-//!
-//! Their [`Text`]s are provisional: the number of a symbol name, a relocation or an encoding, or an index into the
-//! chunk's own strings. That keeps threads away from the string table, and the table free of unused names.
+//! The records of one stretch of sections. Their texts are provisional until [`Chunk::settle`].
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use object::elf::RelocationType;
-use rayon::prelude::*;
-
+use super::Scope;
 use super::code::Decoded;
 use super::stretches::{Member, Stretch};
-use super::{Linked, Scope};
-use crate::arch::{self, Encoding};
+use super::texts::{self, Meant, SECTION_PREFIX, UsedTexts};
+use crate::arch::Contents;
 use crate::elf::Address;
-use crate::map::{Block, Call, Coverage, Fixup, Function, Mark, Placed, Span, Strings, Tables, Text};
-use crate::place::{Location, NameId};
-
-const CHUNKS_OWN: u32 = 1 << 31;
-/// More than any of the decoded CPUs has.
-const RELOCATION_KINDS: u32 = 2048;
-const ENCODINGS: u32 = 256;
+use crate::map::{Block, Call, Coverage, Fixup, Function, Mark, Placed, Span, Tables, Text};
+use crate::place::Location;
 
 #[derive(Default)]
 pub(super) struct Chunk {
@@ -37,9 +26,9 @@ pub(super) struct Chunk {
     pub marks: Vec<Mark>,
     pub data: Vec<Span>,
     pub coverage: Coverage,
-    /// The chunk's own strings, end to end. For each, where it is and whether it is worth looking for elsewhere.
+    /// The chunk's own strings, end to end, and where each is.
     bytes: Vec<u8>,
-    strings: Vec<(Range<usize>, bool)>,
+    strings: Vec<Range<usize>>,
 }
 
 impl Chunk {
@@ -71,9 +60,7 @@ impl Chunk {
                 Some(first) => first.object,
                 None => self.text(&scope.linked.index.inputs[scope.object as usize].name),
             };
-            let name = scope.unit.object.section_name(section);
-            // A long name is one function's.
-            let section = self.add_string(name, name.len() <= 24);
+            let section = self.section_name(scope, section);
             let flags = u64::from(location.one_of_copies) * Placed::ONE_OF_COPIES;
             self.sections.push(Placed { address: location.address, size: location.size, object, section, flags });
         }
@@ -115,7 +102,7 @@ impl Chunk {
             for function in &outline.functions {
                 let [address, end] =
                     [function.offset, function.offset + function.size].map(|offset| location.address_of(offset));
-                let thumb = outline.contents_at(function.offset) == arch::Contents::Code { thumb: true };
+                let thumb = outline.contents_at(function.offset) == Contents::Code { thumb: true };
                 let name = self.symbol(scope, function.symbol);
                 self.functions.push(Function { address, size: end.since(address), name, flags: thumb.into() });
             }
@@ -130,60 +117,63 @@ impl Chunk {
     }
 
     pub fn text(&mut self, string: impl AsRef<[u8]>) -> Text {
-        self.add_string(string.as_ref(), true)
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(string.as_ref());
+        self.strings.push(start..self.bytes.len());
+        Meant::Own(self.strings.len() - 1).text()
     }
 
-    fn add_string(&mut self, string: &[u8], may_repeat: bool) -> Text {
-        let start = self.bytes.len();
-        self.bytes.extend_from_slice(string);
-        self.strings.push((start..self.bytes.len(), may_repeat));
-        Text(CHUNKS_OWN | (self.strings.len() as u32 - 1))
+    fn section_name(&mut self, scope: &Scope, section: u32) -> Text {
+        let (name, outline) = (scope.unit.object.section_name(section), scope.unit.object.outline(section));
+        let function = outline.functions.first().and_then(|function| scope.unit.name(function.symbol));
+        let namesake =
+            function.filter(|function| name.strip_prefix(SECTION_PREFIX) == Some(scope.linked.index.name(*function)));
+        namesake.map_or_else(|| self.text(name), |function| Meant::SectionOf(function).text())
     }
 
     #[inline]
     pub fn symbol(&mut self, scope: &Scope, symbol: u32) -> Text {
-        scope.unit.name(symbol).map_or_else(|| self.anonymous(scope, symbol), |name| Text(name.0 + 1))
+        scope.unit.name(symbol).map_or_else(|| self.anonymous(scope, symbol), |name| Meant::Name(name).text())
     }
 
     /// Anonymous symbols repeat: most are the few sections that hold literals.
     fn anonymous(&mut self, scope: &Scope, symbol: u32) -> Text {
         let name = scope.unit.object.symbol_name(symbol);
-        let is_same = |index: &usize| self.bytes[self.strings[*index].0.clone()] == *name;
+        let is_same = |index: &usize| self.bytes[self.strings[*index].clone()] == *name;
         let recent = (0..self.strings.len()).rev().take(4).find(is_same);
-        recent.map_or_else(|| self.text(name), |index| Text(CHUNKS_OWN | index as u32))
-    }
-
-    /// Whether the text means the same in every chunk.
-    pub fn is_shared(text: Text) -> bool {
-        text.0 & CHUNKS_OWN == 0
-    }
-
-    pub fn relocation_name(linked: Linked, kind: RelocationType) -> Text {
-        Text(linked.index.name_count() as u32 + 1 + kind.0.min(RELOCATION_KINDS - 1))
-    }
-
-    pub fn encoding_name(linked: Linked, encoding: Encoding) -> Text {
-        Text(linked.index.name_count() as u32 + 1 + RELOCATION_KINDS + encoding as u32)
+        recent.map_or_else(|| self.text(name), |index| Meant::Own(index).text())
     }
 
     /// Notes the texts that the chunk uses, and gives back the room that it does not.
     pub fn finish(mut self, used: &UsedTexts) -> Chunk {
-        self.for_each_text(|text| {
-            _ = used.0.get(text.0 as usize).filter(|used| !used.load(Relaxed)).map(|used| used.store(true, Relaxed))
-        });
+        self.for_each_text(|text| used.note(*text));
         (self.calls, self.blocks, self.successors, self.fixups) =
             (self.calls.to_vec(), self.blocks.to_vec(), self.successors.to_vec(), self.fixups.to_vec());
         self
     }
 
+    pub fn own_strings(&self) -> impl Iterator<Item = &[u8]> {
+        self.strings.iter().map(|range| &self.bytes[range.clone()])
+    }
+
+    /// Makes the texts final, and numbers the successors from `first_successor` on.
+    pub fn settle(&mut self, shared: &[Text], own: &[Text], first_successor: u32) {
+        self.for_each_text(|text| *text = texts::settled(*text, shared, own));
+        self.blocks.iter_mut().for_each(|block| block.first_successor += first_successor);
+    }
+
     fn for_each_text(&mut self, mut visit: impl FnMut(&mut Text)) {
-        self.sections.iter_mut().for_each(|one| _ = [&mut one.object, &mut one.section].map(&mut visit));
         self.functions.iter_mut().for_each(|function| visit(&mut function.name));
-        self.calls.iter_mut().for_each(|call| _ = [&mut call.function, &mut call.callee].map(&mut visit));
         self.blocks.iter_mut().for_each(|block| visit(&mut block.function));
-        self.fixups.iter_mut().for_each(|fixup| _ = [&mut fixup.symbol, &mut fixup.kind].map(&mut visit));
+        let mut visit_both = |first: &mut Text, second: &mut Text| {
+            visit(first);
+            visit(second);
+        };
+        self.sections.iter_mut().for_each(|placed| visit_both(&mut placed.object, &mut placed.section));
+        self.calls.iter_mut().for_each(|call| visit_both(&mut call.function, &mut call.callee));
+        self.fixups.iter_mut().for_each(|fixup| visit_both(&mut fixup.symbol, &mut fixup.kind));
         for Mark { name, origin, function, object, section, instruction, .. } in &mut self.marks {
-            [name, origin, function, object, section, instruction].map(&mut visit);
+            [name, origin, function, object, section, instruction].into_iter().for_each(&mut visit);
         }
     }
 }
@@ -194,44 +184,5 @@ fn nameless(section: &[u8], offset: u64) -> Vec<u8> {
         // crtn.o ends the functions that crti.o starts.
         [b'.', name @ ..] if matches!(name, b"init" | b"fini") => [b"_", name].concat(),
         _ => [section, format!("+{offset:#x}").as_bytes()].concat(),
-    }
-}
-
-/// Which of the shared texts some record has.
-pub(super) struct UsedTexts(Vec<AtomicBool>);
-
-impl UsedTexts {
-    pub fn new(linked: Linked) -> UsedTexts {
-        UsedTexts(
-            (0..=linked.index.name_count() as u32 + RELOCATION_KINDS + ENCODINGS)
-                .map(|_| AtomicBool::new(false))
-                .collect(),
-        )
-    }
-
-    /// Stores the strings, and makes every record's texts final.
-    pub fn settle(&self, linked: Linked, chunks: &mut [Chunk], strings: &mut Strings) {
-        let names = linked.index.name_count() as u32;
-        let add = |(number, used): (u32, &AtomicBool)| match number.checked_sub(1).filter(|_| used.load(Relaxed)) {
-            None => Text::default(),
-            Some(name) if name < names => strings.push(linked.index.name(NameId(name))),
-            Some(kind) if kind < names + RELOCATION_KINDS => {
-                strings.intern(arch::relocation_name(linked.image.elf.machine(), RelocationType(kind - names)))
-            }
-            Some(encoding) => strings.intern(Encoding::from_code((encoding - names - RELOCATION_KINDS) as u8).name()),
-        };
-        let shared: Vec<Text> = (0..).zip(&self.0).map(add).collect();
-        let mut add = |chunk: &Chunk, (range, may_repeat): &(Range<usize>, bool)| {
-            let string = &chunk.bytes[range.clone()];
-            if *may_repeat { strings.intern(string) } else { strings.push(string) }
-        };
-        let own: Vec<Vec<Text>> =
-            chunks.iter().map(|chunk| chunk.strings.iter().map(|string| add(chunk, string)).collect()).collect();
-        chunks.par_iter_mut().zip(own).for_each(|(chunk, own)| {
-            chunk.for_each_text(|text| {
-                *text =
-                    if Chunk::is_shared(*text) { shared[text.0 as usize] } else { own[(text.0 & !CHUNKS_OWN) as usize] }
-            });
-        });
     }
 }

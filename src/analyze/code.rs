@@ -8,6 +8,9 @@ use crate::elf::{Address, Reloc, unwind};
 use crate::place::Location;
 use crate::scan::Place;
 
+/// A relocated entry of a jump table, with its true target. A PC-relative entry's addend is biased.
+pub(super) type TableEntry = (Place, Place);
+
 pub(super) struct Body {
     /// Absent for code that no symbol covers.
     pub symbol: Option<u32>,
@@ -30,8 +33,8 @@ pub(super) struct Decoded<'a> {
     pub data: Vec<Range<Address>>,
     /// The targets of indirect jumps that go through a table, by the jump's address.
     pub switches: Vec<(Address, Vec<Address>)>,
-    /// Each relocated entry of those tables, with its true target. A PC-relative entry's addend is biased.
-    pub table_entries: Vec<(Place, Place)>,
+
+    pub table_entries: Vec<TableEntry>,
     pub padding: u64,
     /// For each byte, the size of the instruction that starts there, or 0.
     sizes: Vec<u8>,

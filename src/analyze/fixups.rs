@@ -1,11 +1,10 @@
 //! The fixups table: every operand that holds an address or a distance.
 
 use anyhow::Result;
-use foldhash::HashMap;
 
 use super::chunk::Chunk;
-use super::code::Decoded;
-
+use super::code::{Decoded, TableEntry};
+use super::texts::{self, Meant};
 use super::{Linked, Scope};
 use crate::arch::text::Part;
 use crate::arch::{Arch, Encoding, Instruction, Operand, Reference, RelocClass, Rewrite, Role, sign_extend};
@@ -56,7 +55,7 @@ impl Scope<'_> {
             target: target.unwrap_or_default(),
             symbol: chunk.symbol(self, meaning.symbol),
             addend: meaning.addend as i32,
-            kind: Chunk::relocation_name(self.linked, field.reloc.kind),
+            kind: Meant::Relocation(field.reloc.kind).text(),
             size: field.class.size,
             encoding: encoding_of(field.class) as u8,
             part: Part::of(field.class.role) as u8,
@@ -182,7 +181,7 @@ impl CodeFixups<'_> {
             target: reference.target,
             symbol: home.map_or(Text::default(), |function| function.name),
             addend: home.map_or(0, |function| reference.target.since(function.address) as i32),
-            kind: Chunk::encoding_name(self.scope.linked, reference.encoding),
+            kind: Meant::Encoding(reference.encoding).text(),
             size: reference.size,
             encoding: reference.encoding as u8,
             part: Part::Whole as u8,
@@ -228,12 +227,12 @@ pub(super) fn add_for_code(scope: &Scope, section: &Decoded, chunk: &mut Chunk) 
     }
 }
 
-/// Adds the entries of a data section that point into code.
+/// Adds the entries of a data section that point into code. `table_entries` are sorted.
 pub(super) fn add_for_data(
     scope: &Scope,
     section: u32,
     location: &Location,
-    table_entries: &HashMap<Place, Place>,
+    table_entries: &[TableEntry],
     chunk: &mut Chunk,
 ) -> Result<()> {
     let (object, image) = (&scope.unit.object, scope.linked.image);
@@ -244,8 +243,11 @@ pub(super) fn add_for_data(
     // Most of what data points at is other data, which the symbol's section shows without naming it.
     let home = |reloc: &Reloc| object.elf.symbol(reloc.symbol)?.section;
     relocs.retain(|reloc| home(reloc).is_none_or(|home| scope.is_code(home)));
+    let mut table_entries = &table_entries[table_entries.partition_point(|entry| entry.0.section < section)..];
     for field in fields(scope, section, location, &relocs) {
-        let entry = table_entries.get(&Place { section, offset: field.reloc.offset });
+        let here = Place { section, offset: field.reloc.offset };
+        table_entries = &table_entries[table_entries.iter().take_while(|entry| entry.0 < here).count()..];
+        let entry = table_entries.first().filter(|entry| entry.0 == here).map(|entry| &entry.1);
         let bias = entry
             .zip(object.target(field.reloc))
             .map_or(0, |(entry, raw): (&Place, Place)| entry.offset.wrapping_sub(raw.offset) as i64);
@@ -271,7 +273,7 @@ pub(super) fn of_initializer_arrays(linked: Linked, chunks: &[Chunk]) -> Vec<Chu
         let functions = chunks[..chunks.partition_point(|chunk| chunk.address <= address)].iter().rev();
         let mut functions =
             functions.flat_map(|chunk| chunk.functions.iter().rev()).skip_while(|one| one.address > address);
-        functions.next().filter(|function| function.address == address && Chunk::is_shared(function.name))
+        functions.next().filter(|function| function.address == address && texts::is_shared(function.name))
     };
     let entry = |address: Address| {
         let Operand::Whole(target) = arch.read_back(image, kind, image.bytes_from(address)?, address)? else {
@@ -279,7 +281,7 @@ pub(super) fn of_initializer_arrays(linked: Linked, chunks: &[Chunk]) -> Vec<Chu
         };
         let target = Address(target.0 & !arch.mode_bit());
         let (symbol, kind) =
-            (name_at(target).map_or(Text::default(), |function| function.name), Chunk::relocation_name(linked, kind));
+            (name_at(target).map_or(Text::default(), |function| function.name), Meant::Relocation(kind).text());
         let fixup = Fixup {
             address,
             target,

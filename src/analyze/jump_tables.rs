@@ -6,13 +6,15 @@ use foldhash::HashMap;
 
 use super::Scope;
 use super::calls::family;
-use super::code::{Body, Decoded};
-use crate::arch::{Flow, Instruction, Role, TableAt, TableShape, sign_extend};
+use super::code::{Body, Decoded, TableEntry};
+use crate::arch::{Flow, Instruction, Register, Role, TableAt, TableShape, sign_extend};
 use crate::elf::{Address, Reloc};
 use crate::scan::Place;
 
 /// How many instructions before a jump are searched for its table's address.
 const NEARBY: usize = 16;
+/// How many the idiom that reads the table may take.
+const LONGEST_IDIOM: usize = 24;
 
 pub(super) struct JumpTables {
     /// Every place that the object's code refers to in data that could hold a table, sorted.
@@ -23,7 +25,8 @@ pub(super) struct JumpTables {
 
 /// An instruction's reference to data, with the targets that the relocations there give.
 struct Use {
-    instruction: usize,
+    /// The address of the relocated field.
+    field: Address,
     place: Place,
     targets: Vec<Address>,
 }
@@ -66,49 +69,39 @@ impl JumpTables {
         body: &Body,
         taken: Vec<Address>,
         switches: &mut Vec<(Address, Vec<Address>)>,
-        entries: &mut Vec<(Place, Place)>,
+        entries: &mut Vec<TableEntry>,
     ) {
-        let (run, mut uses) = (&section.all_in(body.range.clone())[..], Vec::new());
+        let mut uses = Vec::new();
         for reloc in section.relocs_in(body.range.clone()) {
             let Some(place) = data_place(scope, reloc) else { continue };
-            let instruction = run.partition_point(|one| one.end() <= section.location.address_of(reloc.offset));
-            uses.push(Use {
-                instruction,
-                place,
-                targets: self.relocated_targets(scope, section, body, place, entries),
-            });
+            let targets = self.relocated_targets(scope, section, body, place, entries);
+            uses.push(Use { field: section.location.address_of(reloc.offset), place, targets });
         }
         let (mut found, mut claimed) = (Vec::new(), Vec::new());
-        for (index, jump) in run.iter().enumerate().filter(|(_, one)| one.flow == Flow::IndirectJump) {
-            let shape = scope.decoder.table_shape(section.code, &run[..=index]);
-            let mut earlier = uses.iter().rev().filter(|one| one.instruction <= index);
-            let holds = |one: &&Use, register| {
-                scope.decoder.effect(section.code.of(&run[one.instruction])).writes >> register & 1 == 1
+        for jump in section.notable_in(body).iter().filter(|one| one.flow == Flow::IndirectJump) {
+            let mut recent: Vec<_> = section.backwards(body.range.start..jump.end()).take(LONGEST_IDIOM).collect();
+            recent.reverse();
+            let (earlier, later) = uses.split_at(uses.partition_point(|one| one.field < jump.end()));
+            let holds = |one: &&Use, register: Register| {
+                let mut user = section.backwards(body.range.start..one.field + 1);
+                user.next().is_some_and(|user| scope.decoder.effect(section.code.of(&user)).writes >> register & 1 == 1)
             };
-            let by_shape = shape.and_then(|shape| match shape.at {
-                TableAt::Inline(table) => Some((None, inline_targets(section, body, run, table, shape))),
+            let by_shape = scope.decoder.table_shape(section.code, &recent).and_then(|shape| match shape.at {
+                TableAt::Inline(table) => Some((None, inline_targets(section, body, table, shape))),
                 TableAt::Register(register) => {
                     // A loop may be laid out before the code that sets the register up.
-                    let later = uses.iter().filter(|one| one.instruction > index && one.instruction < run.len());
-                    let table = earlier.clone().chain(later).find(|one| holds(one, register))?;
-                    Some((
-                        Some(table.place),
-                        if table.targets.is_empty() {
-                            self.packed_targets(scope, body, table.place, shape)
-                        } else {
-                            table.targets.clone()
-                        },
-                    ))
+                    let table = earlier.iter().rev().chain(later).find(|one| holds(one, register))?;
+                    let packed = || self.packed_targets(scope, body, table.place, shape);
+                    Some((Some(table.place), if table.targets.is_empty() { packed() } else { table.targets.clone() }))
                 }
             });
             let is_near = |one: &&Use| {
-                index - one.instruction <= NEARBY && run[one.instruction..index].iter().all(Instruction::falls_through)
+                let between = &recent[recent.partition_point(|before| before.end() <= one.field)..recent.len() - 1];
+                between.len() <= NEARBY && between.iter().all(Instruction::falls_through)
             };
             let nearby = || {
-                earlier
-                    .find(|one| !one.targets.is_empty())
-                    .filter(is_near)
-                    .map(|one| (Some(one.place), one.targets.clone()))
+                let table = earlier.iter().rfind(|one| !one.targets.is_empty()).filter(is_near)?;
+                Some((Some(table.place), table.targets.clone()))
             };
             let (table, targets) = by_shape.filter(|found| !found.1.is_empty()).or_else(nearby).unwrap_or_default();
             claimed.extend(table);
@@ -142,7 +135,7 @@ impl JumpTables {
         section: &Decoded,
         body: &Body,
         table: Place,
-        found: &mut Vec<(Place, Place)>,
+        found: &mut Vec<TableEntry>,
     ) -> Vec<Address> {
         let Some(relocs) = self.relocs.get(&table.section) else { return Vec::new() };
         let (object, end) = (&scope.unit.object, self.end_of(scope, table));
@@ -248,27 +241,22 @@ fn is_through_got(scope: &Scope, section: &Decoded, jump: &Instruction) -> bool 
     scope.operand_of(section, jump).is_some_and(|reloc| scope.unit.object.arch.classify(reloc.kind).via_got)
 }
 
-fn inline_targets(
-    section: &Decoded,
-    body: &Body,
-    run: &[Instruction],
-    table: Address,
-    shape: TableShape,
-) -> Vec<Address> {
+fn inline_targets(section: &Decoded, body: &Body, table: Address, shape: TableShape) -> Vec<Address> {
     let Some(data) = section.data[section.data.partition_point(|data| data.end <= table)..]
         .first()
         .filter(|data| data.start <= table)
     else {
         // `add pc, pc, index, lsl #2` is followed by the default's branch, and then by a branch for each case.
-        let branches = run[run.partition_point(|one| one.address < table)..]
-            .iter()
+        let branches = section
+            .all_in(table..body.range.end)
+            .into_iter()
             .take_while(|one| one.flow == Flow::Jump && !one.conditional && !one.thumb);
         return branches.map(|one| one.address).collect();
     };
     let mut targets = read_entries(section.code.from(table).take(data.end.since(table)).bytes, shape, body);
     targets.iter_mut().for_each(|target| target.0 &= !1);
     // A table of bytes may be padded with a zero, which points at the table itself.
-    targets.retain(|target| run.binary_search_by_key(target, |one| one.address).is_ok());
+    targets.retain(|target| section.size_at(*target).is_some());
     targets
 }
 

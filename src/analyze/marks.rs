@@ -211,9 +211,8 @@ fn draft<'d>(
         ..Mark::default()
     };
     let mut draft = Draft { object: number, site, mark, function: &[], instruction: String::new(), reason: "" };
-    let fate = site
-        .place
-        .map_or(&Fate::Discarded, |place| linked.placement.fate(SectionId { object: number, section: place.section }));
+    let id = site.place.map(|place| SectionId { object: number, section: place.section });
+    let fate = id.map_or(Fate::Discarded, |id| linked.placement.fate(id));
     if let Some(place) = site.place {
         (draft.mark.offset, draft.mark.flags) = (place.offset, draft.mark.flags | Mark::HAS_OFFSET);
         let function = object
@@ -223,18 +222,15 @@ fn draft<'d>(
             .and_then(|_| object.outline(place.section).function_at(place.offset));
         draft.function = function.map(|function| object.symbol_name(function.symbol)).unwrap_or_default();
     }
-    let is_in_doubt = |place: Place| {
-        matches!(fate, Fate::Refused(_))
-            && linked.index.initial_fate(SectionId { object: number, section: place.section }).is_none()
-    };
-    let outcome = match (fate, site.place) {
-        (Fate::Placed(location), Some(place)) if place.offset <= object.elf.section(place.section)?.size => {
+    let is_in_doubt = matches!(fate, Fate::Refused(refusal) if !refusal.is_inherent());
+    let outcome = match (fate, id.and_then(|id| linked.placement.location(id)).zip(site.place)) {
+        (_, Some((location, place))) if place.offset <= object.elf.section(place.section)?.size => {
             Spot { image: linked.image, object, location, place }.resolve(site.shape, &mut draft, printer)
         }
         (Fate::Placed(_), _) => Err("it lies outside its section"),
         (Fate::Open, _) => Err("nothing proves where its section went, or that it was dropped"),
-        _ if !linked.placement.is_linked(number) && !site.place.is_some_and(is_in_doubt) => return None,
-        (Fate::Refused(reason), _) => Err(*reason),
+        _ if !linked.placement.is_linked(number) && !is_in_doubt => return None,
+        (Fate::Refused(refusal), _) => Err(refusal.reason()),
         (Fate::Discarded, _) => {
             draft.mark.status = Status::Discarded as u8;
             draft.reason =

@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 
 use super::Linked;
+use crate::elf::Address;
 use crate::place::{Location, SectionId};
 
 /// The records of this much code stay in the cache while they are made.
@@ -12,6 +13,8 @@ const MOST_BYTES: u64 = 64 << 10;
 pub(super) struct Member<'a> {
     pub id: SectionId,
     pub location: &'a Location,
+    /// That of the location, kept here for sorting.
+    address: Address,
     /// Folding put it on the bytes of another section, whose records cover them.
     pub is_repeat: bool,
 }
@@ -37,11 +40,10 @@ impl Stretch<'_> {
 /// By address. A search finds the last record at an address, so a survivor of folding comes after its repeats.
 pub(super) fn members(linked: Linked<'_>, folds: bool) -> Vec<Member<'_>> {
     let placed = linked.placement.placed().filter(|(_, location)| location.size > 0);
-    let mut members: Vec<Member> = placed.map(|(id, location)| Member { id, location, is_repeat: false }).collect();
-    // The sort is stable, and fast on the long runs that are in order already.
-    members.par_sort_by_key(|member| member.location.address);
-    for sharing in members.chunk_by_mut(|left, right| left.location.address == right.location.address).filter(|_| folds)
-    {
+    let mut members: Vec<Member> =
+        placed.map(|(id, location)| Member { id, location, address: location.address, is_repeat: false }).collect();
+    members.par_sort_unstable_by_key(|member| (member.address, member.id));
+    for sharing in members.chunk_by_mut(|left, right| left.address == right.address).filter(|_| folds) {
         // The survivor is the first that is not known to be folded.
         sharing.sort_by_key(|member| (member.location.output, member.location.folded));
         for number in 1..sharing.len() {

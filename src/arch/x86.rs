@@ -33,12 +33,12 @@ impl X86 {
             };
         }
         // The large code model follows the `lea` with `movabs`, `add` and an indirect call.
-        let large_model = after_field.starts_with(&[0x48, 0xb8]);
+        let is_large_model = || after_field.starts_with(&[0x48, 0xb8]);
         match kind {
             elf::R_X86_64_GOTPCRELX => Some((2, 4)),
             elf::R_X86_64_GOTPCREL | elf::R_X86_64_REX_GOTPCRELX => Some((3, 4)),
             elf::R_X86_64_GOTTPOFF | elf::R_X86_64_GOTPC32_TLSDESC => Some((3, 4)),
-            elf::R_X86_64_TLSGD | elf::R_X86_64_TLSLD if large_model => Some((3, 19)),
+            elf::R_X86_64_TLSGD | elf::R_X86_64_TLSLD if is_large_model() => Some((3, 19)),
             elf::R_X86_64_TLSGD => Some((4, 12)),
             elf::R_X86_64_TLSLD => Some((3, 9)),
             elf::R_X86_64_TLSDESC_CALL => Some((0, 2)),
@@ -133,8 +133,12 @@ impl Arch for X86 {
         if self.classify(kind).pc_relative { to_end as i64 } else { 0 }
     }
 
-    fn was_relaxed(&self, _kind: RelocationType, section: Rewrite, at: usize) -> bool {
+    fn was_relaxed(&self, kind: RelocationType, section: Rewrite, at: usize) -> bool {
         let opcode = at.saturating_sub(1)..at;
+        // Most fields are those of direct calls that still are, and this spares reading their input.
+        if self.classify(kind).role == Role::Branch && section.output.get(opcode.clone()) == Some(&[0xe8]) {
+            return false;
+        }
         let changed = |range: Range<usize>| section.input.get(range.clone()) != section.output.get(range);
         let is_descriptor_call = section.input.get(at..at + 2) == Some(&[0xff, 0x10]);
         // The byte before a one-byte opcode may be the end of another relocated field.

@@ -1,7 +1,6 @@
 //! What the loader will write. A pointer in a PIE cannot be read from its place alone: lld leaves 0 there.
 
 use object::elf;
-use rayon::slice::ParallelSliceMut;
 
 use super::{Address, Elf, Image, Reloc};
 
@@ -13,7 +12,8 @@ impl DynamicRelocations {
             .filter(|(_, section)| matches!(section.kind, elf::SHT_REL | elf::SHT_RELA))
             .flat_map(|(index, _)| image.elf.relocations(*index).unwrap_or_default())
             .collect();
-        all.par_sort_by_key(|reloc| reloc.offset);
+        // Linkers sort most of them, which this sort notices.
+        all.sort_by_key(|reloc| reloc.offset);
         DynamicRelocations(all)
     }
 

@@ -152,7 +152,7 @@ impl Document<'_> {
     }
 }
 
-/// The largest tables as the analysis leaves them, a piece for each section. The binary form is written straight from
+/// The largest tables as the analysis leaves them, in many pieces. The binary form is written straight from
 /// these, which spares a large link a second copy of them.
 #[derive(Default)]
 pub struct Pieces {
@@ -239,6 +239,13 @@ impl Strings {
         let text = Text(self.bytes.len() as u32);
         self.bytes.extend_from_slice(string);
         self.bytes.push(0);
+        text
+    }
+
+    /// Starts a string whose end is the one that is pushed next.
+    pub fn begin(&mut self, prefix: &[u8]) -> Text {
+        let text = Text(self.bytes.len() as u32);
+        self.bytes.extend_from_slice(prefix);
         text
     }
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 use foldhash::HashMap;
 use rayon::prelude::*;
 
-use super::{Fate, Location, Placer, SectionId, Unit, gaps};
+use super::{Fate, Location, Placer, Refusal, SectionId, Unit, gaps};
 use crate::arch::{Operand, RelocClass, Role};
 use crate::elf::{Address, Binding, Image, Reloc, SymbolKind};
 use crate::scan::Object;
@@ -86,7 +86,7 @@ impl Placer<'_, '_> {
             |id: &SectionId| self.result.location(*id).map_or(Ok(true), |location| self.fields_agree(*id, location));
         let verdicts: Vec<bool> = self.goal.marked.par_iter().map(agrees).collect::<Result<_>>()?;
         for (id, _) in self.goal.marked.iter().zip(verdicts).filter(|(_, agrees)| !agrees) {
-            self.result.set(*id, Fate::Refused("the code where its section should be refers to other targets"));
+            self.result.set(*id, Fate::Refused(Refusal::OtherTargets));
         }
         Ok(())
     }

@@ -127,7 +127,7 @@ impl Placer<'_, '_> {
         for (gap, tiling) in unknown.into_iter().zip(tilings) {
             match tiling.filter(|tiling| is_affordable && !tiling.0.iter().any(|found| twice.contains(&found.0))) {
                 Some((found, rest)) => {
-                    found.into_iter().for_each(|(id, location)| self.result.set(id, Fate::Placed(location)));
+                    found.into_iter().for_each(|(id, location)| self.result.place(id, location));
                     explained.extend(rest);
                 }
                 None => explained.push(gap),

@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use object::elf;
 use rayon::prelude::*;
 
-use super::Fate;
+use super::{Fate, Refusal};
 use crate::elf::{Binding, Elf, Section, Symbol, SymbolKind};
 use crate::map::readable;
 use crate::scan::{Input, Object};
@@ -274,32 +274,10 @@ impl<'a> Index<'a> {
         self.complete_below.is_none_or(|limit| name.index() < limit).then(|| &self.definitions[range])
     }
 
-    /// The refusal that a section gets whatever the linker does.
-    pub fn initial_fate(&self, id: SectionId) -> Option<Fate> {
-        self.unit(id.object)?.refusals.get(id.section as usize)?.map(Refusal::fate)
-    }
-
     pub(super) fn initial_fates(&self) -> Vec<Vec<Fate>> {
         let fates =
-            |unit: &Unit| unit.refusals.iter().map(|refusal| refusal.map_or(Fate::Open, Refusal::fate)).collect();
+            |unit: &Unit| unit.refusals.iter().map(|refusal| refusal.map_or(Fate::Open, Fate::Refused)).collect();
         self.units.par_iter().map(|unit| unit.as_ref().map_or_else(Vec::new, fates)).collect()
-    }
-}
-
-#[derive(Clone, Copy)]
-enum Refusal {
-    NotLoaded,
-    ThreadLocal,
-    Rebuilt,
-}
-
-impl Refusal {
-    fn fate(self) -> Fate {
-        Fate::Refused(match self {
-            Refusal::NotLoaded => "its section is not loaded into memory",
-            Refusal::ThreadLocal => "it is thread-local, so each thread has another address for it",
-            Refusal::Rebuilt => "the linker merges or rebuilds its section",
-        })
     }
 }
 

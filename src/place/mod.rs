@@ -9,6 +9,7 @@ mod gaps;
 mod index;
 pub mod linker_map;
 mod location;
+mod placement;
 mod proof;
 mod relocations;
 mod rows;
@@ -23,8 +24,9 @@ pub use self::gaps::{Gap, GapKind};
 pub use self::index::{Index, NameId, SectionId, Unit};
 use self::linker_map::LinkerMap;
 pub use self::location::Location;
+pub use self::placement::{Fate, Placement, Refusal};
 use self::slots::Slot;
-use crate::elf::{Address, Image};
+use crate::elf::Image;
 
 /// What the command line says about the link.
 #[derive(Clone, Copy, Debug, Default)]
@@ -53,70 +55,6 @@ pub struct Goal {
     pub code_pointers: bool,
 }
 
-#[derive(Clone, Default)]
-pub enum Fate {
-    #[default]
-    Open,
-    Placed(Location),
-    Discarded,
-    /// The evidence contradicts itself, or the section is of a kind that has no one address.
-    Refused(&'static str),
-}
-
-pub struct Placement {
-    /// By object, then by section. Empty for an object that was not indexed.
-    fates: Vec<Vec<Fate>>,
-    linked: Vec<bool>,
-    /// The objects with a section placed since their relocations were last followed.
-    changed: Vec<bool>,
-    /// The address of each global name, where it is certain.
-    globals: Vec<Option<Address>>,
-    /// The executable bytes between input sections, when the goal is all code.
-    pub gaps: Vec<Gap>,
-    /// The first thing that more evidence could settle.
-    pub open_question: Option<String>,
-}
-
-impl Placement {
-    pub fn fate(&self, id: SectionId) -> &Fate {
-        self.fates[id.object as usize].get(id.section as usize).unwrap_or(&Fate::Open)
-    }
-
-    pub fn location(&self, id: SectionId) -> Option<&Location> {
-        if let Fate::Placed(location) = self.fate(id) { Some(location) } else { None }
-    }
-
-    pub fn placed(&self) -> impl Iterator<Item = (SectionId, &Location)> {
-        (0..).zip(&self.fates).flat_map(|(object, fates)| {
-            (0..).zip(fates).filter_map(move |(section, fate)| match fate {
-                Fate::Placed(location) => Some((SectionId { object, section }, location)),
-                _ => None,
-            })
-        })
-    }
-
-    /// Whether the linker is known to have loaded this object.
-    pub fn is_linked(&self, object: u32) -> bool {
-        self.linked[object as usize]
-    }
-
-    pub fn global_address(&self, name: NameId) -> Option<Address> {
-        self.globals.get(name.index()).copied().flatten()
-    }
-
-    fn is_open(&self, id: SectionId) -> bool {
-        matches!(self.fate(id), Fate::Open)
-    }
-
-    fn set(&mut self, id: SectionId, fate: Fate) {
-        if let Fate::Placed(location) = &fate {
-            self.linked[id.object as usize] |= !location.one_of_copies;
-            self.changed[id.object as usize] = true;
-        }
-        self.fates[id.object as usize][id.section as usize] = fate;
-    }
-}
-
 /// The work in progress. Each file of this module adds its steps.
 struct Placer<'p, 'a> {
     index: &'p Index<'a>,
@@ -132,11 +70,7 @@ struct Placer<'p, 'a> {
 pub fn place(index: &Index, image: &Image, map: Option<&LinkerMap>, facts: Facts, goal: &Goal) -> Result<Placement> {
     let mut placer = Placer::new(index, image, facts, goal);
     if image.loaded.is_empty() {
-        goal.marked.iter().for_each(|id| {
-            placer
-                .result
-                .set(*id, Fate::Refused("the output has no section headers; remove them after the link instead"))
-        });
+        goal.marked.iter().for_each(|id| placer.result.set(*id, Fate::Refused(Refusal::NoSectionHeaders)));
         return Ok(placer.result);
     }
     placer.add_symbol_slots()?;
@@ -159,14 +93,7 @@ pub fn place(index: &Index, image: &Image, map: Option<&LinkerMap>, facts: Facts
 
 impl<'p, 'a> Placer<'p, 'a> {
     fn new(index: &'p Index<'a>, image: &'p Image<'p>, facts: Facts<'p>, goal: &'p Goal) -> Self {
-        let result = Placement {
-            fates: index.initial_fates(),
-            linked: index.inputs.iter().map(|input| input.linkage == crate::scan::Linkage::Always).collect(),
-            changed: vec![false; index.inputs.len()],
-            globals: vec![None; index.name_count()],
-            gaps: Vec::new(),
-            open_question: None,
-        };
+        let result = Placement::new(index);
         Placer { index, image, facts, goal, result, slots: Vec::new(), rewritten: Vec::new() }
     }
 
@@ -209,10 +136,7 @@ impl<'p, 'a> Placer<'p, 'a> {
     fn refuse_rewritten(&mut self) {
         for id in std::mem::take(&mut self.rewritten) {
             if self.result.is_open(id) {
-                self.result.set(
-                    id,
-                    Fate::Refused("the linked bytes differ from the object's, in a way that no relocation explains"),
-                );
+                self.result.set(id, Fate::Refused(Refusal::Rewritten));
             }
         }
     }
@@ -220,7 +144,7 @@ impl<'p, 'a> Placer<'p, 'a> {
     fn open_question(&self, folding_is_known: bool) -> Result<Option<String>> {
         let is_open = |id: &&SectionId| match self.result.fate(**id) {
             Fate::Open => true,
-            Fate::Refused(_) => self.index.initial_fate(**id).is_none(),
+            Fate::Refused(refusal) => !refusal.is_inherent(),
             _ => false,
         };
         let gap = self.result.gaps.iter().find(|gap| self.goal.all_code && gap.kind == GapKind::Unknown);

@@ -6,7 +6,7 @@ use object::elf;
 use rayon::prelude::*;
 
 use super::proof::Pattern;
-use super::{Fate, Field, Location, Placer, SectionId, Unit, read_fields};
+use super::{Field, Location, Placer, SectionId, Unit, read_fields};
 use crate::arch::Role;
 use crate::elf::{Address, Reloc, SymbolKind};
 
@@ -17,7 +17,7 @@ impl Placer<'_, '_> {
         let found: Vec<_> =
             units.par_iter().map(|(object, unit)| self.follow_within(*object, unit)).collect::<Result<_>>()?;
         let any = found.iter().any(|found| !found.is_empty());
-        found.into_iter().flatten().for_each(|(id, location)| self.result.set(id, Fate::Placed(location)));
+        found.into_iter().flatten().for_each(|(id, location)| self.result.place(id, location));
         self.result.changed.fill(false);
         Ok(any)
     }

@@ -1,13 +1,13 @@
 //! Slots: places in the output that one of a few sections must own.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use anyhow::Result;
 use foldhash::HashMap;
 use rayon::prelude::*;
 
 use super::proof::Pattern;
-use super::{Fate, Location, Placer, SectionId};
+use super::{Fate, Location, Placement, Placer, Refusal, SectionId};
 use crate::elf::Address;
 
 /// "Offset `offset` of this section may be at the slot's address."
@@ -50,11 +50,11 @@ impl Slot {
 impl Placer<'_, '_> {
     /// Adds the slots, with those of the claims on them that the bytes allow.
     pub(super) fn add_slots(&mut self, mut slots: Vec<Slot>, mut claims: Vec<Claim>) -> Result<()> {
-        // The sort is stable, and fast on the long runs that are in order already.
-        claims.par_sort_by_key(|claim| (claim.id, claim.offset));
+        claims.par_sort_unstable_by_key(|claim| (claim.id, claim.offset, claim.slot));
         let by_section = claims.par_chunk_by(|left, right| left.id == right.id);
         let weigh = |mut allowed: Vec<_>, claims| self.weigh(claims, &slots, &mut allowed).map(|()| allowed);
         let allowed: Vec<_> = by_section.try_fold(Vec::new, weigh).collect::<Result<_>>()?;
+        self.result.locations.reserve(allowed.iter().map(Vec::len).sum());
         let mut counts = vec![0_u32; slots.len()];
         allowed.iter().flatten().for_each(|(slot, _)| counts[*slot as usize] += 1);
         for (slot, candidate) in allowed.into_iter().flatten() {
@@ -62,7 +62,7 @@ impl Placer<'_, '_> {
             let is_alone = counts[slot as usize] == 1 && !slots[slot as usize].has_unknown_rival;
             match candidate {
                 Candidate { id, location: Some(location), .. } if is_alone && self.result.is_open(id) => {
-                    self.result.set(id, Fate::Placed(location))
+                    self.result.place(id, location)
                 }
                 _ => slots[slot as usize].candidates.push(candidate),
             }
@@ -130,14 +130,14 @@ impl Placer<'_, '_> {
             for candidate in
                 slot.candidates.iter().filter(|candidate| candidate.location.is_some() && !slot.has_unknown_rival)
             {
-                self.result.set(candidate.id, Fate::Refused("the evidence gives its section two addresses"));
+                self.result.set(candidate.id, Fate::Refused(Refusal::TwoAddresses));
             }
             return false;
         }
         slot.candidates.retain(is_possible);
         match &slot.candidates[..] {
             [Candidate { id, location: Some(location), .. }] if !slot.has_unknown_rival && self.result.is_open(*id) => {
-                self.result.set(*id, Fate::Placed(location.clone()));
+                self.result.place(*id, location.clone());
                 *placed_any = true;
                 false
             }
@@ -168,20 +168,25 @@ impl Placer<'_, '_> {
     /// A COMDAT group is linked once, so one placed copy proves that the others lost.
     pub(super) fn discard_losing_groups(&mut self) {
         // Linkers ignore the groups in LTO's output, having chosen among them before.
-        let (index, fates) = (self.index, &mut self.result.fates);
+        let (index, Placement { fates, locations, .. }) = (self.index, &mut self.result);
         let unit = |object: usize| index.unit(object as u32).filter(|_| !index.inputs[object].generated);
-        let winners: Vec<AtomicUsize> = (0..index.name_count()).map(|_| AtomicUsize::new(usize::MAX)).collect();
+        const NONE: u32 = u32::MAX;
+        let winners: Vec<AtomicU32> = (0..index.name_count()).map(|_| AtomicU32::new(NONE)).collect();
         fates.par_iter().enumerate().for_each(|(object, fates)| {
-            let won =
-                (0..).zip(fates).filter(|(_, fate)| matches!(fate, Fate::Placed(location) if !location.one_of_copies));
-            won.filter_map(|(section, _)| unit(object)?.group(section))
-                .for_each(|group| _ = winners[group.index()].fetch_min(object, Relaxed));
+            let Some(unit) = unit(object) else { return };
+            let has_won =
+                |fate: &Fate| matches!(fate, Fate::Placed(number) if !locations[*number as usize].one_of_copies);
+            for group in
+                (0..).zip(fates).filter(|(_, fate)| has_won(fate)).filter_map(|(section, _)| unit.group(section))
+            {
+                winners[group.index()].fetch_min(object as u32, Relaxed);
+            }
         });
         fates.par_iter_mut().enumerate().for_each(|(object, fates)| {
-            for (section, fate) in (0..).zip(fates).filter(|(_, fate)| matches!(fate, Fate::Open)) {
-                let winner =
-                    unit(object).and_then(|unit| unit.group(section)).map(|group| winners[group.index()].load(Relaxed));
-                if winner.is_some_and(|winner| winner != usize::MAX && winner != object) {
+            let Some(unit) = unit(object) else { return };
+            for (section, fate) in (0..).zip(fates).filter(|(_, fate)| **fate == Fate::Open) {
+                let winner = unit.group(section).map_or(NONE, |group| winners[group.index()].load(Relaxed));
+                if winner != NONE && winner != object as u32 {
                     *fate = Fate::Discarded;
                 }
             }
@@ -216,7 +221,7 @@ impl Placer<'_, '_> {
             if let Some(Candidate { id, location: Some(mut location), .. }) = open.min_by_key(rank) {
                 chosen_groups.extend(signature.map(|_| (signature, id.object)));
                 (location.one_of_copies, any) = (true, true);
-                self.result.set(id, Fate::Placed(location));
+                self.result.place(id, location);
             }
         }
         if any {

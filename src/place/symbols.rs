@@ -170,8 +170,8 @@ impl Placer<'_, '_> {
             is_certain &= listing.is_some() || ids.len() == 1 || !ids.iter().any(|id| self.is_marked(*id));
             let survivor = ids.iter().find(|id| is_listed(**id));
             for id in ids.iter().filter(|id| Some(*id) != survivor) {
-                if let Fate::Placed(location) = &mut self.result.fates[id.object as usize][id.section as usize] {
-                    location.folded = true;
+                if let Fate::Placed(number) = self.result.fate(*id) {
+                    self.result.locations[number as usize].folded = true;
                 }
             }
         }

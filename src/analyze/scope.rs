@@ -1,0 +1,121 @@
+//! The analysis of one object: which steps run on its sections, and in what order.
+
+use std::sync::OnceLock;
+
+use anyhow::Result;
+use rayon::prelude::*;
+
+use super::chunk::Chunk;
+use super::code::{Decoded, TableEntry};
+use super::jump_tables::JumpTables;
+use super::stretches::{Member, Stretch};
+use super::texts::UsedTexts;
+use super::{Linked, Request, address_map, blocks, calls, fixups, select};
+use crate::arch::Decoder;
+use crate::elf::{Address, Reloc, unwind};
+use crate::map::Tables;
+use crate::place::{Location, SectionId, Unit};
+use crate::scan::Place;
+
+/// What the analysis of one object needs to know.
+#[derive(Clone, Copy)]
+pub(super) struct Scope<'a> {
+    pub linked: Linked<'a>,
+    pub request: &'a Request<'a>,
+    pub decoder: &'a dyn Decoder,
+    /// Read on first use: few objects have code without symbols.
+    pub frames: &'a OnceLock<Vec<unwind::Frame>>,
+    /// Sorted.
+    pub landing_pads: &'a [Address],
+    pub used: &'a UsedTexts,
+    pub object: u32,
+    pub unit: &'a Unit<'a>,
+}
+
+impl<'a> Scope<'a> {
+    pub fn location(&self, section: u32) -> Option<&'a Location> {
+        self.linked.placement.location(SectionId { object: self.object, section })
+    }
+
+    pub fn address_of(&self, place: Place) -> Option<Address> {
+        Some(self.location(place.section)?.address_of(place.offset))
+    }
+
+    pub fn is_code(&self, section: u32) -> bool {
+        self.unit.object.is_code(section)
+    }
+
+    fn add_code(&self, section: &Decoded, hints: Option<&blocks::Hints>, chunk: &mut Chunk) {
+        let (tables, first_fixup) = (self.request.tables, chunk.fixups.len());
+        chunk.add_code(self, section);
+        if tables.has(Tables::CALLS) {
+            calls::add(self, section, chunk);
+        }
+        // Blocks count their fixups.
+        if tables.has(Tables::FIXUPS) || hints.is_some() {
+            fixups::add_for_code(self, section, chunk);
+        }
+        if let Some(hints) = hints {
+            blocks::add(self, section, hints, first_fixup, chunk);
+        }
+        if !tables.has(Tables::FIXUPS) {
+            chunk.fixups.clear();
+        }
+        select::add(self, section, chunk);
+    }
+
+    /// The chunks of the object's code, and the entries of its jump tables.
+    fn code_chunks(&self, code: &[&Stretch], warnings: &mut Vec<String>) -> Result<Vec<(Chunk, Vec<TableEntry>)>> {
+        let relocs_of = |member: &Member| self.unit.object.relocations(member.id.section);
+        let relocs: &Vec<Vec<Vec<Reloc>>> =
+            &code.iter().map(|stretch| stretch.members.iter().map(relocs_of).collect()).collect::<Result<_>>()?;
+        let tables = &JumpTables::new(self, relocs.iter().flatten().map(Vec::as_slice))?;
+        let decode = |number: usize| {
+            code[number].members.iter().zip(&relocs[number]).map(move |(member, relocs)| {
+                let mut section = Decoded::new(self, member.id.section, member.location, relocs);
+                tables.follow(self, &mut section);
+                section
+            })
+        };
+        let recorded = self.request.tables.has(Tables::BLOCKS).then(|| address_map::read(self, warnings));
+        // One section at a time stays in the cache. Only the blocks of split functions need to see them all first.
+        let mut sections = code.iter().flat_map(|stretch| stretch.members).zip(relocs.iter().flatten());
+        let is_split = recorded.is_some()
+            && sections.any(|(member, relocs)| blocks::jumps_across_sections(self, member.id.section, relocs));
+        let early: Vec<Vec<Decoded>> = if is_split {
+            (0..code.len()).into_par_iter().map(|number| decode(number).collect()).collect()
+        } else {
+            code.iter().map(|_| Vec::new()).collect()
+        };
+        let hints = recorded.as_ref().map(|recorded| blocks::Hints { entered: blocks::exits(self, &early), recorded });
+        let chunk_of = |(number, early)| {
+            let (mut chunk, mut entries) = (Chunk::for_stretch(self, code[number]), Vec::new());
+            let late = (!is_split).then(|| decode(number)).into_iter().flatten();
+            for mut section in Vec::into_iter(early).chain(late) {
+                self.add_code(&section, hints.as_ref(), &mut chunk);
+                entries.append(&mut section.table_entries);
+            }
+            (chunk.finish(self.used), entries)
+        };
+        Ok(early.into_par_iter().enumerate().map(chunk_of).collect())
+    }
+
+    pub fn chunks(&self, stretches: &[Stretch], warnings: &mut Vec<String>) -> Result<Vec<Chunk>> {
+        let (code, others): (Vec<&Stretch>, Vec<&Stretch>) = stretches.iter().partition(|one| one.needs_decoding);
+        let (mut chunks, entries): (Vec<_>, Vec<_>) = self.code_chunks(&code, warnings)?.into_iter().unzip();
+        let wants_fixups = self.request.tables.has(Tables::FIXUPS);
+        let mut entries: Vec<TableEntry> = entries.into_iter().filter(|_| wants_fixups).flatten().collect();
+        entries.sort();
+        for stretch in others {
+            let mut chunk = Chunk::for_stretch(self, stretch);
+            for member in stretch.members {
+                chunk.add_other(self, member);
+                if wants_fixups && !member.is_repeat {
+                    fixups::add_for_data(self, member.id.section, member.location, &entries, &mut chunk)?;
+                }
+            }
+            chunks.extend((!chunk.is_empty()).then(|| chunk.finish(self.used)));
+        }
+        Ok(chunks)
+    }
+}
