@@ -140,13 +140,13 @@ impl Job {
         if self.scratch.is_unused() {
             return Err(command.exec()).with_context(|| format!("cannot run {}", self.linker.path.display()));
         }
-        Ok(process::run_beside(&mut command, || ())?.0)
+        Ok(process::run_beside(&mut command, drop)?.0)
     }
 
     /// GNU ld's `-r --gc-sections` drops mark records, and says nothing.
     fn link_partially(&self, report: &mut Report) -> Result<ExitStatus> {
         let had_records =
-            || Inputs::gather(&self.arguments, &self.linker).objects.iter().any(study::is_linked_with_records);
+            |_| Inputs::gather(&self.arguments, &self.linker).objects.iter().any(study::is_linked_with_records);
         let (status, had_records) = process::run_beside(&mut self.command(&self.arguments)?, had_records)?;
         if status.success()
             && had_records
@@ -185,7 +185,8 @@ impl Job {
             silence(&mut command, log)?;
         }
         let study_inputs = || early.unwrap_or_else(|| Study::survey(inputs.clone(), &self.options))?.index();
-        let (status, study) = process::run_beside(&mut command, || guarded(study_inputs))?;
+        let (status, study) =
+            process::run_beside(&mut command, |linker| guarded(|| Ok(study_inputs()?.prepare(linker))))?;
         report.lap("linking, and reading the inputs");
         let study = match capture.collect(&inputs).filter(|_| status.success()) {
             Some(with_generated) => guarded(|| Study::survey(with_generated, &self.options)?.index()),

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Scope;
-use crate::arch::{Code, Contents, Flow, Instruction};
+use crate::arch::{Code, Contents, Flow, Forecast, Instruction};
 use crate::elf::{Address, Reloc, unwind};
 use crate::place::Location;
 use crate::scan::Place;
@@ -38,12 +38,15 @@ pub(super) struct Decoded<'a> {
     pub padding: u64,
     /// For each byte, the size of the instruction that starts there, or 0.
     sizes: Vec<u8>,
+    forecast: Forecast<'a>,
 }
 
 impl<'a> Decoded<'a> {
     pub fn new(scope: &Scope<'a>, section: u32, location: &'a Location, relocs: &'a [Reloc]) -> Decoded<'a> {
         let bytes = scope.linked.image.section_bytes(location.output, location.address).unwrap_or_default();
         let code = Code { bytes, address: location.address, thumb: false }.take(location.size);
+        // Placement proved that the linker changed only the bytes that the forecast is unsure of.
+        let steps = if location.is_patched { &[] } else { scope.unit.forecast(section) };
         let mut decoded = Decoded {
             section,
             location,
@@ -56,6 +59,7 @@ impl<'a> Decoded<'a> {
             table_entries: Vec::new(),
             padding: 0,
             sizes: vec![0; code.bytes.len()],
+            forecast: Forecast { address: location.address, steps },
         };
         let mut at = 0;
         for function in &scope.unit.object.outline(section).functions {
@@ -132,7 +136,7 @@ impl<'a> Decoded<'a> {
 
     fn decode(&mut self, scope: &Scope, range: &Range<Address>, thumb: bool) {
         let (code, offsets) = (Code { thumb, ..self.slice(range) }, self.offsets(range));
-        scope.decoder.sketch(code, &mut self.sizes[offsets.start..], &mut self.notable);
+        scope.decoder.sketch(code, &mut self.forecast, &mut self.sizes[offsets.start..], &mut self.notable);
     }
 
     /// Forgets the instructions in `range`, which are the last that were decoded.

@@ -1,5 +1,7 @@
 //! Instructions as the analyses see them, on any CPU.
 
+use std::ops::Range;
+
 use super::text::{Printer, Syntax};
 use crate::elf::Address;
 
@@ -234,6 +236,13 @@ pub struct TableShape {
     pub count: Option<u64>,
 }
 
+/// What is left of a [`Decoder::forecast`], and the address that it has got to.
+#[derive(Clone, Copy)]
+pub struct Forecast<'a> {
+    pub address: Address,
+    pub steps: &'a [u8],
+}
+
 pub trait Decoder: Sync {
     /// The alignment of instructions, in bytes.
     fn unit(&self) -> u8;
@@ -241,9 +250,15 @@ pub trait Decoder: Sync {
     /// Appends every instruction of `code`. Bytes that do not decode become [`Flow::Invalid`].
     fn decode(&self, code: Code, instructions: &mut Vec<Instruction>);
 
+    /// Notes on an input section that speed up the sketch of its linked bytes, if those differ only in the sorted
+    /// ranges of `unsure`. They pay where finding an instruction's length is most of the work.
+    fn forecast(&self, _input: &[u8], _unsure: &[Range<usize>]) -> Vec<u8> {
+        Vec::new()
+    }
+
     /// Like [`Decoder::decode`], but free to leave out the instructions that are [`Instruction::plain`]. The size of
     /// every instruction is stored in `sizes`, at its offset in `code`.
-    fn sketch(&self, code: Code, sizes: &mut [u8], notable: &mut Vec<Instruction>) {
+    fn sketch(&self, code: Code, _forecast: &mut Forecast, sizes: &mut [u8], notable: &mut Vec<Instruction>) {
         let first = notable.len();
         self.decode(code, notable);
         notable[first..].iter().for_each(|one| sizes[one.address.since(code.address) as usize] = one.size);

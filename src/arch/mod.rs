@@ -15,13 +15,14 @@ mod thumb;
 mod x86;
 mod x86_common;
 mod x86_decode;
+mod x86_reader;
 
 use std::ops::Range;
 
 use object::elf::{self, RelocationType};
 
 pub use self::instruction::{
-    Code, Decoder, Effect, Encoding, Flow, Instruction, Reference, Register, Source, TableAt, TableShape,
+    Code, Decoder, Effect, Encoding, Flow, Forecast, Instruction, Reference, Register, Source, TableAt, TableShape,
 };
 use crate::elf::{Address, Elf, Image, Reloc, Symbol};
 

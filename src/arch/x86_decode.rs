@@ -1,117 +1,21 @@
-//! x86-64 and i386: instructions, through iced.
+//! x86-64 and i386: what instructions do, through iced.
 
 use std::cell::RefCell;
+use std::ops::Range;
 
-use iced_x86::{DecoderOptions, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind};
+use iced_x86::{InstructionInfoFactory, Mnemonic, OpAccess, OpKind};
 
 use super::text::{self, Printer, Syntax};
-use super::x86_common::Common;
-use super::{Code, Decoder, Effect, Encoding, Flow, Instruction, Reference, Register, Source, TableAt, TableShape};
+use super::x86_reader::{Reader, iced};
+use super::{Code, Decoder, Effect, Forecast, Instruction, Register, Source, TableAt, TableShape};
 use crate::elf::Address;
 
 pub struct X86Decoder {
     pub bitness: u32,
 }
 
-fn iced<'a>(bitness: u32, code: Code<'a>) -> iced_x86::Decoder<'a> {
-    iced_x86::Decoder::with_ip(bitness, code.bytes, code.address.0, DecoderOptions::NONE)
-}
-
 fn number(register: iced_x86::Register) -> Option<Register> {
     register.is_gpr().then(|| register.full_register().number() as Register)
-}
-
-fn flow(raw: &iced_x86::Instruction) -> (Flow, bool) {
-    match raw.flow_control() {
-        FlowControl::Next => (if raw.mnemonic() == Mnemonic::Hlt { Flow::Trap } else { Flow::Next }, false),
-        FlowControl::UnconditionalBranch => (Flow::Jump, false),
-        FlowControl::ConditionalBranch => (Flow::Jump, true),
-        FlowControl::XbeginXabortXend if raw.mnemonic() == Mnemonic::Xbegin => (Flow::Jump, true),
-        FlowControl::IndirectBranch => (Flow::IndirectJump, false),
-        FlowControl::Return => (Flow::Return, false),
-        // iced counts `syscall` and its kin as calls.
-        FlowControl::Call if raw.mnemonic() == Mnemonic::Call => (Flow::Call, false),
-        FlowControl::IndirectCall => (Flow::IndirectCall, false),
-        FlowControl::Exception => (if raw.is_invalid() { Flow::Invalid } else { Flow::Trap }, false),
-        _ => (Flow::Next, false),
-    }
-}
-
-fn reference(decoder: &iced_x86::Decoder, raw: &iced_x86::Instruction) -> Option<Reference> {
-    let is_branch = matches!(raw.op0_kind(), OpKind::NearBranch16 | OpKind::NearBranch32 | OpKind::NearBranch64);
-    if !is_branch && !raw.is_ip_rel_memory_operand() {
-        return None;
-    }
-    let (target, offset, size) = if is_branch {
-        let is_near =
-            raw.is_call_near() || raw.is_jmp_near() || raw.is_jcc_near() || raw.mnemonic() == Mnemonic::Xbegin;
-        let size = if !is_near {
-            1
-        } else if raw.op0_kind() == OpKind::NearBranch16 {
-            2
-        } else {
-            4
-        };
-        (raw.near_branch_target(), raw.len() - size, size)
-    } else {
-        (raw.ip_rel_memory_address(), decoder.get_constant_offsets(raw).displacement_offset(), 4)
-    };
-    let encoding = match size {
-        1 => Encoding::Rel8,
-        4 => Encoding::Rel32,
-        _ => Encoding::Other,
-    };
-    Some(Reference { target: Address(target), encoding, offset: offset as u8, size: size as u8 })
-}
-
-/// Reads the instructions of one run, by the short cut where that applies.
-struct Reader<'a> {
-    bitness: u32,
-    code: Code<'a>,
-    /// Made on first use.
-    iced: Option<iced_x86::Decoder<'a>>,
-}
-
-impl Reader<'_> {
-    #[inline(always)]
-    fn common(&self, at: usize) -> Option<Common> {
-        if self.bitness == 64 { Common::at(&self.code.bytes[at..]) } else { None }
-    }
-
-    #[inline(never)]
-    fn uncommon(&mut self, at: usize) -> Instruction {
-        let (decoder, address) =
-            (self.iced.get_or_insert_with(|| iced(self.bitness, self.code)), self.code.address + at as u64);
-        decoder.set_ip(address.0);
-        let raw = decoder.set_position(at).map(|()| decoder.decode()).unwrap_or_default();
-        match flow(&raw) {
-            (Flow::Invalid, _) => Instruction::plain(address, 1).flowing(Flow::Invalid),
-            (flow, conditional) => Instruction {
-                flow,
-                conditional,
-                reference: reference(decoder, &raw),
-                ..Instruction::plain(address, raw.len() as u8)
-            },
-        }
-    }
-
-    #[inline(always)]
-    fn instruction(&mut self, at: usize) -> Instruction {
-        match self.common(at) {
-            Some(common) => common.instruction(self.code.address + at as u64),
-            None => self.uncommon(at),
-        }
-    }
-
-    /// The size of an instruction, and whether it is plain.
-    #[inline(always)]
-    fn measure(&mut self, at: usize) -> (u8, bool) {
-        if let Some(common) = self.common(at) {
-            return (common.size, common.is_plain());
-        }
-        let instruction = self.uncommon(at);
-        (instruction.size, instruction.flow == Flow::Next && instruction.reference.is_none())
-    }
 }
 
 /// The length of the `nopl` or `nopw` with no displacement at the start of `bytes`, as assemblers write them.
@@ -129,10 +33,6 @@ fn usual_filler(bytes: &[u8]) -> Option<usize> {
 }
 
 impl X86Decoder {
-    fn reader<'a>(&self, code: Code<'a>) -> Reader<'a> {
-        Reader { bitness: self.bitness, code, iced: None }
-    }
-
     fn work_out_effect(&self, code: Code) -> Effect {
         thread_local!(static FACTORY: RefCell<InstructionInfoFactory> = RefCell::new(InstructionInfoFactory::new()));
         let raw = iced(self.bitness, code).decode();
@@ -187,28 +87,15 @@ impl Decoder for X86Decoder {
     }
 
     fn decode(&self, code: Code, instructions: &mut Vec<Instruction>) {
-        let (mut reader, mut at) = (self.reader(code), 0);
-        while at < code.bytes.len() {
-            let instruction = reader.instruction(at);
-            instructions.push(instruction);
-            at += usize::from(instruction.size);
-        }
+        Reader::new(self.bitness, code).decode(instructions);
     }
 
-    fn sketch(&self, code: Code, sizes: &mut [u8], notable: &mut Vec<Instruction>) {
-        let (mut reader, mut at, mut starts) = (self.reader(code), 0, [0; 32]);
-        let sizes = &mut sizes[..code.bytes.len()];
-        while at < sizes.len() {
-            // Every start is written and only some are kept, which spares a branch that cannot be predicted.
-            let mut kept = 0;
-            while at < sizes.len() && kept < starts.len() {
-                let (size, is_plain) = reader.measure(at);
-                (sizes[at], starts[kept]) = (size, at);
-                kept += usize::from(!is_plain);
-                at += usize::from(size);
-            }
-            notable.extend(starts[..kept].iter().map(|at| reader.instruction(*at)));
-        }
+    fn forecast(&self, input: &[u8], unsure: &[Range<usize>]) -> Vec<u8> {
+        Reader::new(self.bitness, Code { bytes: input, address: Address(0), thumb: false }).forecast(unsure)
+    }
+
+    fn sketch(&self, code: Code, forecast: &mut Forecast, sizes: &mut [u8], notable: &mut Vec<Instruction>) {
+        Reader::new(self.bitness, code).sketch(forecast, &mut sizes[..code.bytes.len()], notable);
     }
 
     /// A program repeats a few hundred short instructions before its indirect calls, so their effects are remembered.
@@ -293,51 +180,5 @@ impl Decoder for X86Decoder {
 
     fn printer(&self, syntax: Syntax) -> Box<dyn Printer> {
         Box::new(text::X86Printer::new(self.bitness, syntax))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_short_cut_agrees_with_iced() {
-        let (mut random, mut taken) = (fastrand::Rng::with_seed(1), 0);
-        for _ in 0..200_000 {
-            let mut bytes = [0; 16];
-            random.fill(&mut bytes);
-            let prefixes = [0x66, random.u8(0x40..0x50), 0x0f].into_iter().filter(|_| random.bool());
-            bytes.iter_mut().zip(prefixes).for_each(|(byte, prefix)| *byte = prefix);
-            let code = Code { bytes: &bytes, address: Address(0x1000), thumb: false };
-            let code = code.take(random.u64(1..24));
-            let mut reader = X86Decoder { bitness: 64 }.reader(code);
-            if reader.common(0).is_some() {
-                assert_eq!(reader.instruction(0), reader.uncommon(0), "{bytes:02x?}");
-                taken += 1;
-            }
-        }
-        assert!(taken > 50_000);
-    }
-
-    #[test]
-    fn a_sketch_has_every_size_and_all_that_is_not_plain() {
-        let mut bytes = vec![0; 100_000];
-        fastrand::Rng::with_seed(2).fill(&mut bytes);
-        let code = Code { bytes: &bytes, address: Address(0x1000), thumb: false };
-        for decoder in [32, 64].map(|bitness| X86Decoder { bitness }) {
-            let (mut sizes, mut notable) = (vec![0; bytes.len()], Vec::new());
-            decoder.sketch(code, &mut sizes, &mut notable);
-            let (mut reader, mut at, mut notable) = (decoder.reader(code), 0, notable.into_iter());
-            while at < bytes.len() {
-                let expected = reader.uncommon(at);
-                let (first, rest) = sizes[at..at + usize::from(expected.size)].split_first().unwrap();
-                assert!(*first == expected.size && rest.iter().all(|size| *size == 0));
-                if expected != Instruction::plain(expected.address, expected.size) {
-                    assert_eq!(notable.next(), Some(expected));
-                }
-                at += usize::from(expected.size);
-            }
-            assert_eq!(notable.next(), None);
-        }
     }
 }

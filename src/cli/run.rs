@@ -82,7 +82,7 @@ impl Run {
             command.env(key.variable(), as_variable(key, values)?);
         }
         let log = scratch.new_file(".log", b"")?;
-        let status = match process::run_beside(command.env(LOG_VARIABLE, &log), || ()) {
+        let status = match process::run_beside(command.env(LOG_VARIABLE, &log), drop) {
             Ok((status, ())) => status,
             Err(error) => return Ok(fail(&error, 127)),
         };

@@ -48,7 +48,7 @@ pub(super) fn link(job: &Job, arguments: &Arguments, image: &Image) -> Result<Pr
         .with(added.chain(folds.then(|| "--print-icf-sections".into())));
     let mut command = job.linker.command_with(&arguments.words, &job.scratch)?;
     silence(command.env("LC_ALL", "C").env_remove("LLD_REPRODUCE").env_remove("MOLD_REPRO"), &log)?;
-    let (status, ()) = process::run_beside(&mut command, || ())?;
+    let (status, ()) = process::run_beside(&mut command, drop)?;
     let log = std::fs::read(&log)?;
     ensure!(status.success(), "it failed: {}", String::from_utf8_lossy(&log).lines().last().unwrap_or_default());
     let linked = Mapping::open(output.path())?;

@@ -7,6 +7,7 @@ use super::options::Options;
 use crate::analyze::marks::{self, Sites};
 use crate::elf::Elf;
 use crate::linker::inputs::Inputs;
+use crate::linker::process::Running;
 use crate::map::{Tables, embedded, readable};
 use crate::place::{Goal, Index, SectionId};
 use crate::scan::{Input, Linkage, Object, records};
@@ -62,6 +63,14 @@ fn examine(object: u32, input: &Input<'static>, options: &Options) -> Result<Fin
 }
 
 impl Study {
+    /// Fills the time until the linker has ended.
+    pub fn prepare(mut self, linker: Running) -> Study {
+        if let Some(index) = self.index.as_mut().filter(|_| self.survey.goal.all_code) {
+            index.prepare_code(|| linker.has_ended());
+        }
+        self
+    }
+
     pub fn survey(inputs: Inputs, options: &Options) -> Result<Survey> {
         let inputs: &'static Inputs = Box::leak(Box::new(inputs));
         let findings =
@@ -97,10 +106,11 @@ impl Survey {
     pub fn index(self) -> Result<Study> {
         let marked_objects: Vec<u32> = self.marks.iter().map(|marks| marks.object).collect();
         let index = match (self.goal.all_code, self.has_work()) {
-            (true, _) => Some(Index::whole(&self.inputs.objects)).inspect(Index::outline_all_code),
+            (true, _) => Some(Index::whole(&self.inputs.objects)),
             (_, true) => Some(Index::around(&self.inputs.objects, &self.goal.marked, &marked_objects)?),
             _ => None,
         };
+
         index.iter().flat_map(Index::units).take(1).for_each(|(_, unit)| marks::warm_up(unit.object.arch));
         Ok(Study { survey: self, index })
     }

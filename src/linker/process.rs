@@ -76,8 +76,23 @@ fn remove(path: &Path) {
     let _ = std::fs::remove_file(path).or_else(|_| std::fs::remove_dir_all(path));
 }
 
+/// A child that has not been reaped.
+#[derive(Clone, Copy)]
+pub struct Running(u32);
+
+impl Running {
+    pub fn has_ended(self) -> bool {
+        // SAFETY: a zeroed `siginfo_t` is valid, and its process id stays 0 unless the child has ended.
+        unsafe {
+            let mut state: libc::siginfo_t = std::mem::zeroed();
+            libc::waitid(libc::P_PID, self.0, &mut state, libc::WEXITED | libc::WNOWAIT | libc::WNOHANG) != 0
+                || state.si_pid() != 0
+        }
+    }
+}
+
 /// Runs `command`, and `meanwhile` while it runs.
-pub fn run_beside<T>(command: &mut Command, meanwhile: impl FnOnce() -> T) -> Result<(ExitStatus, T)> {
+pub fn run_beside<T>(command: &mut Command, meanwhile: impl FnOnce(Running) -> T) -> Result<(ExitStatus, T)> {
     // SAFETY: `prctl` is safe between fork and exec. It ends the child if we are killed outright.
     unsafe { command.pre_exec(|| Ok(_ = libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL))) };
     let mut child = {
@@ -86,7 +101,7 @@ pub fn run_beside<T>(command: &mut Command, meanwhile: impl FnOnce() -> T) -> Re
         leftovers.child = Some(child.id());
         child
     };
-    let result = meanwhile();
+    let result = meanwhile(Running(child.id()));
     wait_without_reaping(child.id());
     leftovers().child = None;
     Ok((child.wait()?, result))

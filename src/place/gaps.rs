@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::proof::Pattern;
 use super::rows::Listing;
-use super::{Facts, Fate, Location, Placer, SectionId};
+use super::{Facts, Fate, Location, Placer, SectionId, Unit};
 use crate::arch::{Arch, Code, Flow, Rewrite};
 use crate::elf::{Address, Image, Section};
 
@@ -189,7 +189,7 @@ impl Placer<'_, '_> {
             if let Some(location) = location.filter(|_| belongs(*id))
                 && self.fields_agree(*id, &location)?
             {
-                fits.push((*id, location, self.is_verbatim(pattern, gap)));
+                fits.push((*id, location, self.is_verbatim(*id, gap)?));
             }
         }
         // A section that is all relocated fields fits anywhere, by claiming that the linker relaxed them.
@@ -197,9 +197,11 @@ impl Placer<'_, '_> {
         Ok(fits.into_iter().filter(|fit| fit.2 || !any_verbatim).map(|fit| (fit.0, fit.1)).collect())
     }
 
-    fn is_verbatim(&self, pattern: &Pattern, gap: &Gap) -> bool {
-        let section = Rewrite { input: pattern.bytes, output: self.bytes_of(gap), address: gap.range.start };
-        !pattern.relocs.iter().any(|reloc| pattern.arch.was_relaxed(reloc.kind, section, reloc.offset as usize))
+    fn is_verbatim(&self, id: SectionId, gap: &Gap) -> Result<bool> {
+        let Some(Unit { object, .. }) = self.index.unit(id.object) else { return Ok(false) };
+        let section = Rewrite { input: object.bytes(id.section), output: self.bytes_of(gap), address: gap.range.start };
+        let relocs = object.relocations(id.section)?;
+        Ok(!relocs.iter().any(|reloc| object.arch.was_relaxed(reloc.kind, section, reloc.offset as usize)))
     }
 
     /// For a mark, fitting is not enough: the section must also be known to be somewhere.

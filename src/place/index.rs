@@ -3,15 +3,17 @@
 //! A link with a few marks needs only the marked objects and those that could be their rivals. The whole index is for
 //! the tables, and for marks that the small one leaves open.
 
+use std::ops::Range;
+
 use anyhow::{Context, Result};
 use foldhash::{HashMap, HashSet};
 use object::elf;
 use rayon::prelude::*;
 
-use super::{Fate, Refusal};
+use super::{Fate, Refusal, proof};
 use crate::elf::{Binding, Elf, Section, Symbol, SymbolKind};
 use crate::map::readable;
-use crate::scan::{Input, Object};
+use crate::scan::{Input, Linkage, Object};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SectionId {
@@ -48,6 +50,22 @@ pub(super) struct Definition {
     pub versioned: bool,
 }
 
+/// What is worked out ahead for a code section that will likely be linked.
+struct Prepared {
+    masks: Vec<Range<usize>>,
+    forecast: Vec<u8>,
+}
+
+impl Prepared {
+    /// An error is left for the time when the section is needed.
+    fn of(object: &Object, section: u32) -> Option<Box<Prepared>> {
+        object.outline(section);
+        let masks = proof::masks(object, section).ok()?;
+        let forecast = object.arch.decoder()?.forecast(object.bytes(section), &masks);
+        Some(Box::new(Prepared { masks, forecast }))
+    }
+}
+
 pub struct Unit<'a> {
     pub object: Object<'a>,
     names: Vec<NameId>,
@@ -55,12 +73,27 @@ pub struct Unit<'a> {
     groups: Vec<NameId>,
     /// For each section, why it can never be placed.
     refusals: Vec<Option<Refusal>>,
+    /// By section, as far as there was time for.
+    prepared: Vec<Option<Box<Prepared>>>,
 }
 
 impl Unit<'_> {
     /// Absent for section symbols and the assembler's own labels.
     pub fn name(&self, symbol: u32) -> Option<NameId> {
         self.names.get(symbol as usize)?.known()
+    }
+
+    fn prepared(&self, section: u32) -> Option<&Prepared> {
+        self.prepared.get(section as usize)?.as_deref()
+    }
+
+    pub(super) fn prepared_masks(&self, section: u32) -> Option<&[Range<usize>]> {
+        Some(&self.prepared(section)?.masks)
+    }
+
+    /// The section's `Decoder::forecast`, or nothing.
+    pub fn forecast(&self, section: u32) -> &[u8] {
+        self.prepared(section).map_or(&[], |prepared| &prepared.forecast)
     }
 
     pub(super) fn group(&self, section: u32) -> Option<NameId> {
@@ -205,16 +238,25 @@ impl<'a> Index<'a> {
             sections.for_each(|section| _ = groups.get_mut(section as usize).map(|group| *group = name));
         }
         let refusals = object.elf.sections().map(|(_, section)| refusal(&object.elf, &section)).collect();
-        Unit { object, names, groups, refusals }
+        Unit { object, names, groups, refusals, prepared: Vec::new() }
     }
 
-    /// Does ahead of time what the analyses would do on demand, while the linker leaves cores idle.
-    pub fn outline_all_code(&self) {
-        self.units.par_iter().flatten().for_each(|Unit { object, .. }| {
-            (0..object.elf.section_count())
-                .filter(|section| object.is_code(*section))
-                .for_each(|section| _ = object.outline(section));
-        });
+    /// Does ahead of time what placing and decoding all the code would do on demand, until `is_late`. It takes one core,
+    /// which is about what a linker leaves idle.
+    pub fn prepare_code(&mut self, is_late: impl Fn() -> bool) {
+        const SECTIONS_BETWEEN_LOOKS: u32 = 256;
+        let mut first_copies = vec![None; self.names.len()];
+        let sure = self.units.iter_mut().zip(self.inputs).filter(|(_, input)| input.linkage == Linkage::Always);
+        for (number, unit) in (0_u32..).zip(sure.filter_map(|(unit, _)| unit.as_mut())) {
+            for section in 0..unit.object.elf.section_count() {
+                if section % SECTIONS_BETWEEN_LOOKS == 0 && is_late() {
+                    return;
+                }
+                let is_first = |group: NameId| *first_copies[group.index()].get_or_insert(number) == number;
+                let is_likely = unit.object.is_code(section) && unit.group(section).is_none_or(is_first);
+                unit.prepared.push(is_likely.then(|| Prepared::of(&unit.object, section)).flatten());
+            }
+        }
     }
 
     pub fn is_whole(&self) -> bool {

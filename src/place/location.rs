@@ -25,13 +25,15 @@ pub struct Location {
     pub folded: bool,
     /// The bytes are certain, but another object's copy may be the one that was linked.
     pub one_of_copies: bool,
+    /// The linker changed bytes that no relocation lets it, in a way that we know.
+    pub is_patched: bool,
     cuts: Box<[Cut]>,
 }
 
 impl Location {
     pub(super) fn new(output: u32, address: Address, input_size: u64, cuts: Vec<Cut>) -> Location {
         let size = input_size - cuts.last().map_or(0, |cut| cut.deleted);
-        Location { output, address, size, folded: false, one_of_copies: false, cuts: cuts.into() }
+        Location { output, address, size, folded: false, one_of_copies: false, is_patched: false, cuts: cuts.into() }
     }
 
     pub fn range(&self) -> Range<Address> {

@@ -1,44 +1,57 @@
 //! Do the output's bytes at an address come from this section?
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use anyhow::{Context, Result};
 
 use super::shrink::{self, Walk};
 use super::{Index, Location, SectionId};
-use crate::arch::{Arch, Rewrite, Role, Shrinking};
+use crate::arch::{Arch, RelocClass, Rewrite, Role, Shrinking};
 use crate::elf::{Address, Image, Reloc, Section};
 use crate::map::readable;
+use crate::scan::Object;
 
 /// An input section, less the bytes that a linker may rewrite.
 pub(super) struct Pattern<'a> {
     pub arch: &'static dyn Arch,
     pub header: Section,
     pub bytes: &'a [u8],
+    /// Read only for a CPU whose code shrinks.
     pub relocs: Vec<Reloc>,
-    /// Sorted and disjoint.
-    masks: Vec<Range<usize>>,
+    pub has_relocs: bool,
+    masks: Cow<'a, [Range<usize>]>,
+}
+
+/// The bytes of a section that a linker may rewrite, sorted and disjoint.
+pub(super) fn masks(object: &Object, section: u32) -> Result<Vec<Range<usize>>> {
+    let (arch, bytes, relocs) = (object.arch, object.bytes(section), object.relocations(section)?);
+    let mut masks: Vec<Range<usize>> = Vec::with_capacity(relocs.len());
+    let is_bare_hint = |class: RelocClass| class.role == Role::Hint && class.size == 0;
+    for reloc in relocs.iter().filter(|reloc| !is_bare_hint(arch.classify(reloc.kind))) {
+        let window = arch.rewritable(reloc, bytes);
+        let [mut start, mut end] = [window.start, window.end].map(|offset| offset.min(bytes.len() as u64) as usize);
+        while let Some(last) = masks.pop_if(|last| last.end >= start) {
+            (start, end) = (start.min(last.start), end.max(last.end));
+        }
+        masks.push(start..end);
+    }
+    Ok(masks)
 }
 
 impl<'a> Pattern<'a> {
-    pub fn of(index: &Index<'a>, id: SectionId) -> Result<Pattern<'a>> {
+    pub fn of(index: &'a Index, id: SectionId) -> Result<Pattern<'a>> {
         let name = || readable(&index.inputs[id.object as usize].name).into_owned();
         let (unit, header) = index.unit(id.object).zip(index.section(id)).with_context(name)?;
-        let (arch, bytes) = (unit.object.arch, unit.object.bytes(id.section));
-        let relocs = unit.object.relocations(id.section).with_context(name)?;
-        let mut masks: Vec<Range<usize>> = Vec::with_capacity(relocs.len());
-        for reloc in relocs
-            .iter()
-            .filter(|reloc| !matches!(arch.classify(reloc.kind), class if class.role == Role::Hint && class.size == 0))
-        {
-            let window = arch.rewritable(reloc, bytes);
-            let [mut start, mut end] = [window.start, window.end].map(|offset| offset.min(bytes.len() as u64) as usize);
-            while let Some(last) = masks.pop_if(|last| last.end >= start) {
-                (start, end) = (start.min(last.start), end.max(last.end));
-            }
-            masks.push(start..end);
-        }
-        Ok(Pattern { arch, header, bytes, relocs, masks })
+        let (object, arch) = (&unit.object, unit.object.arch);
+        let masks = match unit.prepared_masks(id.section) {
+            Some(masks) => Cow::Borrowed(masks),
+            None => masks(object, id.section).with_context(name)?.into(),
+        };
+        let shrinks = matches!(arch.shrinking(), Shrinking::Guided(_));
+        let relocs = if shrinks { object.relocations(id.section).with_context(name)? } else { Vec::new() };
+        let has_relocs = object.has_relocations(id.section);
+        Ok(Pattern { arch, header, bytes: object.bytes(id.section), relocs, has_relocs, masks })
     }
 
     /// The first offset in `range` at which `output`, which is aligned with the range's start, differs.
@@ -65,7 +78,7 @@ impl<'a> Pattern<'a> {
 
     /// The location, if the section could start at `address` of output section `output` and have that `size`.
     pub fn at(&self, image: &Image, output: u32, address: Address, size: Option<u64>) -> Option<Location> {
-        let whole = Location::new(output, address, self.header.size, Vec::new());
+        let mut whole = Location::new(output, address, self.header.size, Vec::new());
         let holder = image.elf.section(output).filter(Section::is_loaded)?;
         let room = holder.size.checked_sub(address.since(holder.address))?;
         if matches!(self.arch.shrinking(), Shrinking::Guided(_)) && self.header.is_code() {
@@ -84,6 +97,7 @@ impl<'a> Pattern<'a> {
         let mut at = 0;
         while let Some(difference) = self.first_difference(at..self.bytes.len(), &section.output[at..]) {
             at = self.arch.excuse(section, difference, image).filter(|_| self.header.is_code())?;
+            whole.is_patched = true;
         }
         Some(whole)
     }
@@ -122,7 +136,7 @@ impl<'a> Pattern<'a> {
     }
 
     pub fn may_shrink(&self) -> bool {
-        self.header.is_code() && !self.relocs.is_empty() && !matches!(self.arch.shrinking(), Shrinking::Never)
+        self.header.is_code() && self.has_relocs && !matches!(self.arch.shrinking(), Shrinking::Never)
     }
 
     /// Whether only a known final size can show that no offset moved.

@@ -76,10 +76,8 @@ impl Placer<'_, '_> {
         let mut fits = holders.filter_map(|(output, _)| pattern.through(self.image, *output, address, offset));
         let Some(location) = fits.next().filter(|_| fits.next().is_none()) else { return Ok(None) };
         // A section that is one relocated jump has the same bytes as the thunk that leads to it.
-        let may_be_thunk = pattern.arch.has_thunks()
-            && pattern.header.is_code()
-            && pattern.header.size <= 4
-            && !pattern.relocs.is_empty();
+        let may_be_thunk =
+            pattern.arch.has_thunks() && pattern.header.is_code() && pattern.header.size <= 4 && pattern.has_relocs;
         Ok((!may_be_thunk && self.fields_agree(id, &location)?).then_some(location))
     }
 
