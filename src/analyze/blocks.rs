@@ -23,9 +23,9 @@ pub(super) struct Hints<'s> {
 }
 
 /// Whether the section refers into the middle of another section's function, or to a split-off part.
-pub(super) fn jumps_across_sections(scope: &Scope, section: u32, relocs: &[Reloc]) -> bool {
+pub(super) fn jumps_across_sections(scope: &Scope, section: u32, inward: &[Reloc]) -> bool {
     let object = &scope.unit.object;
-    relocs.iter().filter(|reloc| object.local_symbol(reloc.symbol).is_some()).any(|reloc| {
+    inward.iter().any(|reloc| {
         object.target(reloc).is_some_and(|place| place.section != section && object.is_code(place.section)) && {
             let meaning = object.meaning(reloc, object.arch.pc_bias(reloc.kind, 4));
             meaning.addend != 0 || family(object.symbol_name(meaning.symbol)) != object.symbol_name(meaning.symbol)

@@ -136,7 +136,7 @@ impl Scope<'_> {
 }
 
 pub(super) fn add(scope: &Scope, section: &Decoded, chunk: &mut Chunk) {
-    let mut ahead = section.relocs;
+    let mut ahead = &section.relocs[..];
     for (number, body) in section.bodies.iter().enumerate() {
         let function = chunk.functions_of(section)[number].name;
         for instruction in section.notable_in(body) {

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use anyhow::Result;
+
 use super::Scope;
 use crate::arch::{Code, Contents, Flow, Forecast, Instruction};
 use crate::elf::{Address, Reloc, unwind};
@@ -25,7 +27,7 @@ pub(super) struct Decoded<'a> {
     pub section: u32,
     pub location: &'a Location,
     pub code: Code<'a>,
-    pub relocs: &'a [Reloc],
+    pub relocs: Vec<Reloc>,
     /// Each sorted by address.
     pub bodies: Vec<Body>,
     /// The instructions, though plain ones may be left out: most analyses have no use for them.
@@ -42,7 +44,7 @@ pub(super) struct Decoded<'a> {
 }
 
 impl<'a> Decoded<'a> {
-    pub fn new(scope: &Scope<'a>, section: u32, location: &'a Location, relocs: &'a [Reloc]) -> Decoded<'a> {
+    pub fn new(scope: &Scope<'a>, section: u32, location: &'a Location) -> Result<Decoded<'a>> {
         let bytes = scope.linked.image.section_bytes(location.output, location.address).unwrap_or_default();
         let code = Code { bytes, address: location.address, thumb: false }.take(location.size);
         // Placement proved that the linker changed only the bytes that the forecast is unsure of.
@@ -51,7 +53,7 @@ impl<'a> Decoded<'a> {
             section,
             location,
             code,
-            relocs,
+            relocs: scope.unit.object.relocations(section)?,
             bodies: Vec::new(),
             notable: Vec::with_capacity(code.bytes.len() / 8),
             data: Vec::new(),
@@ -68,7 +70,7 @@ impl<'a> Decoded<'a> {
             decoded.add_body(scope, Some(function.symbol), function.offset..at, function.sized);
         }
         decoded.add_nameless(scope, at..scope.unit.object.bytes(section).len() as u64);
-        decoded
+        Ok(decoded)
     }
 
     pub fn notable_in(&self, body: &Body) -> &[Instruction] {

@@ -34,6 +34,14 @@ fn encoding_of(class: RelocClass) -> Encoding {
 }
 
 impl Scope<'_> {
+    /// A global's name is all that its fixup needs, which spares reading the symbol.
+    fn meaning(&self, reloc: &Reloc, bias: i64) -> Meaning {
+        if self.unit.object.may_be_local(reloc.symbol) || self.unit.name(reloc.symbol).is_none() {
+            return self.unit.object.meaning(reloc, bias);
+        }
+        Meaning { symbol: reloc.symbol, addend: reloc.addend.unwrap_or(0).wrapping_add(bias), place: None }
+    }
+
     /// The address of what a relocation names, where placement knows it.
     fn address_meant(&self, meaning: Meaning) -> Option<Address> {
         let symbol = self.unit.object.elf.symbol(meaning.symbol)?;
@@ -95,17 +103,20 @@ impl CodeFixups<'_> {
             || object.arch.was_relaxed(field.reloc.kind, section, field.place.since(location.address) as usize)
     }
 
-    /// The meaning of a low half is that of its high half.
+    /// What the field names, and whether it names that thing's GOT slot.
     fn meaning(&self, field: &Field, bias: i64) -> (Meaning, bool) {
-        let (object, relocs) = (&self.scope.unit.object, self.section.relocs);
-        let high = object.target(field.reloc).filter(|_| field.class.role == Role::LowOfLabel);
-        let high = high.and_then(|high| {
+        let (object, relocs) = (&self.scope.unit.object, &self.section.relocs);
+        if field.class.role != Role::LowOfLabel {
+            return (self.scope.meaning(field.reloc, bias), field.class.via_got);
+        }
+        // The meaning of a low half is that of its high half.
+        let high = object.target(field.reloc).and_then(|high| {
             relocs[relocs.partition_point(|reloc| reloc.offset < high.offset)..]
                 .iter()
                 .find(|reloc| object.arch.classify(reloc.kind).role != Role::Hint)
         });
         let reloc = high.unwrap_or(field.reloc);
-        (object.meaning(reloc, bias), object.arch.classify(reloc.kind).via_got)
+        (self.scope.meaning(reloc, bias), object.arch.classify(reloc.kind).via_got)
     }
 
     fn relocated(&mut self, field: &Field, instruction: Option<&Instruction>, chunk: &mut Chunk) -> Fixup {
@@ -194,7 +205,7 @@ impl CodeFixups<'_> {
 pub(super) fn add_for_code(scope: &Scope, section: &Decoded, chunk: &mut Chunk) {
     let anchors = scope.decoder.literal_anchors(section.code, &section.notable);
     let (mut work, first) = (CodeFixups { scope, section, anchors, got: None }, chunk.fixups.len());
-    let fields = fields(scope, section.section, section.location, section.relocs);
+    let fields = fields(scope, section.section, section.location, &section.relocs);
     let mut ahead = &fields[..];
     for instruction in &section.notable {
         let mut is_relocated = false;
@@ -251,7 +262,7 @@ pub(super) fn add_for_data(
         let bias = entry
             .zip(object.target(field.reloc))
             .map_or(0, |(entry, raw): (&Place, Place)| entry.offset.wrapping_sub(raw.offset) as i64);
-        let meaning = object.meaning(field.reloc, bias);
+        let meaning = scope.meaning(field.reloc, bias);
         let target = field
             .value
             .map(|value| Address(value.offset(bias).0 & !object.arch.mode_bit()))

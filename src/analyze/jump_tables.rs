@@ -32,12 +32,9 @@ struct Use {
 }
 
 impl JumpTables {
-    pub fn new<'r>(scope: &Scope, code: impl Iterator<Item = &'r [Reloc]>) -> Result<JumpTables> {
-        let mut referenced = Vec::new();
-        for relocs in code {
-            let near_tables = relocs.iter().filter(|reloc| may_be_table(scope, reloc));
-            referenced.extend(near_tables.filter_map(|reloc| data_place(scope, reloc)));
-        }
+    pub fn new<'r>(scope: &Scope, from_code: impl Iterator<Item = &'r Reloc>) -> Result<JumpTables> {
+        let mut referenced: Vec<Place> =
+            from_code.filter(|reloc| may_be_table(scope, reloc)).filter_map(|reloc| data_place(scope, reloc)).collect();
         referenced.sort_unstable();
         let sections = referenced.chunk_by(|left, right| left.section == right.section).map(|places| places[0].section);
         let relocated = sections.filter(|section| scope.unit.object.has_relocations(*section));

@@ -12,7 +12,7 @@ use super::stretches::{Member, Stretch};
 use super::texts::UsedTexts;
 use super::{Linked, Request, address_map, blocks, calls, fixups, select};
 use crate::arch::Decoder;
-use crate::elf::{Address, Reloc, unwind};
+use crate::elf::{Address, unwind};
 use crate::map::Tables;
 use crate::place::{Location, SectionId, Unit};
 use crate::scan::Place;
@@ -65,42 +65,39 @@ impl<'a> Scope<'a> {
     }
 
     /// The chunks of the object's code, and the entries of its jump tables.
-    fn code_chunks(&self, code: &[&Stretch], warnings: &mut Vec<String>) -> Result<Vec<(Chunk, Vec<TableEntry>)>> {
-        let relocs_of = |member: &Member| self.unit.object.relocations(member.id.section);
-        let relocs: &Vec<Vec<Vec<Reloc>>> =
-            &code.iter().map(|stretch| stretch.members.iter().map(relocs_of).collect()).collect::<Result<_>>()?;
-        let tables = &JumpTables::new(self, relocs.iter().flatten().map(Vec::as_slice))?;
-        let decode = |number: usize| {
-            code[number].members.iter().zip(&relocs[number]).map(move |(member, relocs)| {
-                let mut section = Decoded::new(self, member.id.section, member.location, relocs);
-                tables.follow(self, &mut section);
-                section
-            })
+    fn code_chunks(&self, code: &[&Stretch<'a>], warnings: &mut Vec<String>) -> Result<Vec<(Chunk, Vec<TableEntry>)>> {
+        let sections = || code.iter().flat_map(|stretch| stretch.members).map(|member| member.id.section);
+        let inward: Vec<_> = sections().map(|section| self.unit.inward_relocations(section)).collect::<Result<_>>()?;
+        let tables = JumpTables::new(self, inward.iter().flat_map(|relocs| relocs.iter()))?;
+        let decode = |member: &Member<'a>| {
+            let mut section = Decoded::new(self, member.id.section, member.location)?;
+            tables.follow(self, &mut section);
+            Ok(section)
         };
         let recorded = self.request.tables.has(Tables::BLOCKS).then(|| address_map::read(self, warnings));
         // One section at a time stays in the cache. Only the blocks of split functions need to see them all first.
-        let mut sections = code.iter().flat_map(|stretch| stretch.members).zip(relocs.iter().flatten());
         let is_split = recorded.is_some()
-            && sections.any(|(member, relocs)| blocks::jumps_across_sections(self, member.id.section, relocs));
+            && sections().zip(&inward).any(|(section, relocs)| blocks::jumps_across_sections(self, section, relocs));
         let early: Vec<Vec<Decoded>> = if is_split {
-            (0..code.len()).into_par_iter().map(|number| decode(number).collect()).collect()
+            code.par_iter().map(|stretch| stretch.members.iter().map(decode).collect()).collect::<Result<_>>()?
         } else {
             code.iter().map(|_| Vec::new()).collect()
         };
         let hints = recorded.as_ref().map(|recorded| blocks::Hints { entered: blocks::exits(self, &early), recorded });
-        let chunk_of = |(number, early)| {
-            let (mut chunk, mut entries) = (Chunk::for_stretch(self, code[number]), Vec::new());
-            let late = (!is_split).then(|| decode(number)).into_iter().flatten();
-            for mut section in Vec::into_iter(early).chain(late) {
+        let chunk_of = |(stretch, early): (&&Stretch<'a>, Vec<Decoded<'a>>)| {
+            let (mut chunk, mut entries, mut early) =
+                (Chunk::for_stretch(self, stretch), Vec::new(), early.into_iter());
+            for member in stretch.members {
+                let mut section = early.next().map_or_else(|| decode(member), Ok)?;
                 self.add_code(&section, hints.as_ref(), &mut chunk);
                 entries.append(&mut section.table_entries);
             }
-            (chunk.finish(self.used), entries)
+            Ok((chunk.finish(self.used), entries))
         };
-        Ok(early.into_par_iter().enumerate().map(chunk_of).collect())
+        code.par_iter().zip(early).map(chunk_of).collect()
     }
 
-    pub fn chunks(&self, stretches: &[Stretch], warnings: &mut Vec<String>) -> Result<Vec<Chunk>> {
+    pub fn chunks(&self, stretches: &[Stretch<'a>], warnings: &mut Vec<String>) -> Result<Vec<Chunk>> {
         let (code, others): (Vec<&Stretch>, Vec<&Stretch>) = stretches.iter().partition(|one| one.needs_decoding);
         let (mut chunks, entries): (Vec<_>, Vec<_>) = self.code_chunks(&code, warnings)?.into_iter().unzip();
         let wants_fixups = self.request.tables.has(Tables::FIXUPS);

@@ -104,6 +104,11 @@ pub trait Arch: Sync {
         None
     }
 
+    /// Where instructions vary in length, a branch's distance is a plain number.
+    fn reads_branches_as_words(&self) -> bool {
+        false
+    }
+
     /// The addend that a REL relocation keeps in an instruction.
     fn instruction_addend(&self, _kind: RelocationType, _field: &[u8]) -> Option<i64> {
         None
@@ -212,6 +217,7 @@ impl dyn Arch {
     }
 
     /// Reads back the field at `place`, whose bytes start `field`.
+    #[inline]
     pub fn read_back(&self, image: &Image, kind: RelocationType, field: &[u8], place: Address) -> Option<Operand> {
         let class = self.classify(kind);
         if !(class.role == Role::Word || class.role == Role::Branch && self.reads_branches_as_words()) {
@@ -232,11 +238,6 @@ impl dyn Arch {
             (false, false) => raw,
         };
         Some(Operand::Whole(Address(value & (u64::MAX >> (64 - 8 * u32::from(image.elf.pointer_size()))))))
-    }
-
-    /// Where instructions vary in length, a branch's distance is a plain number.
-    fn reads_branches_as_words(&self) -> bool {
-        self.decoder().is_some_and(|decoder| decoder.unit() == 1)
     }
 }
 

@@ -129,6 +129,10 @@ impl Arch for X86 {
         reloc.offset.saturating_sub(before)..reloc.offset.saturating_add(after)
     }
 
+    fn reads_branches_as_words(&self) -> bool {
+        true
+    }
+
     fn pc_bias(&self, kind: RelocationType, to_end: u64) -> i64 {
         if self.classify(kind).pc_relative { to_end as i64 } else { 0 }
     }

@@ -3,14 +3,12 @@
 //! A link with a few marks needs only the marked objects and those that could be their rivals. The whole index is for
 //! the tables, and for marks that the small one leaves open.
 
-use std::ops::Range;
-
 use anyhow::{Context, Result};
 use foldhash::{HashMap, HashSet};
-use object::elf;
+
 use rayon::prelude::*;
 
-use super::{Fate, Refusal, proof};
+use super::{Fate, Unit};
 use crate::elf::{Binding, Elf, Section, Symbol, SymbolKind};
 use crate::map::readable;
 use crate::scan::{Input, Linkage, Object};
@@ -32,7 +30,7 @@ impl NameId {
         self.0 as usize
     }
 
-    fn known(self) -> Option<NameId> {
+    pub(super) fn known(self) -> Option<NameId> {
         (self != NameId::NONE).then_some(self)
     }
 }
@@ -48,57 +46,6 @@ pub(super) struct Definition {
     pub is_resolver: bool,
     /// `name@VERSION`: several such definitions can all win.
     pub versioned: bool,
-}
-
-/// What is worked out ahead for a code section that will likely be linked.
-struct Prepared {
-    masks: Vec<Range<usize>>,
-    forecast: Vec<u8>,
-}
-
-impl Prepared {
-    /// An error is left for the time when the section is needed.
-    fn of(object: &Object, section: u32) -> Option<Box<Prepared>> {
-        object.outline(section);
-        let masks = proof::masks(object, section).ok()?;
-        let forecast = object.arch.decoder()?.forecast(object.bytes(section), &masks);
-        Some(Box::new(Prepared { masks, forecast }))
-    }
-}
-
-pub struct Unit<'a> {
-    pub object: Object<'a>,
-    names: Vec<NameId>,
-    /// For each section, its COMDAT group's signature.
-    groups: Vec<NameId>,
-    /// For each section, why it can never be placed.
-    refusals: Vec<Option<Refusal>>,
-    /// By section, as far as there was time for.
-    prepared: Vec<Option<Box<Prepared>>>,
-}
-
-impl Unit<'_> {
-    /// Absent for section symbols and the assembler's own labels.
-    pub fn name(&self, symbol: u32) -> Option<NameId> {
-        self.names.get(symbol as usize)?.known()
-    }
-
-    fn prepared(&self, section: u32) -> Option<&Prepared> {
-        self.prepared.get(section as usize)?.as_deref()
-    }
-
-    pub(super) fn prepared_masks(&self, section: u32) -> Option<&[Range<usize>]> {
-        Some(&self.prepared(section)?.masks)
-    }
-
-    /// The section's `Decoder::forecast`, or nothing.
-    pub fn forecast(&self, section: u32) -> &[u8] {
-        self.prepared(section).map_or(&[], |prepared| &prepared.forecast)
-    }
-
-    pub(super) fn group(&self, section: u32) -> Option<NameId> {
-        self.groups.get(section as usize)?.known()
-    }
 }
 
 pub struct Index<'a> {
@@ -237,8 +184,7 @@ impl<'a> Index<'a> {
             let name = known.unwrap_or_else(|| self.intern(object.symbol_name(signature)));
             sections.for_each(|section| _ = groups.get_mut(section as usize).map(|group| *group = name));
         }
-        let refusals = object.elf.sections().map(|(_, section)| refusal(&object.elf, &section)).collect();
-        Unit { object, names, groups, refusals, prepared: Vec::new() }
+        Unit::new(object, names, groups)
     }
 
     /// Does ahead of time what placing and decoding all the code would do on demand, until `is_late`. It takes one core,
@@ -253,8 +199,9 @@ impl<'a> Index<'a> {
                     return;
                 }
                 let is_first = |group: NameId| *first_copies[group.index()].get_or_insert(number) == number;
-                let is_likely = unit.object.is_code(section) && unit.group(section).is_none_or(is_first);
-                unit.prepared.push(is_likely.then(|| Prepared::of(&unit.object, section)).flatten());
+                if unit.object.is_code(section) && unit.group(section).is_none_or(is_first) {
+                    unit.prepare(section);
+                }
             }
         }
     }
@@ -330,19 +277,4 @@ fn load<'a>(input: &Input<'a>) -> Result<Object<'a>> {
 /// Whether finding this symbol in the output would say where its section is.
 fn is_evidence(object: &Object, symbol: &Symbol) -> bool {
     object.is_real_name(symbol) || symbol.names_a_place() && object.elf.symbol_name_starts_with(symbol, b"__ldmark_")
-}
-
-fn refusal(file: &Elf, section: &Section) -> Option<Refusal> {
-    if !section.is_loaded() {
-        return Some(Refusal::NotLoaded);
-    } else if section.is_code() {
-        return None;
-    } else if section.flags.contains(elf::SHF_TLS) {
-        return Some(Refusal::ThreadLocal);
-    }
-    let name = file.section_name(section);
-    let is_rebuilt = [&b".eh_frame"[..], b".sframe", b".ARM.exidx", b".ctors", b".dtors", b".note.gnu."]
-        .iter()
-        .any(|prefix| name.starts_with(prefix));
-    (is_rebuilt || section.flags.contains(elf::SHF_MERGE)).then_some(Refusal::Rebuilt)
 }

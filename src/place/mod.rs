@@ -16,16 +16,18 @@ mod rows;
 mod shrink;
 mod slots;
 mod symbols;
+mod unit;
 
 use anyhow::Result;
 
 pub use self::fields::{Field, read_fields};
 pub use self::gaps::{Gap, GapKind};
-pub use self::index::{Index, NameId, SectionId, Unit};
+pub use self::index::{Index, NameId, SectionId};
 use self::linker_map::LinkerMap;
 pub use self::location::Location;
 pub use self::placement::{Fate, Placement, Refusal};
 use self::slots::Slot;
+pub use self::unit::Unit;
 use crate::elf::Image;
 
 /// What the command line says about the link.

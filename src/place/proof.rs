@@ -7,10 +7,9 @@ use anyhow::{Context, Result};
 
 use super::shrink::{self, Walk};
 use super::{Index, Location, SectionId};
-use crate::arch::{Arch, RelocClass, Rewrite, Role, Shrinking};
+use crate::arch::{Arch, Rewrite, Shrinking};
 use crate::elf::{Address, Image, Reloc, Section};
 use crate::map::readable;
-use crate::scan::Object;
 
 /// An input section, less the bytes that a linker may rewrite.
 pub(super) struct Pattern<'a> {
@@ -23,31 +22,12 @@ pub(super) struct Pattern<'a> {
     masks: Cow<'a, [Range<usize>]>,
 }
 
-/// The bytes of a section that a linker may rewrite, sorted and disjoint.
-pub(super) fn masks(object: &Object, section: u32) -> Result<Vec<Range<usize>>> {
-    let (arch, bytes, relocs) = (object.arch, object.bytes(section), object.relocations(section)?);
-    let mut masks: Vec<Range<usize>> = Vec::with_capacity(relocs.len());
-    let is_bare_hint = |class: RelocClass| class.role == Role::Hint && class.size == 0;
-    for reloc in relocs.iter().filter(|reloc| !is_bare_hint(arch.classify(reloc.kind))) {
-        let window = arch.rewritable(reloc, bytes);
-        let [mut start, mut end] = [window.start, window.end].map(|offset| offset.min(bytes.len() as u64) as usize);
-        while let Some(last) = masks.pop_if(|last| last.end >= start) {
-            (start, end) = (start.min(last.start), end.max(last.end));
-        }
-        masks.push(start..end);
-    }
-    Ok(masks)
-}
-
 impl<'a> Pattern<'a> {
     pub fn of(index: &'a Index, id: SectionId) -> Result<Pattern<'a>> {
         let name = || readable(&index.inputs[id.object as usize].name).into_owned();
         let (unit, header) = index.unit(id.object).zip(index.section(id)).with_context(name)?;
         let (object, arch) = (&unit.object, unit.object.arch);
-        let masks = match unit.prepared_masks(id.section) {
-            Some(masks) => Cow::Borrowed(masks),
-            None => masks(object, id.section).with_context(name)?.into(),
-        };
+        let masks = unit.masks(id.section).with_context(name)?;
         let shrinks = matches!(arch.shrinking(), Shrinking::Guided(_));
         let relocs = if shrinks { object.relocations(id.section).with_context(name)? } else { Vec::new() };
         let has_relocs = object.has_relocations(id.section);

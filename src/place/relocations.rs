@@ -43,11 +43,11 @@ impl Placer<'_, '_> {
         }
         let mut found = Vec::new();
         while let Some((section, from)) = pending.pop() {
-            let relocs = unit.object.relocations(section)?;
-            if !relocs.iter().any(|reloc| local_target(unit, reloc).is_some_and(|(target, _)| sought[target as usize]))
-            {
+            let is_lead = |reloc: &Reloc| local_target(unit, reloc).is_some_and(|(target, _)| sought[target as usize]);
+            if !unit.inward_relocations(section)?.iter().any(is_lead) {
                 continue;
             }
+            let relocs = unit.object.relocations(section)?;
             for Field { reloc, value, .. } in read_fields(&unit.object, section, self.image, &from, &relocs) {
                 let Some(((target, offset), value)) = local_target(unit, reloc).zip(value) else { continue };
                 // Which copy won must be certain before it can vouch for a mark.

@@ -127,8 +127,13 @@ impl<'a> Object<'a> {
     }
 
     #[inline]
+    pub fn may_be_local(&self, symbol: u32) -> bool {
+        symbol < self.locals_end
+    }
+
+    #[inline]
     pub fn local_symbol(&self, index: u32) -> Option<Symbol> {
-        (index < self.locals_end).then(|| self.elf.symbol(index))?.filter(|symbol| symbol.binding == Binding::Local)
+        self.may_be_local(index).then(|| self.elf.symbol(index))?.filter(|symbol| symbol.binding == Binding::Local)
     }
 
     pub fn has_relocations(&self, section: u32) -> bool {
