@@ -155,6 +155,9 @@ impl JumpTables {
             // The default of a switch that cannot fail may be the function's very end.
             targets.extend(scope.address_of(target).filter(|address| *address != body.range.end));
             next += u64::from(class.size);
+            if !targets.is_empty() && !scope.needs_every_target() {
+                break;
+            }
         }
         targets
     }

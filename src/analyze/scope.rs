@@ -45,6 +45,11 @@ impl<'a> Scope<'a> {
         self.unit.object.is_code(section)
     }
 
+    /// The calls table only asks whether a jump has a table at all.
+    pub fn needs_every_target(&self) -> bool {
+        self.request.tables.has(Tables::BLOCKS) || self.request.tables.has(Tables::FIXUPS)
+    }
+
     fn add_code(&self, section: &Decoded, hints: Option<&blocks::Hints>, chunk: &mut Chunk) {
         let (tables, first_fixup) = (self.request.tables, chunk.fixups.len());
         chunk.add_code(self, section);

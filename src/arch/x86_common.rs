@@ -9,16 +9,16 @@ use std::hint::select_unpredictable;
 use super::{Encoding, Flow, Instruction, Reference};
 use crate::elf::Address;
 
-/// What an instruction is. Those that are not plain come last, from `RELATIVE` on.
+/// What an instruction is. Those up to `INDEXED` need a closer look, and those from `RELATIVE` on are not plain.
 mod kind {
     pub const UNCOMMON: u8 = 0;
-    pub const PLAIN: u8 = 1;
-    /// It has a 32-bit constant, which an operand-size prefix shortens.
-    pub const WITH_CONSTANT: u8 = 2;
-    /// The same, and `REX.W` lengthens it.
-    pub const MOVE_CONSTANT: u8 = 3;
+    /// `REX.W` lengthens its constant.
+    pub const MOVE_CONSTANT: u8 = 1;
     /// Its SIB byte may call for a displacement.
-    pub const INDEXED: u8 = 4;
+    pub const INDEXED: u8 = 2;
+    pub const PLAIN: u8 = 3;
+    /// It has a 32-bit constant, which an operand-size prefix would shorten.
+    pub const WITH_CONSTANT: u8 = 4;
     pub const RELATIVE: u8 = 5;
     pub const CALL: u8 = 6;
     pub const JUMP: u8 = 7;
@@ -114,8 +114,6 @@ static FORMS: [u8; 1 << 17] = {
 /// A common instruction, as far as its form says.
 #[derive(Clone, Copy)]
 pub(super) struct Common {
-    /// Its first eight bytes.
-    window: u64,
     kind: u8,
     /// How many bytes come before the opcode.
     prefixes: u8,
@@ -123,33 +121,37 @@ pub(super) struct Common {
 }
 
 impl Common {
-    /// The instruction at the start of `bytes`, if it is a common one.
+    /// The instruction that starts with these bytes, if it is a common one.
     #[inline(always)]
-    pub fn at(bytes: &[u8]) -> Option<Common> {
-        const OPERAND_SIZE: u8 = 0x66;
-        let short = || bytes.iter().rfold(0, |window, byte| window << 8 | u64::from(*byte));
-        let window = bytes.first_chunk().map_or_else(short, |chunk| u64::from_le_bytes(*chunk));
-        let common = if window as u8 == OPERAND_SIZE {
-            let rest = Common::unprefixed(window >> 8).filter(|rest| rest.kind == kind::PLAIN)?;
-            Common { size: rest.size + 1, ..rest }
-        } else {
-            Common::unprefixed(window)?
-        };
-        (usize::from(common.size) <= bytes.len()).then_some(common)
+    pub fn at(window: &[u8; 8]) -> Option<Common> {
+        let common = Common::by_form((u64::from_be_bytes(*window) >> 32) as u32);
+        if common.kind > kind::INDEXED { Some(common) } else { common.looked_at_closer(window) }
+    }
+
+    /// `first_bytes` are big-endian.
+    #[inline(always)]
+    fn by_form(first_bytes: u32) -> Common {
+        let has_rex = first_bytes >> 28 == 4;
+        let rest = select_unpredictable(has_rex, first_bytes & 0xff_ffff, first_bytes >> 8);
+        let is_escaped = rest >> 16 == 0x0f;
+        let form = FORMS[select_unpredictable(is_escaped, 1 << 16 | rest & 0xffff, rest >> 8 & 0xffff) as usize];
+        let prefixes = u8::from(has_rex) + u8::from(is_escaped);
+        Common { kind: form >> 4, prefixes, size: prefixes + (form & 0xf) }
     }
 
     #[inline(always)]
-    fn unprefixed(window: u64) -> Option<Common> {
-        let has_rex = window & 0xf0 == 0x40;
-        let rest = select_unpredictable(has_rex, window >> 8, window);
-        let is_escaped = rest as u8 == 0x0f;
-        let rest = select_unpredictable(is_escaped, rest >> 8, rest);
-        let form = FORMS[usize::from(is_escaped) << 16 | usize::from((rest as u16).swap_bytes())];
-        let (kind, prefixes) = (form >> 4, u8::from(has_rex) + u8::from(is_escaped));
-        let (is_wide, has_no_base) = (window & 0xf8 == 0x48, rest >> 16 & 7 == 5);
-        let ruled_out =
-            1 << kind::UNCOMMON | u32::from(is_wide) << kind::MOVE_CONSTANT | u32::from(has_no_base) << kind::INDEXED;
-        (ruled_out >> kind & 1 == 0).then_some(Common { window, kind, prefixes, size: prefixes + (form & 0xf) })
+    fn looked_at_closer(self, window: &[u8; 8]) -> Option<Common> {
+        const OPERAND_SIZE: u8 = 0x66;
+        let longer_by = |bytes: u8| Some(Common { size: self.size + bytes, ..self });
+        match self.kind {
+            kind::MOVE_CONSTANT => longer_by(4 * u8::from(window[0] & 0xf8 == 0x48)),
+            kind::INDEXED => longer_by(4 * u8::from(window[usize::from(self.prefixes & 3) + 2] & 7 == 5)),
+            _ if window[0] == OPERAND_SIZE => {
+                let rest = Common::by_form((u64::from_be_bytes(*window) >> 24) as u32);
+                (rest.kind == kind::PLAIN).then_some(Common { size: rest.size + 1, ..rest })
+            }
+            _ => None,
+        }
     }
 
     #[inline(always)]
@@ -158,10 +160,10 @@ impl Common {
     }
 
     #[inline(always)]
-    pub fn instruction(self, address: Address) -> Instruction {
+    pub fn instruction(self, window: &[u8; 8], address: Address) -> Instruction {
         let (flow, from_opcode) = MEANINGS[usize::from(self.kind & 0xf)];
         let offset = self.prefixes + from_opcode;
-        let (field, is_short) = (self.window >> (8 * offset), self.size == offset + 1);
+        let (field, is_short) = (u64::from_le_bytes(*window) >> (8 * offset), self.size == offset + 1);
         let (distance, encoding, size) =
             select_unpredictable(is_short, (field as i8 as i32, Encoding::Rel8, 1), (field as i32, Encoding::Rel32, 4));
         let target = (address + self.size.into()).offset(distance.into());

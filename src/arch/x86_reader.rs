@@ -64,18 +64,32 @@ fn reference(decoder: &iced_x86::Decoder, raw: &iced_x86::Instruction) -> Option
 pub(super) struct Reader<'a> {
     bitness: u32,
     code: Code<'a>,
+    /// The last eight bytes of the code, and then as many zeros.
+    tail: [u8; 16],
     /// Made on first use.
     iced: Option<iced_x86::Decoder<'a>>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(bitness: u32, code: Code<'a>) -> Reader<'a> {
-        Reader { bitness, code, iced: None }
+        let (mut tail, last) = ([0; 16], &code.bytes[code.bytes.len().saturating_sub(8)..]);
+        tail[8 - last.len()..8].copy_from_slice(last);
+        Reader { bitness, code, tail, iced: None }
+    }
+
+    /// The instruction at `at` if it is a common one, with its first bytes.
+    #[inline(always)]
+    fn common(&self, at: usize) -> Option<(Common, &[u8; 8])> {
+        let window = self.code.bytes[at..].first_chunk().unwrap_or_else(|| self.padded(at));
+        let common = Common::at(window)
+            .filter(|common| self.bitness == 64 && at + usize::from(common.size) <= self.code.bytes.len())?;
+        Some((common, window))
     }
 
     #[inline(always)]
-    fn common(&self, at: usize) -> Option<Common> {
-        if self.bitness == 64 { Common::at(&self.code.bytes[at..]) } else { None }
+    fn padded(&self, at: usize) -> &[u8; 8] {
+        let from_end = self.code.bytes.len() - at;
+        self.tail[8 - from_end..].first_chunk().unwrap_or(&[0; 8])
     }
 
     #[inline(never)]
@@ -95,18 +109,23 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Appends the instruction at `at`, and returns its size.
     #[inline(always)]
-    fn instruction(&mut self, at: usize) -> Instruction {
-        match self.common(at) {
-            Some(common) => common.instruction(self.code.address + at as u64),
-            None => self.uncommon(at),
+    fn add(&mut self, at: usize, instructions: &mut Vec<Instruction>) -> u8 {
+        // Sharing one `push` would copy each common instruction through the stack.
+        if let Some((common, window)) = self.common(at) {
+            instructions.push(common.instruction(window, self.code.address + at as u64));
+            return common.size;
         }
+        let instruction = self.uncommon(at);
+        instructions.push(instruction);
+        instruction.size
     }
 
     /// The size of an instruction, and whether it is plain.
     #[inline(always)]
     fn measure(&mut self, at: usize) -> (u8, bool) {
-        if let Some(common) = self.common(at) {
+        if let Some((common, _)) = self.common(at) {
             return (common.size, common.is_plain());
         }
         let instruction = self.uncommon(at);
@@ -116,9 +135,7 @@ impl<'a> Reader<'a> {
     pub fn decode(&mut self, instructions: &mut Vec<Instruction>) {
         let mut at = 0;
         while at < self.code.bytes.len() {
-            let instruction = self.instruction(at);
-            instructions.push(instruction);
-            at += usize::from(instruction.size);
+            at += usize::from(self.add(at, instructions));
         }
     }
 
@@ -146,7 +163,7 @@ impl<'a> Reader<'a> {
                 count += usize::from(!is_plain);
                 at += usize::from(size);
             }
-            notable.extend(picked[..count].iter().map(|at| self.instruction(*at)));
+            picked[..count].iter().for_each(|start| _ = self.add(*start, notable));
         }
     }
 
@@ -171,13 +188,12 @@ impl<'a> Reader<'a> {
                 at += usize::from(size);
             }
             *forecast = Forecast { address: self.code.address + at as u64, steps };
-            let first = notable.len();
-            notable.extend(picked[..count].iter().map(|at| self.instruction(*at)));
-            if let Some(changed) = picked.iter().zip(&notable[first..]).position(|(at, found)| found.size != sizes[*at])
-            {
-                notable.truncate(first + changed);
-                sizes[picked[changed]..at].fill(0);
-                return picked[changed];
+            for &start in &picked[..count] {
+                if self.add(start, notable) != sizes[start] {
+                    notable.pop();
+                    sizes[start..at].fill(0);
+                    return start;
+                }
             }
         }
         at
@@ -200,7 +216,9 @@ mod tests {
             let code = code.take(random.u64(1..24));
             let mut reader = Reader::new(64, code);
             if reader.common(0).is_some() {
-                assert_eq!(reader.instruction(0), reader.uncommon(0), "{bytes:02x?}");
+                let mut found = Vec::new();
+                reader.add(0, &mut found);
+                assert_eq!(found, [reader.uncommon(0)], "{bytes:02x?}");
                 taken += 1;
             }
         }
