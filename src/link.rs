@@ -168,7 +168,7 @@ impl Job {
         report: &mut Report,
     ) -> Result<(ExitStatus, Result<Run>)> {
         let mut arguments = given.clone();
-        let capture = Capture::plan(&mut arguments, &self.linker, &self.scratch, false)?;
+        let capture = Capture::plan(&mut arguments, &self.linker, &self.scratch, None)?;
         let inputs = LazyCell::new(|| Inputs::gather(&self.arguments, &self.linker));
         // A map costs lld and mold more than the link, so it is only for links whose symbols will not do.
         let early =
@@ -181,6 +181,7 @@ impl Job {
         let arguments = arguments.with(map.iter().map(|map| with_path("-Map=", map)));
         report.lap("before the link");
         let mut command = self.command(&arguments)?;
+        command.envs(capture.environment());
         if let Some(log) = log {
             silence(&mut command, log)?;
         }

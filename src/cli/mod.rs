@@ -57,7 +57,7 @@ pub fn main() -> ExitCode {
     let called_as = PathBuf::from(words.next().unwrap_or_default());
     let (name, words): (_, Vec<OsString>) = (called_as.file_name().unwrap_or_default().as_bytes(), words.collect());
     match name {
-        _ if name == lto::WRAPPER_ROLE.as_bytes() => wrapper::stand_in_for_lto(&called_as, &words),
+        _ if lto::is_stand_in(&called_as) => wrapper::stand_in_for_lto(&words),
         b"ldmark-cc" => driver::run(words),
         _ if shims::is_linker_name(name) => wrapper::run(&called_as, words),
         _ => subcommand(Arguments::parse().command),

@@ -16,7 +16,7 @@ pub fn run(called_as: &Path, words: Vec<OsString>) -> ExitCode {
     outcome.map_or_else(|error| fail(&error, 1), |status| process::end_like(status))
 }
 
-pub fn stand_in_for_lto(called_as: &Path, words: &[OsString]) -> ExitCode {
-    let outcome = lto::stand_in_for_wrapper(called_as, words, &mut std::io::stdout());
+pub fn stand_in_for_lto(words: &[OsString]) -> ExitCode {
+    let outcome = lto::stand_in_for_wrapper(words, &mut std::io::stdout());
     outcome.map_or_else(|error| fail(&error, 1), |status| process::end_like(status))
 }

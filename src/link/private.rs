@@ -35,7 +35,7 @@ pub(super) fn link(job: &Job, arguments: &Arguments, image: &Image) -> Result<Pr
     };
     let (mut arguments, folds) = (arguments.without(is_unwanted), arguments.facts().folds);
     let mut inputs = Inputs::gather(&job.arguments, &job.linker);
-    let capture = Capture::plan(&mut arguments, &job.linker, &job.scratch, true)?;
+    let capture = Capture::plan(&mut arguments, &job.linker, &job.scratch, Some(&inputs))?;
     let (output, map, log) = (
         output_like(job, image)?,
         job.linker.can_write_map(&inputs).then(|| job.scratch.new_path(".map")).transpose()?,
@@ -47,6 +47,7 @@ pub(super) fn link(job: &Job, arguments: &Arguments, image: &Image) -> Result<Pr
         .number_namesakes(arguments, &job.scratch)?
         .with(added.chain(folds.then(|| "--print-icf-sections".into())));
     let mut command = job.linker.command_with(&arguments.words, &job.scratch)?;
+    command.envs(capture.environment());
     silence(command.env("LC_ALL", "C").env_remove("LLD_REPRODUCE").env_remove("MOLD_REPRO"), &log)?;
     let (status, ()) = process::run_beside(&mut command, drop)?;
     let log = std::fs::read(&log)?;

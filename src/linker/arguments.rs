@@ -10,15 +10,20 @@ use std::path::{Path, PathBuf};
 use crate::place::Facts;
 
 /// Long options whose value may be the next argument.
-const TAKE_A_VALUE: &str = "Map Tbss Tdata Tldata-segment Trodata-segment Ttext Ttext-segment assert audit auxiliary \
-    call-graph-ordering-file chroot compress-debug-sections default-script defsym depaudit dependency-file dT \
-    dynamic-linker dynamic-list entry error-handling-script exclude-libs export-dynamic-symbol \
-    export-dynamic-symbol-list filter fini flavor format hash-style icf image-base in-implib init just-symbols \
-    keep-unique library library-path mllvm mri-script oformat opt-remarks-filename orphan-handling out-implib output \
-    plugin plugin-opt print-symbol-counts print-symbol-order remap-inputs remap-inputs-file reproduce require-defined \
-    retain-symbols-file rpath rpath-link script section-ordering-file section-start soname sort-section \
-    symbol-ordering-file sysroot thinlto-cache-dir thinlto-cache-policy trace-symbol undefined undefined-glob \
-    unresolved-symbols version-script why-extract wrap";
+#[rustfmt::skip]
+const TAKE_A_VALUE: &[&str] = &[
+    "Map", "Tbss", "Tdata", "Tldata-segment", "Trodata-segment", "Ttext", "Ttext-segment", "assert", "audit",
+    "auxiliary", "call-graph-ordering-file", "chroot", "compress-debug-sections", "default-script", "defsym",
+    "depaudit", "dependency-file", "dT", "dynamic-linker", "dynamic-list", "entry", "error-handling-script",
+    "exclude-libs", "export-dynamic-symbol", "export-dynamic-symbol-list", "filter", "fini", "flavor", "format",
+    "hash-style", "icf", "image-base", "in-implib", "init", "just-symbols", "keep-unique", "library", "library-path",
+    "mllvm", "mri-script", "oformat", "opt-remarks-filename", "orphan-handling", "out-implib", "output", "plugin",
+    "plugin-opt", "print-symbol-counts", "print-symbol-order", "remap-inputs", "remap-inputs-file", "reproduce",
+    "require-defined", "retain-symbols-file", "rpath", "rpath-link", "script", "section-ordering-file",
+    "section-start", "soname", "sort-section", "symbol-ordering-file", "sysroot", "thinlto-cache-dir",
+    "thinlto-cache-policy", "trace-symbol", "undefined", "undefined-glob", "unresolved-symbols", "version-script",
+    "why-extract", "wrap",
+];
 
 /// One-letter options with a value, and the long names of those that matter here.
 const LETTERS: [(u8, &str); 18] = [
@@ -202,9 +207,7 @@ fn option(word: &[u8]) -> (String, Option<&[u8]>, bool) {
     let name = String::from_utf8_lossy(name);
     let has_two_dashes = body.len() < rest.len();
     // With one dash, these two are `-o` and a file name.
-    if TAKE_A_VALUE.split_whitespace().any(|known| known == name)
-        && (has_two_dashes || !matches!(&*name, "output" | "oformat"))
-    {
+    if TAKE_A_VALUE.contains(&&*name) && (has_two_dashes || !matches!(&*name, "output" | "oformat")) {
         return (name.into(), value, true);
     }
     match LETTERS.iter().find(|letter| letter.0 == rest[0]) {

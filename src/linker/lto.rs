@@ -7,9 +7,12 @@
 //! | LLVM, full or mixed | `obj-path`. With only thin modules, it would add a file symbol to the output |
 //! | LLVM, thin | A private cache; or the user's, all of whose entries are then candidates |
 
+use std::env;
 use std::ffi::{OsStr, OsString};
+use std::fs::DirBuilder;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 
@@ -23,9 +26,11 @@ use super::{Arguments, Linker};
 use crate::elf::Elf;
 use crate::scan::Linkage;
 
-/// The name under which ldmark stands in for gcc's `lto-wrapper`. The real one is a link beside it.
-pub const WRAPPER_ROLE: &str = "ldmark-lto-wrapper";
-const REAL_WRAPPER: &str = "real";
+/// These tell the ldmark that stands in for gcc's `lto-wrapper` where the real one is, and where objects are kept.
+const WRAPPER_VARIABLE: &str = "_LDMARK_LTO_WRAPPER";
+const FOLDER_VARIABLE: &str = "_LDMARK_LTO_FOLDER";
+/// The stand-in is called with this before its name, since a link of its own would cost every link a folder.
+const STAND_IN_MARK: &str = "././";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Toolchain {
@@ -39,6 +44,7 @@ enum Toolchain {
 pub struct Capture {
     toolchain: Option<Toolchain>,
     folder: PathBuf,
+    real_wrapper: Option<PathBuf>,
     users_cache: Option<PathBuf>,
     bitcode_files: usize,
     is_partial: bool,
@@ -64,19 +70,20 @@ pub fn is_side_output(item: &Item) -> bool {
 }
 
 impl Capture {
-    /// Edits `arguments` so that the link keeps its objects. A private link may change its output's symbols.
-    pub fn plan(arguments: &mut Arguments, linker: &Linker, scratch: &Scratch, is_private: bool) -> Result<Capture> {
+    /// Edits `arguments` so that the link keeps its objects. A private link, whose inputs are given, may change its output's symbols.
+    pub fn plan(
+        arguments: &mut Arguments,
+        linker: &Linker,
+        scratch: &Scratch,
+        private: Option<&Inputs>,
+    ) -> Result<Capture> {
         let has_llvm_plugin =
             arguments.items.iter().any(|item| item.key == "plugin" && item.path().ends_with("LLVMgold.so"));
         // Bitcode has to be classified before the link starts, so that is spared the linkers that cannot read it.
         let may_read_bitcode = has_llvm_plugin || !linker.is_named_other_than_lld();
-        let inputs = &if is_private {
-            Inputs::gather(arguments, linker)
-        } else if may_read_bitcode {
-            Inputs::named_by(arguments, linker)
-        } else {
-            Inputs::default()
-        };
+        let named =
+            (private.is_none() && may_read_bitcode).then(|| Inputs::named_by(arguments, linker)).unwrap_or_default();
+        let inputs = private.unwrap_or(&named);
         let reads_fat_objects = has_llvm_plugin || arguments.has(&["fat-lto-objects"]);
         let has_fat_objects = reads_fat_objects
             && inputs
@@ -88,13 +95,12 @@ impl Capture {
             _ if (!inputs.bitcode.is_empty() || has_fat_objects) && has_llvm_plugin => Toolchain::LlvmPlugin,
             // gcc passes its plugin to every link. Standing in costs less than looking for LTO objects first.
             Some(wrapper) if !linker.is_named_lld() => {
-                let Ok(folder) = scratch.new_folder() else { return Ok(Capture::default()) };
-                std::os::unix::fs::symlink(std::path::absolute(wrapper.path())?, folder.join(REAL_WRAPPER))?;
-                std::os::unix::fs::symlink(std::env::current_exe()?, folder.join(WRAPPER_ROLE))?;
-                *arguments = arguments.edited(|item| {
-                    is_gcc_wrapper(item).then(|| vec![with_path("-plugin-opt=", &folder.join(WRAPPER_ROLE))])
-                });
-                return Ok(Capture { toolchain: Some(Toolchain::Gcc), folder, ..Capture::default() });
+                let Ok(folder) = scratch.promise_folder() else { return Ok(Capture::default()) };
+                let (program, real_wrapper) = (env::current_exe()?, Some(std::path::absolute(wrapper.path())?));
+                let stand_in = program.with_file_name(STAND_IN_MARK).join(program.file_name().unwrap_or_default());
+                *arguments =
+                    arguments.edited(|item| is_gcc_wrapper(item).then(|| vec![with_path("-plugin-opt=", &stand_in)]));
+                return Ok(Capture { toolchain: Some(Toolchain::Gcc), folder, real_wrapper, ..Capture::default() });
             }
             _ => return Ok(Capture::default()),
         };
@@ -104,13 +110,18 @@ impl Capture {
             bitcode_files: inputs.bitcode.len(),
             ..Capture::default()
         };
-        let flag = if is_private {
+        let flag = if private.is_some() {
             Some(capture.object_path_flag())
         } else {
             capture.plan_for_llvm(arguments, inputs, has_fat_objects)
         };
         *arguments = arguments.clone().with(flag);
         Ok(capture)
+    }
+
+    /// What the linker's environment needs for the plan to work.
+    pub fn environment(&self) -> impl Iterator<Item = (&str, &PathBuf)> {
+        self.real_wrapper.iter().flat_map(|real| [(WRAPPER_VARIABLE, real), (FOLDER_VARIABLE, &self.folder)])
     }
 
     fn object_path_flag(&self) -> OsString {
@@ -188,12 +199,20 @@ impl Capture {
     }
 }
 
+pub fn is_stand_in(called_as: &Path) -> bool {
+    let folder = called_as.as_os_str().as_bytes().strip_suffix(called_as.file_name().unwrap_or_default().as_bytes());
+    folder.is_some_and(|folder| folder.ends_with(STAND_IN_MARK.as_bytes())) && env::var_os(WRAPPER_VARIABLE).is_some()
+}
+
 /// Runs gcc's `lto-wrapper`, and keeps each object that it names before passing the name on.
-pub fn stand_in_for_wrapper(own_path: &Path, arguments: &[OsString], out: &mut impl Write) -> Result<ExitStatus> {
-    let folder = own_path.parent().unwrap_or(own_path);
-    let real = folder.join(REAL_WRAPPER).read_link().context("cannot find gcc's lto-wrapper")?;
+pub fn stand_in_for_wrapper(arguments: &[OsString], out: &mut impl Write) -> Result<ExitStatus> {
+    let [real, folder] =
+        [WRAPPER_VARIABLE, FOLDER_VARIABLE].map(|name| PathBuf::from(env::var_os(name).unwrap_or_default()));
+    DirBuilder::new().recursive(true).mode(0o700).create(&folder).with_context(|| folder.display().to_string())?;
     let mut child = Command::new(&real)
         .args(arguments)
+        .env_remove(WRAPPER_VARIABLE)
+        .env_remove(FOLDER_VARIABLE)
         .stdout(Stdio::piped())
         .spawn()
         .with_context(|| real.display().to_string())?;

@@ -1,6 +1,10 @@
 //! Child processes and temporary files, neither of which may outlive ldmark, however it ends.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
+use std::ffi::CString;
+use std::hash::{BuildHasher, RandomState};
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
@@ -68,7 +72,11 @@ fn die(signal: i32, leftovers: &Leftovers) -> ! {
 pub fn end_like(status: ExitStatus) -> ! {
     match status.signal() {
         Some(signal) => die(signal, &leftovers()),
-        None => std::process::exit(status.code().unwrap_or(1)),
+        None => {
+            let _ = std::io::stdout().flush();
+            // SAFETY: nothing is left to do. `exit` would have the allocator tidy memory that is about to go anyway.
+            unsafe { libc::_exit(status.code().unwrap_or(1)) }
+        }
     }
 }
 
@@ -150,11 +158,18 @@ impl Drop for Doomed {
     }
 }
 
+fn can_create_in(folder: &Path) -> bool {
+    // SAFETY: the string ends in a zero, and outlives the call.
+    let is_allowed = |path: CString| unsafe { libc::access(path.as_ptr(), libc::W_OK | libc::X_OK) == 0 };
+    folder.is_dir() && CString::new(folder.as_os_str().as_bytes()).is_ok_and(is_allowed)
+}
+
 /// A private folder, made on first use.
 #[derive(Default)]
 pub struct Scratch {
     root: OnceCell<Doomed>,
     made: Cell<u32>,
+    promised: RefCell<Vec<Doomed>>,
 }
 
 impl Scratch {
@@ -181,6 +196,16 @@ impl Scratch {
     pub fn new_folder(&self) -> Result<PathBuf> {
         let folder = self.new_path("")?;
         std::fs::create_dir(&folder).with_context(|| folder.display().to_string())?;
+        Ok(folder)
+    }
+
+    /// A secret name for a folder that a child may make. Making and removing one would be a tenth of a small link's cost.
+    pub fn promise_folder(&self) -> Result<PathBuf> {
+        let parent = [std::env::temp_dir(), "/tmp".into()].into_iter().find(|folder| can_create_in(folder));
+        let parent = parent.context("cannot make a temporary folder")?;
+        // The standard hasher's keys come from the kernel.
+        let folder = parent.join(format!(".ldmark-{:016x}", RandomState::new().hash_one(0)));
+        self.promised.borrow_mut().push(Doomed::new(&folder));
         Ok(folder)
     }
 

@@ -55,6 +55,8 @@ impl Inputs {
     }
 
     fn find(arguments: &Arguments, linker: &Linker, follows_dependencies: bool) -> Inputs {
+        // This is a link's first parallel step. As one of the pool, the main thread never waits for another to wake.
+        let _ = rayon::ThreadPoolBuilder::new().use_current_thread().build_global();
         let (mut search, mut inputs) = (Search::new(arguments, linker), Inputs::default());
         while !search.found.is_empty() {
             let first_new = inputs.objects.len();
