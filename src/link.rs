@@ -1,6 +1,7 @@
 //! The wrapper's pipeline.
 
 mod describe;
+mod mapped;
 pub mod options;
 mod private;
 mod publish;

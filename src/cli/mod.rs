@@ -96,8 +96,3 @@ fn fail(error: &anyhow::Error, status: u8) -> ExitCode {
     tell(format_args!("error: {error:#}"));
     ExitCode::from(status)
 }
-
-/// `1 mark`, `2 marks`.
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}

@@ -18,7 +18,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::tell;
+use super::{fail, tell};
 use crate::map::Stale;
 
 #[derive(clap::Subcommand)]
@@ -58,10 +58,7 @@ pub fn run(query: Query) -> ExitCode {
             ExitCode::from(1)
         }
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
-        Err(error) => {
-            tell(format_args!("error: {error:#}"));
-            ExitCode::from(if error.is::<Stale>() { 1 } else { 2 })
-        }
+        Err(error) => fail(&error, if error.is::<Stale>() { 1 } else { 2 }),
     }
 }
 
@@ -70,9 +67,9 @@ fn answer(query: Query, out: &mut Out) -> Result<Outcome> {
         Query::Show(query) => query.run(out),
         Query::Lookup(query) => query.run(out),
         Query::Verify(query) => query.run(out),
-        Query::Calls(query) => query.run(out),
-        Query::Blocks(query) => query.run(out),
-        Query::Fixups(query) => query.run(out),
+        Query::Calls(query) => query.records.print(out, &query),
+        Query::Blocks(query) => query.records.print(out, &query),
+        Query::Fixups(query) => query.records.print(out, &query),
         Query::Movable(query) => query.run(out),
         Query::Disasm(query) => query.run(out),
         Query::Export(query) => query.run(out),

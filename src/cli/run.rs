@@ -10,11 +10,12 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result};
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, value_parser};
 
-use super::{counted, fail, tell};
+use super::{fail, tell};
 use crate::link::Tally;
 use crate::link::options::{KEYS, Key, Options};
 use crate::linker::process::{self, Scratch};
 use crate::linker::shims;
+use crate::query::counted;
 
 /// Names the file to which each link under `ldmark run` adds a line.
 const LOG_VARIABLE: &str = "_LDMARK_RUN_LOG";

@@ -13,3 +13,8 @@ pub use file::Elf;
 pub use image::Image;
 pub use items::{Address, Binding, FileOffset, Reloc, Section, Segment, Symbol, SymbolKind};
 pub use mapping::{FileId, Mapping};
+
+/// Whether a file that stands where an object could is LLVM bitcode.
+pub fn is_bitcode(data: &[u8]) -> bool {
+    data.starts_with(b"BC\xc0\xde")
+}

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::Job;
 use super::describe::Description;
 use super::options::Sidecar;
+use super::{Job, mapped};
 use crate::elf::{Address, Elf, Image, archive};
 use crate::linker::process::Doomed;
 use crate::map::binary::{self, Layout};
@@ -123,14 +123,18 @@ pub(super) fn publish(job: &Job, description: &mut Description, image: &Image) -
 }
 
 fn write_sidecar(description: &mut Description, format: Format, path: &Path) -> Result<()> {
-    let mut write = |file: &File| format.write(&mut description.document, &mut description.pieces, file);
+    let write =
+        |Description { document, pieces, .. }: &mut Description, file: &File| format.write(document, pieces, file);
     // A device or a pipe cannot be replaced, and a symbolic link should not be.
     if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-        return write(&File::options().write(true).open(path)?);
+        return write(description, &File::options().write(true).open(path)?);
     }
     let path = path.read_link().map_or_else(|_| path.to_owned(), |target| path.with_file_name("").join(target));
     let (temporary, file) = Doomed::beside(&path)?;
-    write(&file)?;
+    let layout = description.layout(Address(0))?;
+    if format != Format::Binary || layout.size() < mapped::WORTH_IT || mapped::write(&layout, &file).is_err() {
+        write(description, &file)?;
+    }
     Ok(fs::rename(temporary.path(), path)?)
 }
 

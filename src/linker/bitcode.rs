@@ -16,10 +16,6 @@ pub enum Module {
     },
 }
 
-pub fn is_bitcode(data: &[u8]) -> bool {
-    data.starts_with(b"BC\xc0\xde")
-}
-
 /// The file's modules; a split LTO unit has one of each kind. `None` if it is malformed.
 pub fn modules(data: &[u8]) -> Option<Vec<Module>> {
     let (mut bits, mut modules) = (Bits { data, at: 32 }, Vec::new());

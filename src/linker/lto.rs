@@ -82,7 +82,7 @@ impl Capture {
         // Bitcode has to be classified before the link starts, so that is spared the linkers that cannot read it.
         let may_read_bitcode = has_llvm_plugin || !linker.is_named_other_than_lld();
         let named =
-            (private.is_none() && may_read_bitcode).then(|| Inputs::named_by(arguments, linker)).unwrap_or_default();
+            if private.is_none() && may_read_bitcode { Inputs::named_by(arguments, linker) } else { Inputs::default() };
         let inputs = private.unwrap_or(&named);
         let reads_fat_objects = has_llvm_plugin || arguments.has(&["fat-lto-objects"]);
         let has_fat_objects = reads_fat_objects

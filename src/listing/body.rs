@@ -99,8 +99,7 @@ fn within<'b, 'a>(operands: &'b [Operand<'a>], range: Range<Address>) -> &'b [Op
 pub fn cut_data(mut data: Code, instructions: &mut Vec<Instruction>) {
     let fits = |data: Code, size: u8| data.address.0.is_multiple_of(size.into()) && data.bytes.len() >= size.into();
     while let Some(size) = [4, 2, 1].into_iter().find(|size| fits(data, *size)) {
-        let (address, flow) = (data.address, Flow::Invalid);
-        instructions.push(Instruction { address, size, flow, conditional: false, thumb: false, reference: None });
-        data = data.from(address + size.into());
+        instructions.push(Instruction { flow: Flow::Invalid, ..Instruction::plain(data.address, size) });
+        data = data.from(data.address + size.into());
     }
 }

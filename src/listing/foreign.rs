@@ -15,7 +15,7 @@ use anyhow::{Context, Result, ensure};
 use super::body::cut_data;
 use super::source::{Location, Piece};
 use crate::arch::text::OperandName;
-use crate::arch::{Code, Encoding, Flow, Instruction, Reference};
+use crate::arch::{Code, Encoding, Instruction, Reference};
 use crate::elf::Address;
 use crate::map::readable;
 use crate::query::names::printable;
@@ -70,14 +70,7 @@ impl Foreign {
             cut_data(code.from(done).take(address.since(done)), instructions);
             let reference =
                 line.target.as_ref().map(|it| Reference { target: it.0, encoding: Encoding::Other, offset: 0, size });
-            instructions.push(Instruction {
-                address,
-                size,
-                flow: Flow::Next,
-                conditional: false,
-                thumb: false,
-                reference,
-            });
+            instructions.push(Instruction { reference, ..Instruction::plain(address, size) });
             done = address + length;
         }
         cut_data(code.from(done), instructions);

@@ -33,7 +33,7 @@ pub use self::style::Style;
 use self::unit::Unit;
 use crate::arch::text::Syntax;
 use crate::elf::archive::{self, Contents};
-use crate::elf::{Address, Elf, Mapping};
+use crate::elf::{Address, Elf, Mapping, is_bitcode};
 use crate::map::{Document, readable};
 use crate::query::Pattern;
 
@@ -76,10 +76,6 @@ pub fn write(path: &Path, map: Option<&Document>, options: &Options, out: &mut i
         }
     }
     write_units(&units, options, out)
-}
-
-pub fn is_bitcode(bytes: &[u8]) -> bool {
-    bytes.starts_with(b"BC\xc0\xde")
 }
 
 fn write_units(units: &[Unit], options: &Options, out: &mut impl Write) -> Result<bool> {

@@ -5,15 +5,16 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
+use super::Options;
+use super::body::cut_data;
 use super::foreign::Foreign;
 use super::lines::{self, Line};
 use super::linked::LinkedSource;
 use super::object::ObjectSource;
 use super::source::{MarkAt, Name, Piece, Source};
-use super::{Options, is_bitcode};
 use crate::arch::idioms::Idioms;
 use crate::arch::{self, Arch, Code, Instruction};
-use crate::elf::{Elf, Image};
+use crate::elf::{Elf, Image, is_bitcode};
 use crate::map::Document;
 use crate::query::Pattern;
 
@@ -102,7 +103,7 @@ impl<'a> Unit<'a> {
         match (&self.foreign, self.arch.decoder()) {
             (Some(foreign), _) => foreign.decode(piece.start.section, code, instructions),
             (None, Some(decoder)) => decoder.decode(code, instructions),
-            (None, None) => super::body::cut_data(code, instructions),
+            (None, None) => cut_data(code, instructions),
         }
     }
 }

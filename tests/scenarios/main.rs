@@ -20,6 +20,7 @@ mod recipes;
 mod response_files;
 mod routes;
 mod select;
+mod short_cuts;
 #[path = "../support/mod.rs"]
 mod support;
 mod table;
@@ -65,6 +66,7 @@ fn main() {
         table::register,
         imports::register,
         block_maps::register,
+        short_cuts::register,
     ] {
         register(&mut suite);
     }

@@ -2,12 +2,11 @@
 
 use std::ops::Range;
 
-use anyhow::Result;
 use serde::Serialize;
 
 use super::records::{Records, Report};
 use super::table::optional;
-use super::{Out, Outcome};
+
 use crate::map::rows::BlockRow;
 use crate::map::{Address, Block, Document, Tables};
 use crate::query::names::Names;
@@ -17,23 +16,16 @@ use crate::query::names::Names;
 #[command(after_help = "Examples:\n  ldmark blocks app --function 'parse_*'\n  ldmark blocks app --min-size 64 --json")]
 pub struct Blocks {
     #[command(flatten)]
-    records: Records,
+    pub(super) records: Records,
     /// Only blocks of at least this many bytes
     #[arg(long, value_name = "BYTES")]
     min_size: Option<u32>,
 }
 
-impl Blocks {
-    pub(super) fn run(self, out: &mut Out) -> Result<Outcome> {
-        let file = self.records.subject.open()?;
-        self.records.subject.require(&file.document(), Tables::BLOCKS)?;
-        self.records.print(out, &file, &self)
-    }
-}
-
 impl Report<7> for Blocks {
     type Record = Block;
-    const PLURAL: &str = "blocks";
+    const TABLE: Tables = Tables::BLOCKS;
+
     const HEADINGS: [&str; 7] = ["ADDRESS", "SIZE", "FIXUPS", "ID", "FUNCTION", "SUCCESSORS", "SOURCE"];
 
     fn within<'a>(map: &'a Document, range: Range<Address>) -> &'a [Block] {

@@ -2,12 +2,11 @@
 
 use std::ops::Range;
 
-use anyhow::Result;
 use serde::Serialize;
 
 use super::records::{Records, Report};
 use super::table::{optional, words};
-use super::{Out, Outcome};
+
 use crate::map::rows::CallRow;
 use crate::map::{Address, Call, Document, Tables};
 use crate::query::Pattern;
@@ -19,7 +18,7 @@ use crate::query::names::Names;
                         ldmark calls app --kind virtual,likely-virtual --json")]
 pub struct Calls {
     #[command(flatten)]
-    records: Records,
+    pub(super) records: Records,
     /// Only calls of functions with this name or glob
     #[arg(long, value_name = "GLOB")]
     callee: Option<Pattern>,
@@ -51,17 +50,10 @@ impl Kind {
     }
 }
 
-impl Calls {
-    pub(super) fn run(self, out: &mut Out) -> Result<Outcome> {
-        let file = self.records.subject.open()?;
-        self.records.subject.require(&file.document(), Tables::CALLS)?;
-        self.records.print(out, &file, &self)
-    }
-}
-
 impl Report<8> for Calls {
     type Record = Call;
-    const PLURAL: &str = "calls";
+    const TABLE: Tables = Tables::CALLS;
+
     const HEADINGS: [&str; 8] = ["ADDRESS", "RETURN", "KIND", "SLOT", "CLASS", "FUNCTION", "CALLEE", "SOURCE"];
 
     fn within<'a>(map: &'a Document, range: Range<Address>) -> &'a [Call] {

@@ -11,7 +11,7 @@ use super::records::address_range;
 use super::subject::Subject;
 use super::{Out, Outcome};
 use crate::arch::text::Syntax;
-use crate::elf::{Address, Elf, Image, Mapping, archive};
+use crate::elf::{Address, Elf, Image, Mapping, archive, is_bitcode};
 use crate::listing::{self, Options, Style};
 use crate::map::MapFile;
 use crate::query::{EVERYWHERE, Pattern};
@@ -82,7 +82,7 @@ impl Disasm {
     fn open_map(&self) -> Result<Option<MapFile>> {
         let Subject { file, map } = &self.subject;
         let contents = Mapping::open(file)?;
-        let is_object = matches!(Elf::identify(&contents), Some((ET_REL, _))) || listing::is_bitcode(&contents);
+        let is_object = matches!(Elf::identify(&contents), Some((ET_REL, _))) || is_bitcode(&contents);
         if is_object || archive::is_archive(&contents) {
             ensure!(map.is_none(), "{}: only a linked file has a map; leave out --map", self.subject);
             return Ok(None);

@@ -2,12 +2,11 @@
 
 use std::ops::Range;
 
-use anyhow::Result;
 use serde::Serialize;
 
 use super::records::{Records, Report};
 use super::table::{optional, words};
-use super::{Out, Outcome};
+
 use crate::map::rows::FixupRow;
 use crate::map::{Address, Document, Fixup, Tables};
 use crate::query::names::Names;
@@ -19,7 +18,7 @@ use crate::query::{Pattern, meaning, position};
                         ldmark fixups app --symbol counter --origin relocation --json")]
 pub struct Fixups {
     #[command(flatten)]
-    records: Records,
+    pub(super) records: Records,
     /// Only references to symbols with this name or glob
     #[arg(long, value_name = "GLOB")]
     symbol: Option<Pattern>,
@@ -40,17 +39,10 @@ enum Origin {
     Assembler,
 }
 
-impl Fixups {
-    pub(super) fn run(self, out: &mut Out) -> Result<Outcome> {
-        let file = self.records.subject.open()?;
-        self.records.subject.require(&file.document(), Tables::FIXUPS)?;
-        self.records.print(out, &file, &self)
-    }
-}
-
 impl Report<9> for Fixups {
     type Record = Fixup;
-    const PLURAL: &str = "fixups";
+    const TABLE: Tables = Tables::FIXUPS;
+
     const HEADINGS: [&str; 9] = ["ADDRESS", "SIZE", "TYPE", "ENCODING", "TARGET", "REMARK", "IN", "SYMBOL", "SOURCE"];
 
     fn within<'a>(map: &'a Document, range: Range<Address>) -> &'a [Fixup] {

@@ -6,9 +6,9 @@ use anyhow::{Context, Result};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::subject::Subject;
+use super::subject::{Subject, table_name};
 use super::{Out, Outcome, table, write_json_array};
-use crate::map::{Address, Document, MapFile};
+use crate::map::{Address, Document, Tables};
 use crate::query::names::Names;
 use crate::query::{EVERYWHERE, Pattern, SourceLines, parse_address, ranges_of};
 
@@ -45,7 +45,7 @@ pub fn address_range(text: &str) -> Result<Range<Address>> {
 /// A table of the map, as one subcommand presents it in `N` columns.
 pub trait Report<const N: usize> {
     type Record: Sync + 'static;
-    const PLURAL: &str;
+    const TABLE: Tables;
     const HEADINGS: [&str; N];
 
     fn within<'a>(map: &'a Document, range: Range<Address>) -> &'a [Self::Record];
@@ -57,11 +57,13 @@ pub trait Report<const N: usize> {
 }
 
 impl Records {
-    pub fn print<const N: usize, R>(&self, out: &mut Out, file: &MapFile, report: &R) -> Result<Outcome>
+    pub fn print<const N: usize, R>(&self, out: &mut Out, report: &R) -> Result<Outcome>
     where
         R: Report<N> + Sync,
     {
+        let file = &self.subject.open()?;
         let map = &file.document();
+        self.subject.require(map, R::TABLE)?;
         let lines = self.lines.then(|| self.subject.with_image(file, |_, path| SourceLines::load(path))).transpose()?;
         let source = |record| lines.as_ref().and_then(|lines| lines.at(R::address(record))).unwrap_or_default();
         let limits = self.addresses.clone().unwrap_or(EVERYWHERE);
@@ -75,7 +77,7 @@ impl Records {
             let names = Names::new(map, !self.no_demangle);
             table::write(out, R::HEADINGS, records.iter().map(|record| R::cells(map, &names, record, source(record))))?;
         }
-        Ok(Outcome::found_if(!records.is_empty(), || format!("{}: no {} match", self.subject, R::PLURAL)))
+        Ok(Outcome::found_if(!records.is_empty(), || format!("{}: no {} match", self.subject, table_name(R::TABLE))))
     }
 
     fn is_in_object(&self, map: &Document, address: Address) -> bool {

@@ -17,6 +17,10 @@ pub struct Subject {
     pub map: Option<PathBuf>,
 }
 
+pub fn table_name(table: Tables) -> &'static str {
+    Tables::ANALYSES.iter().find(|known| known.0 == table).map_or("", |known| known.1)
+}
+
 impl Subject {
     pub fn open(&self) -> Result<MapFile> {
         let map = MapFile::find(&self.file, self.map.as_deref())?;
@@ -27,7 +31,7 @@ impl Subject {
 
     /// Fails unless the link made `table`.
     pub fn require(&self, map: &Document, table: Tables) -> Result<()> {
-        let name = Tables::ANALYSES.iter().find(|known| known.0 == table).map_or("", |known| known.1);
+        let name = table_name(table);
         ensure!(
             map.tables.has(table),
             "{self}: the map has no {name}; link again with --ldmark-emit={name} or LDMARK_EMIT={name}"

@@ -15,9 +15,9 @@ use rayon::prelude::*;
 
 pub use self::names::tidy;
 use self::search::{Found, Search};
-use super::{Arguments, Linker, bitcode};
+use super::{Arguments, Linker};
 use crate::elf::archive::{self, Contents};
-use crate::elf::{Elf, FileId, Mapping};
+use crate::elf::{Elf, FileId, Mapping, is_bitcode};
 use crate::scan::{Input, Linkage};
 
 #[derive(Clone, Default)]
@@ -80,7 +80,7 @@ impl Inputs {
     }
 
     fn add(&mut self, input: Input<'static>) {
-        if bitcode::is_bitcode(input.data) {
+        if is_bitcode(input.data) {
             self.bitcode.push((input.data, input.linkage));
         } else if matches!(Elf::identify(input.data), Some((elf::ET_REL, _))) {
             self.objects.push(input);

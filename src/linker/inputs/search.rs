@@ -9,9 +9,9 @@ use object::elf;
 
 use super::keep;
 use crate::elf::archive::{self, Contents};
-use crate::elf::{Elf, FileId};
+use crate::elf::{Elf, FileId, Mapping, is_bitcode};
 use crate::linker::script::{self, Directive};
-use crate::linker::{Arguments, Linker, bitcode};
+use crate::linker::{Arguments, Linker};
 use crate::scan::Linkage;
 
 /// Bounds the work on scripts that name each other.
@@ -136,7 +136,7 @@ impl<'s> Search<'s> {
         let linkage = if is_certain { Linkage::Always } else { Linkage::IfNeeded };
         match (Elf::identify(data), self.seen.get(&id)) {
             (Some((kind, _)), _) if kind != elf::ET_REL => {}
-            (None, _) if !is_archive && !bitcode::is_bitcode(data) => self.add_script(path, data, state),
+            (None, _) if !is_archive && !is_bitcode(data) => self.add_script(path, data, state),
             // An object named twice is linked twice, but a needed member only once.
             (_, Some(_)) if !is_certain => {}
             // Its members may have been taken at either position, so they stay optional.
@@ -208,7 +208,7 @@ impl<'s> Search<'s> {
     /// GNU ld, gold and mold pass over a library for another machine.
     fn is_compatible(&self, library: &Path) -> bool {
         let machine = || {
-            let data = crate::elf::Mapping::open(library).ok()?;
+            let data = Mapping::open(library).ok()?;
             let first = match archive::first_member(library, &data).map(|member| member.contents) {
                 Some(Contents::Inside(range)) => &data[range],
                 _ => &data,
