@@ -2,7 +2,7 @@
 
 use crate::Suite;
 use crate::calls::assert_calls_match_objdump;
-use crate::fixtures::{BRANCHY, wrapper, write_stand_in};
+use crate::fixtures::{compile_branchy, wrapper, write_stand_in};
 use crate::support::{EVERY_LINKER, GCC, Scratch, Toolchain};
 
 pub fn register(suite: &mut Suite) {
@@ -12,15 +12,15 @@ pub fn register(suite: &mut Suite) {
 }
 
 /// Linking this into a program changes the lengths of its instructions.
-const RELAXED: &str = "__thread int own; extern int other(void);
-int relaxed(void) { return own++ + other() + (long)other; }";
+const RELAXED: &str = "__thread int own; int outside(int);
+int relaxed(void) { return own++ + outside(1) + (long)outside; }";
 
 /// Code is studied during the link only in objects that are sure to be linked, and only until the linker ends.
 fn work_done_during_the_link_changes_no_table(dir: &Scratch, tools: Toolchain) {
-    tools.compile(dir, "main.c", BRANCHY, "");
+    compile_branchy(dir, tools, "");
     tools.compile(dir, "relaxed.c", RELAXED, "-fno-plt");
-    tools.compile(dir, "rest.c", "int other(void) { return 1; } int pick(int x) { return x; }", "");
-    dir.run(format!("{} -r main.o relaxed.o rest.o -o all.o && ar rc liball.a all.o", tools.ld()));
+
+    dir.run(format!("{} -r main.o pick.o relaxed.o -o all.o && ar rc liball.a all.o", tools.ld()));
     write_stand_in(dir, tools, r#"sleep 0.5; exec "$REAL" "$@""#);
     let tables = |input: &str| {
         tools.link_wrapped(dir, "--emit=calls,blocks,fixups --linker=./stand-in", input);
