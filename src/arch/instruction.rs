@@ -252,7 +252,7 @@ pub trait Decoder: Sync {
 
     /// Notes on an input section that speed up the sketch of its linked bytes, if those differ only in the sorted
     /// ranges of `unsure`. They pay where finding an instruction's length is most of the work.
-    fn forecast(&self, _input: &[u8], _unsure: &[Range<usize>]) -> Vec<u8> {
+    fn forecast(&self, _input: &[u8], _unsure: &[Range<u32>]) -> Vec<u8> {
         Vec::new()
     }
 

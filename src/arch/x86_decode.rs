@@ -90,7 +90,7 @@ impl Decoder for X86Decoder {
         Reader::new(self.bitness, code).decode(instructions);
     }
 
-    fn forecast(&self, input: &[u8], unsure: &[Range<usize>]) -> Vec<u8> {
+    fn forecast(&self, input: &[u8], unsure: &[Range<u32>]) -> Vec<u8> {
         Reader::new(self.bitness, Code { bytes: input, address: Address(0), thumb: false }).forecast(unsure)
     }
 

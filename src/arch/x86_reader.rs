@@ -139,10 +139,12 @@ impl<'a> Reader<'a> {
         }
     }
 
-    pub fn forecast(&mut self, unsure: &[Range<usize>]) -> Vec<u8> {
+    pub fn forecast(&mut self, unsure: &[Range<u32>]) -> Vec<u8> {
         let end = self.code.bytes.len();
         let (mut steps, mut count, mut at) = (vec![0; end], 0, 0);
-        for range in unsure.iter().chain([&(end..end)]) {
+        for range in
+            unsure.iter().map(|range| range.start as usize..range.end as usize).chain(std::iter::once(end..end))
+        {
             while at < range.end.min(end) {
                 let (size, is_plain) = self.measure(at);
                 at += usize::from(size);
@@ -232,11 +234,11 @@ mod tests {
             let (bitness, mut bytes) = (if round % 4 == 0 { 32 } else { 64 }, vec![0; 600]);
             random.fill(&mut bytes);
             let code = |bytes, address| Code { bytes, address: Address(address), thumb: false };
-            let unsure: Vec<_> = (0..3).map(|third| third * 200 + random.usize(..190)).map(|at| at..at + 4).collect();
+            let unsure: Vec<_> = (0..3).map(|third| third * 200 + random.u32(..190)).map(|at| at..at + 4).collect();
             let steps =
                 if round % 5 == 0 { Vec::new() } else { Reader::new(bitness, code(&bytes, 0)).forecast(&unsure) };
             let mut linked = bytes.clone();
-            unsure.iter().for_each(|range| random.fill(&mut linked[range.clone()]));
+            unsure.iter().for_each(|range| random.fill(&mut linked[range.start as usize..range.end as usize]));
             let mut forecast = Forecast { address: Address(0x1000), steps: &steps };
             for run in [0..random.usize(..250), 250 + random.usize(..50)..600] {
                 let mut reader = Reader::new(bitness, code(&linked[run.clone()], 0x1000 + run.start as u64));

@@ -124,10 +124,10 @@ impl<'p, 'a> Placer<'p, 'a> {
             self.settle_slots();
             self.discard_losing_groups();
             self.learn_global_addresses();
-            let (followed, open_slots) = (self.follow_relocations()?, !self.slots.is_empty());
+            let (found_a_group, open_slots) = (self.follow_relocations()?, !self.slots.is_empty());
             // Relocations are followed to their end, so only an open slot can learn more from what they found.
             if !(open_slots && (self.settle_slots() || self.eliminate_by_fields()?)) {
-                if followed {
+                if found_a_group {
                     self.discard_losing_groups();
                 }
                 return Ok(());

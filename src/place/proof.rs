@@ -19,7 +19,7 @@ pub(super) struct Pattern<'a> {
     /// Read only for a CPU whose code shrinks.
     pub relocs: Vec<Reloc>,
     pub has_relocs: bool,
-    masks: Cow<'a, [Range<usize>]>,
+    masks: Cow<'a, [Range<u32>]>,
 }
 
 impl<'a> Pattern<'a> {
@@ -36,9 +36,11 @@ impl<'a> Pattern<'a> {
 
     /// The first offset in `range` at which `output`, which is aligned with the range's start, differs.
     pub fn first_difference(&self, range: Range<usize>, output: &[u8]) -> Option<usize> {
-        let masks = &self.masks[self.masks.partition_point(|mask| mask.end <= range.start)..];
+        let masks = &self.masks[self.masks.partition_point(|mask| mask.end as usize <= range.start)..];
         let mut at = range.start;
-        for mask in masks.iter().cloned().chain(std::iter::once(range.end..range.end)) {
+        for mask in
+            masks.iter().map(|mask| mask.start as usize..mask.end as usize).chain(std::iter::once(range.end..range.end))
+        {
             let end = mask.start.clamp(at, range.end);
             let (expected, found) = (&self.bytes[at..end], &output[at - range.start..end - range.start]);
             if expected != found {

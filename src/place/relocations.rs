@@ -11,12 +11,14 @@ use crate::arch::Role;
 use crate::elf::{Address, Reloc, SymbolKind};
 
 impl Placer<'_, '_> {
-    /// Returns whether any section was placed.
+    /// Returns whether a section of a COMDAT group was placed.
     pub(super) fn follow_relocations(&mut self) -> Result<bool> {
         let units: Vec<_> = self.index.units().filter(|(object, _)| self.result.changed[*object as usize]).collect();
         let found: Vec<_> =
             units.par_iter().map(|(object, unit)| self.follow_within(*object, unit)).collect::<Result<_>>()?;
-        let any = found.iter().any(|found| !found.is_empty());
+        let is_grouped =
+            |id: SectionId| self.index.unit(id.object).is_some_and(|unit| unit.group(id.section).is_some());
+        let any = found.iter().flatten().any(|(id, _)| is_grouped(*id));
         found.into_iter().flatten().for_each(|(id, location)| self.result.place(id, location));
         self.result.changed.fill(false);
         Ok(any)

@@ -23,7 +23,7 @@ pub struct Unit<'a> {
 }
 
 struct Prepared {
-    masks: Box<[Range<usize>]>,
+    masks: Box<[Range<u32>]>,
     inward: Box<[Reloc]>,
     forecast: Vec<u8>,
 }
@@ -61,7 +61,7 @@ impl<'a> Unit<'a> {
     }
 
     /// The bytes of a section that a linker may rewrite, sorted and disjoint.
-    pub(super) fn masks(&self, section: u32) -> Result<Cow<'_, [Range<usize>]>> {
+    pub(super) fn masks(&self, section: u32) -> Result<Cow<'_, [Range<u32>]>> {
         Ok(match self.prepared(section) {
             Some(prepared) => Cow::Borrowed(&prepared.masks),
             None => masks(&self.object, section, &self.object.relocations(section)?).into(),
@@ -91,13 +91,15 @@ impl<'a> Unit<'a> {
     }
 }
 
-fn masks(object: &Object, section: u32, relocs: &[Reloc]) -> Vec<Range<usize>> {
+fn masks(object: &Object, section: u32, relocs: &[Reloc]) -> Vec<Range<u32>> {
     let (arch, bytes) = (object.arch, object.bytes(section));
-    let mut masks: Vec<Range<usize>> = Vec::with_capacity(relocs.len());
+    let mut masks: Vec<Range<u32>> = Vec::with_capacity(relocs.len());
+    // A field past 4 GiB goes unmasked, so its section fails the proof.
+    let clamp = |offset: u64| offset.min(bytes.len() as u64).min(u32::MAX.into()) as u32;
     let is_bare_hint = |class: RelocClass| class.role == Role::Hint && class.size == 0;
     for reloc in relocs.iter().filter(|reloc| !is_bare_hint(arch.classify(reloc.kind))) {
         let window = arch.rewritable(reloc, bytes);
-        let [mut start, mut end] = [window.start, window.end].map(|offset| offset.min(bytes.len() as u64) as usize);
+        let (mut start, mut end) = (clamp(window.start), clamp(window.end));
         while let Some(last) = masks.pop_if(|last| last.end >= start) {
             (start, end) = (start.min(last.start), end.max(last.end));
         }

@@ -83,6 +83,8 @@ impl Outline {
                 (new.size, new.sized) = (end - new.offset, true);
             }
         }
+        // Most sections have one function, and a first `push` would make room for four.
+        self.functions.reserve_exact(usize::from(self.functions.is_empty()));
         self.functions.push(new);
     }
 
