@@ -14,7 +14,8 @@ fn take<T>(chunks: &mut [Chunk], table: fn(&mut Chunk) -> &mut Vec<T>) -> Vec<Ve
     chunks.iter_mut().map(|chunk| std::mem::take(table(chunk))).filter(|piece| !piece.is_empty()).collect()
 }
 
-/// The pieces, in address order. They are in it already, unless overlays or folding make sections share addresses.
+/// The pieces, in address order. They are in it already, unless sections share addresses, or an initializer array lies
+/// inside a stretch.
 fn in_order<T: Send + Clone>(pieces: Vec<Vec<T>>, address: fn(&T) -> Address) -> Vec<Vec<T>> {
     if pieces.is_sorted_by(|before, after| before.last().map(address) <= after.first().map(address)) {
         pieces

@@ -35,7 +35,6 @@ pub(super) struct Decoded<'a> {
     pub data: Vec<Range<Address>>,
     /// The targets of indirect jumps that go through a table, by the jump's address.
     pub switches: Vec<(Address, Vec<Address>)>,
-
     pub table_entries: Vec<TableEntry>,
     pub padding: u64,
     /// For each byte, the size of the instruction that starts there, or 0.

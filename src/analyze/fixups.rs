@@ -95,7 +95,8 @@ impl CodeFixups<'_> {
 
     fn was_relaxed(&self, field: &Field) -> bool {
         let (object, location) = (&self.scope.unit.object, self.section.location);
-        // Bytes before the field are in step with the output's unless the linker deleted some, and then none are needed.
+        // Bytes before the field are in step with the output's unless the linker deleted some, and then none are
+        // needed.
         let shift = (field.reloc.offset - field.place.since(location.address)) as usize;
         let input = object.bytes(self.section.section).get(shift..).unwrap_or_default();
         let section = Rewrite { input, output: self.section.code.bytes, address: location.address };

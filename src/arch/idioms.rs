@@ -100,7 +100,8 @@ impl Idioms {
         })
     }
 
-    /// The register that an i386 `add` turns from the PC into `got`. The PC is the `add`'s, or that of a `pop` before it.
+    /// The register that an i386 `add` turns from the PC into `got`. The PC is the `add`'s, or that of a `pop` before
+    /// it.
     pub fn got_register(self, code: Code, got: Address) -> Option<Register> {
         let (register, constant) = match (self, code.bytes) {
             (Idioms::X86 { bitness: 32 }, [0x05, constant @ ..]) => (0, constant),

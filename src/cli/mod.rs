@@ -29,7 +29,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Reports the final address of marked instructions, by standing in for the linker.
 #[derive(Parser)]
-#[command(name = "ldmark", version, after_help = "Example:\n  ldmark run -- make\n  ldmark show app")]
+#[command(name = "ldmark", version)]
+#[command(after_help = "The link options are those of `ldmark run --help`.\n\n\
+                        Example:\n  ldmark run -- make\n  ldmark show app")]
 struct Arguments {
     #[command(subcommand)]
     command: Command,

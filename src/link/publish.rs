@@ -131,8 +131,8 @@ fn write_sidecar(description: &mut Description, format: Format, path: &Path) -> 
     }
     let path = path.read_link().map_or_else(|_| path.to_owned(), |target| path.with_file_name("").join(target));
     let (temporary, file) = Doomed::beside(&path)?;
-    let layout = description.layout(Address(0))?;
-    if format != Format::Binary || layout.size() < mapped::WORTH_IT || mapped::write(&layout, &file).is_err() {
+    let layout = (format == Format::Binary).then(|| description.layout(Address(0))).transpose()?;
+    if layout.is_none_or(|layout| layout.size() < mapped::WORTH_IT || mapped::write(&layout, &file).is_err()) {
         write(description, &file)?;
     }
     Ok(fs::rename(temporary.path(), path)?)

@@ -110,7 +110,6 @@ impl Survey {
             (_, true) => Some(Index::around(&self.inputs.objects, &self.goal.marked, &marked_objects)?),
             _ => None,
         };
-
         index.iter().flat_map(Index::units).take(1).for_each(|(_, unit)| marks::warm_up(unit.object.arch));
         Ok(Study { survey: self, index })
     }

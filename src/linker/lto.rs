@@ -16,21 +16,21 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use super::arguments::{Item, with_path};
 use super::bitcode::{self, Module};
 use super::inputs::Inputs;
 use super::process::Scratch;
-use super::{Arguments, Linker};
+use super::{Arguments, Linker, response};
 use crate::elf::Elf;
 use crate::scan::Linkage;
 
-/// These tell the ldmark that stands in for gcc's `lto-wrapper` where the real one is, and where objects are kept.
-const WRAPPER_VARIABLE: &str = "_LDMARK_LTO_WRAPPER";
-const FOLDER_VARIABLE: &str = "_LDMARK_LTO_FOLDER";
-/// The stand-in is called with this before its name, since a link of its own would cost every link a folder.
+/// ldmark stands in for gcc's `lto-wrapper` when called with this before its name. A link with another name would cost
+/// every gcc link a folder.
 const STAND_IN_MARK: &str = "././";
+/// The stand-in's first argument says where objects are kept. The real command follows.
+const FOLDER_OPTION: &str = "--ldmark-keep-in=";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Toolchain {
@@ -44,7 +44,6 @@ enum Toolchain {
 pub struct Capture {
     toolchain: Option<Toolchain>,
     folder: PathBuf,
-    real_wrapper: Option<PathBuf>,
     users_cache: Option<PathBuf>,
     bitcode_files: usize,
     is_partial: bool,
@@ -70,7 +69,8 @@ pub fn is_side_output(item: &Item) -> bool {
 }
 
 impl Capture {
-    /// Edits `arguments` so that the link keeps its objects. A private link, whose inputs are given, may change its output's symbols.
+    /// Edits `arguments` so that the link keeps its objects. A private link, whose inputs are given, may change its
+    /// output's symbols.
     pub fn plan(
         arguments: &mut Arguments,
         linker: &Linker,
@@ -96,11 +96,13 @@ impl Capture {
             // gcc passes its plugin to every link. Standing in costs less than looking for LTO objects first.
             Some(wrapper) if !linker.is_named_lld() => {
                 let Ok(folder) = scratch.promise_folder() else { return Ok(Capture::default()) };
-                let (program, real_wrapper) = (env::current_exe()?, Some(std::path::absolute(wrapper.path())?));
+                let program = env::current_exe()?;
                 let stand_in = program.with_file_name(STAND_IN_MARK).join(program.file_name().unwrap_or_default());
-                *arguments =
-                    arguments.edited(|item| is_gcc_wrapper(item).then(|| vec![with_path("-plugin-opt=", &stand_in)]));
-                return Ok(Capture { toolchain: Some(Toolchain::Gcc), folder, real_wrapper, ..Capture::default() });
+                // The plugin runs the first word that it does not know, with the later ones as arguments.
+                let command = [stand_in, with_path(FOLDER_OPTION, &folder).into(), wrapper.path().into()];
+                let words = command.map(|word| with_path("-plugin-opt=", &word));
+                *arguments = arguments.edited(|item| is_gcc_wrapper(item).then(|| words.to_vec()));
+                return Ok(Capture { toolchain: Some(Toolchain::Gcc), folder, ..Capture::default() });
             }
             _ => return Ok(Capture::default()),
         };
@@ -117,11 +119,6 @@ impl Capture {
         };
         *arguments = arguments.clone().with(flag);
         Ok(capture)
-    }
-
-    /// What the linker's environment needs for the plan to work.
-    pub fn environment(&self) -> impl Iterator<Item = (&str, &PathBuf)> {
-        self.real_wrapper.iter().flat_map(|real| [(WRAPPER_VARIABLE, real), (FOLDER_VARIABLE, &self.folder)])
     }
 
     fn object_path_flag(&self) -> OsString {
@@ -201,18 +198,23 @@ impl Capture {
 
 pub fn is_stand_in(called_as: &Path) -> bool {
     let folder = called_as.as_os_str().as_bytes().strip_suffix(called_as.file_name().unwrap_or_default().as_bytes());
-    folder.is_some_and(|folder| folder.ends_with(STAND_IN_MARK.as_bytes())) && env::var_os(WRAPPER_VARIABLE).is_some()
+    called_as.is_absolute() && folder.is_some_and(|folder| folder.ends_with(STAND_IN_MARK.as_bytes()))
 }
 
 /// Runs gcc's `lto-wrapper`, and keeps each object that it names before passing the name on.
 pub fn stand_in_for_wrapper(arguments: &[OsString], out: &mut impl Write) -> Result<ExitStatus> {
-    let [real, folder] =
-        [WRAPPER_VARIABLE, FOLDER_VARIABLE].map(|name| PathBuf::from(env::var_os(name).unwrap_or_default()));
-    DirBuilder::new().recursive(true).mode(0o700).create(&folder).with_context(|| folder.display().to_string())?;
-    let mut child = Command::new(&real)
-        .args(arguments)
-        .env_remove(WRAPPER_VARIABLE)
-        .env_remove(FOLDER_VARIABLE)
+    let words = response::expand(arguments)?.words;
+    let names_folder = |word: &OsString| word.as_bytes().starts_with(FOLDER_OPTION.as_bytes());
+    let (before, rest) = words.split_at(words.iter().position(names_folder).unwrap_or(words.len()));
+    let [folder, real, after @ ..] = rest else { bail!("cannot find gcc's lto-wrapper") };
+    let folder = Path::new(OsStr::from_bytes(&folder.as_bytes()[FOLDER_OPTION.len()..]));
+    // A folder of its own keeps this file from being taken for an object.
+    let file = folder.join("arguments/all");
+    (DirBuilder::new().recursive(true).mode(0o700).create(folder.join("arguments")))
+        .and_then(|()| std::fs::write(&file, response::join(&[before, after].concat())))
+        .with_context(|| folder.display().to_string())?;
+    let mut child = Command::new(real)
+        .arg(with_path("@", &file))
         .stdout(Stdio::piped())
         .spawn()
         .with_context(|| real.display().to_string())?;

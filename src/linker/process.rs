@@ -59,7 +59,8 @@ fn wait_without_reaping(child: u32) {
 
 fn die(signal: i32, leftovers: &Leftovers) -> ! {
     leftovers.paths.iter().for_each(|path| remove(path));
-    // SAFETY: plain system calls with valid arguments. The core limit keeps a crashed linker's dump from being replaced.
+    // SAFETY: plain system calls with valid arguments. The core limit keeps a crashed linker's dump from being
+    // replaced.
     unsafe {
         libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
         libc::signal(signal, libc::SIG_DFL);
@@ -174,7 +175,7 @@ pub struct Scratch {
 
 impl Scratch {
     pub fn is_unused(&self) -> bool {
-        self.root.get().is_none()
+        self.root.get().is_none() && self.promised.borrow().is_empty()
     }
 
     /// A path in the folder that nothing has yet.
@@ -199,7 +200,7 @@ impl Scratch {
         Ok(folder)
     }
 
-    /// A secret name for a folder that a child may make. Making and removing one would be a tenth of a small link's cost.
+    /// A secret name for a folder that a child may make. Making and removing one would slow every small link.
     pub fn promise_folder(&self) -> Result<PathBuf> {
         let parent = [std::env::temp_dir(), "/tmp".into()].into_iter().find(|folder| can_create_in(folder));
         let parent = parent.context("cannot make a temporary folder")?;

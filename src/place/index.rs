@@ -5,7 +5,6 @@
 
 use anyhow::{Context, Result};
 use foldhash::{HashMap, HashSet};
-
 use rayon::prelude::*;
 
 use super::{Fate, Unit};
@@ -187,8 +186,8 @@ impl<'a> Index<'a> {
         Unit::new(object, names, groups)
     }
 
-    /// Does ahead of time what placing and decoding all the code would do on demand, until `is_late`. It takes one core,
-    /// which is about what a linker leaves idle.
+    /// Does ahead of time what placing and decoding would do on demand, until `is_late`. It takes one core, which is
+    /// about what a linker leaves idle, and only the code that will likely be linked.
     pub fn prepare_code(&mut self, is_late: impl Fn() -> bool) {
         const SECTIONS_BETWEEN_LOOKS: u32 = 256;
         let mut first_copies = vec![None; self.names.len()];

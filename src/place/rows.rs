@@ -69,7 +69,8 @@ impl<'r, 'm> Resolver<'r, 'm> {
         let member = |open: usize| {
             let (archive, name) = (path(&file[..open]), file[open + 1..].strip_suffix(b")")?);
             let namesakes = self.by_member.get(&(FileId::of(&archive)?, base_name(name)))?;
-            // A thin archive's member is printed relative to the archive by lld, and to the working folder by the others.
+            // A thin archive's member is printed relative to the archive by lld, and to the working folder by the
+            // others.
             let files = [archive.with_file_name("").join(path(name)), path(name)].map(|path| FileId::of(&path));
             let is_exact = |object: &u32| {
                 let input = &self.index.inputs[*object as usize];

@@ -193,7 +193,8 @@ impl Placer<'_, '_> {
         });
     }
 
-    /// Unmarked rivals with the same name, bytes and targets give the same tables, so it does not matter which is where.
+    /// Unmarked rivals with the same name, bytes and targets give the same tables, so it does not matter which is
+    /// where.
     pub(super) fn choose_among_unmarked_copies(&mut self) -> Result<()> {
         let mut slots = std::mem::take(&mut self.slots);
         slots.sort_by_key(|slot| slot.address);

@@ -76,7 +76,8 @@ impl Placer<'_, '_> {
         batch
     }
 
-    /// Adds the definitions that could be the output's `symbol`. Hidden symbols turn local, so a local one could be any.
+    /// Adds the definitions that could be the output's `symbol`. Hidden symbols turn local, so a local one could be
+    /// any.
     fn add_claims(&self, slot: u32, name: NameId, symbol: &Symbol, claims: &mut Vec<Claim>) {
         let definitions = self.index.definitions(name).unwrap_or_default();
         let is_local = |definition: &Definition| definition.binding == Binding::Local;
@@ -101,7 +102,8 @@ impl Placer<'_, '_> {
         };
         claims.extend(definitions.iter().filter(could_own).filter_map(fitting));
         if claims.len() == first {
-            // The linker may have changed one of these. An impossible size makes each claim fail, which casts that doubt.
+            // The linker may have changed one of these. An impossible size makes each claim fail, which casts that
+            // doubt.
             let doubted = |one: &Definition| Claim { id: one.id, offset: one.offset, slot, size: Some(u64::MAX) };
             claims.extend(definitions.iter().filter(could_own).map(doubted));
         }

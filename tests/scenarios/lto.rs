@@ -1,7 +1,7 @@
 //! Link-time optimisation: the code is in objects that the link makes and deletes.
 
 use crate::Suite;
-use crate::fixtures::{marked_function, take_spied_links, write_spy};
+use crate::fixtures::{marked_function, take_spied_links, write_spy, write_stand_in};
 use crate::support::beacon::assert_marked;
 use crate::support::{CLANG, Cpu, GCC, LLVM_GOLD, Linker, Scratch, Toolchain};
 
@@ -9,6 +9,7 @@ pub fn register(suite: &mut Suite) {
     let gcc = [Linker::Bfd, Linker::Gold, Linker::Mold].map(|linker| Cpu::X86_64.gcc(linker));
     let clang = [Linker::Bfd, Linker::Gold, Linker::Lld, Linker::Mold].map(|linker| Cpu::X86_64.clang(linker));
     suite.add(full_lto_links_once, gcc, "");
+    suite.add(a_linker_that_filters_its_environment, gcc, "");
     suite.add(full_lto_links_once, clang, LLVM_GOLD);
     suite.add(thin_lto_links_once, clang, LLVM_GOLD);
     suite.add(full_thin_and_native_together, clang, LLVM_GOLD);
@@ -41,6 +42,15 @@ fn assert_found_in_one_link(dir: &Scratch, tools: Toolchain, arguments: &str) {
         assert_eq!(take_spied_links(dir).len(), 1, "{arguments}");
         assert_eq!(dir.map("app").marks, map.marks);
     }
+}
+
+fn a_linker_that_filters_its_environment(dir: &Scratch, tools: Toolchain) {
+    compile(dir, tools, ["-flto"; 3]);
+    let kept =
+        ["PATH", "TMPDIR", "COLLECT_GCC", "COLLECT_GCC_OPTIONS"].map(|name| format!("{name}=\"${name}\"")).join(" ");
+    write_stand_in(dir, tools, &format!("exec env -i {kept} \"$REAL\" \"$@\""));
+    tools.link(dir, "--linker=./stand-in", "-O2 -flto main.o one.o two.o");
+    assert_marked(dir, "app", tools.cpu, &[("one", 1), ("two", 2), ("main", 3)]);
 }
 
 fn full_lto_links_once(dir: &Scratch, tools: Toolchain) {
