@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use memmap2::Mmap;
+use memmap2::{Mmap, UncheckedAdvice};
 
 /// What makes two paths the same file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,6 +35,11 @@ impl Mapping {
             Ok(Mapping(unsafe { Mmap::map(&File::open(path)?) }?))
         };
         map().with_context(|| path.display().to_string())
+    }
+
+    pub fn release_pages(&self) {
+        // SAFETY: the mapping is shared and read-only, so the next read gets the same bytes from the file.
+        let _ = unsafe { self.0.unchecked_advise(UncheckedAdvice::DontNeed) };
     }
 }
 

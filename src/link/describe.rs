@@ -9,7 +9,7 @@ use super::{Job, Report, Run, Tally, private};
 use crate::analyze::{self, Analysis, Linked, Request};
 use crate::arch;
 use crate::elf::{Address, Image, Mapping};
-use crate::linker::inputs::tidy;
+use crate::linker::inputs::{kept, tidy};
 use crate::map::binary::Layout;
 use crate::map::{Document, Output, Pieces, Span, Status, Strings, Tables, code_hash};
 use crate::place::linker_map::LinkerMap;
@@ -120,6 +120,9 @@ pub(super) fn describe(job: &Job, run: Run, image: &Image, report: &mut Report) 
     marks.append(&mut selected);
     let has_reservation = survey.has_reservation || crate::map::embedded::Room::find(image).is_some();
     std::mem::forget((study, placement));
+    if options.analyses_code() {
+        rayon::spawn(kept::release_pages);
+    }
     let uncovered: u64 = document.uncovered.iter().map(|span| span.size).sum();
     let first_uncovered = document.uncovered.first().copied();
     if marks.is_empty() && !options.analyses_code() && !has_reservation && shortfalls.is_empty() {

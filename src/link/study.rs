@@ -6,8 +6,8 @@ use rayon::prelude::*;
 use super::options::Options;
 use crate::analyze::marks::{self, Sites};
 use crate::elf::Elf;
-use crate::linker::inputs::Inputs;
-use crate::linker::process::Running;
+use crate::linker::inputs::{Inputs, kept};
+use crate::linker::process::{self, Running};
 use crate::map::{Tables, embedded, readable};
 use crate::place::{Goal, Index, SectionId};
 use crate::scan::{Input, Linkage, Object, records};
@@ -63,10 +63,11 @@ fn examine(object: u32, input: &Input<'static>, options: &Options) -> Result<Fin
 }
 
 impl Study {
-    /// Fills the time until the linker has ended.
+    /// Uses the time until the linker has ended. Placing a few marks needs few of the pages that finding them took.
     pub fn prepare(mut self, linker: Running) -> Study {
-        if let Some(index) = self.index.as_mut().filter(|_| self.survey.goal.all_code) {
-            index.prepare_code(|| linker.has_ended());
+        match self.index.as_mut().filter(|_| self.survey.goal.all_code) {
+            Some(index) => process::in_idle_time(|| index.prepare_code(|| linker.has_ended())),
+            None => kept::release_pages(),
         }
         self
     }

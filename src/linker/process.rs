@@ -116,6 +116,16 @@ pub fn run_beside<T>(command: &mut Command, meanwhile: impl FnOnce(Running) -> T
     Ok((child.wait()?, result))
 }
 
+/// Does optional work on a thread that gives way to the linker. It keeps a tenth of a busy core, since we wait for it.
+pub fn in_idle_time(work: impl FnOnce() + Send) {
+    let politely = || {
+        // SAFETY: the call takes no pointers. On Linux it changes this thread alone.
+        unsafe { libc::nice(10) };
+        work();
+    };
+    std::thread::scope(|scope| _ = std::thread::Builder::new().spawn_scoped(scope, politely));
+}
+
 /// A file or folder that is removed when this is dropped, or when a signal ends the process.
 pub struct Doomed(PathBuf);
 

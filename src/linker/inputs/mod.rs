@@ -1,23 +1,22 @@
 //! Every object that the linker may read: a superset, since only the output shows which archive members it took.
 
+pub mod kept;
 mod names;
 mod namesakes;
 mod search;
 
-use std::collections::hash_map::Entry;
-use std::path::{Path, PathBuf};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
-use foldhash::HashMap;
+use anyhow::Result;
 use object::elf;
 use rayon::prelude::*;
 
+use self::kept::keep;
 pub use self::names::tidy;
 use self::search::{Found, Search};
 use super::{Arguments, Linker};
 use crate::elf::archive::{self, Contents};
-use crate::elf::{Elf, FileId, Mapping, is_bitcode};
+use crate::elf::{Elf, FileId, is_bitcode};
 use crate::scan::{Input, Linkage};
 
 #[derive(Clone, Default)]
@@ -32,16 +31,6 @@ pub struct Inputs {
     pub has_layout_script: bool,
     /// The symbols that `--defsym` and scripts set.
     pub assigned: Vec<Vec<u8>>,
-}
-
-/// Maps a file once, for the rest of the process.
-fn keep(path: &Path) -> Result<(&'static [u8], FileId)> {
-    static KEPT: LazyLock<Mutex<HashMap<FileId, &'static [u8]>>> = LazyLock::new(Mutex::default);
-    let id = FileId::from(&path.metadata().with_context(|| path.display().to_string())?);
-    match KEPT.lock().unwrap_or_else(PoisonError::into_inner).entry(id) {
-        Entry::Occupied(kept) => Ok((*kept.get(), id)),
-        Entry::Vacant(new) => Ok((*new.insert(Box::leak(Box::new(Mapping::open(path)?))), id)),
-    }
 }
 
 impl Inputs {

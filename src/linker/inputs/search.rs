@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use foldhash::HashMap;
 use object::elf;
 
-use super::keep;
+use super::kept::keep;
 use crate::elf::archive::{self, Contents};
 use crate::elf::{Elf, FileId, Mapping, is_bitcode};
 use crate::linker::script::{self, Directive};
