@@ -182,7 +182,6 @@ impl Job {
         let arguments = arguments.with(map.iter().map(|map| with_path("-Map=", map)));
         report.lap("before the link");
         let mut command = self.command(&arguments)?;
-
         if let Some(log) = log {
             silence(&mut command, log)?;
         }

@@ -82,7 +82,7 @@ impl<'a> Decoded<'a> {
     }
 
     /// The instructions that start in `range`, plain ones included, from the last to the first.
-    pub fn backwards(&self, range: Range<Address>) -> impl Iterator<Item = Instruction> + Clone {
+    pub fn backwards(&self, range: Range<Address>) -> impl Iterator<Item = Instruction> {
         let mut notable = &self.notable[..self.notable.partition_point(|one| one.address < range.end)];
         let starts = self.offsets(&range).rev().filter(|offset| self.sizes[*offset] != 0);
         starts.map(move |offset| match (self.code.address + offset as u64, notable) {
@@ -130,7 +130,7 @@ impl<'a> Decoded<'a> {
     }
 
     /// Where `range` is in the section's linked bytes.
-    pub fn offsets(&self, range: &Range<Address>) -> Range<usize> {
+    fn offsets(&self, range: &Range<Address>) -> Range<usize> {
         let offset = |address: Address| address.since(self.code.address).min(self.sizes.len() as u64) as usize;
         offset(range.start)..offset(range.end)
     }

@@ -1,5 +1,5 @@
-//! From placed sections to the map's tables. Everything is decoded from the output's bytes, since linkers rewrite
-//! instructions, and named from the inputs, since outputs get stripped.
+//! From placed sections to the map's tables. Everything describes the output's bytes, since linkers rewrite
+//! instructions, and is named from the inputs, since outputs get stripped.
 //!
 //! Objects are worked on in parallel. Each [`Stretch`] of neighbouring sections gives a [`Chunk`] of records, in which
 //! names are still numbers.

@@ -286,7 +286,7 @@ pub trait Decoder: Sync {
     fn plt_slot(&self, code: Code, got: Address) -> Option<Address>;
 
     /// Where position-independent code adds the PC to a literal: (the literal's address, the PC added).
-    /// `run` may be a sketch.
+    /// `run` comes from `sketch`, so a decoder that implements this must keep every instruction there.
     fn literal_anchors(&self, _code: Code, _run: &[Instruction]) -> Vec<(Address, Address)> {
         Vec::new()
     }

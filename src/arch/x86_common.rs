@@ -1,8 +1,8 @@
 //! A short cut through x86-64 decoding. Compiled code is nearly all from a few dozen opcodes, and of those the tables
 //! need only the length, the control flow and any PC-relative operand. Everything else is left to iced.
 //!
-//! An opcode and the byte after it select a form from one table. Nothing here branches on the form, since the mix of
-//! instructions is too varied to predict.
+//! An opcode and the byte after it select a form from one table. The usual forms share one path, since the mix of
+//! instructions is too varied for branches to be predicted.
 
 use std::hint::select_unpredictable;
 

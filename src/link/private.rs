@@ -47,7 +47,6 @@ pub(super) fn link(job: &Job, arguments: &Arguments, image: &Image) -> Result<Pr
         .number_namesakes(arguments, &job.scratch)?
         .with(added.chain(folds.then(|| "--print-icf-sections".into())));
     let mut command = job.linker.command_with(&arguments.words, &job.scratch)?;
-
     silence(command.env("LC_ALL", "C").env_remove("LLD_REPRODUCE").env_remove("MOLD_REPRO"), &log)?;
     let (status, ()) = process::run_beside(&mut command, drop)?;
     let log = std::fs::read(&log)?;

@@ -123,17 +123,20 @@ pub(super) fn publish(job: &Job, description: &mut Description, image: &Image) -
 }
 
 fn write_sidecar(description: &mut Description, format: Format, path: &Path) -> Result<()> {
-    let write =
-        |Description { document, pieces, .. }: &mut Description, file: &File| format.write(document, pieces, file);
     // A device or a pipe cannot be replaced, and a symbolic link should not be.
     if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-        return write(description, &File::options().write(true).open(path)?);
+        let file = File::options().write(true).open(path)?;
+        return format.write(&mut description.document, &mut description.pieces, &file);
     }
     let path = path.read_link().map_or_else(|_| path.to_owned(), |target| path.with_file_name("").join(target));
     let (temporary, file) = Doomed::beside(&path)?;
-    let layout = (format == Format::Binary).then(|| description.layout(Address(0))).transpose()?;
-    if layout.is_none_or(|layout| layout.size() < mapped::WORTH_IT || mapped::write(&layout, &file).is_err()) {
-        write(description, &file)?;
+    if format == Format::Binary {
+        let layout = description.layout(Address(0))?;
+        if layout.size() < mapped::WORTH_IT || mapped::write(&layout, &file).is_err() {
+            layout.write(&file)?;
+        }
+    } else {
+        format.write(&mut description.document, &mut description.pieces, &file)?;
     }
     Ok(fs::rename(temporary.path(), path)?)
 }

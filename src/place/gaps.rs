@@ -207,7 +207,7 @@ impl Placer<'_, '_> {
     /// For a mark, fitting is not enough: the section must also be known to be somewhere.
     fn may_fill_gap(&self, id: SectionId) -> bool {
         let Facts { collects, folds, scripted, has_unknown_inputs, .. } = self.facts;
-        let is_grouped = self.index.unit(id.object).is_some_and(|unit| unit.group(id.section).is_some());
+        let is_grouped = self.index.group(id).is_some();
         !has_unknown_inputs
             && (!self.is_marked(id)
                 || self.result.is_linked(id.object) && !(collects || folds || scripted || is_grouped))

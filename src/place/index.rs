@@ -213,6 +213,11 @@ impl<'a> Index<'a> {
         self.units.get(object as usize)?.as_ref()
     }
 
+    /// The signature of the section's COMDAT group.
+    pub(super) fn group(&self, id: SectionId) -> Option<NameId> {
+        self.unit(id.object)?.group(id.section)
+    }
+
     pub fn units(&self) -> impl Iterator<Item = (u32, &Unit<'a>)> {
         (0..).zip(&self.units).filter_map(|(number, unit)| Some((number, unit.as_ref()?)))
     }

@@ -16,9 +16,7 @@ impl Placer<'_, '_> {
         let units: Vec<_> = self.index.units().filter(|(object, _)| self.result.changed[*object as usize]).collect();
         let found: Vec<_> =
             units.par_iter().map(|(object, unit)| self.follow_within(*object, unit)).collect::<Result<_>>()?;
-        let is_grouped =
-            |id: SectionId| self.index.unit(id.object).is_some_and(|unit| unit.group(id.section).is_some());
-        let any = found.iter().flatten().any(|(id, _)| is_grouped(*id));
+        let any = found.iter().flatten().any(|(id, _)| self.index.group(*id).is_some());
         found.into_iter().flatten().for_each(|(id, location)| self.result.place(id, location));
         self.result.changed.fill(false);
         Ok(any)

@@ -201,10 +201,10 @@ impl Placer<'_, '_> {
         let mut chosen_groups = HashMap::default();
         let mut any = false;
         for slot in slots {
-            let group = |id: SectionId| self.index.unit(id.object)?.group(id.section);
-            let signature = group(slot.candidates[0].id);
+            let signature = self.index.group(slot.candidates[0].id);
             let is_copy = |one: &Candidate| {
-                !self.is_marked(one.id) && (slot.is_named || signature.is_some() && group(one.id) == signature)
+                !self.is_marked(one.id)
+                    && (slot.is_named || signature.is_some() && self.index.group(one.id) == signature)
             };
             let is_taken = |one: &Candidate| {
                 self.result.location(one.id).is_some_and(|at| at.address_of(one.offset) == slot.address)

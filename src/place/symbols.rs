@@ -116,10 +116,7 @@ impl Placer<'_, '_> {
     fn winner<'d>(&self, definitions: &'d [Definition]) -> Option<&'d Definition> {
         let globals = || definitions.iter().filter(|one| one.binding != Binding::Local);
         let input = |one: &Definition| &self.index.inputs[one.id.object as usize];
-        let is_strong = |one: &&Definition| {
-            one.binding == Binding::Global
-                && self.index.unit(one.id.object).is_some_and(|unit| unit.group(one.id.section).is_none())
-        };
+        let is_strong = |one: &&Definition| one.binding == Binding::Global && self.index.group(one.id).is_none();
         let first = globals().next()?;
         if globals().nth(1).is_none() {
             return Some(first);

@@ -19,7 +19,6 @@ int relaxed(void) { return own++ + outside(1) + (long)outside; }";
 fn work_done_during_the_link_changes_no_table(dir: &Scratch, tools: Toolchain) {
     compile_branchy(dir, tools, "");
     tools.compile(dir, "relaxed.c", RELAXED, "-fno-plt");
-
     dir.run(format!("{} -r main.o pick.o relaxed.o -o all.o && ar rc liball.a all.o", tools.ld()));
     write_stand_in(dir, tools, r#"sleep 0.5; exec "$REAL" "$@""#);
     let tables = |input: &str| {

@@ -6,7 +6,6 @@ use serde::Serialize;
 
 use super::records::{Records, Report};
 use super::table::optional;
-
 use crate::map::rows::BlockRow;
 use crate::map::{Address, Block, Document, Tables};
 use crate::query::names::Names;
@@ -25,7 +24,6 @@ pub struct Blocks {
 impl Report<7> for Blocks {
     type Record = Block;
     const TABLE: Tables = Tables::BLOCKS;
-
     const HEADINGS: [&str; 7] = ["ADDRESS", "SIZE", "FIXUPS", "ID", "FUNCTION", "SUCCESSORS", "SOURCE"];
 
     fn within<'a>(map: &'a Document, range: Range<Address>) -> &'a [Block] {

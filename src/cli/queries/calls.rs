@@ -6,7 +6,6 @@ use serde::Serialize;
 
 use super::records::{Records, Report};
 use super::table::{optional, words};
-
 use crate::map::rows::CallRow;
 use crate::map::{Address, Call, Document, Tables};
 use crate::query::Pattern;
@@ -53,7 +52,6 @@ impl Kind {
 impl Report<8> for Calls {
     type Record = Call;
     const TABLE: Tables = Tables::CALLS;
-
     const HEADINGS: [&str; 8] = ["ADDRESS", "RETURN", "KIND", "SLOT", "CLASS", "FUNCTION", "CALLEE", "SOURCE"];
 
     fn within<'a>(map: &'a Document, range: Range<Address>) -> &'a [Call] {

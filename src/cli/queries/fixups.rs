@@ -6,7 +6,6 @@ use serde::Serialize;
 
 use super::records::{Records, Report};
 use super::table::{optional, words};
-
 use crate::map::rows::FixupRow;
 use crate::map::{Address, Document, Fixup, Tables};
 use crate::query::names::Names;
@@ -42,7 +41,6 @@ enum Origin {
 impl Report<9> for Fixups {
     type Record = Fixup;
     const TABLE: Tables = Tables::FIXUPS;
-
     const HEADINGS: [&str; 9] = ["ADDRESS", "SIZE", "TYPE", "ENCODING", "TARGET", "REMARK", "IN", "SYMBOL", "SOURCE"];
 
     fn within<'a>(map: &'a Document, range: Range<Address>) -> &'a [Fixup] {
