@@ -11,7 +11,7 @@ use super::calls::family;
 use super::chunk::Chunk;
 use super::code::{Body, Decoded};
 use crate::arch::{Flow, Instruction};
-use crate::elf::{Address, Binding, Reloc};
+use crate::elf::{Address, Binding, Reloc, SectionIndex};
 use crate::map::{Block, Text};
 
 /// What the blocks of a section depend on, besides its own code.
@@ -23,7 +23,7 @@ pub(super) struct Hints<'s> {
 }
 
 /// Whether the section refers into the middle of another section's function, or to a split-off part.
-pub(super) fn jumps_across_sections(scope: &Scope, section: u32, inward: &[Reloc]) -> bool {
+pub(super) fn jumps_across_sections(scope: &Scope, section: SectionIndex, inward: &[Reloc]) -> bool {
     let object = &scope.unit.object;
     inward.iter().any(|reloc| {
         object.target(reloc).is_some_and(|place| place.section != section && object.is_code(place.section)) && {

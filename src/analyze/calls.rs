@@ -5,7 +5,7 @@ use super::chunk::Chunk;
 use super::code::{Body, Decoded};
 use super::dataflow::{Origin, Trace};
 use crate::arch::{Flow, Instruction, Role};
-use crate::elf::{Address, Reloc};
+use crate::elf::{Address, Reloc, SectionIndex, SymbolIndex};
 use crate::map::{Call, Text};
 use crate::scan::Meaning;
 
@@ -60,12 +60,12 @@ impl Scope<'_> {
 
     fn starts_another_function(&self, section: &Decoded, body: &Body, jump: &Instruction, target: Address) -> bool {
         let object = &self.unit.object;
-        let is_another = |symbol: u32| {
+        let is_another = |symbol: SymbolIndex| {
             let (own, other) =
                 (body.symbol.map(|own| object.symbol_name(own)).unwrap_or_default(), object.symbol_name(symbol));
             own == other || family(own) != family(other)
         };
-        let is_cold = |section: u32| {
+        let is_cold = |section: SectionIndex| {
             [&b".text.unlikely"[..], b".text.split"].iter().any(|cold| object.section_name(section).starts_with(cold))
         };
         match (self.operand_of(section, jump).map(|reloc| self.branch_meaning(reloc)), section.body_at(target)) {
@@ -83,7 +83,7 @@ impl Scope<'_> {
     fn callee(&self, section: &Decoded, call: &Instruction, operand: Option<&Reloc>, chunk: &mut Chunk) -> Text {
         let local = || section.body_at(call.target()?)?.symbol;
         let meant = operand.filter(|reloc| self.unit.object.arch.classify(reloc.kind).role != Role::ThreadLocal);
-        let is_named = |symbol: &u32| self.unit.name(*symbol).is_some();
+        let is_named = |symbol: &SymbolIndex| self.unit.name(*symbol).is_some();
         let named = |reloc: &Reloc| {
             Some(reloc.symbol).filter(is_named).or_else(|| Some(self.branch_meaning(reloc).symbol).filter(is_named))
         };
@@ -94,7 +94,7 @@ impl Scope<'_> {
     }
 
     /// The name that `--wrap` puts in place of an undefined symbol's.
-    fn redirected(&self, symbol: u32, chunk: &mut Chunk) -> Option<Text> {
+    fn redirected(&self, symbol: SymbolIndex, chunk: &mut Chunk) -> Option<Text> {
         self.request.wrapped.first()?;
         let object = &self.unit.object;
         let name = object.symbol_name(object.elf.symbol(symbol)?.section.is_none().then_some(symbol)?);

@@ -7,7 +7,7 @@ use super::code::Decoded;
 use super::stretches::{Member, Stretch};
 use super::texts::{self, Meant, SECTION_PREFIX, UsedTexts};
 use crate::arch::Contents;
-use crate::elf::Address;
+use crate::elf::{Address, SectionIndex, SymbolIndex};
 use crate::map::{Block, Call, Coverage, Fixup, Function, Mark, Placed, Span, Tables, Text};
 use crate::place::Location;
 
@@ -53,7 +53,7 @@ impl Chunk {
     }
 
     /// Lists the section if it lies among the code, and returns whether it does.
-    fn add_section(&mut self, scope: &Scope, section: u32, location: &Location) -> bool {
+    fn add_section(&mut self, scope: &Scope, section: SectionIndex, location: &Location) -> bool {
         let in_code = scope.linked.image.elf.section(location.output).is_some_and(|output| output.is_code());
         if in_code {
             let object = match self.sections.first() {
@@ -123,7 +123,7 @@ impl Chunk {
         Meant::Own(self.strings.len() - 1).text()
     }
 
-    fn section_name(&mut self, scope: &Scope, section: u32) -> Text {
+    fn section_name(&mut self, scope: &Scope, section: SectionIndex) -> Text {
         let (name, outline) = (scope.unit.object.section_name(section), scope.unit.object.outline(section));
         let function = outline.functions.first().and_then(|function| scope.unit.name(function.symbol));
         let namesake =
@@ -132,12 +132,12 @@ impl Chunk {
     }
 
     #[inline]
-    pub fn symbol(&mut self, scope: &Scope, symbol: u32) -> Text {
+    pub fn symbol(&mut self, scope: &Scope, symbol: SymbolIndex) -> Text {
         scope.unit.name(symbol).map_or_else(|| self.anonymous(scope, symbol), |name| Meant::Name(name).text())
     }
 
     /// Anonymous symbols repeat: most are the few sections that hold literals.
-    fn anonymous(&mut self, scope: &Scope, symbol: u32) -> Text {
+    fn anonymous(&mut self, scope: &Scope, symbol: SymbolIndex) -> Text {
         let name = scope.unit.object.symbol_name(symbol);
         let is_same = |index: &usize| self.bytes[self.strings[*index].clone()] == *name;
         let recent = (0..self.strings.len()).rev().take(4).find(is_same);

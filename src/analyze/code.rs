@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::Scope;
 use crate::arch::{Code, Contents, Flow, Forecast, Instruction};
-use crate::elf::{Address, Reloc, unwind};
+use crate::elf::{Address, Reloc, SectionIndex, SymbolIndex, unwind};
 use crate::place::Location;
 use crate::scan::Place;
 
@@ -15,7 +15,7 @@ pub(super) type TableEntry = (Place, Place);
 
 pub(super) struct Body {
     /// Absent for code that no symbol covers.
-    pub symbol: Option<u32>,
+    pub symbol: Option<SymbolIndex>,
     /// In the input section.
     pub offset: u64,
     pub range: Range<Address>,
@@ -24,7 +24,7 @@ pub(super) struct Body {
 }
 
 pub(super) struct Decoded<'a> {
-    pub section: u32,
+    pub section: SectionIndex,
     pub location: &'a Location,
     pub code: Code<'a>,
     pub relocs: Vec<Reloc>,
@@ -43,7 +43,7 @@ pub(super) struct Decoded<'a> {
 }
 
 impl<'a> Decoded<'a> {
-    pub fn new(scope: &Scope<'a>, section: u32, location: &'a Location) -> Result<Decoded<'a>> {
+    pub fn new(scope: &Scope<'a>, section: SectionIndex, location: &'a Location) -> Result<Decoded<'a>> {
         let bytes = scope.linked.image.section_bytes(location.output, location.address).unwrap_or_default();
         let code = Code { bytes, address: location.address, thumb: false }.take(location.size);
         // Placement proved that the linker changed only the bytes that the forecast is unsure of.
@@ -188,7 +188,7 @@ impl<'a> Decoded<'a> {
         }
     }
 
-    fn add_body(&mut self, scope: &Scope, symbol: Option<u32>, offsets: Range<u64>, is_sized: bool) {
+    fn add_body(&mut self, scope: &Scope, symbol: Option<SymbolIndex>, offsets: Range<u64>, is_sized: bool) {
         let (mut range, first) = (self.addresses(&offsets), self.notable.len());
         for (run, contents) in scope.unit.object.outline(self.section).runs(offsets.clone()) {
             let run = self.addresses(&run);

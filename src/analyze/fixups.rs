@@ -8,12 +8,12 @@ use super::texts::{self, Meant};
 use super::{Linked, Scope};
 use crate::arch::text::Part;
 use crate::arch::{Arch, Encoding, Instruction, Operand, Reference, RelocClass, Rewrite, Role, sign_extend};
-use crate::elf::{Address, Binding, Reloc};
+use crate::elf::{Address, Binding, Reloc, SectionIndex};
 use crate::map::{Fixup, Text};
 use crate::place::{Field, Location, read_fields};
 use crate::scan::{Meaning, Place};
 
-fn fields<'f>(scope: &Scope, section: u32, location: &Location, relocs: &'f [Reloc]) -> Vec<Field<'f>> {
+fn fields<'f>(scope: &Scope, section: SectionIndex, location: &Location, relocs: &'f [Reloc]) -> Vec<Field<'f>> {
     let mut fields = read_fields(&scope.unit.object, section, scope.linked.image, location, relocs);
     fields.retain(|field| {
         !matches!(field.class.role, Role::Hint | Role::Subtrahend) && !location.is_deleted(field.reloc.offset)
@@ -242,7 +242,7 @@ pub(super) fn add_for_code(scope: &Scope, section: &Decoded, chunk: &mut Chunk) 
 /// Adds the entries of a data section that point into code. `table_entries` are sorted.
 pub(super) fn add_for_data(
     scope: &Scope,
-    section: u32,
+    section: SectionIndex,
     location: &Location,
     table_entries: &[TableEntry],
     chunk: &mut Chunk,
@@ -307,7 +307,7 @@ pub(super) fn of_initializer_arrays(linked: Linked, chunks: &[Chunk]) -> Vec<Chu
         image.code_sections().any(|(_, code)| code.contains(target)).then_some(fixup)
     };
     let arrays = image.loaded.iter().filter(|(_, section)| section.is_initializer_array());
-    let chunk = |(_, array): &(u32, crate::elf::Section)| {
+    let chunk = |(_, array): &(SectionIndex, crate::elf::Section)| {
         let fixups = (0..array.size).step_by(size.into()).filter_map(|offset| entry(array.address + offset)).collect();
         let mut chunk = Chunk::at(array.address);
         chunk.fixups = fixups;

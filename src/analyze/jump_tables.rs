@@ -8,7 +8,7 @@ use super::Scope;
 use super::calls::family;
 use super::code::{Body, Decoded, TableEntry};
 use crate::arch::{Flow, Instruction, Register, Role, TableAt, TableShape, sign_extend};
-use crate::elf::{Address, Reloc};
+use crate::elf::{Address, Reloc, SectionIndex};
 use crate::scan::Place;
 
 /// How many instructions before a jump are searched for its table's address.
@@ -20,7 +20,7 @@ pub(super) struct JumpTables {
     /// Every place that the object's code refers to in data that could hold a table, sorted.
     referenced: Vec<Place>,
     /// Those of the sections that these places are in.
-    relocs: HashMap<u32, Vec<Reloc>>,
+    relocs: HashMap<SectionIndex, Vec<Reloc>>,
 }
 
 /// An instruction's reference to data, with the targets that the relocations there give.

@@ -12,7 +12,7 @@ use super::stretches::{Member, Stretch};
 use super::texts::UsedTexts;
 use super::{Linked, Request, address_map, blocks, calls, fixups, select};
 use crate::arch::Decoder;
-use crate::elf::{Address, unwind};
+use crate::elf::{Address, SectionIndex, unwind};
 use crate::map::Tables;
 use crate::place::{Location, SectionId, Unit};
 use crate::scan::Place;
@@ -33,7 +33,7 @@ pub(super) struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    pub fn location(&self, section: u32) -> Option<&'a Location> {
+    pub fn location(&self, section: SectionIndex) -> Option<&'a Location> {
         self.linked.placement.location(SectionId { object: self.object, section })
     }
 
@@ -41,7 +41,7 @@ impl<'a> Scope<'a> {
         Some(self.location(place.section)?.address_of(place.offset))
     }
 
-    pub fn is_code(&self, section: u32) -> bool {
+    pub fn is_code(&self, section: SectionIndex) -> bool {
         self.unit.object.is_code(section)
     }
 

@@ -2,29 +2,41 @@
 
 use object::elf;
 
-use super::{Address, Elf, Image, Reloc};
+use super::file::Elf;
+use super::items::{Address, Reloc, SymbolIndex};
 
+/// Sorted by address.
 pub struct DynamicRelocations(Vec<Reloc>);
 
 impl DynamicRelocations {
-    pub(super) fn read(image: &Image) -> DynamicRelocations {
-        let mut all: Vec<Reloc> = (image.loaded.iter())
-            .filter(|(_, section)| matches!(section.kind, elf::SHT_REL | elf::SHT_RELA))
-            .flat_map(|(index, _)| image.elf.relocations(*index).unwrap_or_default())
-            .collect();
-        // Linkers sort most of them, which this sort notices.
-        all.sort_by_key(|reloc| reloc.offset);
-        DynamicRelocations(all)
+    pub(super) fn read(file: &Elf) -> DynamicRelocations {
+        let mut relocs = Vec::new();
+        for (index, section) in file.sections() {
+            if section.is_loaded() && matches!(section.kind, elf::SHT_REL | elf::SHT_RELA) {
+                relocs.extend(file.relocations(index).unwrap_or_default());
+            }
+        }
+        // Linkers sort most of them already, and a stable sort is quick on such runs.
+        relocs.sort_by_key(|reloc| reloc.offset);
+        DynamicRelocations(relocs)
     }
 
     pub fn at(&self, place: Address) -> Option<&Reloc> {
-        self.0.binary_search_by_key(&place.0, |reloc| reloc.offset).ok().map(|index| &self.0[index])
+        let index = self.0.binary_search_by_key(&place.0, |reloc| reloc.offset).ok()?;
+        Some(&self.0[index])
     }
 
     /// Each slot that the loader fills from a symbol, with the symbol's name.
-    pub fn named_slots<'a>(&self, image: &Image<'a>) -> Vec<(Address, &'a [u8])> {
-        let Ok(dynamic) = Elf::parse_dynamic(image.elf.data) else { return Vec::new() };
-        let named = self.0.iter().filter(|reloc| reloc.symbol != 0);
-        named.filter_map(|r| Some((Address(r.offset), dynamic.symbol_name(&dynamic.symbol(r.symbol)?)))).collect()
+    pub fn named_slots<'a>(&self, file: &Elf<'a>) -> Vec<(Address, &'a [u8])> {
+        let mut slots = Vec::new();
+        let Ok(dynamic) = Elf::parse_dynamic(file.data) else { return slots };
+        for reloc in &self.0 {
+            if reloc.symbol != SymbolIndex::NULL
+                && let Some(symbol) = dynamic.symbol(reloc.symbol)
+            {
+                slots.push((Address(reloc.offset), dynamic.symbol_name(&symbol)));
+            }
+        }
+        slots
     }
 }

@@ -5,13 +5,15 @@ use std::sync::OnceLock;
 use anyhow::{Result, ensure};
 use object::elf;
 
-use super::{Address, DynamicRelocations, Elf, FileOffset, Section, Segment};
+use super::dynamic::DynamicRelocations;
+use super::file::Elf;
+use super::items::{Address, FileOffset, Section, SectionIndex, Segment};
 
 pub struct Image<'a> {
     pub elf: Elf<'a>,
     pub segments: Vec<Segment>,
     /// Sections that occupy memory, by index. Overlays make several share an address.
-    pub loaded: Vec<(u32, Section)>,
+    pub loaded: Vec<(SectionIndex, Section)>,
     dynamic: OnceLock<DynamicRelocations>,
 }
 
@@ -23,11 +25,15 @@ impl<'a> Image<'a> {
     pub fn parse(data: &'a [u8]) -> Result<Image<'a>> {
         ensure!(Image::is_linked(data), "not a linked ELF file");
         let elf = Elf::parse(data)?;
-        // `.tbss` has an address but no room: it overlaps whatever follows it.
-        let occupies = |section: &Section| section.has_bytes() || !section.flags.contains(elf::SHF_TLS);
-        let loaded: Vec<_> = elf.sections().filter(|(_, section)| section.is_loaded() && occupies(section)).collect();
-        for (index, _) in &loaded {
-            elf.contents(*index)?;
+        let mut loaded = Vec::new();
+        for (index, section) in elf.sections() {
+            // `.tbss` has an address but no room: it overlaps whatever follows it.
+            let is_tbss = section.flags.contains(elf::SHF_TLS) && !section.has_bytes();
+            if section.is_loaded() && !is_tbss {
+                // A truncated file is refused here, once, rather than by every reader.
+                elf.contents(index)?;
+                loaded.push((index, section));
+            }
         }
         Ok(Image { segments: elf.segments()?, loaded, elf, dynamic: OnceLock::new() })
     }
@@ -36,17 +42,18 @@ impl<'a> Image<'a> {
         self.segments.iter().filter(|segment| segment.kind == elf::PT_LOAD)
     }
 
-    pub fn code_sections(&self) -> impl Iterator<Item = &(u32, Section)> {
+    pub fn code_sections(&self) -> impl Iterator<Item = &(SectionIndex, Section)> {
         self.loaded.iter().filter(|(_, section)| section.is_code() && section.size > 0)
     }
 
-    pub fn sections_at(&self, address: Address) -> impl Iterator<Item = &(u32, Section)> {
+    pub fn sections_at(&self, address: Address) -> impl Iterator<Item = &(SectionIndex, Section)> {
         self.loaded.iter().filter(move |(_, section)| section.contains(address))
     }
 
     /// The bytes of section `index` from `address` to its end.
-    pub fn section_bytes(&self, index: u32, address: Address) -> Option<&'a [u8]> {
-        let skip = usize::try_from(address.since(self.elf.section(index)?.address)).ok()?;
+    pub fn section_bytes(&self, index: SectionIndex, address: Address) -> Option<&'a [u8]> {
+        let section = self.elf.section(index)?;
+        let skip = usize::try_from(address.since(section.address)).ok()?;
         self.elf.contents(index).ok()?.get(skip..)
     }
 
@@ -72,21 +79,32 @@ impl<'a> Image<'a> {
     }
 
     pub fn dynamic_relocations(&self) -> &DynamicRelocations {
-        self.dynamic.get_or_init(|| DynamicRelocations::read(self))
+        self.dynamic.get_or_init(|| DynamicRelocations::read(&self.elf))
     }
 
     /// The contents of the first loaded note with this owner and type.
     pub fn note(&self, owner: &[u8], kind: u32) -> Option<&'a [u8]> {
-        let segments = self.segments.iter().filter(|segment| segment.kind == elf::PT_NOTE);
-        let sections = self.loaded.iter().filter(|(_, section)| section.kind == elf::SHT_NOTE);
-        sections
-            .map(|(_, section)| (section.offset, section.size, section.align))
-            .chain(segments.map(|segment| (segment.offset, segment.file_size, segment.align)))
-            .flat_map(|(offset, size, align)| {
-                self.elf.notes(self.elf.bytes_at(offset, size).unwrap_or_default(), align)
-            })
-            .find(|note| note.0 == owner && note.1 == kind)
-            .map(|note| note.2)
+        let mut areas = Vec::new();
+        for (_, section) in &self.loaded {
+            if section.kind == elf::SHT_NOTE {
+                areas.push((section.offset, section.size, section.align));
+            }
+        }
+        // A file may have lost its section headers.
+        for segment in &self.segments {
+            if segment.kind == elf::PT_NOTE {
+                areas.push((segment.offset, segment.file_size, segment.align));
+            }
+        }
+        for (offset, size, align) in areas {
+            let bytes = self.elf.bytes_at(offset, size).unwrap_or_default();
+            for note in self.elf.notes(bytes, align) {
+                if note.owner == owner && note.kind == kind {
+                    return Some(note.contents);
+                }
+            }
+        }
+        None
     }
 
     pub fn build_id(&self) -> Option<&'a [u8]> {
@@ -100,29 +118,40 @@ impl<'a> Image<'a> {
 
     /// `executable`, `pie` or `shared`.
     pub fn kind(&self) -> &'static str {
-        let segment = |kind| self.segments.iter().find(|segment| segment.kind == kind);
-        let says_pie = |dynamic: &Segment| {
-            let bytes = self.elf.bytes_at(dynamic.offset, dynamic.file_size).unwrap_or_default();
-            let word = self.elf.pointer_size();
-            bytes.chunks_exact(2 * usize::from(word)).any(|entry| {
-                let field = |at| self.elf.number(entry, at, word).unwrap_or(0);
-                field(0) == elf::DT_FLAGS_1.0 as u64 && field(word.into()) & elf::DF_1_PIE.0 != 0
-            })
-        };
         if self.elf.kind() == elf::ET_EXEC {
             "executable"
-        } else if segment(elf::PT_INTERP).is_some() || segment(elf::PT_DYNAMIC).is_some_and(says_pie) {
+        } else if self.segment_of_kind(elf::PT_INTERP).is_some() || self.has_pie_flag() {
             "pie"
         } else {
             "shared"
         }
     }
 
+    fn segment_of_kind(&self, kind: elf::ProgramType) -> Option<&Segment> {
+        self.segments.iter().find(|segment| segment.kind == kind)
+    }
+
+    /// A static PIE has no interpreter, so only this flag tells it from a shared library.
+    fn has_pie_flag(&self) -> bool {
+        let Some(dynamic) = self.segment_of_kind(elf::PT_DYNAMIC) else { return false };
+        let bytes = self.elf.bytes_at(dynamic.offset, dynamic.file_size).unwrap_or_default();
+        let word_size = self.elf.pointer_size();
+        for entry in bytes.chunks_exact(2 * usize::from(word_size)) {
+            if self.elf.number(entry, 0, word_size) == Some(elf::DT_FLAGS_1.0 as u64)
+                && let Some(flags) = self.elf.number(entry, word_size.into(), word_size)
+                && flags & elf::DF_1_PIE.0 != 0
+            {
+                return true;
+            }
+        }
+        false
+    }
+
     /// Whether the section holds the linker's own call stubs.
     pub fn is_plt(&self, section: &Section) -> bool {
+        const STUB_SECTIONS: [&[u8]; 4] = [b".plt", b".iplt", b".glink", b".stubs"];
         let name = self.elf.section_name(section);
-        [&b".plt"[..], b".iplt", b".glink", b".stubs"]
-            .iter()
-            .any(|plt| name.strip_prefix(*plt).is_some_and(|rest| rest.is_empty() || rest[0] == b'.'))
+        // `.plt.got` and `.plt.sec` count too.
+        STUB_SECTIONS.iter().any(|stem| matches!(name.strip_prefix(*stem), Some([] | [b'.', ..])))
     }
 }

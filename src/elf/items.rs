@@ -42,14 +42,58 @@ impl fmt::Display for Address {
 #[repr(transparent)]
 pub struct FileOffset(pub u64);
 
+/// A section's position in its file's table of section headers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SectionIndex(pub u32);
+
+impl SectionIndex {
+    /// The empty entry that starts every table of sections.
+    pub const NULL: SectionIndex = SectionIndex(0);
+
+    /// For indexing a slice that has an element for each section.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl fmt::Display for SectionIndex {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+/// A symbol's position in its file's symbol table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SymbolIndex(pub u32);
+
+impl SymbolIndex {
+    /// The empty entry that starts every symbol table. A relocation that needs no symbol refers to it.
+    pub const NULL: SymbolIndex = SymbolIndex(0);
+
+    /// For indexing a slice that has an element for each symbol.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl fmt::Display for SymbolIndex {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Section {
+    /// An offset in the table of section names; see `Elf::section_name`.
     pub name: u32,
     pub kind: elf::SectionType,
     pub flags: elf::SectionFlags,
     pub address: Address,
     pub offset: FileOffset,
     pub size: u64,
+    /// `sh_link` and `sh_info`, whose meanings depend on `kind`.
     pub link: u32,
     pub info: u32,
     pub align: u64,
@@ -81,6 +125,7 @@ impl Section {
     }
 }
 
+/// Where several symbols name one place, the earliest binding here gives the best name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Binding {
     Global,
@@ -88,6 +133,7 @@ pub enum Binding {
     Local,
 }
 
+/// Where several symbols name one place, the earliest kind here gives the best name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SymbolKind {
     Function,
@@ -102,11 +148,12 @@ pub enum SymbolKind {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Symbol {
+    /// An offset in the table of symbol names; see `Elf::symbol_name`.
     pub name: u32,
     pub value: u64,
     pub size: u64,
     /// Absent for undefined, absolute and common symbols.
-    pub section: Option<u32>,
+    pub section: Option<SectionIndex>,
     pub binding: Binding,
     pub kind: SymbolKind,
 }
@@ -126,7 +173,7 @@ impl Symbol {
 pub struct Reloc {
     pub offset: u64,
     pub kind: elf::RelocationType,
-    pub symbol: u32,
+    pub symbol: SymbolIndex,
     /// Absent when the addend is stored in the relocated field.
     pub addend: Option<i64>,
 }
@@ -140,4 +187,13 @@ pub struct Segment {
     pub load_address: Address,
     pub file_size: u64,
     pub align: u64,
+}
+
+/// One entry of a note section.
+#[derive(Clone, Copy, Debug)]
+pub struct Note<'a> {
+    pub owner: &'a [u8],
+    /// Each owner numbers its own kinds.
+    pub kind: u32,
+    pub contents: &'a [u8],
 }

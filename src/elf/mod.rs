@@ -3,6 +3,7 @@
 pub mod archive;
 mod dynamic;
 mod file;
+mod headers;
 mod image;
 mod items;
 mod mapping;
@@ -11,7 +12,9 @@ pub mod unwind;
 pub use dynamic::DynamicRelocations;
 pub use file::Elf;
 pub use image::Image;
-pub use items::{Address, Binding, FileOffset, Reloc, Section, Segment, Symbol, SymbolKind};
+pub use items::{
+    Address, Binding, FileOffset, Note, Reloc, Section, SectionIndex, Segment, Symbol, SymbolIndex, SymbolKind,
+};
 pub use mapping::{FileId, Mapping};
 
 /// Whether a file that stands where an object could is LLVM bitcode.

@@ -8,7 +8,7 @@ use super::study::Study;
 use super::{Job, Report, Run, Tally, private};
 use crate::analyze::{self, Analysis, Linked, Request};
 use crate::arch;
-use crate::elf::{Address, Image, Mapping};
+use crate::elf::{Address, Image, Mapping, SectionIndex};
 use crate::linker::inputs::{kept, tidy};
 use crate::map::binary::Layout;
 use crate::map::{Document, Output, Pieces, Span, Status, Strings, Tables, code_hash};
@@ -143,7 +143,7 @@ pub(super) fn describe(job: &Job, run: Run, image: &Image, report: &mut Report) 
 }
 
 fn describe_output(job: &Job, image: &Image, document: &mut Document, strings: &mut Strings) {
-    let span = |(_, section): &(u32, crate::elf::Section)| {
+    let span = |(_, section): &(SectionIndex, crate::elf::Section)| {
         Span::new(section.address, section.size, strings.intern(image.elf.section_name(section)))
     };
     document.code = image.code_sections().map(span).collect();

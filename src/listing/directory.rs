@@ -5,7 +5,7 @@ use rayon::slice::ParallelSliceMut;
 
 use super::source::{Location, Name};
 use crate::arch::{self, Arch, Code, Contents};
-use crate::elf::{Address, Binding, Elf, Image, Symbol, SymbolKind, unwind};
+use crate::elf::{Address, Binding, Elf, Image, SectionIndex, Symbol, SymbolKind, unwind};
 use crate::map::{Document, Function};
 
 /// A section, or a segment of a file that has lost its section headers.
@@ -17,7 +17,7 @@ pub struct Region<'a> {
     pub is_code: bool,
     pub is_writable: bool,
     /// Its index in the file, or 0.
-    index: u32,
+    index: SectionIndex,
     is_plt: bool,
 }
 
@@ -58,7 +58,7 @@ impl<'a> Directory<'a> {
     pub fn of(image: &Image<'a>, map: Option<&'a Document>) -> Directory<'a> {
         let (regions, arch) = (regions(image), <dyn Arch>::of(&image.elf));
         let named = |name: &[u8]| regions.iter().find(|region| region.name == name).map(|region| region.address);
-        let (got, slots) = (named(b".got.plt").or(named(b".got")), image.dynamic_relocations().named_slots(image));
+        let (got, slots) = (named(b".got.plt").or(named(b".got")), image.dynamic_relocations().named_slots(&image.elf));
         let mut directory =
             Directory { regions, entries: Vec::new(), starts: Vec::new(), changes: Vec::new(), got, slots };
         if let Some(map) = map {
@@ -202,7 +202,7 @@ fn regions<'a>(image: &Image<'a>) -> Vec<Region<'a>> {
         bytes: image.elf.bytes_at(segment.offset, segment.file_size).unwrap_or_default(),
         is_code: segment.flags.contains(PF_X),
         is_writable: segment.flags.contains(PF_W),
-        index: 0,
+        index: SectionIndex::NULL,
         is_plt: false,
     });
     let mut regions: Vec<_> = if image.loaded.is_empty() { segments.collect() } else { sections.collect() };

@@ -10,7 +10,7 @@ use object::elf::SHF_COMPRESSED;
 
 use super::source::{Location, Piece};
 use crate::arch::Role;
-use crate::elf::{Address, Elf};
+use crate::elf::{Address, Elf, SectionIndex};
 use crate::query::SourceLines;
 use crate::scan::Object;
 
@@ -35,7 +35,7 @@ pub fn of_object(data: &[u8], pieces: &[Piece]) -> Result<Vec<Line>> {
     ensure!(object.arch.decoder().is_some(), "cannot relocate this CPU's DWARF; list the linked file for source lines");
     // Address 0 would mean "discarded".
     let mut next = 1u64;
-    let place = |(_, section): (u32, crate::elf::Section)| match section.is_code() {
+    let place = |(_, section): (SectionIndex, crate::elf::Section)| match section.is_code() {
         true => {
             let base = next;
             next = next.saturating_add(section.size);
@@ -67,7 +67,7 @@ fn relocated(object: &Object, name: &str, bases: &[u64]) -> Result<Vec<u8>> {
         else {
             continue;
         };
-        let value = bases[target.section as usize].wrapping_add(target.offset);
+        let value = bases[target.section.index()].wrapping_add(target.offset);
         let new = match class.role {
             Role::Word => value,
             Role::Minuend => old.wrapping_add(value),

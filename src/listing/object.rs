@@ -9,7 +9,7 @@ use super::inference::literal_anchors;
 use super::source::{Entries, Location, MarkAt, Name, Operand, Piece, Source};
 use crate::arch::text::Part;
 use crate::arch::{Contents, Encoding, Instruction, Role};
-use crate::elf::{Address, Elf, Reloc};
+use crate::elf::{Address, Elf, Reloc, SectionIndex, SymbolIndex};
 use crate::scan::{Object, Place, Shape, Wanted};
 
 pub struct ObjectSource<'a> {
@@ -21,7 +21,7 @@ pub struct ObjectSource<'a> {
 }
 
 fn location(place: Place) -> Location {
-    Location { section: place.section, address: Address(place.offset) }
+    Location { section: place.section.0, address: Address(place.offset) }
 }
 
 impl<'a> ObjectSource<'a> {
@@ -66,7 +66,7 @@ impl<'a> ObjectSource<'a> {
         };
         Operand {
             field: Address(reloc.offset),
-            meaning: (symbol != 0).then(|| (Name::Symbol(self.object.symbol_name(symbol)), addend)),
+            meaning: (symbol != SymbolIndex::NULL).then(|| (Name::Symbol(self.object.symbol_name(symbol)), addend)),
             target: place.map(location),
             part: Part::of(class.role),
             pc_relative: class.pc_relative,
@@ -85,7 +85,8 @@ impl<'a> Source<'a> for ObjectSource<'a> {
     fn pieces(&self) -> Vec<Piece<'a>> {
         let (object, mut pieces) = (&self.object, Vec::new());
         for (section, _) in object.elf.sections().filter(|(_, section)| section.is_code()) {
-            let (start, section_name) = (Location { section, address: Address(0) }, object.section_name(section));
+            let (start, section_name) =
+                (Location { section: section.0, address: Address(0) }, object.section_name(section));
             let functions = object.outline(section).functions.iter();
             Piece { start, bytes: object.bytes(section), name: None, section_name, ends_section: true }.cut(
                 functions.map(|one| (one.offset, one.size, Name::Symbol(object.symbol_name(one.symbol)))),
@@ -110,7 +111,7 @@ impl<'a> Source<'a> for ObjectSource<'a> {
 
     fn runs(&self, piece: &Piece, each: &mut dyn FnMut(Range<Address>, Contents)) {
         let Range { start, end } = piece.range();
-        for (run, contents) in self.object.outline(piece.start.section).runs(start.0..end.0) {
+        for (run, contents) in self.object.outline(SectionIndex(piece.start.section)).runs(start.0..end.0) {
             each(Address(run.start)..Address(run.end), contents);
         }
     }
@@ -137,10 +138,12 @@ impl<'a> Source<'a> for ObjectSource<'a> {
     }
 
     fn locate(&self, piece: &Piece, address: Address) -> Option<Location> {
-        (address.0 <= self.object.bytes(piece.start.section).len() as u64).then(|| piece.start.with(address))
+        (address.0 <= self.object.bytes(SectionIndex(piece.start.section)).len() as u64)
+            .then(|| piece.start.with(address))
     }
 
     fn name(&self, Location { section, address }: Location) -> Option<(Name<'a>, i64)> {
+        let section = SectionIndex(section);
         Some(match self.object.name_of(Place { section, offset: address.0 }) {
             Some((symbol, addend)) => (Name::Symbol(self.object.symbol_name(symbol)), addend),
             None => (Name::Symbol(self.object.section_name(section)), address.0 as i64),
@@ -148,20 +151,27 @@ impl<'a> Source<'a> for ObjectSource<'a> {
     }
 
     fn constants(&self, location: Location) -> Option<&'a [u8]> {
-        let section = self.object.elf.section(location.section)?;
+        let section = self.object.elf.section(SectionIndex(location.section))?;
         let is_constant = !section.is_code() && !section.flags.contains(SHF_WRITE);
-        self.object.bytes(location.section).get(usize::try_from(location.address.0).ok()?..).filter(|_| is_constant)
+        self.object
+            .bytes(SectionIndex(location.section))
+            .get(usize::try_from(location.address.0).ok()?..)
+            .filter(|_| is_constant)
     }
 
     fn table_entry(&self, piece: &Piece, table: Location, index: u64, entries: Entries) -> Option<Location> {
         let distance = index * u64::from(entries.size);
         let entry = table.with(table.address + distance);
         let Some(reloc) = self.relocation_at(entry) else {
-            let number = self.object.elf.number(self.object.bytes(entry.section), entry.address.0, entries.size)?;
+            let number = self.object.elf.number(
+                self.object.bytes(SectionIndex(entry.section)),
+                entry.address.0,
+                entries.size,
+            )?;
             return entries.is_based_in_code.then(|| piece.start.with(entries.target(number)));
         };
         let (class, target) = (self.object.arch.classify(reloc.kind), location(self.object.target(reloc)?));
-        let is_entry = class.size == entries.size && self.object.elf.section(target.section)?.is_code();
+        let is_entry = class.size == entries.size && self.object.elf.section(SectionIndex(target.section))?.is_code();
         // The code adds the table's address, where the linker subtracts the entry's.
         let excess = if class.pc_relative { distance } else { 0 };
         is_entry.then(|| target.with(Address(target.address.0.wrapping_sub(excess))))

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::{Fate, Location, Placer, Refusal, SectionId, Unit, gaps};
 use crate::arch::{Operand, RelocClass, Role};
-use crate::elf::{Address, Binding, Image, Reloc, SymbolKind};
+use crate::elf::{Address, Binding, Image, Reloc, SectionIndex, SymbolIndex, SymbolKind};
 use crate::scan::Object;
 
 /// One relocation of a placed section.
@@ -21,7 +21,7 @@ pub struct Field<'f> {
 /// Reads each of a placed section's `relocs` back from the output.
 pub fn read_fields<'f>(
     object: &Object,
-    section: u32,
+    section: SectionIndex,
     image: &Image,
     location: &Location,
     relocs: &'f [Reloc],
@@ -54,8 +54,10 @@ pub fn read_fields<'f>(
 fn join_halves(object: &Object, halves: &[(usize, Option<Operand>)], fields: &mut [Field]) {
     // Halves belong together when they name the same thing, or when one names the other's label.
     let key = |Field { reloc, class, .. }: &Field| match class.role {
-        Role::LowOfLabel => object.target(reloc).map(|high| (0, high.offset as i64, false)),
-        Role::High if class.pc_relative && object.arch.pairs_by_label() => Some((0, reloc.offset as i64, false)),
+        Role::LowOfLabel => object.target(reloc).map(|high| (SymbolIndex::NULL, high.offset as i64, false)),
+        Role::High if class.pc_relative && object.arch.pairs_by_label() => {
+            Some((SymbolIndex::NULL, reloc.offset as i64, false))
+        }
         _ => Some((reloc.symbol, reloc.addend.unwrap_or(0), class.via_got)),
     };
     let mut pairs: HashMap<_, (Option<Address>, Option<i64>)> = HashMap::default();

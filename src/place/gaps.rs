@@ -10,7 +10,7 @@ use super::proof::Pattern;
 use super::rows::Listing;
 use super::{Facts, Fate, Location, Placer, SectionId, Unit};
 use crate::arch::{Arch, Code, Flow, Rewrite};
-use crate::elf::{Address, Image, Section};
+use crate::elf::{Address, Image, Section, SectionIndex};
 
 /// How many comparisons a search may make before a linker's map becomes the cheaper way.
 const SEARCH_BUDGET: u64 = 50_000_000;
@@ -25,7 +25,7 @@ pub enum GapKind {
 
 #[derive(Clone, Debug)]
 pub struct Gap {
-    pub output: u32,
+    pub output: SectionIndex,
     pub range: Range<Address>,
     pub kind: GapKind,
 }
@@ -40,7 +40,7 @@ impl Gap {
 type Tiling = (Vec<(SectionId, Location)>, Vec<Gap>);
 
 /// The length of the thunk or veneer at `address`: a few instructions that end in a jump, and their literals.
-pub(super) fn thunk_length(image: &Image, output: u32, address: Address) -> Option<u64> {
+pub(super) fn thunk_length(image: &Image, output: SectionIndex, address: Address) -> Option<u64> {
     const LONGEST: u64 = 32;
     let arch = <dyn Arch>::of(&image.elf);
     let (decoder, bytes) = (arch.decoder().filter(|_| arch.has_thunks())?, image.section_bytes(output, address)?);
@@ -246,7 +246,13 @@ impl Placer<'_, '_> {
     }
 
     /// `gaps` are sorted from the largest, and `survivors` from the smallest.
-    fn is_absent(&self, pattern: &Pattern, gaps: &[Gap], survivors: &[(u64, u32, Address)], budget: u64) -> bool {
+    fn is_absent(
+        &self,
+        pattern: &Pattern,
+        gaps: &[Gap],
+        survivors: &[(u64, SectionIndex, Address)],
+        budget: u64,
+    ) -> bool {
         if pattern.bytes.is_empty() || pattern.needs_size() {
             return false;
         }

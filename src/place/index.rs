@@ -8,14 +8,14 @@ use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::{Fate, Unit};
-use crate::elf::{Binding, Elf, Section, Symbol, SymbolKind};
+use crate::elf::{Binding, Elf, Section, SectionIndex, Symbol, SymbolIndex, SymbolKind};
 use crate::map::readable;
 use crate::scan::{Input, Linkage, Object};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SectionId {
     pub object: u32,
-    pub section: u32,
+    pub section: SectionIndex,
 }
 
 /// A symbol name, without its version.
@@ -37,7 +37,7 @@ impl NameId {
 #[derive(Clone, Copy)]
 pub(super) struct Definition {
     pub id: SectionId,
-    pub symbol: u32,
+    pub symbol: SymbolIndex,
     /// The symbol's own fields, copied since reading them from the object would miss the cache.
     pub offset: u64,
     pub size: u64,
@@ -164,7 +164,7 @@ impl<'a> Index<'a> {
             if is_evidence(&object, &symbol) || symbol.section.is_none() && symbol.binding != Binding::Local {
                 let (name, versioned) = object.elf.unversioned_name(&symbol);
                 let name = self.intern(name);
-                names[index as usize] = name;
+                names[index.index()] = name;
                 let definition = |section| Definition {
                     id: SectionId { object: number, section },
                     symbol: index,
@@ -179,9 +179,9 @@ impl<'a> Index<'a> {
         }
         let mut groups = vec![NameId::NONE; object.elf.section_count() as usize];
         for (signature, sections) in object.groups() {
-            let known = names.get(signature as usize).and_then(|name| name.known());
+            let known = names.get(signature.index()).and_then(|name| name.known());
             let name = known.unwrap_or_else(|| self.intern(object.symbol_name(signature)));
-            sections.for_each(|section| _ = groups.get_mut(section as usize).map(|group| *group = name));
+            sections.for_each(|section| _ = groups.get_mut(section.index()).map(|group| *group = name));
         }
         Unit::new(object, names, groups)
     }
@@ -193,8 +193,8 @@ impl<'a> Index<'a> {
         let mut first_copies = vec![None; self.names.len()];
         let sure = self.units.iter_mut().zip(self.inputs).filter(|(_, input)| input.linkage == Linkage::Always);
         for (number, unit) in (0_u32..).zip(sure.filter_map(|(unit, _)| unit.as_mut())) {
-            for section in 0..unit.object.elf.section_count() {
-                if section % SECTIONS_BETWEEN_LOOKS == 0 && is_late() {
+            for section in unit.object.elf.section_indices() {
+                if section.0 % SECTIONS_BETWEEN_LOOKS == 0 && is_late() {
                     return;
                 }
                 let is_first = |group: NameId| *first_copies[group.index()].get_or_insert(number) == number;
@@ -228,7 +228,7 @@ impl<'a> Index<'a> {
 
     pub(super) fn sections(&self) -> impl Iterator<Item = SectionId> {
         self.units().flat_map(|(object, unit)| {
-            (1..unit.object.elf.section_count()).map(move |section| SectionId { object, section })
+            unit.object.elf.section_indices().skip(1).map(move |section| SectionId { object, section })
         })
     }
 

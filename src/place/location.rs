@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::elf::Address;
+use crate::elf::{Address, SectionIndex};
 
 /// Input bytes that the linker deleted.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,7 +18,7 @@ pub(super) struct Cut {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Location {
     /// The output section. Overlays share addresses, so the address alone does not say where the bytes are.
-    pub output: u32,
+    pub output: SectionIndex,
     pub address: Address,
     pub size: u64,
     /// Identical code folding merged the section into another.
@@ -31,7 +31,7 @@ pub struct Location {
 }
 
 impl Location {
-    pub(super) fn new(output: u32, address: Address, input_size: u64, cuts: Vec<Cut>) -> Location {
+    pub(super) fn new(output: SectionIndex, address: Address, input_size: u64, cuts: Vec<Cut>) -> Location {
         let size = input_size - cuts.last().map_or(0, |cut| cut.deleted);
         Location { output, address, size, folded: false, one_of_copies: false, is_patched: false, cuts: cuts.into() }
     }

@@ -1,7 +1,7 @@
 //! The answer: what became of each input section.
 
 use super::{Gap, Index, Location, NameId, SectionId};
-use crate::elf::Address;
+use crate::elf::{Address, SectionIndex};
 use crate::scan::Linkage;
 
 /// Small, since a large link has a million of them.
@@ -76,7 +76,7 @@ impl Placement {
 
     #[inline]
     pub fn fate(&self, id: SectionId) -> Fate {
-        self.fates[id.object as usize].get(id.section as usize).copied().unwrap_or(Fate::Open)
+        self.fates[id.object as usize].get(id.section.index()).copied().unwrap_or(Fate::Open)
     }
 
     #[inline]
@@ -86,7 +86,7 @@ impl Placement {
 
     pub fn placed(&self) -> impl Iterator<Item = (SectionId, &Location)> {
         (0..).zip(&self.fates).flat_map(move |(object, fates)| {
-            (0..).zip(fates).filter_map(move |(section, fate)| match fate {
+            (0..).map(SectionIndex).zip(fates).filter_map(move |(section, fate)| match fate {
                 Fate::Placed(number) => Some((SectionId { object, section }, &self.locations[*number as usize])),
                 _ => None,
             })
@@ -107,7 +107,7 @@ impl Placement {
     }
 
     pub(super) fn set(&mut self, id: SectionId, fate: Fate) {
-        self.fates[id.object as usize][id.section as usize] = fate;
+        self.fates[id.object as usize][id.section.index()] = fate;
     }
 
     pub(super) fn place(&mut self, id: SectionId, location: Location) {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::shrink::{self, Walk};
 use super::{Index, Location, SectionId};
 use crate::arch::{Arch, Rewrite, Shrinking};
-use crate::elf::{Address, Image, Reloc, Section};
+use crate::elf::{Address, Image, Reloc, Section, SectionIndex};
 use crate::map::readable;
 
 /// An input section, less the bytes that a linker may rewrite.
@@ -59,7 +59,7 @@ impl<'a> Pattern<'a> {
     }
 
     /// The location, if the section could start at `address` of output section `output` and have that `size`.
-    pub fn at(&self, image: &Image, output: u32, address: Address, size: Option<u64>) -> Option<Location> {
+    pub fn at(&self, image: &Image, output: SectionIndex, address: Address, size: Option<u64>) -> Option<Location> {
         let mut whole = Location::new(output, address, self.header.size, Vec::new());
         let holder = image.elf.section(output).filter(Section::is_loaded)?;
         let room = holder.size.checked_sub(address.since(holder.address))?;
@@ -84,7 +84,7 @@ impl<'a> Pattern<'a> {
         Some(whole)
     }
 
-    fn walk(&self, image: &Image, output: u32, address: Address, size: Option<u64>) -> Option<Walk> {
+    fn walk(&self, image: &Image, output: SectionIndex, address: Address, size: Option<u64>) -> Option<Walk> {
         let Shrinking::Guided(shrinker) = self.arch.shrinking() else { return None };
         shrink::walk(
             self,
@@ -95,14 +95,14 @@ impl<'a> Pattern<'a> {
     }
 
     /// Whether the section could be in the `room` bytes at `address`, provably or not.
-    pub fn could_be_at(&self, image: &Image, output: u32, address: Address, room: u64) -> bool {
+    pub fn could_be_at(&self, image: &Image, output: SectionIndex, address: Address, room: u64) -> bool {
         let is_ambiguous =
             || self.may_shrink() && matches!(self.walk(image, output, address, None), Some(Walk::Ambiguous));
         self.at(image, output, address, None).map_or_else(is_ambiguous, |found| found.size <= room)
     }
 
     /// The location, if the section's `offset` could be at `address`.
-    pub fn through(&self, image: &Image, output: u32, address: Address, offset: u64) -> Option<Location> {
+    pub fn through(&self, image: &Image, output: SectionIndex, address: Address, offset: u64) -> Option<Location> {
         let start = Address(address.0.wrapping_sub(offset));
         if !self.may_shrink() {
             return self.at(image, output, start, None);

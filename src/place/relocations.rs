@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::proof::Pattern;
 use super::{Field, Location, Placer, SectionId, Unit, read_fields};
 use crate::arch::Role;
-use crate::elf::{Address, Reloc, SymbolKind};
+use crate::elf::{Address, Reloc, SectionIndex, SymbolKind};
 
 impl Placer<'_, '_> {
     /// Returns whether a section of a COMDAT group was placed.
@@ -24,7 +24,7 @@ impl Placer<'_, '_> {
 
     fn follow_within(&self, object: u32, unit: &Unit) -> Result<Vec<(SectionId, Location)>> {
         let id = |section| SectionId { object, section };
-        let is_sought = |section: u32| {
+        let is_sought = |section: SectionIndex| {
             let has_content = || {
                 unit.object
                     .elf
@@ -35,15 +35,15 @@ impl Placer<'_, '_> {
                 && self.wants(id(section))
                 && (has_content() || self.is_marked(id(section)))
         };
-        let mut sought: Vec<bool> = (0..unit.object.elf.section_count()).map(is_sought).collect();
+        let mut sought: Vec<bool> = unit.object.elf.section_indices().map(is_sought).collect();
         let mut pending = Vec::new();
         if sought.contains(&true) {
-            let placed = (0..sought.len() as u32).filter(|section| unit.object.has_relocations(*section));
+            let placed = unit.object.elf.section_indices().filter(|section| unit.object.has_relocations(*section));
             pending.extend(placed.filter_map(|section| Some((section, self.result.location(id(section))?.clone()))));
         }
         let mut found = Vec::new();
         while let Some((section, from)) = pending.pop() {
-            let is_lead = |reloc: &Reloc| local_target(unit, reloc).is_some_and(|(target, _)| sought[target as usize]);
+            let is_lead = |reloc: &Reloc| local_target(unit, reloc).is_some_and(|(target, _)| sought[target.index()]);
             if !unit.inward_relocations(section)?.iter().any(is_lead) {
                 continue;
             }
@@ -51,14 +51,14 @@ impl Placer<'_, '_> {
             for Field { reloc, value, .. } in read_fields(&unit.object, section, self.image, &from, &relocs) {
                 let Some(((target, offset), value)) = local_target(unit, reloc).zip(value) else { continue };
                 // Which copy won must be certain before it can vouch for a mark.
-                if !sought[target as usize] || from.one_of_copies && self.is_marked(id(target)) {
+                if !sought[target.index()] || from.one_of_copies && self.is_marked(id(target)) {
                     continue;
                 }
                 if let Some(mut location) =
                     self.pointed_at(id(target), offset, value.offset(-reloc.addend.unwrap_or(0)))?
                 {
                     location.one_of_copies = from.one_of_copies;
-                    sought[target as usize] = false;
+                    sought[target.index()] = false;
                     pending.push((target, location.clone()));
                     found.push((id(target), location));
                 }
@@ -109,7 +109,7 @@ impl Placer<'_, '_> {
 }
 
 /// The section and offset of a relocation's symbol, if no other object's definition can take its place.
-fn local_target(unit: &Unit, reloc: &Reloc) -> Option<(u32, u64)> {
+fn local_target(unit: &Unit, reloc: &Reloc) -> Option<(SectionIndex, u64)> {
     let symbol = unit.object.local_symbol(reloc.symbol).filter(|symbol| symbol.kind != SymbolKind::Resolver)?;
     let class = unit.object.arch.classify(reloc.kind);
     let is_direct =

@@ -11,7 +11,7 @@ use foldhash::{HashMap, HashSet};
 use super::linker_map::{LinkerMap, Named};
 use super::slots::{Claim, Slot};
 use super::{Fate, GapKind, Index, Placer, SectionId};
-use crate::elf::{Address, FileId};
+use crate::elf::{Address, FileId, SectionIndex};
 
 /// What a map says beyond its slots.
 #[derive(Default)]
@@ -23,7 +23,7 @@ pub(super) struct Listing<'m> {
     /// Whether absence from both lists means that a section is gone.
     is_complete: bool,
     /// Rows that are not input code, as (output section, range, what it is).
-    pub others: Vec<(u32, Range<Address>, GapKind)>,
+    pub others: Vec<(SectionIndex, Range<Address>, GapKind)>,
 }
 
 impl Listing<'_> {
@@ -39,7 +39,7 @@ struct Resolver<'r, 'm> {
     by_member: HashMap<(FileId, &'r [u8]), Vec<u32>>,
     generated: Vec<u32>,
     files: HashMap<&'m [u8], Option<Vec<u32>>>,
-    sections: HashMap<u32, HashMap<&'r [u8], Vec<u32>>>,
+    sections: HashMap<u32, HashMap<&'r [u8], Vec<SectionIndex>>>,
 }
 
 fn base_name(path: &[u8]) -> &[u8] {
@@ -95,7 +95,7 @@ impl<'r, 'm> Resolver<'r, 'm> {
             known.unwrap_or(&self.generated).iter().filter_map(|object| Some((object, self.index.unit(*object)?)))
         {
             let by_name = self.sections.entry(object).or_insert_with(|| {
-                let mut by_name: HashMap<_, Vec<u32>> = HashMap::default();
+                let mut by_name: HashMap<_, Vec<SectionIndex>> = HashMap::default();
                 let loaded = unit.object.elf.sections().filter(|(_, section)| section.is_loaded());
                 loaded.for_each(|(index, _)| by_name.entry(unit.object.section_name(index)).or_default().push(index));
                 by_name

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::proof::Pattern;
 use super::{Fate, Location, Placement, Placer, Refusal, SectionId};
-use crate::elf::Address;
+use crate::elf::{Address, SectionIndex};
 
 /// "Offset `offset` of this section may be at the slot's address."
 #[derive(Clone, Copy)]
@@ -28,7 +28,7 @@ pub(super) struct Candidate {
 }
 
 pub(super) struct Slot {
-    output: u32,
+    output: SectionIndex,
     address: Address,
     /// A section that we cannot see may own it.
     has_unknown_rival: bool,
@@ -38,11 +38,11 @@ pub(super) struct Slot {
 }
 
 impl Slot {
-    pub fn for_symbol(output: u32, address: Address, has_unknown_rival: bool) -> Slot {
+    pub fn for_symbol(output: SectionIndex, address: Address, has_unknown_rival: bool) -> Slot {
         Slot { output, address, has_unknown_rival, is_named: true, candidates: Vec::new() }
     }
 
-    pub fn for_row(output: u32, address: Address, has_unknown_rival: bool) -> Slot {
+    pub fn for_row(output: SectionIndex, address: Address, has_unknown_rival: bool) -> Slot {
         Slot { is_named: false, ..Slot::for_symbol(output, address, has_unknown_rival) }
     }
 }
@@ -176,15 +176,18 @@ impl Placer<'_, '_> {
             let Some(unit) = unit(object) else { return };
             let has_won =
                 |fate: &Fate| matches!(fate, Fate::Placed(number) if !locations[*number as usize].one_of_copies);
-            for group in
-                (0..).zip(fates).filter(|(_, fate)| has_won(fate)).filter_map(|(section, _)| unit.group(section))
+            for group in (0..)
+                .map(SectionIndex)
+                .zip(fates)
+                .filter(|(_, fate)| has_won(fate))
+                .filter_map(|(section, _)| unit.group(section))
             {
                 winners[group.index()].fetch_min(object as u32, Relaxed);
             }
         });
         fates.par_iter_mut().enumerate().for_each(|(object, fates)| {
             let Some(unit) = unit(object) else { return };
-            for (section, fate) in (0..).zip(fates).filter(|(_, fate)| **fate == Fate::Open) {
+            for (section, fate) in (0..).map(SectionIndex).zip(fates).filter(|(_, fate)| **fate == Fate::Open) {
                 let winner = unit.group(section).map_or(NONE, |group| winners[group.index()].load(Relaxed));
                 if winner != NONE && winner != object as u32 {
                     *fate = Fate::Discarded;

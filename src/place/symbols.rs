@@ -11,7 +11,7 @@ use super::rows::Listing;
 use super::slots::{Claim, Slot};
 use super::{Fate, NameId, Placer, SectionId};
 use crate::arch::{Arch, Shrinking};
-use crate::elf::{Address, Binding, Symbol, SymbolKind};
+use crate::elf::{Address, Binding, SectionIndex, Symbol, SymbolIndex, SymbolKind};
 use crate::scan::Linkage;
 
 /// Past this many locals of one name, weighing each against each costs more than following relocations.
@@ -55,7 +55,7 @@ impl Placer<'_, '_> {
 
     fn read_symbols(&self, indices: Range<u32>, assigned: &HashSet<NameId>) -> Batch {
         let (file, arch, mut batch, mut previous) = (&self.image.elf, self.arch(), Batch::default(), NameId(0));
-        let symbols = indices.filter_map(|index| file.symbol(index));
+        let symbols = indices.filter_map(|index| file.symbol(SymbolIndex(index)));
         for symbol in symbols.filter(|symbol| symbol.names_a_place() && symbol.kind != SymbolKind::ThreadLocal) {
             let Some(name) = self.index.find_after(previous, file, &symbol).filter(|name| !assigned.contains(name))
             else {
@@ -69,7 +69,11 @@ impl Placer<'_, '_> {
             self.add_claims(batch.slots.len() as u32, name, &symbol, &mut batch.claims);
             if batch.claims.len() > known {
                 let has_unknown_rival = self.facts.has_unknown_inputs && symbol.binding != Binding::Global;
-                batch.slots.push(Slot::for_symbol(symbol.section.unwrap_or(0), address, has_unknown_rival));
+                batch.slots.push(Slot::for_symbol(
+                    symbol.section.unwrap_or(SectionIndex::NULL),
+                    address,
+                    has_unknown_rival,
+                ));
             }
             previous = name;
         }
@@ -160,7 +164,7 @@ impl Placer<'_, '_> {
     /// Flags the sections that were folded into others. Returns whether that is certain for the marked ones.
     pub(super) fn find_folded(&mut self, listing: Option<&Listing>) -> bool {
         let is_listed = |id: SectionId| listing.is_none_or(|listing| listing.has_row_for(id));
-        let mut sharing: HashMap<(u32, Address), Vec<SectionId>> = HashMap::default();
+        let mut sharing: HashMap<(SectionIndex, Address), Vec<SectionId>> = HashMap::default();
         for (id, location) in self.result.placed().filter(|(_, location)| location.size > 0) {
             sharing.entry((location.output, location.address)).or_default().push(id);
         }

@@ -8,7 +8,7 @@ use object::elf;
 
 use super::{NameId, Refusal};
 use crate::arch::{RelocClass, Role};
-use crate::elf::{Elf, Reloc, Section};
+use crate::elf::{Elf, Reloc, Section, SectionIndex, SymbolIndex};
 use crate::scan::Object;
 
 pub struct Unit<'a> {
@@ -36,32 +36,32 @@ impl<'a> Unit<'a> {
 
     /// Absent for section symbols and the assembler's own labels.
     #[inline]
-    pub fn name(&self, symbol: u32) -> Option<NameId> {
-        self.names.get(symbol as usize)?.known()
+    pub fn name(&self, symbol: SymbolIndex) -> Option<NameId> {
+        self.names.get(symbol.index())?.known()
     }
 
-    pub(super) fn group(&self, section: u32) -> Option<NameId> {
-        self.groups.get(section as usize)?.known()
+    pub(super) fn group(&self, section: SectionIndex) -> Option<NameId> {
+        self.groups.get(section.index())?.known()
     }
 
     /// An error is left for the time when the section is needed.
-    pub(super) fn prepare(&mut self, section: u32) {
+    pub(super) fn prepare(&mut self, section: SectionIndex) {
         let (object, Ok(relocs)) = (&self.object, self.object.relocations(section)) else { return };
         object.outline(section);
         let masks = masks(object, section, &relocs);
         let forecast = object.arch.decoder().map(|decoder| decoder.forecast(object.bytes(section), &masks));
         let inward = self.inward_among(&relocs).into();
         self.prepared.resize_with(object.elf.section_count() as usize, || None);
-        self.prepared[section as usize] =
+        self.prepared[section.index()] =
             Some(Box::new(Prepared { masks: masks.into(), inward, forecast: forecast.unwrap_or_default() }));
     }
 
-    fn prepared(&self, section: u32) -> Option<&Prepared> {
-        self.prepared.get(section as usize)?.as_deref()
+    fn prepared(&self, section: SectionIndex) -> Option<&Prepared> {
+        self.prepared.get(section.index())?.as_deref()
     }
 
     /// The bytes of a section that a linker may rewrite, sorted and disjoint.
-    pub(super) fn masks(&self, section: u32) -> Result<Cow<'_, [Range<u32>]>> {
+    pub(super) fn masks(&self, section: SectionIndex) -> Result<Cow<'_, [Range<u32>]>> {
         Ok(match self.prepared(section) {
             Some(prepared) => Cow::Borrowed(&prepared.masks),
             None => masks(&self.object, section, &self.object.relocations(section)?).into(),
@@ -69,7 +69,7 @@ impl<'a> Unit<'a> {
     }
 
     /// The few relocations of a section that name a local symbol in a section that can be placed.
-    pub fn inward_relocations(&self, section: u32) -> Result<Cow<'_, [Reloc]>> {
+    pub fn inward_relocations(&self, section: SectionIndex) -> Result<Cow<'_, [Reloc]>> {
         Ok(match self.prepared(section) {
             Some(prepared) => Cow::Borrowed(&prepared.inward),
             None => self.inward_among(&self.object.relocations(section)?).into(),
@@ -80,18 +80,18 @@ impl<'a> Unit<'a> {
         let home = |reloc: &Reloc| self.object.local_symbol(reloc.symbol)?.section;
         relocs
             .iter()
-            .filter(|reloc| home(reloc).is_some_and(|home| self.refusals[home as usize].is_none()))
+            .filter(|reloc| home(reloc).is_some_and(|home| self.refusals[home.index()].is_none()))
             .copied()
             .collect()
     }
 
     /// The section's `Decoder::forecast`, or nothing.
-    pub fn forecast(&self, section: u32) -> &[u8] {
+    pub fn forecast(&self, section: SectionIndex) -> &[u8] {
         self.prepared(section).map_or(&[], |prepared| &prepared.forecast)
     }
 }
 
-fn masks(object: &Object, section: u32, relocs: &[Reloc]) -> Vec<Range<u32>> {
+fn masks(object: &Object, section: SectionIndex, relocs: &[Reloc]) -> Vec<Range<u32>> {
     let (arch, bytes) = (object.arch, object.bytes(section));
     let mut masks: Vec<Range<u32>> = Vec::with_capacity(relocs.len());
     // A field past 4 GiB goes unmasked, so its section fails the proof.

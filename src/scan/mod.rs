@@ -8,6 +8,7 @@ mod patchable;
 mod pcsections;
 pub mod records;
 pub mod spelling;
+mod symbols;
 mod usdt;
 
 use std::borrow::Cow;
@@ -15,8 +16,9 @@ use std::borrow::Cow;
 use anyhow::{Result, bail};
 
 pub use self::labels::Globs;
-pub use self::object::{Input, Linkage, Meaning, Object, Place};
+pub use self::object::{Input, Linkage, Meaning, Object};
 pub use self::outline::{Outline, Stretch};
+pub use self::symbols::Place;
 use crate::elf::Elf;
 
 /// One mark in one object.

@@ -2,12 +2,13 @@
 
 use std::sync::OnceLock;
 
-use anyhow::{Context, Result};
-use object::elf;
+use anyhow::{Result, bail};
+use object::{Endian, elf};
 
-use super::Outline;
-use crate::arch::{self, Arch, Role};
-use crate::elf::{Binding, Elf, FileId, Reloc, Symbol, SymbolKind};
+use super::outline::Outline;
+use super::symbols::{DefinedSymbols, Place, is_real_name};
+use crate::arch::{Arch, Role};
+use crate::elf::{Binding, Elf, FileId, Reloc, SectionIndex, Symbol, SymbolIndex, SymbolKind};
 
 /// An object that the linker may have used.
 #[derive(Clone)]
@@ -30,18 +31,11 @@ pub enum Linkage {
     IfNeeded,
 }
 
-/// A position in an object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Place {
-    pub section: u32,
-    pub offset: u64,
-}
-
 /// What a relocation means to a reader: this far past this symbol.
 #[derive(Clone, Copy)]
 pub struct Meaning {
     /// A section symbol, or an assembler's own label, only when nothing better covers the place.
-    pub symbol: u32,
+    pub symbol: SymbolIndex,
     pub addend: i64,
     /// The place meant, when it is in this object.
     pub place: Option<Place>,
@@ -50,151 +44,133 @@ pub struct Meaning {
 pub struct Object<'a> {
     pub elf: Elf<'a>,
     pub arch: &'static dyn Arch,
-    /// For each section, the section with its relocations, or 0.
-    relocation_sections: Vec<u32>,
+    /// For each section, the section with its relocations.
+    relocation_sections: Vec<Option<SectionIndex>>,
     /// For each section, whether it is code: asked too often to read its header each time.
-    code: Vec<bool>,
-    /// No local symbol has this index or a later one.
-    locals_end: u32,
-    /// The symbols that name places, sorted by place and then from the best name to the worst.
-    defined: Vec<(Place, u32)>,
-    /// For each section, where its symbols start in `defined`.
-    first_defined: Vec<u32>,
-    /// For each section, whether a person named anything in it. Sections of literals have thousands of labels.
-    named: Vec<bool>,
+    is_code: Vec<bool>,
+    last_local: Option<SymbolIndex>,
+    defined: DefinedSymbols,
     outlines: Vec<OnceLock<Box<Outline>>>,
 }
 
 impl<'a> Object<'a> {
     pub fn new(elf: Elf<'a>) -> Result<Object<'a>> {
-        let (arch, count) = (<dyn Arch>::of(&elf), elf.section_count() as usize);
-        let (mut relocation_sections, mut code) = (vec![0; count], Vec::with_capacity(count));
+        let arch = <dyn Arch>::of(&elf);
+        let section_count = elf.section_count() as usize;
+        let mut relocation_sections = vec![None; section_count];
+        let mut is_code = Vec::with_capacity(section_count);
         for (index, section) in elf.sections() {
+            // A truncated object is refused here, once, so that `bytes` cannot fail.
             elf.contents(index)?;
-            code.push(section.is_code());
-            if matches!(section.kind, elf::SHT_REL | elf::SHT_RELA | elf::SHT_CREL) {
-                let target = relocation_sections.get_mut(section.info as usize);
-                *target.with_context(|| format!("section {index} relocates a section that does not exist"))? = index;
+            is_code.push(section.is_code());
+            if matches!(section.kind, elf::SHT_REL | elf::SHT_RELA | elf::SHT_CREL) && index != SectionIndex::NULL {
+                let Some(entry) = relocation_sections.get_mut(section.info as usize) else {
+                    bail!("section {index} relocates a section that does not exist");
+                };
+                *entry = Some(index);
             }
         }
-        let place_of = |symbol: &Symbol| Some(Place { section: symbol.section?, offset: arch.symbol_offset(symbol) });
-        let mut ranked: Vec<_> = (elf.symbols().filter(|(_, symbol)| symbol.names_a_place()))
-            .filter_map(|(index, symbol)| Some((place_of(&symbol)?, symbol.kind, symbol.binding, index)))
-            .collect();
-        ranked.sort_unstable();
-        let defined: Vec<_> = ranked.into_iter().map(|(place, _, _, index)| (place, index)).collect();
-        let mut first_defined = vec![0; count + 1];
-        defined.iter().for_each(|(place, _)| first_defined[place.section as usize + 1] += 1);
-        (0..count).for_each(|section| first_defined[section + 1] += first_defined[section]);
-        let is_local = |index: &u32| elf.symbol(*index).is_some_and(|symbol| symbol.binding == Binding::Local);
-        let locals_end = (0..elf.symbol_count()).rfind(is_local).map_or(0, |last| last + 1);
-        let outlines = (0..count).map(|_| OnceLock::new()).collect();
-        let mut object = Object {
-            elf,
-            arch,
-            relocation_sections,
-            code,
-            locals_end,
-            defined,
-            first_defined,
-            named: Vec::new(),
-            outlines,
-        };
-        let is_named = |section| object.symbols_in(section).any(|(.., symbol)| object.is_real_name(&symbol));
-        object.named = (0..count as u32).map(is_named).collect();
-        Ok(object)
+        let last_local = last_local_symbol(&elf);
+        let defined = DefinedSymbols::new(&elf, arch);
+        let outlines = elf.section_indices().map(|_| OnceLock::new()).collect();
+        Ok(Object { elf, arch, relocation_sections, is_code, last_local, defined, outlines })
     }
 
-    pub fn bytes(&self, section: u32) -> &'a [u8] {
+    pub fn bytes(&self, section: SectionIndex) -> &'a [u8] {
         self.elf.contents(section).unwrap_or_default()
     }
 
-    pub fn section_name(&self, section: u32) -> &'a [u8] {
-        self.elf.section(section).map(|header| self.elf.section_name(&header)).unwrap_or_default()
+    pub fn section_name(&self, section: SectionIndex) -> &'a [u8] {
+        match self.elf.section(section) {
+            Some(header) => self.elf.section_name(&header),
+            None => b"",
+        }
     }
 
     /// A symbol's name. A section symbol has its section's.
-    pub fn symbol_name(&self, index: u32) -> &'a [u8] {
+    pub fn symbol_name(&self, index: SymbolIndex) -> &'a [u8] {
         match self.elf.symbol(index) {
             Some(Symbol { kind: SymbolKind::Section, section: Some(section), .. }) => self.section_name(section),
-            symbol => symbol.map(|symbol| self.elf.symbol_name(&symbol)).unwrap_or_default(),
+            Some(symbol) => self.elf.symbol_name(&symbol),
+            None => b"",
         }
     }
 
     #[inline]
-    pub fn is_code(&self, section: u32) -> bool {
-        self.code.get(section as usize) == Some(&true)
+    pub fn is_code(&self, section: SectionIndex) -> bool {
+        self.is_code.get(section.index()) == Some(&true)
+    }
+
+    /// Rules out most global symbols without reading them, since local ones come first in the table.
+    #[inline]
+    pub fn may_be_local(&self, symbol: SymbolIndex) -> bool {
+        self.last_local.is_some_and(|last| symbol <= last)
     }
 
     #[inline]
-    pub fn may_be_local(&self, symbol: u32) -> bool {
-        symbol < self.locals_end
+    pub fn local_symbol(&self, index: SymbolIndex) -> Option<Symbol> {
+        if !self.may_be_local(index) {
+            return None;
+        }
+        self.elf.symbol(index).filter(|symbol| symbol.binding == Binding::Local)
     }
 
-    #[inline]
-    pub fn local_symbol(&self, index: u32) -> Option<Symbol> {
-        self.may_be_local(index).then(|| self.elf.symbol(index))?.filter(|symbol| symbol.binding == Binding::Local)
+    fn relocation_section(&self, section: SectionIndex) -> Option<SectionIndex> {
+        *self.relocation_sections.get(section.index())?
     }
 
-    pub fn has_relocations(&self, section: u32) -> bool {
-        self.relocation_sections.get(section as usize).is_some_and(|index| *index != 0)
+    pub fn has_relocations(&self, section: SectionIndex) -> bool {
+        self.relocation_section(section).is_some()
     }
 
     /// A section's relocations, sorted by offset, each with its addend.
-    pub fn relocations(&self, section: u32) -> Result<Vec<Reloc>> {
-        let Some(&index @ 1..) = self.relocation_sections.get(section as usize) else { return Ok(Vec::new()) };
+    pub fn relocations(&self, section: SectionIndex) -> Result<Vec<Reloc>> {
+        let Some(index) = self.relocation_section(section) else { return Ok(Vec::new()) };
         let mut relocs = self.elf.relocations(index)?;
         if !relocs.is_sorted_by_key(|reloc| reloc.offset) {
             relocs.sort_by_key(|reloc| reloc.offset);
         }
-        for reloc in relocs.iter_mut().filter(|reloc| reloc.addend.is_none()) {
-            reloc.addend = Some(self.arch.addend(&self.elf, reloc, self.bytes(section)));
+        for reloc in &mut relocs {
+            if reloc.addend.is_none() {
+                reloc.addend = Some(self.arch.addend(&self.elf, reloc, self.bytes(section)));
+            }
         }
         Ok(relocs)
     }
 
-    fn defined_in(&self, section: u32) -> &[(Place, u32)] {
-        match self.first_defined.get(section as usize..) {
-            Some([first, end, ..]) => &self.defined[*first as usize..*end as usize],
-            _ => &[],
-        }
-    }
-
     /// The symbols of a section as (offset, index, symbol), by offset and then from the best name to the worst.
-    pub fn symbols_in(&self, section: u32) -> impl Iterator<Item = (u64, u32, Symbol)> {
-        self.defined_in(section)
-            .iter()
-            .filter_map(|(place, index)| Some((place.offset, *index, self.elf.symbol(*index)?)))
+    pub fn symbols_in(&self, section: SectionIndex) -> impl Iterator<Item = (u64, SymbolIndex, Symbol)> {
+        let defined = self.defined.in_section(section);
+        defined.iter().filter_map(|(offset, index)| Some((*offset, *index, self.elf.symbol(*index)?)))
     }
 
     /// Whether a person wrote this name, rather than an assembler or a mark.
     pub fn is_real_name(&self, symbol: &Symbol) -> bool {
-        let starts = |prefix: &[u8]| self.elf.symbol_name_starts_with(symbol, prefix);
-        symbol.names_a_place()
-            && (symbol.binding != Binding::Local && symbol.kind != SymbolKind::Label
-                || !(starts(b".L")
-                    || starts(b"\0")
-                    || starts(b"__ldmark_")
-                    || starts(b"$") && arch::mapping_symbol(self.elf.symbol_name(symbol)).is_some()))
+        is_real_name(&self.elf, symbol)
     }
 
     /// The functions and the data in a section of code.
-    pub fn outline(&self, section: u32) -> &Outline {
+    pub fn outline(&self, section: SectionIndex) -> &Outline {
         static EMPTY: Outline = Outline::EMPTY;
-        self.outlines
-            .get(section as usize)
-            .map_or(&EMPTY, |cell| cell.get_or_init(|| Box::new(Outline::of(self, section))))
+        match self.outlines.get(section.index()) {
+            Some(cell) => cell.get_or_init(|| Box::new(Outline::of(self, section))),
+            None => &EMPTY,
+        }
     }
 
     /// Symbol plus addend, if the symbol is defined here. Another object's definition may still win.
     pub fn target(&self, reloc: &Reloc) -> Option<Place> {
-        self.defined_target(reloc).map(|(_, place)| place)
+        let (_, place) = self.defined_target(reloc)?;
+        Some(place)
     }
 
     #[inline]
     fn defined_target(&self, reloc: &Reloc) -> Option<(Symbol, Place)> {
         let symbol = self.elf.symbol(reloc.symbol)?;
-        let section = symbol.section.filter(|_| self.arch.classify(reloc.kind).role != Role::Hint)?;
+        let section = symbol.section?;
+        if self.arch.classify(reloc.kind).role == Role::Hint {
+            return None;
+        }
         let offset = self.arch.symbol_offset(&symbol).wrapping_add_signed(reloc.addend.unwrap_or(0));
         Some((symbol, Place { section, offset }))
     }
@@ -202,50 +178,63 @@ impl<'a> Object<'a> {
     /// The place that the field at `offset` points to, given its section's `relocs`. `None` if it has no relocation;
     /// `Some(None)` if a partial link removed the code.
     pub fn pointer_at(&self, relocs: &[Reloc], offset: u64) -> Option<Option<Place>> {
-        let here = relocs[relocs.partition_point(|reloc| reloc.offset < offset)..]
-            .iter()
-            .take_while(|reloc| reloc.offset == offset);
+        let first = relocs.partition_point(|reloc| reloc.offset < offset);
+        let here = relocs[first..].iter().take_while(|reloc| reloc.offset == offset);
+        // A difference of two symbols can take two relocations. The target is the one that is not subtracted.
         let reloc = here.min_by_key(|reloc| self.arch.classify(reloc.kind).role == Role::Subtrahend)?;
-        let mode_bit = |place: &Place| if self.is_code(place.section) { self.arch.mode_bit() } else { 0 };
-        Some(self.target(reloc).map(|place| Place { offset: place.offset & !mode_bit(&place), ..place }))
+        let Some(mut place) = self.target(reloc) else { return Some(None) };
+        if self.is_code(place.section) {
+            place.offset &= !self.arch.mode_bit();
+        }
+        Some(Some(place))
     }
 
     /// Names what `reloc` refers to, once `bias` (see `Arch::pc_bias`) is added to its addend.
     pub fn meaning(&self, reloc: &Reloc, bias: i64) -> Meaning {
         let addend = reloc.addend.unwrap_or(0).wrapping_add(bias);
-        let Some((symbol, place)) = self.defined_target(reloc) else {
+        let Some((symbol, mut place)) = self.defined_target(reloc) else {
             return Meaning { symbol: reloc.symbol, addend, place: None };
         };
-        let place = Place { offset: place.offset.wrapping_add_signed(bias), ..place };
-        let better = (!self.is_real_name(&symbol)).then(|| self.name_of(place)).flatten();
-        let (symbol, addend) = better.unwrap_or((reloc.symbol, addend));
-        Meaning { symbol, addend, place: Some(place) }
+        place.offset = place.offset.wrapping_add_signed(bias);
+        if !self.is_real_name(&symbol)
+            && let Some((symbol, addend)) = self.name_of(place)
+        {
+            return Meaning { symbol, addend, place: Some(place) };
+        }
+        Meaning { symbol: reloc.symbol, addend, place: Some(place) }
     }
 
     /// The real symbol that covers `place`, and how far into it the place is.
-    pub fn name_of(&self, place: Place) -> Option<(u32, i64)> {
-        if self.named.get(place.section as usize) != Some(&true) {
+    pub fn name_of(&self, place: Place) -> Option<(SymbolIndex, i64)> {
+        if !self.defined.has_real_name(place.section) {
             return None;
-        } else if self.is_code(place.section) {
-            let stretch = self.outline(place.section).function_at(place.offset)?;
-            return Some((stretch.symbol, (place.offset - stretch.offset) as i64));
         }
-        let defined = self.defined_in(place.section);
-        let before = defined[..defined.partition_point(|(start, _)| *start <= place)].iter().rev();
-        let real = before.take(64).filter_map(|(start, index)| Some((start.offset, *index, self.elf.symbol(*index)?)));
-        let mut real = real.filter(|(_, _, symbol)| self.is_real_name(symbol)).peekable();
-        let start = real.peek()?.0;
-        let (_, index, symbol) = real.take_while(|(offset, ..)| *offset == start).last()?;
-        (place.offset - start < symbol.size.max(1)).then_some((index, (place.offset - start) as i64))
+        if !self.is_code(place.section) {
+            return self.defined.real_symbol_covering(&self.elf, place);
+        }
+        let function = self.outline(place.section).function_at(place.offset)?;
+        Some((function.symbol, (place.offset - function.offset) as i64))
     }
 
     /// Each COMDAT group, as its signature's symbol and its sections.
-    pub fn groups(&self) -> impl Iterator<Item = (u32, impl Iterator<Item = u32>)> {
-        let groups = self.elf.sections().filter(|(_, section)| section.kind == elf::SHT_GROUP);
-        groups.filter_map(|(index, section)| {
-            let mut words =
-                self.bytes(index).chunks_exact(4).filter_map(|word| Some(self.elf.number(word, 0, 4)? as u32));
-            (words.next()? & elf::GRP_COMDAT.0 != 0).then_some((section.info, words))
+    pub fn groups(&self) -> impl Iterator<Item = (SymbolIndex, impl Iterator<Item = SectionIndex>)> {
+        self.elf.sections().filter_map(|(index, section)| {
+            if section.kind != elf::SHT_GROUP {
+                return None;
+            }
+            // A word of flags, and then a word for each member.
+            let (words, _) = self.bytes(index).as_chunks::<4>();
+            let (flags, members) = words.split_first()?;
+            if self.elf.endian.read_u32(*flags) & elf::GRP_COMDAT.0 == 0 {
+                return None;
+            }
+            let members = members.iter().map(|word| SectionIndex(self.elf.endian.read_u32(*word)));
+            Some((SymbolIndex(section.info), members))
         })
     }
+}
+
+fn last_local_symbol(elf: &Elf) -> Option<SymbolIndex> {
+    let mut indices = (0..elf.symbol_count()).map(SymbolIndex);
+    indices.rfind(|index| elf.symbol(*index).is_some_and(|symbol| symbol.binding == Binding::Local))
 }

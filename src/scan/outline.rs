@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use super::Object;
 use crate::arch::{self, Contents};
-use crate::elf::{Binding, SymbolKind};
+use crate::elf::{Binding, SectionIndex, SymbolIndex, SymbolKind};
 
 /// One function. Aliases share one, under the best of their names.
 #[derive(Clone, Copy)]
 pub struct Stretch {
     pub offset: u64,
     pub size: u64,
-    pub symbol: u32,
+    pub symbol: SymbolIndex,
     /// Without a size of its own, a function runs to the next one, padding included.
     pub sized: bool,
 }
@@ -28,7 +28,7 @@ const PLAIN_CODE: Contents = Contents::Code { thumb: false };
 impl Outline {
     pub(super) const EMPTY: Outline = Outline { functions: Vec::new(), changes: Vec::new() };
 
-    pub(super) fn of(object: &Object, section: u32) -> Outline {
+    pub(super) fn of(object: &Object, section: SectionIndex) -> Outline {
         let section_size = object.bytes(section).len() as u64;
         let (mut outline, mut hints) = (Outline::EMPTY, Vec::new());
         for (offset, index, symbol) in object.symbols_in(section).filter(|(offset, ..)| *offset <= section_size) {

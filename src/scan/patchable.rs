@@ -3,10 +3,11 @@
 use anyhow::Result;
 
 use super::{Object, Place, Shape, Site};
+use crate::elf::SectionIndex;
 
 pub const SECTION: &[u8] = b"__patchable_function_entries";
 
-pub(super) fn sites<'a>(object: &Object<'a>, section: u32) -> Result<Vec<Site<'a>>> {
+pub(super) fn sites<'a>(object: &Object<'a>, section: SectionIndex) -> Result<Vec<Site<'a>>> {
     let relocs = object.relocations(section)?;
     // With `=N,M` the no-ops start before the function does.
     let function = |place: Place| {

@@ -5,7 +5,7 @@
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{Object, Shape, Site};
-use crate::elf::Reloc;
+use crate::elf::{Reloc, SectionIndex};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Constant {
@@ -53,7 +53,7 @@ impl Schema {
         Ok(schema)
     }
 
-    pub(super) fn sites<'a>(&self, object: &Object<'a>, section: u32) -> Result<Vec<Site<'a>>> {
+    pub(super) fn sites<'a>(&self, object: &Object<'a>, section: SectionIndex) -> Result<Vec<Site<'a>>> {
         let relocs = object.relocations(section)?;
         let mut reader = Reader { object, bytes: object.bytes(section), relocs: &relocs, at: 0 };
         let mut sites = Vec::new();

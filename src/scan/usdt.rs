@@ -3,13 +3,14 @@
 use anyhow::{Context, Result};
 
 use super::{Object, Shape, Site};
+use crate::elf::{Note, SectionIndex};
 
 pub const SECTION: &[u8] = b".note.stapsdt";
 const PROBE: u32 = 3;
 
-pub(super) fn sites<'a>(object: &Object<'a>, section: u32) -> Result<Vec<Site<'a>>> {
+pub(super) fn sites<'a>(object: &Object<'a>, section: SectionIndex) -> Result<Vec<Site<'a>>> {
     let (bytes, relocs) = (object.bytes(section), object.relocations(section)?);
-    let site = |(_, _, probe): (_, _, &'a [u8])| {
+    let site = |Note { contents: probe, .. }: Note<'a>| {
         let offset = probe.as_ptr().addr() - bytes.as_ptr().addr();
         let strings = probe.get(3 * usize::from(object.elf.pointer_size())..).unwrap_or_default();
         let mut strings = strings.split(|byte| *byte == 0);
@@ -19,5 +20,11 @@ pub(super) fn sites<'a>(object: &Object<'a>, section: u32) -> Result<Vec<Site<'a
         let place = object.pointer_at(&relocs, offset as u64).flatten();
         Ok(Site { place, shape: Shape::Instruction, name, note, origin: "usdt", ..Site::default() })
     };
-    object.elf.notes(bytes, 4).filter(|note| note.0 == b"stapsdt" && note.1 == PROBE).map(site).collect()
+    object
+        .elf
+        .notes(bytes, 4)
+        .into_iter()
+        .filter(|note| note.owner == b"stapsdt" && note.kind == PROBE)
+        .map(site)
+        .collect()
 }

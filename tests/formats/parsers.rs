@@ -1,6 +1,6 @@
 //! Gives one input to every parser that ldmark has of its own. The fuzzer and the tests share it.
 
-use ldmark::elf::{Elf, Image, unwind};
+use ldmark::elf::{Elf, Image, SectionIndex, unwind};
 use ldmark::linker::{Arguments, bitcode, response, script};
 use ldmark::map::binary::{self, Layout};
 use ldmark::map::{Address, Document, embedded, json};
@@ -14,7 +14,7 @@ pub fn feed_all(bytes: &[u8]) {
     assert_eq!(response::split(&response::join(&whole)), whole);
     Arguments::parse(words).facts();
     script::directives(bytes);
-    LinkerMap::parse(bytes, Some(bytes), &|_, _| Some(1));
+    LinkerMap::parse(bytes, Some(bytes), &|_, _| Some(SectionIndex(1)));
     let _ = (spelling::decode(bytes), bitcode::modules(bytes), Import::parse(&String::from_utf8_lossy(bytes)));
     if let Ok(map) = binary::read(bytes).or_else(|_| json::read(bytes)) {
         use_map(&map);

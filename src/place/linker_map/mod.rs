@@ -5,7 +5,7 @@ mod folds;
 mod gnu;
 
 pub use self::folds::Fold;
-use crate::elf::{Address, Image};
+use crate::elf::{Address, Image, SectionIndex};
 
 /// An input section, as a linker prints it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -18,7 +18,7 @@ pub struct Named<'m> {
 pub struct Row<'m> {
     pub named: Named<'m>,
     /// The output section's index.
-    pub output: u32,
+    pub output: SectionIndex,
     pub address: Address,
     pub size: u64,
 }
@@ -41,7 +41,7 @@ pub struct LinkerMap<'m> {
 }
 
 /// Finds the output section with this name and address.
-type FindOutput<'f> = &'f dyn Fn(&[u8], Address) -> Option<u32>;
+type FindOutput<'f> = &'f dyn Fn(&[u8], Address) -> Option<SectionIndex>;
 
 impl<'m> LinkerMap<'m> {
     /// `fold_log` is what `--print-icf-sections` printed.
