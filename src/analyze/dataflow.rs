@@ -1,6 +1,6 @@
 //! Where an indirect call's target comes from, read backwards through straight-line code.
 
-use crate::arch::{Code, Decoder, Instruction, Register, Source};
+use crate::arch::{Code, Decoder, Instruction, Register, ValueSource};
 
 /// How far back to look. Compilers load a call's target shortly before the call.
 const REACH: usize = 24;
@@ -38,8 +38,8 @@ impl<'a, Earlier: Iterator<Item = Instruction>> Trace<'a, Earlier> {
     /// Where the current indirect call or jump gets its target.
     pub fn target(&mut self) -> Origin {
         match self.decoder.effect(self.code.of(&self.current)).source {
-            Some(Source::Memory(base, offset)) => Origin::Load(Load { base, offset }),
-            Some(Source::Register(register, 0)) => {
+            Some(ValueSource::Memory(base, offset)) => Origin::Load(Load { base, offset }),
+            Some(ValueSource::Register(register, 0)) => {
                 Some(self.origin(register)).filter(|found| found.1 == 0).map_or(Origin::Unknown, |found| found.0)
             }
             _ => Origin::Computed,
@@ -57,10 +57,10 @@ impl<'a, Earlier: Iterator<Item = Instruction>> Trace<'a, Earlier> {
             let effect = self.decoder.effect(self.code.of(&instruction));
             match effect.source {
                 _ if effect.writes >> register & 1 == 0 => {}
-                Some(Source::Memory(base, offset)) if !instruction.is_call() => {
+                Some(ValueSource::Memory(base, offset)) if !instruction.is_call() => {
                     return (Origin::Load(Load { base, offset }), added);
                 }
-                Some(Source::Register(from, constant)) if !instruction.is_call() => {
+                Some(ValueSource::Register(from, constant)) if !instruction.is_call() => {
                     (register, added) = (from, added.wrapping_add(constant))
                 }
                 _ => return (Origin::Computed, added),

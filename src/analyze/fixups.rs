@@ -7,7 +7,7 @@ use super::code::{Decoded, TableEntry};
 use super::texts::{self, Meant};
 use super::{Linked, Scope};
 use crate::arch::text::Part;
-use crate::arch::{Arch, Encoding, Instruction, Operand, Reference, RelocClass, Rewrite, Role, sign_extend};
+use crate::arch::{self, Encoding, FieldValue, Instruction, Reference, RelocClass, Rewrite, Role, sign_extend};
 use crate::elf::{Address, Binding, Reloc, SectionIndex};
 use crate::map::{Fixup, Text};
 use crate::place::{Field, Location, read_fields};
@@ -279,7 +279,7 @@ pub(super) fn add_for_data(
 /// `.init_array` and its kin have no symbols and linkers reorder them, so they are read from the output alone.
 /// `chunks` are sorted by address.
 pub(super) fn of_initializer_arrays(linked: Linked, chunks: &[Chunk]) -> Vec<Chunk> {
-    let (image, arch, size) = (linked.image, <dyn Arch>::of(&linked.image.elf), linked.image.elf.pointer_size());
+    let (image, arch, size) = (linked.image, arch::of(&linked.image.elf), linked.image.elf.pointer_size());
     let Some(kind) = arch.pointer_relocation(size) else { return Vec::new() };
     let name_at = |address: Address| {
         let functions = chunks[..chunks.partition_point(|chunk| chunk.address <= address)].iter().rev();
@@ -288,7 +288,7 @@ pub(super) fn of_initializer_arrays(linked: Linked, chunks: &[Chunk]) -> Vec<Chu
         functions.next().filter(|function| function.address == address && texts::is_shared(function.name))
     };
     let entry = |address: Address| {
-        let Operand::Whole(target) = arch.read_back(image, kind, image.bytes_from(address)?, address)? else {
+        let FieldValue::Whole(target) = arch.read_back(image, kind, image.bytes_from(address)?, address)? else {
             return None;
         };
         let target = Address(target.0 & !arch.mode_bit());

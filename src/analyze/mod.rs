@@ -29,7 +29,7 @@ use self::scope::Scope;
 pub use self::select::Selector;
 use self::stretches::Stretch;
 use self::texts::UsedTexts;
-use crate::arch::Arch;
+use crate::arch;
 use crate::elf::{Address, Image, unwind};
 use crate::map::{Document, Mark, Pieces, Strings, Tables, readable};
 use crate::place::{Index, Placement};
@@ -61,7 +61,7 @@ pub struct Analysis {
 }
 
 pub fn analyze(linked: Linked, request: &Request, strings: &mut Strings) -> Result<Analysis> {
-    let Some(decoder) = <dyn Arch>::of(&linked.image.elf).decoder() else {
+    let Some(decoder) = arch::of(&linked.image.elf).decoder() else {
         return Ok(assemble::undecodable(linked, strings));
     };
     let frames = OnceLock::new();

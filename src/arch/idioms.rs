@@ -4,8 +4,9 @@ use iced_x86::{DecoderOptions, Mnemonic};
 use object::elf;
 
 use super::aarch64::AArch64;
+use super::bits::{bits, half_at, sign_extend, word_at};
 use super::riscv::{RV32, RV64};
-use super::{Arch, Code, Instruction, Operand, Register, bits, half_at, sign_extend, word_at};
+use super::{Arch, Code, FieldValue, Instruction, Register};
 use crate::elf::{Address, Elf};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,7 +35,7 @@ pub struct Displacement {
 impl Idioms {
     pub fn of(file: &Elf) -> Idioms {
         match file.machine() {
-            _ if <dyn Arch>::of(file).decoder().is_none() => Idioms::Unknown,
+            _ if super::of(file).decoder().is_none() => Idioms::Unknown,
             elf::EM_X86_64 => Idioms::X86 { bitness: 64 },
             elf::EM_386 => Idioms::X86 { bitness: 32 },
             elf::EM_AARCH64 => Idioms::AArch64,
@@ -80,10 +81,10 @@ impl Idioms {
             }
             _ => return None,
         };
-        match arch.operand(kind, code.bytes, code.address)? {
-            Operand::High(address) => Some(Half::High(register as Register, address)),
-            Operand::Low(distance) => Some(Half::Low(register as Register, distance)),
-            Operand::Whole(_) => None,
+        match arch.read_instruction_field(kind, code.bytes, code.address)? {
+            FieldValue::High(address) => Some(Half::High(register as Register, address)),
+            FieldValue::Low(distance) => Some(Half::Low(register as Register, distance)),
+            FieldValue::Whole(_) => None,
         }
     }
 

@@ -1,6 +1,6 @@
 //! How much the distance in an operand may change before its encoding cannot hold it.
 
-use super::Encoding;
+use super::encoding::Encoding;
 use crate::elf::Address;
 
 /// The least and the greatest change, in bytes, for the operand whose field is at `field`.

@@ -1,15 +1,10 @@
 //! Instructions as text, with names in place of the numbers in their operands.
 
-mod aarch64;
-mod arm;
-mod riscv;
-mod x86;
-
 use std::fmt::Write;
 use std::ops::Range;
 
-pub(super) use self::{aarch64::A64Printer, arm::ArmPrinter, riscv::RiscvPrinter, x86::X86Printer};
-use super::{Code, Role};
+use super::instruction::Code;
+use super::relocation::Role;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Syntax {
@@ -61,7 +56,7 @@ pub struct OperandName<'a> {
 impl OperandName<'_> {
     pub const NONE: Self = OperandName { offset: 0, text: "", part: Part::Whole, pc_relative: false, via_got: false };
 
-    fn write_x86(&self, out: &mut String) {
+    pub(super) fn write_x86(&self, out: &mut String) {
         out.push_str(self.text);
         out.push_str(match self.part {
             _ if self.via_got => "@GOT",
@@ -80,7 +75,7 @@ pub trait Printer {
 
 /// Puts `name` in place of the last number in the operands of `text[start..]`.
 /// With no number there, the name goes into a memory operand that left out its zero, or else into a comment.
-fn put_name(text: &mut String, start: usize, name: &str, comment: &str) {
+pub(super) fn put_name(text: &mut String, start: usize, name: &str, comment: &str) {
     let operands = text[start..].find(' ').map_or(text.len(), |space| start + space);
     if let Some(number) = last_number(text, operands) {
         text.replace_range(number, name);
@@ -92,7 +87,7 @@ fn put_name(text: &mut String, start: usize, name: &str, comment: &str) {
 }
 
 /// Replaces a whole PC-relative memory operand, as in `ldr r0, [pc, #8]`.
-fn put_literal(text: &mut String, start: usize, name: &str) -> bool {
+pub(super) fn put_literal(text: &mut String, start: usize, name: &str) -> bool {
     let Some(open) = text[start..].find("[pc") else { return false };
     text.replace_range(start + open.., name);
     true
@@ -111,7 +106,7 @@ fn last_number(text: &str, from: usize) -> Option<Range<usize>> {
 }
 
 /// Writes the mnemonic and operands in two columns.
-fn columns(text: &mut String, mnemonic: &str, operands: impl std::fmt::Display) {
+pub(super) fn columns(text: &mut String, mnemonic: &str, operands: impl std::fmt::Display) {
     let _ = write!(text, "{mnemonic:<6} {operands}");
     text.truncate(text.trim_end().len());
 }

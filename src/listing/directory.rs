@@ -56,7 +56,7 @@ pub struct Directory<'a> {
 
 impl<'a> Directory<'a> {
     pub fn of(image: &Image<'a>, map: Option<&'a Document>) -> Directory<'a> {
-        let (regions, arch) = (regions(image), <dyn Arch>::of(&image.elf));
+        let (regions, arch) = (regions(image), arch::of(&image.elf));
         let named = |name: &[u8]| regions.iter().find(|region| region.name == name).map(|region| region.address);
         let (got, slots) = (named(b".got.plt").or(named(b".got")), image.dynamic_relocations().named_slots(&image.elf));
         let mut directory =

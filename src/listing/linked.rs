@@ -10,7 +10,7 @@ use super::inference;
 use super::source::{Entries, Location, MarkAt, Name, Operand, Piece, Source};
 use crate::arch::idioms::Idioms;
 use crate::arch::text::Part;
-use crate::arch::{Arch, Contents, Instruction};
+use crate::arch::{self, Arch, Contents, Instruction};
 use crate::elf::{Address, Image};
 use crate::map::{Document, Fixup, Mark};
 
@@ -24,7 +24,7 @@ pub struct LinkedSource<'a> {
 
 impl<'a> LinkedSource<'a> {
     pub fn new(image: Image<'a>, map: Option<&'a Document<'a>>) -> LinkedSource<'a> {
-        let (arch, idioms) = (<dyn Arch>::of(&image.elf), Idioms::of(&image.elf));
+        let (arch, idioms) = (arch::of(&image.elf), Idioms::of(&image.elf));
         LinkedSource { directory: Directory::of(&image, map), image, map, arch, idioms }
     }
 

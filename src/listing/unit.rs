@@ -42,7 +42,7 @@ impl<'a> Unit<'a> {
     ) -> Result<Unit<'a>> {
         ensure!(!is_bitcode(data), "LLVM bitcode has no machine code yet; list the linked file");
         let (elf, is_linked) = (Elf::parse(data)?, Image::is_linked(data));
-        let (arch, idioms) = (<dyn Arch>::of(&elf), Idioms::of(&elf));
+        let (arch, idioms) = (arch::of(&elf), Idioms::of(&elf));
         ensure!(
             arch.decoder().is_some() || options.objdump.is_some(),
             "ldmark cannot decode {}; pass --objdump with a disassembler that can",

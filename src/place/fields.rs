@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use rayon::prelude::*;
 
 use super::{Fate, Location, Placer, Refusal, SectionId, Unit, gaps};
-use crate::arch::{Operand, RelocClass, Role};
+use crate::arch::{FieldValue, RelocClass, Role};
 use crate::elf::{Address, Binding, Image, Reloc, SectionIndex, SymbolIndex, SymbolKind};
 use crate::scan::Object;
 
@@ -40,7 +40,7 @@ pub fn read_fields<'f>(
         if matches!(class.role, Role::High | Role::Low | Role::LowOfLabel) {
             halves.push((number, operand));
         }
-        let value = if let Some(Operand::Whole(whole)) = operand { Some(whole) } else { None };
+        let value = if let Some(FieldValue::Whole(whole)) = operand { Some(whole) } else { None };
         Field { reloc, class, place, value }
     };
     let mut fields: Vec<Field> = relocs.iter().enumerate().map(read).collect();
@@ -51,7 +51,7 @@ pub fn read_fields<'f>(
 }
 
 /// Gives a value to the fields in `halves`, which holds their numbers and what was read there.
-fn join_halves(object: &Object, halves: &[(usize, Option<Operand>)], fields: &mut [Field]) {
+fn join_halves(object: &Object, halves: &[(usize, Option<FieldValue>)], fields: &mut [Field]) {
     // Halves belong together when they name the same thing, or when one names the other's label.
     let key = |Field { reloc, class, .. }: &Field| match class.role {
         Role::LowOfLabel => object.target(reloc).map(|high| (SymbolIndex::NULL, high.offset as i64, false)),
@@ -64,18 +64,20 @@ fn join_halves(object: &Object, halves: &[(usize, Option<Operand>)], fields: &mu
     for (key, operand) in halves.iter().filter_map(|(number, operand)| key(&fields[*number]).zip(*operand)) {
         let pair = pairs.entry(key).or_default();
         match operand {
-            Operand::High(high) => pair.0 = Some(high),
-            Operand::Low(low) => pair.1 = Some(low),
-            Operand::Whole(whole) => *pair = (pair.0.or(Some(Address(whole.0 & !0xfff))), Some(whole.0 as i64 & 0xfff)),
+            FieldValue::High(high) => pair.0 = Some(high),
+            FieldValue::Low(low) => pair.1 = Some(low),
+            FieldValue::Whole(whole) => {
+                *pair = (pair.0.or(Some(Address(whole.0 & !0xfff))), Some(whole.0 as i64 & 0xfff))
+            }
         }
     }
     for (number, operand) in halves {
         let field = &mut fields[*number];
         let (high, low) = key(field).and_then(|key| pairs.get(&key).copied()).unwrap_or_default();
         field.value = match *operand {
-            Some(Operand::Whole(address)) => Some(address),
-            Some(Operand::High(high)) => low.map(|low| high.offset(low)),
-            Some(Operand::Low(low)) => high.map(|high| high.offset(low)),
+            Some(FieldValue::Whole(address)) => Some(address),
+            Some(FieldValue::High(high)) => low.map(|low| high.offset(low)),
+            Some(FieldValue::Low(low)) => high.map(|high| high.offset(low)),
             None => high.zip(low).map(|(high, low)| high.offset(low)),
         };
     }

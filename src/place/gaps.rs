@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::proof::Pattern;
 use super::rows::Listing;
 use super::{Facts, Fate, Location, Placer, SectionId, Unit};
-use crate::arch::{Arch, Code, Flow, Rewrite};
+use crate::arch::{self, Code, Flow, Rewrite};
 use crate::elf::{Address, Image, Section, SectionIndex};
 
 /// How many comparisons a search may make before a linker's map becomes the cheaper way.
@@ -42,7 +42,7 @@ type Tiling = (Vec<(SectionId, Location)>, Vec<Gap>);
 /// The length of the thunk or veneer at `address`: a few instructions that end in a jump, and their literals.
 pub(super) fn thunk_length(image: &Image, output: SectionIndex, address: Address) -> Option<u64> {
     const LONGEST: u64 = 32;
-    let arch = <dyn Arch>::of(&image.elf);
+    let arch = arch::of(&image.elf);
     let (decoder, bytes) = (arch.decoder().filter(|_| arch.has_thunks())?, image.section_bytes(output, address)?);
     let length = |thumb: bool| {
         let run = decoder.instructions(Code { bytes, address, thumb }.take(LONGEST));
@@ -94,7 +94,7 @@ impl Placer<'_, '_> {
     fn padding_length(&self, bytes: &[u8]) -> u64 {
         // Scripts for flash memory fill with ones.
         let is_erased = bytes.iter().all(|byte| *byte == 0xff) || bytes.iter().all(|byte| *byte == 0);
-        let decoded = <dyn Arch>::of(&self.image.elf).decoder().map_or(0, |decoder| decoder.padding(bytes));
+        let decoded = arch::of(&self.image.elf).decoder().map_or(0, |decoder| decoder.padding(bytes));
         (if is_erased { bytes.len() } else { decoded }) as u64
     }
 
@@ -102,7 +102,7 @@ impl Placer<'_, '_> {
     /// tail of `.init` or a weak function that lost.
     pub(super) fn fill_gaps(&mut self, listing: Option<&Listing>) -> Result<()> {
         let mut gaps = self.unclaimed(Section::is_code, |_| true);
-        let decoder = <dyn Arch>::of(&self.image.elf).decoder();
+        let decoder = arch::of(&self.image.elf).decoder();
         gaps.par_iter_mut().filter(|gap| gap.kind == GapKind::Unknown).for_each(|gap| {
             let bytes = self.bytes_of(gap);
             if decoder.is_some_and(|decoder| decoder.padding_run(bytes) == bytes.len()) {

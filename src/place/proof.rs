@@ -78,7 +78,7 @@ impl<'a> Pattern<'a> {
         };
         let mut at = 0;
         while let Some(difference) = self.first_difference(at..self.bytes.len(), &section.output[at..]) {
-            at = self.arch.excuse(section, difference, image).filter(|_| self.header.is_code())?;
+            at = self.arch.skip_known_patch(section, difference, image).filter(|_| self.header.is_code())?;
             whole.is_patched = true;
         }
         Some(whole)

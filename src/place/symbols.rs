@@ -10,7 +10,7 @@ use super::index::Definition;
 use super::rows::Listing;
 use super::slots::{Claim, Slot};
 use super::{Fate, NameId, Placer, SectionId};
-use crate::arch::{Arch, Shrinking};
+use crate::arch::{self, Arch, Shrinking};
 use crate::elf::{Address, Binding, SectionIndex, Symbol, SymbolIndex, SymbolKind};
 use crate::scan::Linkage;
 
@@ -28,7 +28,7 @@ struct Batch {
 
 impl Placer<'_, '_> {
     fn arch(&self) -> &'static dyn Arch {
-        <dyn Arch>::of(&self.image.elf)
+        arch::of(&self.image.elf)
     }
 
     pub(super) fn add_symbol_slots(&mut self) -> Result<()> {

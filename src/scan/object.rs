@@ -7,7 +7,7 @@ use object::{Endian, elf};
 
 use super::outline::Outline;
 use super::symbols::{DefinedSymbols, Place, is_real_name};
-use crate::arch::{Arch, Role};
+use crate::arch::{self, Arch, Role};
 use crate::elf::{Binding, Elf, FileId, Reloc, SectionIndex, Symbol, SymbolIndex, SymbolKind};
 
 /// An object that the linker may have used.
@@ -55,7 +55,7 @@ pub struct Object<'a> {
 
 impl<'a> Object<'a> {
     pub fn new(elf: Elf<'a>) -> Result<Object<'a>> {
-        let arch = <dyn Arch>::of(&elf);
+        let arch = arch::of(&elf);
         let section_count = elf.section_count() as usize;
         let mut relocation_sections = vec![None; section_count];
         let mut is_code = Vec::with_capacity(section_count);

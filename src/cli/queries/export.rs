@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::subject::Subject;
 use super::{Out, Outcome, tell};
-use crate::arch::Arch;
+use crate::arch;
 use crate::elf::Image;
 use crate::export::{csv, dot, gdb, uprobe};
 use crate::map::{Document, MapFile, Mark, Status, Tables};
@@ -98,7 +98,7 @@ impl Export {
 
     /// The marks that a program can stop at. One with no instruction would stop in the next function, or in data.
     fn stops<'a>(&self, map: &'a Document, image: &Image) -> Vec<&'a Mark> {
-        let has_sizes = <dyn Arch>::of(&image.elf).decoder().is_some();
+        let has_sizes = arch::of(&image.elf).decoder().is_some();
         let can_stop = |mark: &&Mark| mark.is_live() && (mark.size > 0 || !has_sizes);
         let (stops, mut others): (Vec<_>, Vec<&Mark>) = self.marks(map).into_iter().partition(can_stop);
         others.retain(|mark| mark.status() != Status::Discarded);

@@ -4,8 +4,10 @@ use std::ops::Range;
 
 use iced_x86::{DecoderOptions, FlowControl, Mnemonic, OpKind};
 
-use super::x86_common::Common;
-use super::{Code, Encoding, Flow, Forecast, Instruction, Reference};
+use super::common::Common;
+use crate::arch::decoder::Forecast;
+use crate::arch::encoding::Encoding;
+use crate::arch::instruction::{Code, Flow, Instruction, Reference};
 use crate::elf::Address;
 
 /// A forecast has a byte for each instruction: its size, with this bit if it has to be decoded from the output.

@@ -6,7 +6,8 @@
 
 use std::hint::select_unpredictable;
 
-use super::{Encoding, Flow, Instruction, Reference};
+use crate::arch::encoding::Encoding;
+use crate::arch::instruction::{Flow, Instruction, Reference};
 use crate::elf::Address;
 
 /// What an instruction is. Those up to `INDEXED` need a closer look, and those from `RELATIVE` on are not plain.

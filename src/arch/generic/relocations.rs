@@ -1,10 +1,12 @@
-//! Machines that we cannot decode. Their sections are placed by symbols, maps and the bytes away from relocations.
+//! Relocations of which only the place is known.
 
 use std::ops::Range;
 
 use object::elf::{self, Machine, RelocationType};
 
-use super::{Arch, RelocClass, Rewrite, Role, Shrinking};
+use crate::arch::cpu::Arch;
+use crate::arch::relocation::{RelocClass, Rewrite, Role};
+use crate::arch::shrinker::Shrinking;
 use crate::elf::{Image, Reloc};
 
 struct Generic {
@@ -37,7 +39,7 @@ impl Arch for Generic {
         reloc.offset.saturating_sub(3)..reloc.offset.saturating_add(8)
     }
 
-    fn excuse(&self, section: Rewrite, at: usize, _image: &Image) -> Option<usize> {
+    fn skip_known_patch(&self, section: Rewrite, at: usize, _image: &Image) -> Option<usize> {
         let reversed = |size: usize| {
             let unit = at & !(size - 1)..(at | (size - 1)) + 1;
             let same = section.input.get(unit.clone())?.iter().rev().eq(section.output.get(unit.clone())?);

@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use super::{OperandName, Part, Printer, put_name};
-use crate::arch::Code;
+use crate::arch::instruction::Code;
+use crate::arch::text::{OperandName, Part, Printer, put_name};
 
 const AUIPC: u32 = 0x17;
 const JALR: u32 = 0x67;

@@ -2,8 +2,8 @@
 
 use capstone::prelude::*;
 
-use super::{OperandName, Part, Printer, columns, put_name};
-use crate::arch::Code;
+use crate::arch::instruction::Code;
+use crate::arch::text::{OperandName, Part, Printer, columns, put_name};
 
 pub struct A64Printer(Option<Capstone>);
 

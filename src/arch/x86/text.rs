@@ -7,8 +7,8 @@ use iced_x86::{
     Decoder, DecoderOptions, Formatter, GasFormatter, IntelFormatter, OpKind, SymbolResolver, SymbolResult,
 };
 
-use super::{OperandName, Printer, Syntax};
-use crate::arch::Code;
+use crate::arch::instruction::Code;
+use crate::arch::text::{OperandName, Printer, Syntax};
 
 /// The names for the instruction being formatted; empty where it has none.
 #[derive(Default)]

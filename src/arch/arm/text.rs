@@ -2,8 +2,10 @@
 
 use capstone::prelude::*;
 
-use super::{OperandName, Part, Printer, columns, put_literal, put_name};
-use crate::arch::{Code, half_at, thumb};
+use super::thumb;
+use crate::arch::bits::half_at;
+use crate::arch::instruction::Code;
+use crate::arch::text::{OperandName, Part, Printer, columns, put_literal, put_name};
 
 pub struct ArmPrinter {
     /// For A32 and for Thumb.

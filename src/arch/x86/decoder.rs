@@ -1,21 +1,20 @@
-//! x86-64 and i386: what instructions do, through iced.
+//! x86-64 and i386: the decoder.
 
-use std::cell::RefCell;
 use std::ops::Range;
 
-use iced_x86::{InstructionInfoFactory, Mnemonic, OpAccess, OpKind};
+use iced_x86::{Mnemonic, OpKind};
 
-use super::text::{self, Printer, Syntax};
-use super::x86_reader::{Reader, iced};
-use super::{Code, Decoder, Effect, Forecast, Instruction, Register, Source, TableAt, TableShape};
+use super::effects::{effect, number};
+use super::instructions::{Reader, iced};
+use super::text::X86Printer;
+use crate::arch::decoder::{Decoder, Forecast, TableAt, TableShape};
+use crate::arch::effect::{Effect, Register};
+use crate::arch::instruction::{Code, Instruction};
+use crate::arch::text::{Printer, Syntax};
 use crate::elf::Address;
 
 pub struct X86Decoder {
     pub bitness: u32,
-}
-
-fn number(register: iced_x86::Register) -> Option<Register> {
-    register.is_gpr().then(|| register.full_register().number() as Register)
 }
 
 /// The length of the `nopl` or `nopw` with no displacement at the start of `bytes`, as assemblers write them.
@@ -30,55 +29,6 @@ fn usual_filler(bytes: &[u8]) -> Option<usize> {
         _ => return None,
     };
     Some(prefixes + length)
-}
-
-impl X86Decoder {
-    fn work_out_effect(&self, code: Code) -> Effect {
-        thread_local!(static FACTORY: RefCell<InstructionInfoFactory> = RefCell::new(InstructionInfoFactory::new()));
-        let raw = iced(self.bitness, code).decode();
-        let reads = |access| {
-            matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
-        };
-        let writes = |access| {
-            matches!(access, OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
-        };
-        let mut effect = Effect { base: number(raw.memory_base()), ..Effect::default() };
-        FACTORY.with_borrow_mut(|factory| {
-            let info = factory.info(&raw);
-            // Only operands count: the stack traffic of `push`, `pop`, `call` and `ret` is implicit.
-            for operand in
-                (0..raw.op_count()).filter(|operand| raw.op_kind(*operand) as u8 >= OpKind::MemorySegSI as u8)
-            {
-                effect.loads |= reads(info.op_access(operand));
-                effect.stores |= writes(info.op_access(operand));
-            }
-            let written = info.used_registers().iter().filter(|used| writes(used.access()));
-            effect.writes = written.filter_map(|used| number(used.register())).fold(0, |mask, bit| mask | 1 << bit);
-        });
-        let whole = self.source(&raw, 0).filter(|first| matches!(first, Source::Register(..)));
-        effect.source = match (raw.mnemonic(), whole) {
-            (Mnemonic::Call | Mnemonic::Jmp, _) => self.source(&raw, 0),
-            (Mnemonic::Mov, Some(_)) => self.source(&raw, 1),
-            (Mnemonic::Add, Some(Source::Register(register, _))) => {
-                raw.try_immediate(1).ok().map(|constant| Source::Register(register, i64::from(constant as i32)))
-            }
-            _ => None,
-        };
-        effect
-    }
-
-    /// The operand as a pointer-sized value that a slice can follow.
-    fn source(&self, raw: &iced_x86::Instruction, operand: u32) -> Option<Source> {
-        match raw.op_kind(operand) {
-            OpKind::Register if raw.op_register(operand).size() as u32 * 8 == self.bitness => {
-                Some(Source::Register(number(raw.op_register(operand))?, 0))
-            }
-            OpKind::Memory if raw.memory_index() == iced_x86::Register::None && !raw.has_segment_prefix() => {
-                Some(Source::Memory(number(raw.memory_base())?, i64::from(raw.memory_displacement32() as i32)))
-            }
-            _ => None,
-        }
-    }
 }
 
 impl Decoder for X86Decoder {
@@ -98,22 +48,8 @@ impl Decoder for X86Decoder {
         Reader::new(self.bitness, code).sketch(forecast, &mut sizes[..code.bytes.len()], notable);
     }
 
-    /// A program repeats a few hundred short instructions before its indirect calls, so their effects are remembered.
     fn effect(&self, code: Code) -> Effect {
-        const SLOT_BITS: u32 = 9;
-        thread_local!(static KNOWN: RefCell<Vec<(u64, Effect)>> = RefCell::new(vec![Default::default(); 1 << SLOT_BITS]));
-        if code.bytes.len() >= size_of::<u64>() {
-            return self.work_out_effect(code);
-        }
-        // The bitness is never 0, so it shows where the bytes start.
-        let key = code.bytes.iter().fold(u64::from(self.bitness), |key, byte| key << 8 | u64::from(*byte));
-        KNOWN.with_borrow_mut(|known| {
-            let slot = &mut known[(key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOT_BITS)) as usize];
-            if slot.0 != key {
-                *slot = (key, self.work_out_effect(code));
-            }
-            slot.1
-        })
+        effect(self.bitness, code)
     }
 
     fn padding(&self, bytes: &[u8]) -> usize {
@@ -179,6 +115,6 @@ impl Decoder for X86Decoder {
     }
 
     fn printer(&self, syntax: Syntax) -> Box<dyn Printer> {
-        Box::new(text::X86Printer::new(self.bitness, syntax))
+        Box::new(X86Printer::new(self.bitness, syntax))
     }
 }

@@ -4,8 +4,10 @@ use std::ops::Range;
 
 use object::elf::{self, RelocationType};
 
-use super::x86_decode::X86Decoder;
-use super::{Arch, Decoder, RelocClass, Rewrite, Role};
+use super::decoder::X86Decoder;
+use crate::arch::cpu::Arch;
+use crate::arch::decoder::Decoder;
+use crate::arch::relocation::{RelocClass, Rewrite, Role};
 use crate::elf::{Image, Reloc};
 
 pub struct X86 {
@@ -151,7 +153,7 @@ impl Arch for X86 {
     }
 
     /// mold's `-z rewrite-endbr` turns unneeded landing pads into no-ops.
-    fn excuse(&self, section: Rewrite, at: usize, _image: &Image) -> Option<usize> {
+    fn skip_known_patch(&self, section: Rewrite, at: usize, _image: &Image) -> Option<usize> {
         let rewritten = section.input[at..].starts_with(&[0xf3, 0x0f, 0x1e, 0xfa])
             && section.output[at..].starts_with(&[0x0f, 0x1f, 0x40, 0x00]);
         rewritten.then_some(at + 4)

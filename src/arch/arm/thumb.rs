@@ -1,7 +1,10 @@
 //! The Thumb instruction set. A 32-bit instruction is two halfwords, and `it` makes the next few conditional.
 
-use super::arm::{LR, PC, SP};
-use super::{Code, Effect, Encoding, Flow, Instruction, Register, Source, bits, half_at, sign_extend};
+use super::instructions::{LR, PC, SP};
+use crate::arch::bits::{bits, half_at, sign_extend};
+use crate::arch::effect::{Effect, Register, ValueSource};
+use crate::arch::encoding::Encoding;
+use crate::arch::instruction::{Code, Flow, Instruction};
 use crate::elf::Address;
 
 fn is_wide(first: u32) -> bool {
@@ -114,12 +117,12 @@ fn memory(loads: bool, base: u32, registers: u32) -> Effect {
     }
 }
 
-fn writing(register: u32, source: Option<Source>) -> Effect {
+fn writing(register: u32, source: Option<ValueSource>) -> Effect {
     Effect { writes: 1 << register, source, ..Effect::default() }
 }
 
 fn word_load(base: u32, result: u32, offset: u32) -> Effect {
-    Effect { source: Some(Source::Memory(base as Register, offset.into())), ..memory(true, base, 1 << result) }
+    Effect { source: Some(ValueSource::Memory(base as Register, offset.into())), ..memory(true, base, 1 << result) }
 }
 
 pub fn effect(bytes: &[u8]) -> Option<Effect> {
@@ -128,7 +131,7 @@ pub fn effect(bytes: &[u8]) -> Option<Effect> {
         return Some(wide_effect(half, half_at(bytes, 2)?));
     }
     let (low, middle, high, load_bit) = (half & 7, bits(half, 5, 3), bits(half, 10, 8), bits(half, 11, 11) == 1);
-    let any = |register: u32, constant: u32| Some(Source::Register(register as Register, constant.into()));
+    let any = |register: u32, constant: u32| Some(ValueSource::Register(register as Register, constant.into()));
     Some(match half >> 8 {
         0x28..=0x2f | 0x45 => Effect::default(),
         0x42 if half & 0xc0 != 0x40 => Effect::default(),

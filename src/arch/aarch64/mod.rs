@@ -1,0 +1,9 @@
+//! AArch64. Instructions are little-endian words, also in big-endian files.
+
+mod decoder;
+mod effects;
+mod instructions;
+mod relocations;
+mod text;
+
+pub use self::relocations::AArch64;

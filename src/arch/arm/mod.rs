@@ -1,0 +1,10 @@
+//! 32-bit ARM, with its two instruction sets: A32 and Thumb.
+
+mod decoder;
+mod effects;
+mod instructions;
+mod relocations;
+mod text;
+mod thumb;
+
+pub use self::relocations::{Arm, current_name};

@@ -1,0 +1,138 @@
+//! ARM: relocations, and what linkers change without one.
+
+use object::elf::{self, RelocationType};
+
+use super::decoder::ArmDecoder;
+use crate::arch::bits::{bits, sign_extend, word_at};
+use crate::arch::cpu::Arch;
+use crate::arch::decoder::Decoder;
+use crate::arch::instruction::Code;
+use crate::arch::relocation::{FieldValue, RelocClass, Rewrite, Role};
+use crate::elf::{Address, Image};
+
+pub struct Arm;
+
+/// The names that replaced those in `object`.
+pub fn current_name(kind: RelocationType) -> Option<&'static str> {
+    match kind {
+        elf::R_ARM_THM_PC22 => Some("R_ARM_THM_CALL"),
+        elf::R_ARM_GOTOFF => Some("R_ARM_GOTOFF32"),
+        elf::R_ARM_GOTPC => Some("R_ARM_BASE_PREL"),
+        elf::R_ARM_GOT32 => Some("R_ARM_GOT_BREL"),
+        elf::R_ARM_THM_PC11 => Some("R_ARM_THM_JUMP11"),
+        elf::R_ARM_THM_PC9 => Some("R_ARM_THM_JUMP8"),
+        _ => None,
+    }
+}
+
+fn applies_to_thumb(kind: RelocationType) -> bool {
+    matches!(kind.0, 10 | 11 | 30 | 47..=54 | 93 | 102 | 103)
+}
+
+/// The 16-bit constant of `movw` or `movt`, for the relocations that apply to one.
+fn move_constant(kind: RelocationType, field: &[u8]) -> Option<u32> {
+    let word = word_at(field, 0)?;
+    match kind.0 {
+        43..=46 => Some(bits(word, 19, 16) << 12 | bits(word, 11, 0)),
+        47..=50 => {
+            Some(bits(word, 3, 0) << 12 | bits(word, 10, 10) << 11 | bits(word, 30, 28) << 8 | bits(word, 23, 16))
+        }
+        _ => None,
+    }
+}
+
+impl Arm {
+    /// Symbol plus addend, for a branch at `place`.
+    fn branch_value(&self, kind: RelocationType, field: &[u8], place: Address) -> Option<Address> {
+        let code = Code { bytes: field, address: place, thumb: applies_to_thumb(kind) };
+        Some((&ArmDecoder as &dyn Decoder).first(code.take(4))?.target()?.offset(-self.pc_bias(kind, 0)))
+    }
+}
+
+impl Arch for Arm {
+    fn classify(&self, kind: RelocationType) -> RelocClass {
+        use {RelocClass as Class, Role::*};
+        match kind {
+            elf::R_ARM_NONE | elf::R_ARM_GNU_VTENTRY | elf::R_ARM_GNU_VTINHERIT => Class::absolute(Hint, 0),
+            elf::R_ARM_V4BX => Class::absolute(Hint, 4),
+            elf::R_ARM_ABS32 | elf::R_ARM_TARGET1 => Class::absolute(Word, 4),
+            elf::R_ARM_REL32 => Class::relative(Word, 4),
+            elf::R_ARM_ABS16 => Class::absolute(Other, 2),
+            elf::R_ARM_ABS8 => Class::absolute(Other, 1),
+            elf::R_ARM_PC24 | elf::R_ARM_PLT32 | elf::R_ARM_CALL | elf::R_ARM_JUMP24 => Class::relative(Branch, 4),
+            elf::R_ARM_THM_PC22 | elf::R_ARM_THM_JUMP24 | elf::R_ARM_THM_JUMP19 => Class::relative(Branch, 4),
+            elf::R_ARM_THM_PC11 | elf::R_ARM_THM_PC9 | elf::R_ARM_THM_JUMP6 => Class::relative(Branch, 2),
+            elf::R_ARM_MOVW_ABS_NC | elf::R_ARM_THM_MOVW_ABS_NC => Class::absolute(Low, 4),
+            elf::R_ARM_MOVT_ABS | elf::R_ARM_THM_MOVT_ABS => Class::absolute(High, 4),
+            elf::R_ARM_GOTOFF => Class::absolute(FromGot, 4),
+            elf::R_ARM_GOT32 => Class::absolute(FromGot, 4).got(),
+            elf::R_ARM_GOT_PREL | elf::R_ARM_TARGET2 => Class::relative(Other, 4).got(),
+            elf::R_ARM_THM_PC8 => Class::relative(Other, 2),
+            RelocationType(4 | 25 | 42 | 45 | 46 | 49 | 50 | 53 | 54 | 57..=69) => Class::relative(Other, 4),
+            RelocationType(17..=19 | 90..=93 | 104..=111 | 129 | 130) => Class::absolute(ThreadLocal, 4),
+            RelocationType(132..=135) => Class::absolute(Other, 2),
+            _ => Class::absolute(Other, 4),
+        }
+    }
+
+    fn read_instruction_field(&self, kind: RelocationType, field: &[u8], place: Address) -> Option<FieldValue> {
+        match self.classify(kind).role {
+            Role::Branch => self.branch_value(kind, field, place).map(FieldValue::Whole),
+            Role::High => Some(FieldValue::High(Address(u64::from(move_constant(kind, field)?) << 16))),
+            Role::Low => Some(FieldValue::Low(move_constant(kind, field)?.into())),
+            _ => None,
+        }
+    }
+
+    fn instruction_addend(&self, kind: RelocationType, field: &[u8]) -> Option<i64> {
+        const FAR_FROM_THE_ENDS: Address = Address(1 << 30);
+        if self.classify(kind).role == Role::Branch {
+            return Some(self.branch_value(kind, field, FAR_FROM_THE_ENDS)?.since(FAR_FROM_THE_ENDS) as i64);
+        }
+        move_constant(kind, field).map(|constant| sign_extend(constant.into(), 16))
+    }
+
+    fn pc_bias(&self, kind: RelocationType, _to_end: u64) -> i64 {
+        match self.classify(kind).role {
+            Role::Branch if applies_to_thumb(kind) => 4,
+            Role::Branch => 8,
+            _ => 0,
+        }
+    }
+
+    /// A call to an absent weak function becomes a no-op.
+    fn was_relaxed(&self, kind: RelocationType, section: Rewrite, at: usize) -> bool {
+        let field = section.output.get(at..).unwrap_or_default();
+        self.classify(kind).role == Role::Branch
+            && self.branch_value(kind, field, section.address + at as u64).is_none()
+    }
+
+    /// The Cortex-A8 fix redirects a Thumb branch that straddles two pages.
+    fn skip_known_patch(&self, section: Rewrite, at: usize, _image: &Image) -> Option<usize> {
+        let start =
+            at.checked_sub(((section.address + at as u64).0 + 2) as usize & 0xfff).filter(|start| at - start < 4)?;
+        let branches =
+            |bytes: &[u8]| self.branch_value(elf::R_ARM_THM_JUMP24, &bytes[start..], section.address).is_some();
+        (branches(section.input) && branches(section.output)).then_some(start + 4)
+    }
+
+    fn mode_bit(&self) -> u64 {
+        1
+    }
+
+    fn pointer_relocation(&self, _size: u8) -> Option<RelocationType> {
+        Some(elf::R_ARM_ABS32)
+    }
+
+    fn is_relative(&self, kind: RelocationType) -> bool {
+        kind == elf::R_ARM_RELATIVE
+    }
+
+    fn has_thunks(&self) -> bool {
+        true
+    }
+
+    fn decoder(&self) -> Option<&dyn Decoder> {
+        Some(&ArmDecoder)
+    }
+}

@@ -1,0 +1,10 @@
+//! RISC-V. Its linkers delete bytes, and its assemblers leave even local branches to them.
+
+mod decoder;
+mod effects;
+mod instructions;
+mod relaxation;
+mod relocations;
+mod text;
+
+pub use self::relocations::{RV32, RV64};

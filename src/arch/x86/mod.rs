@@ -1,0 +1,10 @@
+//! x86-64 and i386.
+
+mod common;
+mod decoder;
+mod effects;
+mod instructions;
+mod relocations;
+mod text;
+
+pub use self::relocations::{I386, X86_64};
