@@ -2,19 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use crate::Suite;
-use crate::support::{CLANG, Cpu, Linker, Map, Scratch, Toolchain, objdump};
-
-pub fn register(suite: &mut Suite) {
-    // lld refuses to merge the section types of clang 14 and 19.
-    suite.add(three_versions_in_one_link, [Cpu::X86_64.clang(Linker::Mold)], "clang-14 clang-19");
-    suite.add(an_unknown_version_is_decoded_with_a_warning, [CLANG], "");
-    suite.add(decoded_blocks_score_well, [CLANG, Cpu::Aarch64.clang(Linker::Lld)], "c++ llvm-objcopy-22");
-}
+use crate::fixtures::MOLD;
+use crate::support::{CLANG, Cpu, Linker, Map, Scratch, Toolchain, objdump, scenario};
 
 const LOOP: &str = "int puts(const char *);
     int NAME(int n, char **v) { while (n--) if (v[n][0] == 45) puts(v[n]); else puts(v[0]), puts(v[0]); return 0; }";
 
+// lld refuses to merge the section types of clang 14 and 19.
+scenario!(three_versions_in_one_link, on [MOLD], needs "clang-14 clang-19");
 fn three_versions_in_one_link(dir: &Scratch, tools: Toolchain) {
     dir.write("loop.c", LOOP);
     for (version, flag) in [(14, "sections=labels"), (19, "address-map"), (22, "address-map")] {
@@ -35,6 +30,7 @@ fn three_versions_in_one_link(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(an_unknown_version_is_decoded_with_a_warning, on[CLANG]);
 fn an_unknown_version_is_decoded_with_a_warning(dir: &Scratch, tools: Toolchain) {
     dir.write("loop.c", LOOP);
     let compile = format!("{} -O2 -DNAME=main -fbasic-block-address-map -S loop.c -o -", tools.cc());
@@ -45,6 +41,7 @@ fn an_unknown_version_is_decoded_with_a_warning(dir: &Scratch, tools: Toolchain)
     assert!(blocks.len() > 3 && blocks.iter().all(|block| block.origin == "decoded"), "{blocks:#x?}");
 }
 
+scenario!(decoded_blocks_score_well, on [CLANG, Cpu::Aarch64.clang(Linker::Lld)], needs "c++ llvm-objcopy-22");
 /// docs/support.md quotes the figures that this prints.
 fn decoded_blocks_score_well(dir: &Scratch, tools: Toolchain) {
     let source = "#include <regex>\nint main(int, char **v) { return std::regex_search(v[0], std::regex(v[1])); }";

@@ -2,17 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::Suite;
 use crate::fixtures::{SWITCH_CASES, compile_branchy, decoded_toolchains};
-use crate::support::{CLANG, Cpu, GCC, Linker, Map, Scratch, Toolchain, map::Block, objdump};
-
-pub fn register(suite: &mut Suite) {
-    let with_cxx_library = [GCC, CLANG, Cpu::Aarch64.gcc(Linker::Bfd), Cpu::Aarch64.clang(Linker::Lld)];
-    suite.add(jump_tables_are_followed, decoded_toolchains(), "");
-    suite.add(landing_pads_start_blocks, with_cxx_library, "c++");
-    suite.add(a_cold_part_is_reached_from_its_hot_part, [GCC], "");
-    suite.add(sizes_and_successors_are_exact, [GCC], "");
-}
+use crate::support::{CLANG, Cpu, GCC, Linker, Map, Scratch, Toolchain, map::Block, objdump, scenario};
 
 /// Builds the source again with its labels kept, and returns those that are on instructions.
 fn compiler_labels(dir: &Scratch, tools: Toolchain, source: &str, flags: &str, rest: &str) -> BTreeMap<String, u64> {
@@ -48,6 +39,7 @@ fn blocks_of<'a>(map: &'a Map, function: &str) -> Vec<&'a Block> {
     map.blocks.iter().filter(|block| block.function == function).collect()
 }
 
+scenario!(jump_tables_are_followed, on decoded_toolchains());
 fn jump_tables_are_followed(dir: &Scratch, tools: Toolchain) {
     for (flags, kind) in [("-O2", "-pie"), ("-O2 -fno-pic", "-no-pie"), ("-O0", "-pie")] {
         compile_branchy(dir, tools, flags);
@@ -69,6 +61,11 @@ fn jump_tables_are_followed(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(
+    landing_pads_start_blocks,
+    on [GCC, CLANG, Cpu::Aarch64.gcc(Linker::Bfd), Cpu::Aarch64.clang(Linker::Lld)],
+    needs "c++"
+);
 fn landing_pads_start_blocks(dir: &Scratch, tools: Toolchain) {
     let source = r#"extern "C" int puts(const char *);
         struct Guard { const char *text; ~Guard() { puts(text); } };
@@ -82,6 +79,7 @@ fn landing_pads_start_blocks(dir: &Scratch, tools: Toolchain) {
     assert_blocks_start_at(&map, &compiler_labels(dir, tools, "main.cc", "", "-lstdc++"));
 }
 
+scenario!(a_cold_part_is_reached_from_its_hot_part, on[GCC]);
 fn a_cold_part_is_reached_from_its_hot_part(dir: &Scratch, tools: Toolchain) {
     let source = r#"__attribute__((cold)) int puts(const char *);
         int main(int count, char **words) { if (count > 3) count += puts(words[3]); return count * count - 1; }"#;
@@ -97,6 +95,7 @@ fn a_cold_part_is_reached_from_its_hot_part(dir: &Scratch, tools: Toolchain) {
     assert!(calls.all(|call| !call.tail), "a jump between the parts is no call: {:#x?}", map.calls);
 }
 
+scenario!(sizes_and_successors_are_exact, on[GCC]);
 fn sizes_and_successors_are_exact(dir: &Scratch, tools: Toolchain) {
     let source = "
         .globl main

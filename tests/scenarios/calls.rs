@@ -2,21 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use crate::Suite;
-use crate::fixtures::{compile_branchy, decoded_toolchains};
-use crate::support::{CLANG, Cpu, EVERY_CPU, EVERY_LINKER, GCC, Linker, Map, SUPPORTED, Scratch, Toolchain, objdump};
+use crate::fixtures::{compile_branchy, decoded_toolchains, every_decoded_toolchain};
+use crate::support::{CLANG, Cpu, EVERY_LINKER, GCC, Linker, Map, Scratch, Toolchain, objdump, scenario};
 
 const SQLITE: &str = "/usr/lib/x86_64-linux-gnu/libsqlite3.a";
-
-pub fn register(suite: &mut Suite) {
-    let decoded = SUPPORTED.into_iter().filter(|tools| EVERY_CPU.contains(&tools.cpu));
-    suite.add(every_call_is_listed_and_named, decoded, "");
-    suite.add(the_c_library_agrees_with_objdump, decoded_toolchains(), "");
-    suite.add(sqlite_agrees_with_objdump, EVERY_LINKER, SQLITE);
-    suite.add(a_call_through_the_got_is_named, EVERY_LINKER, "");
-    suite.add(a_call_that_relaxation_removed_is_not_listed, EVERY_LINKER, "");
-    suite.add(virtual_dispatch_is_only_likely, [GCC, CLANG, Cpu::Aarch64.clang(Linker::Lld)], "c++");
-}
 
 #[track_caller]
 pub fn assert_calls_match_objdump(dir: &Scratch, cpu: Cpu, map: &Map) {
@@ -54,6 +43,7 @@ fn link_and_compare(dir: &Scratch, tools: Toolchain, arguments: &str) -> Map {
     stripped
 }
 
+scenario!(every_call_is_listed_and_named, on every_decoded_toolchain());
 fn every_call_is_listed_and_named(dir: &Scratch, tools: Toolchain) {
     compile_branchy(dir, tools, "");
     let map = link_and_compare(dir, tools, "main.o pick.o");
@@ -67,18 +57,21 @@ fn every_call_is_listed_and_named(dir: &Scratch, tools: Toolchain) {
     assert!(forwarded.tail || tools.cpu == Cpu::I386, "{forwarded:#x?}");
 }
 
+scenario!(the_c_library_agrees_with_objdump, on decoded_toolchains());
 fn the_c_library_agrees_with_objdump(dir: &Scratch, tools: Toolchain) {
     compile_branchy(dir, tools, "");
     let map = link_and_compare(dir, tools, "-static main.o pick.o");
     assert!(map.calls.iter().any(|call| call.function == "__libc_start_main" || call.callee == "malloc"));
 }
 
+scenario!(sqlite_agrees_with_objdump, on EVERY_LINKER, needs SQLITE);
 fn sqlite_agrees_with_objdump(dir: &Scratch, tools: Toolchain) {
     tools.compile(dir, "main.c", "int sqlite3_initialize(void); int main(void) { return sqlite3_initialize(); }", "");
     let map = link_and_compare(dir, tools, &format!("main.o {SQLITE} -lm"));
     assert!(map.calls.len() > 10_000);
 }
 
+scenario!(a_call_through_the_got_is_named, on EVERY_LINKER);
 fn a_call_through_the_got_is_named(dir: &Scratch, tools: Toolchain) {
     compile_branchy(dir, tools, "-fno-plt");
     let map = link_and_compare(dir, tools, "main.o pick.o");
@@ -87,6 +80,7 @@ fn a_call_through_the_got_is_named(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(a_call_that_relaxation_removed_is_not_listed, on EVERY_LINKER);
 fn a_call_that_relaxation_removed_is_not_listed(dir: &Scratch, tools: Toolchain) {
     tools.compile(dir, "main.c", "__thread int slot; int main(void) { return slot; }", "");
     let callees_of_main = |kind| {
@@ -97,6 +91,7 @@ fn a_call_that_relaxation_removed_is_not_listed(dir: &Scratch, tools: Toolchain)
     assert_eq!(callees_of_main("-pie"), [""; 0]);
 }
 
+scenario!(virtual_dispatch_is_only_likely, on [GCC, CLANG, Cpu::Aarch64.clang(Linker::Lld)], needs "c++");
 fn virtual_dispatch_is_only_likely(dir: &Scratch, tools: Toolchain) {
     let source = r#"struct Shape { virtual int sides() = 0; virtual int corners() = 0; virtual int area(int) = 0; };
         extern "C" int by_class(Shape *shape) { return shape->area(2) + 1; }

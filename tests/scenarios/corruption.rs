@@ -2,17 +2,8 @@
 
 use fastrand::Rng;
 
-use crate::Suite;
 use crate::fixtures::{compile_branchy, compile_main, wrapper, write_stand_in};
-use crate::support::{GCC, Outcome, Scratch, Toolchain};
-
-pub fn register(suite: &mut Suite) {
-    suite.add(truncated_inputs, [GCC], "");
-    suite.add(malformed_records, [GCC], "");
-    suite.add(truncated_maps, [GCC], "");
-    suite.add(randomly_damaged_objects, [GCC], "");
-    suite.add(randomly_damaged_maps, [GCC], "");
-}
+use crate::support::{GCC, Outcome, Scratch, Toolchain, scenario};
 
 /// The real linker would refuse a damaged input first, so this one hands over the output of a sound link.
 fn write_lenient_linker(dir: &Scratch, tools: Toolchain, arguments: &str) {
@@ -20,6 +11,7 @@ fn write_lenient_linker(dir: &Scratch, tools: Toolchain, arguments: &str) {
     write_stand_in(dir, tools, "cp sound app");
 }
 
+scenario!(truncated_inputs, on[GCC]);
 fn truncated_inputs(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     dir.run("ar rcs libx.a main.o");
@@ -35,6 +27,7 @@ fn truncated_inputs(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(malformed_records, on[GCC]);
 fn malformed_records(dir: &Scratch, tools: Toolchain) {
     let place = ".long 0, 0, 0; .quad main; .long 0";
     for record in [
@@ -62,6 +55,7 @@ fn link_both_maps(dir: &Scratch, tools: Toolchain) -> [&'static str; 2] {
     ["json", "binary"]
 }
 
+scenario!(truncated_maps, on[GCC]);
 fn truncated_maps(dir: &Scratch, tools: Toolchain) {
     for sidecar in link_both_maps(dir, tools) {
         let bytes = dir.read(sidecar);
@@ -87,6 +81,7 @@ fn assert_no_crash(outcome: &Outcome) {
     assert!(matches!(outcome.status.code(), Some(0..=2)) && !outcome.stderr.contains("panicked"), "{outcome}");
 }
 
+scenario!(randomly_damaged_objects, on[GCC]);
 fn randomly_damaged_objects(dir: &Scratch, tools: Toolchain) {
     compile_branchy(dir, tools, "");
     dir.run(format!("{} -r main.o pick.o -o both.o", tools.ld()));
@@ -100,6 +95,7 @@ fn randomly_damaged_objects(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(randomly_damaged_maps, on[GCC]);
 fn randomly_damaged_maps(dir: &Scratch, tools: Toolchain) {
     let [_, binary] = link_both_maps(dir, tools);
     let (sound, mut rng) = (dir.read(binary), Rng::with_seed(1));

@@ -2,21 +2,10 @@
 
 use goblin::elf::Elf;
 
-use crate::Suite;
-use crate::fixtures::{compile_branchy, compile_main, decoded_toolchains, wrapper};
-use crate::support::{CLANG, Cpu, EVERY_CPU, GCC, Linker, Map, SUPPORTED, Scratch, Toolchain, objdump};
+use crate::fixtures::{compile_branchy, compile_main, decoded_toolchains, every_decoded_toolchain, wrapper};
+use crate::support::{CLANG, Cpu, GCC, Linker, Map, Scratch, Toolchain, objdump, scenario};
 
 const EVERYTHING: &str = "--emit=calls,blocks,fixups";
-
-pub fn register(suite: &mut Suite) {
-    suite.add(every_byte_adds_up, SUPPORTED.into_iter().filter(|tools| EVERY_CPU.contains(&tools.cpu)), "");
-    suite.add(every_byte_of_a_static_program_adds_up, decoded_toolchains(), "");
-    suite.add(bytes_from_nowhere_are_uncovered, [GCC], "");
-    suite.add(a_table_in_x86_assembly_is_data, [GCC, CLANG], "");
-    suite.add(mapping_symbols_mark_data, [Cpu::Aarch64.gcc(Linker::Bfd), Cpu::Arm.clang(Linker::Lld)], "");
-    suite.add(a_cpu_without_a_decoder_says_so, [Cpu::S390x.gcc(Linker::Bfd)], "");
-    suite.add(binary_and_json_hold_the_same, [GCC, Cpu::Thumb.clang(Linker::Lld)], "");
-}
 
 #[track_caller]
 fn assert_adds_up(dir: &Scratch, map: &Map) {
@@ -44,6 +33,7 @@ fn assert_covered(dir: &Scratch, tools: Toolchain, arguments: &str) {
     assert!(map.sections.iter().any(|section| section.object == "pick.o"), "{arguments}");
 }
 
+scenario!(every_byte_adds_up, on every_decoded_toolchain());
 fn every_byte_adds_up(dir: &Scratch, tools: Toolchain) {
     compile_branchy(dir, tools, "-ffunction-sections");
     for flags in ["-Wl,--gc-sections", "-shared -s"] {
@@ -51,11 +41,13 @@ fn every_byte_adds_up(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(every_byte_of_a_static_program_adds_up, on decoded_toolchains());
 fn every_byte_of_a_static_program_adds_up(dir: &Scratch, tools: Toolchain) {
     compile_branchy(dir, tools, "");
     assert_covered(dir, tools, "main.o pick.o -static -Wl,--gc-sections");
 }
 
+scenario!(bytes_from_nowhere_are_uncovered, on[GCC]);
 fn bytes_from_nowhere_are_uncovered(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     dir.write("odd.ld", "SECTIONS { .text 0x10000 : { *(.text*) odd = .; QUAD(0x1122334455667788) } }");
@@ -78,6 +70,7 @@ fn assert_table_is_data(dir: &Scratch, tools: Toolchain, source: &str) {
     assert_adds_up(dir, &map);
 }
 
+scenario!(a_table_in_x86_assembly_is_data, on [GCC, CLANG]);
 fn a_table_in_x86_assembly_is_data(dir: &Scratch, tools: Toolchain) {
     let source = "
         .globl main
@@ -91,6 +84,7 @@ after:  call abort@PLT
     assert_table_is_data(dir, tools, source);
 }
 
+scenario!(mapping_symbols_mark_data, on [Cpu::Aarch64.gcc(Linker::Bfd), Cpu::Arm.clang(Linker::Lld)]);
 fn mapping_symbols_mark_data(dir: &Scratch, tools: Toolchain) {
     let call = if tools.cpu == Cpu::Aarch64 { "0x94000001" } else { "0xeb000001" };
     let head = ".globl main; .type main, %function; .balign 4\nmain: b after";
@@ -101,6 +95,7 @@ fn mapping_symbols_mark_data(dir: &Scratch, tools: Toolchain) {
     );
 }
 
+scenario!(a_cpu_without_a_decoder_says_so, on[Cpu::S390x.gcc(Linker::Bfd)]);
 fn a_cpu_without_a_decoder_says_so(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     let outcome = dir.run(format!("ldmark run --emit=calls -- {}", tools.link_command("main.o")));
@@ -109,6 +104,7 @@ fn a_cpu_without_a_decoder_says_so(dir: &Scratch, tools: Toolchain) {
     assert!(outcome.warns() && map.uncovered.iter().any(|span| span.contains(main)), "{outcome}");
 }
 
+scenario!(binary_and_json_hold_the_same, on [GCC, Cpu::Thumb.clang(Linker::Lld)]);
 fn binary_and_json_hold_the_same(dir: &Scratch, tools: Toolchain) {
     compile_branchy(dir, tools, "");
     let options = format!("{EVERYTHING} --select=return:pick");

@@ -3,22 +3,13 @@
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 
-use crate::Suite;
 use crate::fixtures::{assert_main_is_marked, compile_main, marked_function, wrapper, write_stand_in};
-use crate::support::{CLANG, GCC, Scratch, Toolchain, beacon};
-
-pub fn register(suite: &mut Suite) {
-    suite.add(no_room_for_the_map, [GCC], "");
-    suite.add(a_map_that_cannot_be_written, [GCC], "");
-    suite.add(a_linker_that_is_killed, [GCC], "");
-    suite.add(an_interrupted_link, [GCC], "");
-    suite.add(output_to_dev_null, [GCC, CLANG], "");
-    suite.add(many_links_at_once, [GCC], "make");
-}
+use crate::support::{CLANG, GCC, Scratch, Toolchain, beacon, scenario};
 
 /// Stripped, so that the wrapper has a temporary file to clean up.
 const LINK: &str = "-s -e main main.o -o app";
 
+scenario!(no_room_for_the_map, on[GCC]);
 fn no_room_for_the_map(dir: &Scratch, tools: Toolchain) {
     let marks = "LDMARK(\"many\");".repeat(1000);
     tools.compile(dir, "main.c", &format!("#include \"ldmark.h\"\nint main(void) {{ {marks} return 0; }}"), "");
@@ -32,6 +23,7 @@ fn no_room_for_the_map(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(a_map_that_cannot_be_written, on[GCC]);
 fn a_map_that_cannot_be_written(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     dir.write("taken/file", "");
@@ -42,6 +34,7 @@ fn a_map_that_cannot_be_written(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(a_linker_that_is_killed, on[GCC]);
 fn a_linker_that_is_killed(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     for signal in [libc::SIGKILL, libc::SIGSEGV, libc::SIGTERM] {
@@ -55,6 +48,7 @@ fn a_linker_that_is_killed(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(an_interrupted_link, on[GCC]);
 /// Ctrl-C goes to the whole process group. A build tool's timeout goes to the wrapper alone.
 fn an_interrupted_link(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
@@ -75,6 +69,7 @@ fn an_interrupted_link(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(output_to_dev_null, on [GCC, CLANG]);
 fn output_to_dev_null(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     let before = dir.files();
@@ -83,6 +78,7 @@ fn output_to_dev_null(dir: &Scratch, tools: Toolchain) {
     assert_eq!(dir.files(), before);
 }
 
+scenario!(many_links_at_once, on [GCC], needs "make");
 fn many_links_at_once(dir: &Scratch, tools: Toolchain) {
     const LINKS: u32 = 12;
     compile_main(dir, tools);

@@ -1,6 +1,9 @@
 //! Sources and set-ups that several topics use.
 
-use crate::support::{EVERY_CPU, Linker, Scratch, Toolchain, beacon};
+use crate::support::{Cpu, EVERY_CPU, Linker, SUPPORTED, Scratch, Toolchain, beacon};
+
+pub const GOLD: Toolchain = Cpu::X86_64.gcc(Linker::Gold);
+pub const MOLD: Toolchain = Cpu::X86_64.clang(Linker::Mold);
 
 pub const MARKED_MAIN: &str = "#include \"beacon.h\"\nint main(void) { MARKED(\"in_main\", 1); return 0; }\n";
 
@@ -42,6 +45,11 @@ int main(int count, char **words) { MARKED("in_main", 1); return !pick(count); }
 /// Each decoded CPU with GNU's tools and with LLVM's.
 pub fn decoded_toolchains() -> impl Iterator<Item = Toolchain> {
     EVERY_CPU.into_iter().flat_map(|cpu| [cpu.gcc(Linker::Bfd), cpu.clang(Linker::Lld)])
+}
+
+/// Every supported toolchain whose CPU ldmark decodes.
+pub fn every_decoded_toolchain() -> impl Iterator<Item = Toolchain> {
+    SUPPORTED.into_iter().filter(|tools| EVERY_CPU.contains(&tools.cpu))
 }
 
 /// Makes `main.o`, with the mark `in_main`.

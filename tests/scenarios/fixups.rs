@@ -2,25 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::Suite;
 use crate::fixtures::{SWITCH_CASES, compile_branchy, decoded_toolchains};
-use crate::support::{CLANG, Cpu, GCC, Linker, Map, Scratch, Toolchain, map::Fixup, objdump};
-
-pub fn register(suite: &mut Suite) {
-    let clang = [Cpu::X86_64, Cpu::Aarch64, Cpu::I386].map(|cpu| cpu.clang(Linker::Lld));
-    suite.add(as_many_as_the_assembler_made, clang, "llvm-mc-22");
-    suite.add(every_relocation_that_the_linker_kept, decoded_toolchains(), "");
-    suite.add(every_branch_has_one_with_its_target, decoded_toolchains(), "");
-    suite.add(data_references_are_named, [GCC, CLANG, Cpu::Aarch64.gcc(Linker::Bfd)], "");
-    suite.add(data_that_points_into_code, [GCC, CLANG], "");
-    suite.add(a_rewritten_relocation_is_flagged, [GCC, CLANG], "");
-}
+use crate::support::{CLANG, Cpu, GCC, Linker, Map, Scratch, Toolchain, map::Fixup, objdump, scenario};
 
 fn fixups_in<'a>(map: &'a Map, function: &str) -> Vec<&'a Fixup> {
     let extent = map.functions.iter().find(|row| row.name == function).expect(function);
     map.fixups.iter().filter(|fixup| extent.contains(fixup.address)).collect()
 }
 
+scenario!(
+    as_many_as_the_assembler_made,
+    on [Cpu::X86_64, Cpu::Aarch64, Cpu::I386].map(|cpu| cpu.clang(Linker::Lld)),
+    needs "llvm-mc-22"
+);
 fn as_many_as_the_assembler_made(dir: &Scratch, tools: Toolchain) {
     compile_branchy(dir, tools, "");
     let map = tools.link(dir, "--emit=blocks,fixups", "main.o pick.o");
@@ -35,6 +29,7 @@ fn as_many_as_the_assembler_made(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(every_relocation_that_the_linker_kept, on decoded_toolchains());
 fn every_relocation_that_the_linker_kept(dir: &Scratch, tools: Toolchain) {
     compile_branchy(dir, tools, "");
     let map = tools.link(dir, "--emit=fixups", "main.o pick.o -Wl,--emit-relocs,--no-relax");
@@ -59,6 +54,7 @@ fn every_relocation_that_the_linker_kept(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(every_branch_has_one_with_its_target, on decoded_toolchains());
 fn every_branch_has_one_with_its_target(dir: &Scratch, tools: Toolchain) {
     compile_branchy(dir, tools, "");
     let map = tools.link(dir, "--emit=fixups", "main.o pick.o");
@@ -71,6 +67,7 @@ fn every_branch_has_one_with_its_target(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(data_references_are_named, on [GCC, CLANG, Cpu::Aarch64.gcc(Linker::Bfd)]);
 fn data_references_are_named(dir: &Scratch, tools: Toolchain) {
     let source = "static volatile int counter = 1; int main(void) { counter = 7; return 0; }";
     tools.compile(dir, "main.c", source, "");
@@ -81,6 +78,7 @@ fn data_references_are_named(dir: &Scratch, tools: Toolchain) {
     assert!(!fixups.is_empty() && are_named, "counter is at {counter:#x}: {fixups:#x?}");
 }
 
+scenario!(data_that_points_into_code, on [GCC, CLANG]);
 fn data_that_points_into_code(dir: &Scratch, tools: Toolchain) {
     compile_branchy(dir, tools, "");
     let map = tools.link(dir, "--emit=blocks,fixups", "main.o pick.o");
@@ -99,6 +97,7 @@ fn data_that_points_into_code(dir: &Scratch, tools: Toolchain) {
     );
 }
 
+scenario!(a_rewritten_relocation_is_flagged, on [GCC, CLANG]);
 fn a_rewritten_relocation_is_flagged(dir: &Scratch, tools: Toolchain) {
     tools.compile(dir, "main.c", "int total; int main(void) { return total; }", "");
     let link = |kind: &str| {

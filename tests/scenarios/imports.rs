@@ -1,19 +1,7 @@
 //! Marks that other tools recorded: `!pcsections`, USDT probes and patchable function entries.
 
-use crate::Suite;
-use crate::support::{CLANG, Cpu, GCC, Linker, Map, Scratch, Toolchain, objdump};
-
-pub fn register(suite: &mut Suite) {
-    let clang = [Cpu::X86_64, Cpu::Aarch64, Cpu::Riscv64].map(|cpu| cpu.clang(Linker::Lld));
-    suite.add(pcsections_mark_their_instructions, clang, "");
-    suite.add(pcsections_in_each_encoding, [CLANG], "");
-    suite.add(pcsections_of_functions, [CLANG], "");
-    suite.add(pcsections_in_collected_and_folded_code, [CLANG, Cpu::X86_64.clang(Linker::Gold)], "");
-    suite.add(a_schema_that_does_not_fit_says_where, [CLANG], "");
-    // gold refuses to collect a function that has a probe.
-    suite.add(usdt_probes, [GCC, CLANG, Cpu::X86_64.clang(Linker::Mold)], "/usr/include/x86_64-linux-gnu/sys/sdt.h");
-    suite.add(patchable_entries, [GCC, CLANG, Cpu::Aarch64.clang(Linker::Lld), Cpu::Riscv64.gcc(Linker::Bfd)], "");
-}
+use crate::fixtures::MOLD;
+use crate::support::{CLANG, Cpu, GCC, Linker, Map, Scratch, Toolchain, objdump, scenario};
 
 /// `main` makes a load that carries the metadata `load`, and a store that carries `store`.
 fn compile_accesses(dir: &Scratch, tools: Toolchain, section: &str, [load, store]: [&str; 2], flags: &str) {
@@ -38,6 +26,10 @@ fn describe(dir: &Scratch, tools: Toolchain, map: &Map) -> Vec<(char, Option<u64
     map.marks_named("accesses").iter().map(|mark| (kind(mark.address), mark.value)).collect()
 }
 
+scenario!(
+    pcsections_mark_their_instructions,
+    on [Cpu::X86_64, Cpu::Aarch64, Cpu::Riscv64].map(|cpu| cpu.clang(Linker::Lld))
+);
 fn pcsections_mark_their_instructions(dir: &Scratch, tools: Toolchain) {
     compile_accesses(dir, tools, "accesses", ["i32 7", "i32 9"], "");
     let map = tools.link(dir, "--import=pcsections:accesses:u32", "main.o");
@@ -45,6 +37,7 @@ fn pcsections_mark_their_instructions(dir: &Scratch, tools: Toolchain) {
     assert_eq!(map.marks[0].origin, "pcsections");
 }
 
+scenario!(pcsections_in_each_encoding, on[CLANG]);
 fn pcsections_in_each_encoding(dir: &Scratch, tools: Toolchain) {
     for (section, constants, flags, schema, values) in [
         ("accesses", ["i8 1, i64 5", "i8 2, i64 6"], "", "u8+u64", [1, 2]),
@@ -58,6 +51,7 @@ fn pcsections_in_each_encoding(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(pcsections_of_functions, on[CLANG]);
 fn pcsections_of_functions(dir: &Scratch, tools: Toolchain) {
     tools.compile(dir, "main.ll", r#"define i32 @main() !pcsections !{!"entries", !{i32 42}} { ret i32 0 }"#, "-w");
     let map = tools.link(dir, "--import=pcsections:entries:function+u32", "main.o");
@@ -65,6 +59,7 @@ fn pcsections_of_functions(dir: &Scratch, tools: Toolchain) {
     assert_eq!((mark.address, mark.value), (Some(main.start), Some(42)));
 }
 
+scenario!(pcsections_in_collected_and_folded_code, on [CLANG, Cpu::X86_64.clang(Linker::Gold)]);
 /// The output's own copy of the section would not do: gold drops it, and lld drops a folded function's part.
 fn pcsections_in_collected_and_folded_code(dir: &Scratch, tools: Toolchain) {
     let function = |name: &str, value: u32| {
@@ -91,6 +86,7 @@ fn pcsections_in_collected_and_folded_code(dir: &Scratch, tools: Toolchain) {
     assert_eq!(marks, [(1, "live", shared), (2, "live", shared), (3, "discarded", None)]);
 }
 
+scenario!(a_schema_that_does_not_fit_says_where, on[CLANG]);
 fn a_schema_that_does_not_fit_says_where(dir: &Scratch, tools: Toolchain) {
     compile_accesses(dir, tools, "accesses", ["i32 7", "i32 9"], "");
     for schema in ["u8", "u64", "u32+u32+u32", "x2+u32"] {
@@ -99,6 +95,8 @@ fn a_schema_that_does_not_fit_says_where(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+// gold refuses to collect a function that has a probe.
+scenario!(usdt_probes, on [GCC, CLANG, MOLD], needs "/usr/include/x86_64-linux-gnu/sys/sdt.h");
 fn usdt_probes(dir: &Scratch, tools: Toolchain) {
     let source = "#include <sys/sdt.h>
         void unused(void) { DTRACE_PROBE(shop, refund); }
@@ -119,6 +117,7 @@ fn usdt_probes(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(patchable_entries, on [GCC, CLANG, Cpu::Aarch64.clang(Linker::Lld), Cpu::Riscv64.gcc(Linker::Bfd)]);
 fn patchable_entries(dir: &Scratch, tools: Toolchain) {
     let source = "int other(int x) { return x + 1; } int main(void) { return 0; }";
     tools.compile(dir, "main.c", source, "-fpatchable-function-entry=2");

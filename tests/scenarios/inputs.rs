@@ -1,28 +1,8 @@
 //! Every way in which an object can reach the linker.
 
-use crate::Suite;
-use crate::fixtures::{assert_main_is_marked, compile_main, marked_function, wrapper};
+use crate::fixtures::{GOLD, MOLD, assert_main_is_marked, compile_main, marked_function, wrapper};
 use crate::support::beacon::assert_marked;
-use crate::support::{CLANG, Cpu, EVERY_LINKER, GCC, Linker, Scratch, Toolchain};
-
-pub fn register(suite: &mut Suite) {
-    let [bfd, gold, lld, mold] = EVERY_LINKER;
-    suite.add(archives, EVERY_LINKER, "");
-    suite.add(members_with_the_same_name, EVERY_LINKER, "");
-    suite.add(thin_archives, EVERY_LINKER, "");
-    suite.add(whole_archives, EVERY_LINKER, "");
-    suite.add(a_shared_library_hides_an_archive, EVERY_LINKER, "");
-    suite.add(scripts_as_inputs, EVERY_LINKER, "");
-    suite.add(start_lib, [gold, lld, mold], "");
-    suite.add(dependent_libraries, [CLANG], "");
-    // gold does not know `-L=`.
-    suite.add(sysroot, [bfd, lld, mold], "");
-    suite.add(the_linker_picks_the_comdat_winner, [lld, mold], "c++");
-    suite.add(objects_without_local_symbols, EVERY_LINKER, "");
-    suite.add(compact_relocations, [CLANG, Cpu::Aarch64.clang(Linker::Lld)], "");
-    suite.add(more_sections_than_a_header_can_count, [GCC, CLANG], "");
-    suite.add(odd_paths, EVERY_LINKER, "");
-}
+use crate::support::{CLANG, Cpu, EVERY_LINKER, GCC, Linker, Scratch, Toolchain, scenario};
 
 /// Makes `main.o`, which calls `used`, and the marked `used.o` and `spare.o`.
 fn compile_three(dir: &Scratch, tools: Toolchain) {
@@ -41,6 +21,7 @@ fn assert_only_used_is_linked(dir: &Scratch, tools: Toolchain, arguments: &str, 
     }
 }
 
+scenario!(archives, on EVERY_LINKER);
 fn archives(dir: &Scratch, tools: Toolchain) {
     compile_three(dir, tools);
     dir.run("mkdir lib && ar rcs lib/libx.a spare.o used.o");
@@ -49,18 +30,21 @@ fn archives(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(members_with_the_same_name, on EVERY_LINKER);
 fn members_with_the_same_name(dir: &Scratch, tools: Toolchain) {
     compile_three(dir, tools);
     dir.run("for name in spare used; do cp $name.o m.o && ar qcs libx.a m.o; done");
     assert_only_used_is_linked(dir, tools, "libx.a", "libx.a(m.o)");
 }
 
+scenario!(thin_archives, on EVERY_LINKER);
 fn thin_archives(dir: &Scratch, tools: Toolchain) {
     compile_three(dir, tools);
     dir.run("mkdir sub && ar rcsT sub/thin.a spare.o used.o");
     assert_only_used_is_linked(dir, tools, "sub/thin.a", "used.o)");
 }
 
+scenario!(whole_archives, on EVERY_LINKER);
 fn whole_archives(dir: &Scratch, tools: Toolchain) {
     compile_three(dir, tools);
     dir.run("ar rcs libx.a spare.o used.o");
@@ -72,6 +56,7 @@ fn whole_archives(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(a_shared_library_hides_an_archive, on EVERY_LINKER);
 fn a_shared_library_hides_an_archive(dir: &Scratch, tools: Toolchain) {
     compile_three(dir, tools);
     dir.run("ar rcs libx.a spare.o used.o && gcc -shared used.o -o libx.so");
@@ -80,6 +65,7 @@ fn a_shared_library_hides_an_archive(dir: &Scratch, tools: Toolchain) {
     assert!(!dir.exists("app.ldmark.json"), "{}", dir.read_text("app.ldmark.json"));
 }
 
+scenario!(scripts_as_inputs, on EVERY_LINKER);
 fn scripts_as_inputs(dir: &Scratch, tools: Toolchain) {
     compile_three(dir, tools);
     dir.run("ar rcs libx.a spare.o used.o");
@@ -88,11 +74,13 @@ fn scripts_as_inputs(dir: &Scratch, tools: Toolchain) {
     assert_only_used_is_linked(dir, tools, "-L. -louter", "libx.a(used.o)");
 }
 
+scenario!(start_lib, on [GOLD, CLANG, MOLD]);
 fn start_lib(dir: &Scratch, tools: Toolchain) {
     compile_three(dir, tools);
     assert_only_used_is_linked(dir, tools, "-Wl,--start-lib spare.o used.o -Wl,--end-lib", "used.o");
 }
 
+scenario!(dependent_libraries, on[CLANG]);
 fn dependent_libraries(dir: &Scratch, tools: Toolchain) {
     compile_three(dir, tools);
     dir.run("ar rcs libx.a spare.o used.o");
@@ -100,6 +88,8 @@ fn dependent_libraries(dir: &Scratch, tools: Toolchain) {
     assert_only_used_is_linked(dir, tools, "-L.", "libx.a(used.o)");
 }
 
+// gold does not know `-L=`.
+scenario!(sysroot, on [GCC, CLANG, MOLD]);
 fn sysroot(dir: &Scratch, tools: Toolchain) {
     compile_three(dir, tools);
     dir.run("mkdir -p root/lib root/opt && ar rcs root/opt/libx.a spare.o used.o");
@@ -110,6 +100,7 @@ fn sysroot(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(the_linker_picks_the_comdat_winner, on [CLANG, MOLD], needs "c++");
 /// With the archive first, lld and mold keep different copies.
 fn the_linker_picks_the_comdat_winner(dir: &Scratch, tools: Toolchain) {
     let shared = "#include \"beacon.h\"\ntemplate <class T> NOINLINE T twice(T x) { MARKED(WHO, 1); return x * 2; }\n";
@@ -124,6 +115,7 @@ fn the_linker_picks_the_comdat_winner(dir: &Scratch, tools: Toolchain) {
     assert_marked(dir, "app", tools.cpu, &[(winner, 1)]);
 }
 
+scenario!(objects_without_local_symbols, on EVERY_LINKER);
 fn objects_without_local_symbols(dir: &Scratch, tools: Toolchain) {
     let source = r#"#include "beacon.h"
         static NOINLINE int nameless(int x) { MARKED("nameless", 1); return x - 1; }
@@ -136,6 +128,7 @@ fn objects_without_local_symbols(dir: &Scratch, tools: Toolchain) {
     assert_marked(dir, "app", tools.cpu, &[("nameless", 1)]);
 }
 
+scenario!(compact_relocations, on [CLANG, Cpu::Aarch64.clang(Linker::Lld)]);
 fn compact_relocations(dir: &Scratch, tools: Toolchain) {
     crate::fixtures::compile_branchy(dir, tools, "");
     let ordinary = tools.link(dir, "--emit=fixups", "main.o pick.o");
@@ -146,6 +139,7 @@ fn compact_relocations(dir: &Scratch, tools: Toolchain) {
     assert_main_is_marked(dir, tools, "app");
 }
 
+scenario!(more_sections_than_a_header_can_count, on [GCC, CLANG]);
 fn more_sections_than_a_header_can_count(dir: &Scratch, tools: Toolchain) {
     let filler: String = (0..66_000).map(|n| format!(".section .text.f{n},\\\"ax\\\"; ret\\n")).collect();
     let source = format!("__asm__(\"{filler}.text\");\n{}", crate::fixtures::MARKED_MAIN);
@@ -154,6 +148,7 @@ fn more_sections_than_a_header_can_count(dir: &Scratch, tools: Toolchain) {
     assert_main_is_marked(dir, tools, "app");
 }
 
+scenario!(odd_paths, on EVERY_LINKER);
 fn odd_paths(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     for folder in ["'with space'", "'a (1)'", "'b[2]:(.text)'", "\"$(printf 'not\\377utf8')\""] {

@@ -1,20 +1,11 @@
 //! Firmware and kernel layouts, and code that the linker adds or moves.
 
-use crate::Suite;
-use crate::fixtures::wrapper;
+use crate::fixtures::{GOLD, wrapper};
 use crate::support::beacon::assert_marked;
-use crate::support::{CLANG, Cpu, EVERY_LINKER, GCC, Linker, Map, Scratch, Toolchain, objdump};
+use crate::support::{CLANG, Cpu, GCC, Linker, Map, Scratch, Toolchain, objdump, scenario};
 
-pub fn register(suite: &mut Suite) {
-    let [bfd, gold, lld, _] = EVERY_LINKER;
-    let both = |cpu: Cpu| [cpu.gcc(Linker::Bfd), cpu.clang(Linker::Lld)];
-    suite.add(kernel_addresses, [bfd, gold, lld], "");
-    suite.add(load_addresses, [GCC, CLANG].into_iter().chain(both(Cpu::Thumb)).chain(both(Cpu::Riscv64)), "");
-    suite.add(overlays, [GCC, CLANG], "");
-    suite.add(discarded_by_the_script, [bfd, gold, lld], "");
-    suite.add(reordered_sections, [CLANG], "");
-    suite.add(range_thunks, [Cpu::Aarch64, Cpu::Thumb, Cpu::Arm].into_iter().flat_map(both), "");
-    suite.add(erratum_843419, both(Cpu::Aarch64).into_iter().chain([Cpu::Aarch64.gcc(Linker::Gold)]), "");
+fn bfd_and_lld(cpu: Cpu) -> [Toolchain; 2] {
+    [cpu.gcc(Linker::Bfd), cpu.clang(Linker::Lld)]
 }
 
 const FIRMWARE: &str = r#"#include "beacon.h"
@@ -36,6 +27,7 @@ fn link_firmware(dir: &Scratch, tools: Toolchain, sections: &str, options: &str)
     dir.map("app")
 }
 
+scenario!(kernel_addresses, on [GCC, GOLD, CLANG]);
 fn kernel_addresses(dir: &Scratch, tools: Toolchain) {
     let map = link_firmware(dir, tools, ".text 0xffffffff80000000 : { *(.text*) *(.one) *(.two) }", "--emit=calls");
     assert!(map.only("start").address.unwrap() > 1 << 63);
@@ -43,6 +35,7 @@ fn kernel_addresses(dir: &Scratch, tools: Toolchain) {
     assert!(dir.run(format!("ldmark lookup app {:#x}", map.only("two").address.unwrap())).stdout.contains("two"));
 }
 
+scenario!(load_addresses, on [Cpu::X86_64, Cpu::Thumb, Cpu::Riscv64].into_iter().flat_map(bfd_and_lld));
 fn load_addresses(dir: &Scratch, tools: Toolchain) {
     let sections = ".text 0x10000 : { *(.text*) *(.two) } .one 0x80000 : AT(0x20000) { *(.one) }";
     let map = link_firmware(dir, tools, sections, "");
@@ -51,6 +44,7 @@ fn load_addresses(dir: &Scratch, tools: Toolchain) {
     assert_eq!(map.only("start").load_address, None);
 }
 
+scenario!(overlays, on [GCC, CLANG]);
 fn overlays(dir: &Scratch, tools: Toolchain) {
     let sections = ".text 0x10000 : { *(.text*) } OVERLAY 0x80000 : AT(0x20000) { .a { *(.one) } .b { *(.two) } }";
     let map = link_firmware(dir, tools, sections, "");
@@ -60,6 +54,7 @@ fn overlays(dir: &Scratch, tools: Toolchain) {
     assert!(one.load_address == Some(0x20000) && two.load_address >= Some(0x20000 + size_of_one), "{:#x?}", map.marks);
 }
 
+scenario!(discarded_by_the_script, on [GCC, GOLD, CLANG]);
 fn discarded_by_the_script(dir: &Scratch, tools: Toolchain) {
     let source = r#"#include "beacon.h"
         __attribute__((section(".exit"))) void leave(void) { MARKED("leave", 1); }
@@ -71,6 +66,7 @@ fn discarded_by_the_script(dir: &Scratch, tools: Toolchain) {
     assert_marked(dir, "app", tools.cpu, &[("start", 2)]);
 }
 
+scenario!(reordered_sections, on[CLANG]);
 /// The sections have one name and the same bytes, and the map lists them in the reverse of their order in the object.
 fn reordered_sections(dir: &Scratch, tools: Toolchain) {
     let source = r#"#include "beacon.h"
@@ -86,6 +82,7 @@ fn reordered_sections(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(range_thunks, on [Cpu::Aarch64, Cpu::Thumb, Cpu::Arm].into_iter().flat_map(bfd_and_lld));
 fn range_thunks(dir: &Scratch, tools: Toolchain) {
     let sections = ".text 0x10000 : { *(.text*) *(.two) } .one 0x40000000 : { *(.one) }";
     let map = link_firmware(dir, tools, sections, "--emit=calls");
@@ -94,6 +91,7 @@ fn range_thunks(dir: &Scratch, tools: Toolchain) {
     assert!(map.coverage.stubs > 0 && map.uncovered.is_empty(), "{:#x?}", map.uncovered);
 }
 
+scenario!(erratum_843419, on bfd_and_lld(Cpu::Aarch64).into_iter().chain([Cpu::Aarch64.gcc(Linker::Gold)]));
 /// An `adrp` at the end of a page, then two accesses: the linker moves the second one to a veneer.
 fn erratum_843419(dir: &Scratch, tools: Toolchain) {
     let source = r#"#include "ldmark.h"

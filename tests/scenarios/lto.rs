@@ -1,23 +1,11 @@
 //! Link-time optimisation: the code is in objects that the link makes and deletes.
 
-use crate::Suite;
-use crate::fixtures::{marked_function, take_spied_links, write_spy, write_stand_in};
+use crate::fixtures::{GOLD, MOLD, marked_function, take_spied_links, write_spy, write_stand_in};
 use crate::support::beacon::assert_marked;
-use crate::support::{CLANG, Cpu, GCC, LLVM_GOLD, Linker, Scratch, Toolchain};
+use crate::support::{CLANG, Cpu, GCC, LLVM_GOLD, Linker, Scratch, Toolchain, scenario};
 
-pub fn register(suite: &mut Suite) {
-    let gcc = [Linker::Bfd, Linker::Gold, Linker::Mold].map(|linker| Cpu::X86_64.gcc(linker));
-    let clang = [Linker::Bfd, Linker::Gold, Linker::Lld, Linker::Mold].map(|linker| Cpu::X86_64.clang(linker));
-    suite.add(full_lto_links_once, gcc, "");
-    suite.add(a_linker_that_filters_its_environment, gcc, "");
-    suite.add(full_lto_links_once, clang, LLVM_GOLD);
-    suite.add(thin_lto_links_once, clang, LLVM_GOLD);
-    suite.add(full_thin_and_native_together, clang, LLVM_GOLD);
-    suite.add(many_partitions, [GCC], "make");
-    suite.add(bitcode_in_an_archive, [GCC, CLANG], "gcc-ar llvm-ar-22");
-    suite.add(the_users_own_cache, clang, LLVM_GOLD);
-    suite.add(calls_are_covered, [GCC, CLANG], "");
-}
+const GCC_LINKERS: [Toolchain; 3] = [GCC, GOLD, Cpu::X86_64.gcc(Linker::Mold)];
+const CLANG_LINKERS: [Toolchain; 4] = [Cpu::X86_64.clang(Linker::Bfd), Cpu::X86_64.clang(Linker::Gold), CLANG, MOLD];
 
 const MAIN: &str = r#"#include "beacon.h"
 int one(void), two(void);
@@ -44,6 +32,7 @@ fn assert_found_in_one_link(dir: &Scratch, tools: Toolchain, arguments: &str) {
     }
 }
 
+scenario!(a_linker_that_filters_its_environment, on GCC_LINKERS);
 fn a_linker_that_filters_its_environment(dir: &Scratch, tools: Toolchain) {
     compile(dir, tools, ["-flto"; 3]);
     let kept =
@@ -53,32 +42,39 @@ fn a_linker_that_filters_its_environment(dir: &Scratch, tools: Toolchain) {
     assert_marked(dir, "app", tools.cpu, &[("one", 1), ("two", 2), ("main", 3)]);
 }
 
+scenario!(full_lto_links_once, on GCC_LINKERS);
+scenario!(full_lto_links_once, on CLANG_LINKERS, needs LLVM_GOLD);
 fn full_lto_links_once(dir: &Scratch, tools: Toolchain) {
     compile(dir, tools, ["-flto"; 3]);
     assert_found_in_one_link(dir, tools, "-flto main.o one.o two.o");
 }
 
+scenario!(thin_lto_links_once, on CLANG_LINKERS, needs LLVM_GOLD);
 fn thin_lto_links_once(dir: &Scratch, tools: Toolchain) {
     compile(dir, tools, ["-flto=thin"; 3]);
     assert_found_in_one_link(dir, tools, "-flto=thin main.o one.o two.o");
 }
 
+scenario!(full_thin_and_native_together, on CLANG_LINKERS, needs LLVM_GOLD);
 fn full_thin_and_native_together(dir: &Scratch, tools: Toolchain) {
     compile(dir, tools, ["-flto=thin", "-flto", ""]);
     assert_found_in_one_link(dir, tools, "-flto=thin main.o one.o two.o");
 }
 
+scenario!(many_partitions, on [GCC], needs "make");
 fn many_partitions(dir: &Scratch, tools: Toolchain) {
     compile(dir, tools, ["-flto -fno-inline"; 3]);
     assert_found_in_one_link(dir, tools, "-flto=2 -flto-partition=max main.o one.o two.o");
 }
 
+scenario!(bitcode_in_an_archive, on [GCC, CLANG], needs "gcc-ar llvm-ar-22");
 fn bitcode_in_an_archive(dir: &Scratch, tools: Toolchain) {
     compile(dir, tools, ["", "-flto", "-flto"]);
     dir.run(format!("{} rcs libx.a one.o two.o", if tools == GCC { "gcc-ar" } else { "llvm-ar-22" }));
     assert_found_in_one_link(dir, tools, "-flto main.o -L. -lx");
 }
 
+scenario!(the_users_own_cache, on CLANG_LINKERS, needs LLVM_GOLD);
 /// The cache comes to hold two objects with the same code and different marks.
 fn the_users_own_cache(dir: &Scratch, tools: Toolchain) {
     let cache = if tools.linker == Linker::Lld { "--thinlto-cache-dir" } else { "-plugin-opt=cache-dir" };
@@ -92,6 +88,7 @@ fn the_users_own_cache(dir: &Scratch, tools: Toolchain) {
     assert_eq!(dir.files().iter().filter(|name| name.starts_with("cache/llvmcache-")).count(), 2);
 }
 
+scenario!(calls_are_covered, on [GCC, CLANG]);
 fn calls_are_covered(dir: &Scratch, tools: Toolchain) {
     crate::fixtures::compile_branchy(dir, tools, "-flto");
     let map = tools.link(dir, "--emit=calls,blocks,fixups", "-O2 -flto main.o pick.o");

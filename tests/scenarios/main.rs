@@ -1,74 +1,35 @@
-//! Tests that take more than one source file and one link: a module a topic, a function a test.
+//! Tests that take more than one source file and one link: a file a topic, a function a test.
+//!
+//! Every file in this folder is a module, and each test registers itself with `scenario!`. `cargo fmt` does not see
+//! modules that a macro declares, so format them with `rustfmt --edition 2024 tests/scenarios/*.rs`.
 
-mod block_maps;
-mod blocks;
-mod calls;
-mod corruption;
-mod coverage;
-mod faults;
-mod fixtures;
-mod fixups;
-mod imports;
-mod inputs;
-mod layouts;
-mod lto;
-mod options;
-mod overrides;
-mod passthrough;
-mod queries;
-mod recipes;
-mod response_files;
-mod routes;
-mod select;
-mod short_cuts;
+// Nothing else calls a test, so one that lacks its `scenario!` line is dead code.
+#![deny(dead_code)]
+
 #[path = "../support/mod.rs"]
 mod support;
-mod table;
-mod trust;
 
-use support::{Scratch, Toolchain, Trial};
+automod::dir!("tests/scenarios");
 
-#[derive(Default)]
-pub struct Suite(Vec<Trial>);
+use support::Scenario;
 
-impl Suite {
-    /// Adds a test under its function's name, once for each toolchain. `needs` lists the other programs that it runs.
-    pub fn add<Test>(&mut self, test: Test, toolchains: impl IntoIterator<Item = Toolchain>, needs: &str)
-    where
-        Test: Fn(&Scratch, Toolchain) + Copy + Send + 'static,
-    {
-        let name = std::any::type_name::<Test>().trim_start_matches("scenarios::");
-        self.0.extend(toolchains.into_iter().map(|tools| tools.trial(name, needs.split_whitespace(), test)));
-    }
-}
+/// The files in this folder that hold no test.
+const SHARED_CODE: [&str; 2] = ["main", "fixtures"];
 
 fn main() {
-    let mut suite = Suite::default();
-    for register in [
-        routes::register,
-        recipes::register,
-        passthrough::register,
-        options::register,
-        inputs::register,
-        response_files::register,
-        layouts::register,
-        overrides::register,
-        lto::register,
-        trust::register,
-        faults::register,
-        corruption::register,
-        calls::register,
-        blocks::register,
-        fixups::register,
-        select::register,
-        coverage::register,
-        queries::register,
-        table::register,
-        imports::register,
-        block_maps::register,
-        short_cuts::register,
-    ] {
-        register(&mut suite);
+    let scenarios = Scenario::all();
+    assert_every_file_has_a_test(&scenarios);
+    support::run_trials(scenarios.into_iter().flat_map(Scenario::trials).collect());
+}
+
+/// Cargo does not know that this program depends on the folder's list of files, and may run an older build.
+fn assert_every_file_has_a_test(scenarios: &[&Scenario]) {
+    for entry in support::repository().join("tests/scenarios").read_dir().unwrap() {
+        let file = entry.unwrap().file_name();
+        let Some(module) = file.to_str().and_then(|name| name.strip_suffix(".rs")) else { continue };
+        assert!(
+            SHARED_CODE.contains(&module) || scenarios.iter().any(|scenario| scenario.module() == module),
+            "{module}.rs registers no test; if the file is new, run `touch tests/scenarios/main.rs` to have it built"
+        );
     }
-    support::run_trials(suite.0);
 }

@@ -1,16 +1,9 @@
 //! The three ways to give an option, and what a bad one gets.
 
-use crate::Suite;
 use crate::fixtures::{compile_main, wrapper, write_spy};
-use crate::support::{GCC, Scratch, Toolchain};
+use crate::support::{GCC, Scratch, Toolchain, scenario};
 
-pub fn register(suite: &mut Suite) {
-    suite.add(each_spelling_works_and_arguments_win, [GCC], "");
-    suite.add(map_none_writes_nothing, [GCC], "");
-    suite.add(a_bad_option_fails_before_the_link, [GCC], "");
-    suite.add(a_missing_linker_is_named, [GCC], "");
-}
-
+scenario!(each_spelling_works_and_arguments_win, on[GCC]);
 fn each_spelling_works_and_arguments_win(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     dir.write("options.rsp", "--ldmark-map=from-file.json");
@@ -28,6 +21,7 @@ fn each_spelling_works_and_arguments_win(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(map_none_writes_nothing, on[GCC]);
 fn map_none_writes_nothing(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     let before = dir.files();
@@ -35,6 +29,7 @@ fn map_none_writes_nothing(dir: &Scratch, tools: Toolchain) {
     assert_eq!(&dir.files() - &before, ["app".to_owned()].into());
 }
 
+scenario!(a_bad_option_fails_before_the_link, on[GCC]);
 fn a_bad_option_fails_before_the_link(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     write_spy(dir, tools);
@@ -57,6 +52,7 @@ fn a_bad_option_fails_before_the_link(dir: &Scratch, tools: Toolchain) {
     assert!(!dir.exists("links.log") && !dir.exists("app"));
 }
 
+scenario!(a_missing_linker_is_named, on[GCC]);
 fn a_missing_linker_is_named(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     dir.attempt("ldmark-ld --ldmark-linker=no-such-linker main.o").assert_refused(&["no-such-linker"]);

@@ -1,23 +1,12 @@
 //! Command lines on which the output's symbols, sections or name are not what they seem.
 
-use crate::Suite;
+use crate::fixtures::GOLD;
 use crate::support::beacon::assert_marked;
-use crate::support::{CLANG, Cpu, EVERY_LINKER, GCC, Linker, Scratch, Toolchain};
-
-pub fn register(suite: &mut Suite) {
-    let [bfd, gold, lld, _] = EVERY_LINKER;
-    suite.add(a_redefined_symbol_is_no_evidence, EVERY_LINKER, "");
-    suite.add(an_alias_in_a_stripped_link, EVERY_LINKER, "");
-    suite.add(an_empty_section_is_collected, EVERY_LINKER, "");
-    suite.add(no_section_headers, [CLANG], "");
-    suite.add(an_object_that_only_a_script_names, [GCC], "");
-    suite.add(an_output_that_only_a_script_names, [CLANG], "");
-    suite.add(embedding_after_raw_data, [bfd, gold, lld], "");
-    suite.add(accesses_in_a_large_frame, [CLANG, Cpu::Aarch64.gcc(Linker::Bfd), Cpu::Riscv64.clang(Linker::Lld)], "");
-}
+use crate::support::{CLANG, Cpu, EVERY_LINKER, GCC, Linker, Scratch, Toolchain, scenario};
 
 const MAIN: &str = "#include \"beacon.h\"\nint main(void) { MARKED(\"here\", 1); return 0; }\n";
 
+scenario!(a_redefined_symbol_is_no_evidence, on EVERY_LINKER);
 fn a_redefined_symbol_is_no_evidence(dir: &Scratch, tools: Toolchain) {
     let calling = |name: &str, mark: &str, callee: &str| {
         format!("#include \"ldmark.h\"\nint {callee}(void);\nint {name}(void) {{ {mark}; return {callee}(); }}\n")
@@ -30,24 +19,28 @@ fn a_redefined_symbol_is_no_evidence(dir: &Scratch, tools: Toolchain) {
     assert!(listing.trim_end().ends_with("<one>"), "{listing}");
 }
 
+scenario!(an_alias_in_a_stripped_link, on EVERY_LINKER);
 fn an_alias_in_a_stripped_link(dir: &Scratch, tools: Toolchain) {
     tools.compile(dir, "main.c", MAIN, "");
     tools.link(dir, "", "main.o -s -Wl,--defsym=alias=main");
     assert_marked(dir, "app", tools.cpu, &[("here", 1)]);
 }
 
+scenario!(an_empty_section_is_collected, on EVERY_LINKER);
 fn an_empty_section_is_collected(dir: &Scratch, tools: Toolchain) {
     let source = format!("{MAIN}void nothing(void) {{ LDMARK(\"empty\"); __builtin_unreachable(); }}\n");
     tools.compile(dir, "main.c", &source, "-ffunction-sections");
     tools.link(dir, "--strict", "main.o -Wl,--gc-sections").assert_discarded("empty");
 }
 
+scenario!(no_section_headers, on[CLANG]);
 fn no_section_headers(dir: &Scratch, tools: Toolchain) {
     tools.compile(dir, "main.c", MAIN, "");
     let link = tools.link_command("main.o -Wl,-z,nosectionheader");
     dir.attempt(format!("ldmark run --strict -- {link}")).assert_refused(&["here", "section headers"]);
 }
 
+scenario!(an_object_that_only_a_script_names, on[GCC]);
 fn an_object_that_only_a_script_names(dir: &Scratch, tools: Toolchain) {
     tools.compile(dir, "main.c", MAIN, "");
     tools.compile(dir, "other.c", "void other(void) {}", "");
@@ -56,12 +49,14 @@ fn an_object_that_only_a_script_names(dir: &Scratch, tools: Toolchain) {
     assert_marked(dir, "app", tools.cpu, &[("here", 1)]);
 }
 
+scenario!(an_output_that_only_a_script_names, on[CLANG]);
 fn an_output_that_only_a_script_names(dir: &Scratch, tools: Toolchain) {
     tools.compile(dir, "main.c", MAIN, "");
     dir.write("all.ld", "OUTPUT(app) INPUT(main.o)");
     assert!(dir.run(format!("ldmark-ld --ldmark-linker={} -e main all.ld", tools.ld())).warns());
 }
 
+scenario!(embedding_after_raw_data, on [GCC, GOLD, CLANG]);
 fn embedding_after_raw_data(dir: &Scratch, tools: Toolchain) {
     tools.compile(dir, "main.c", MAIN, "");
     dir.write("blob.txt", "not an object");
@@ -72,6 +67,7 @@ fn embedding_after_raw_data(dir: &Scratch, tools: Toolchain) {
     assert_marked(dir, "app", tools.cpu, &[("here", 1)]);
 }
 
+scenario!(accesses_in_a_large_frame, on [CLANG, Cpu::Aarch64.gcc(Linker::Bfd), Cpu::Riscv64.clang(Linker::Lld)]);
 fn accesses_in_a_large_frame(dir: &Scratch, tools: Toolchain) {
     let source = "#include \"ldmark.h\"\nint main(int n, char **v) { char far[70000], grown[n]; _Alignas(64) char aligned;\n\
         far[0] = grown[0] = aligned = 0; LDMARK_STORE(\"put\", *v, far[0]); return LDMARK_LOAD(\"get\", *v); }\n";

@@ -1,20 +1,7 @@
 //! Probes, failed links and links that are none of ldmark's business look exactly as they do without it.
 
-use crate::Suite;
-use crate::fixtures::{assert_main_is_marked, compile_main, marked_function, wrapper};
-use crate::support::{CLANG, Cpu, EVERY_LINKER, GCC, Linker, Scratch, Toolchain};
-
-pub fn register(suite: &mut Suite) {
-    suite.add(probes, EVERY_LINKER, "");
-    suite.add(probes_through_the_driver, [GCC, CLANG, Cpu::Aarch64.gcc(Linker::Bfd)], "");
-    suite.add(failed_links, EVERY_LINKER, "");
-    suite.add(chatty_links, EVERY_LINKER, "");
-    suite.add(partial_links, EVERY_LINKER, "");
-    suite.add(output_that_is_not_elf, [GCC, CLANG], "");
-    suite.add(the_users_own_map, EVERY_LINKER, "");
-    suite.add(another_language, [GCC, Cpu::X86_64.gcc(Linker::Gold)], "/usr/share/locale/fr/LC_MESSAGES/ld.mo");
-    suite.add(an_unmarked_link_leaves_no_map, [GCC], "");
-}
+use crate::fixtures::{GOLD, assert_main_is_marked, compile_main, marked_function, wrapper};
+use crate::support::{CLANG, Cpu, EVERY_LINKER, GCC, Linker, Scratch, Toolchain, scenario};
 
 /// Runs the linker bare and wrapped, and compares status, streams and the named files. Returns standard output.
 #[track_caller]
@@ -31,6 +18,7 @@ fn assert_indistinguishable(dir: &Scratch, tools: Toolchain, prefix: &str, argum
     plain.1
 }
 
+scenario!(probes, on EVERY_LINKER);
 fn probes(dir: &Scratch, tools: Toolchain) {
     let before = dir.files();
     for arguments in ["--version", "-v", "-V", "--help", "--verbose", "", "--no-such-flag", "-m elf_x86_64 --version"] {
@@ -39,6 +27,7 @@ fn probes(dir: &Scratch, tools: Toolchain) {
     assert_eq!(dir.files(), before);
 }
 
+scenario!(probes_through_the_driver, on [GCC, CLANG, Cpu::Aarch64.gcc(Linker::Bfd)]);
 fn probes_through_the_driver(dir: &Scratch, tools: Toolchain) {
     let probe = tools.link_command("-Wl,--version");
     assert_eq!(dir.run(format!("{probe} -B\"$(ldmark shims)\"")).stdout, dir.run(probe).stdout);
@@ -48,6 +37,7 @@ fn probes_through_the_driver(dir: &Scratch, tools: Toolchain) {
     assert_eq!(dir.run(format!("ldmark run -- sh -c '{ask}'")).stdout, dir.run(ask).stdout);
 }
 
+scenario!(failed_links, on EVERY_LINKER);
 fn failed_links(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     tools.compile(dir, "broken.c", "void gone(void); void call(void) { gone(); }", "");
@@ -60,6 +50,7 @@ fn failed_links(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(chatty_links, on EVERY_LINKER);
 fn chatty_links(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     for flags in ["-v", "--trace", "--trace-symbol=main", "-e no_such_entry", "--gc-sections --print-gc-sections -s"] {
@@ -70,6 +61,7 @@ fn chatty_links(dir: &Scratch, tools: Toolchain) {
     assert_main_is_marked(dir, tools, "a.out");
 }
 
+scenario!(partial_links, on EVERY_LINKER);
 fn partial_links(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     tools.compile(dir, "f.c", &marked_function("f", 2), "");
@@ -79,12 +71,14 @@ fn partial_links(dir: &Scratch, tools: Toolchain) {
     crate::support::beacon::assert_marked(dir, "app", tools.cpu, &[("in_main", 1), ("f", 2)]);
 }
 
+scenario!(output_that_is_not_elf, on [GCC, CLANG]);
 fn output_that_is_not_elf(dir: &Scratch, tools: Toolchain) {
     tools.compile(dir, "main.c", "int main(void) { return 0; }", "");
     assert_indistinguishable(dir, tools, "LDMARK_EMIT=calls", "--oformat binary -e main main.o -o app", &["app"]);
     assert!(!dir.exists("app.ldmark.json"));
 }
 
+scenario!(the_users_own_map, on EVERY_LINKER);
 /// Stripped, so that ldmark wants a map of its own.
 fn the_users_own_map(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
@@ -100,6 +94,7 @@ fn the_users_own_map(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(another_language, on [GCC, GOLD], needs "/usr/share/locale/fr/LC_MESSAGES/ld.mo");
 fn another_language(dir: &Scratch, tools: Toolchain) {
     let source = marked_function("main", 1) + &marked_function("unused", 2);
     tools.compile(dir, "main.c", &source, "-ffunction-sections");
@@ -113,6 +108,7 @@ fn another_language(dir: &Scratch, tools: Toolchain) {
     assert!(help("fr") != help("en"), "the test is broken: the linker speaks no French");
 }
 
+scenario!(an_unmarked_link_leaves_no_map, on[GCC]);
 fn an_unmarked_link_leaves_no_map(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     tools.link_wrapped(dir, "", "main.o");

@@ -2,24 +2,15 @@
 
 use std::process::Stdio;
 
-use crate::Suite;
 use crate::fixtures::compile_branchy;
-use crate::support::{GCC, Map, Scratch, Toolchain, objdump};
-
-pub fn register(suite: &mut Suite) {
-    suite.add(lookup_goes_both_ways, [GCC], "");
-    suite.add(tables_filter_by_function, [GCC], "");
-    suite.add(names_are_demangled_for_people_only, [GCC], "c++");
-    suite.add(exit_codes, [GCC], "");
-    suite.add(a_map_can_be_named, [GCC], "");
-    suite.add(a_closed_pipe_ends_a_query_quietly, [GCC], "");
-}
+use crate::support::{GCC, Map, Scratch, Toolchain, objdump, scenario};
 
 fn link(dir: &Scratch, tools: Toolchain) -> Map {
     compile_branchy(dir, tools, "");
     tools.link(dir, "--emit=calls,blocks,fixups", "main.o pick.o")
 }
 
+scenario!(lookup_goes_both_ways, on[GCC]);
 fn lookup_goes_both_ways(dir: &Scratch, tools: Toolchain) {
     let map = link(dir, tools);
     let mark = format!("{:#x}", map.only("in_main").address.unwrap());
@@ -35,6 +26,7 @@ fn lookup_goes_both_ways(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(tables_filter_by_function, on[GCC]);
 fn tables_filter_by_function(dir: &Scratch, tools: Toolchain) {
     let map = link(dir, tools);
     let pick = &objdump::symbols(dir, tools.cpu, "app")["pick"];
@@ -58,6 +50,7 @@ fn tables_filter_by_function(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(names_are_demangled_for_people_only, on [GCC], needs "c++");
 fn names_are_demangled_for_people_only(dir: &Scratch, tools: Toolchain) {
     let source = "#include \"ldmark.h\"\nnamespace shop { void sell(int) { LDMARK(\"sale\"); } }\nint main() {}";
     tools.compile(dir, "main.cc", source, "");
@@ -67,6 +60,7 @@ fn names_are_demangled_for_people_only(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(exit_codes, on[GCC]);
 fn exit_codes(dir: &Scratch, tools: Toolchain) {
     link(dir, tools);
     for (query, code) in [
@@ -87,6 +81,7 @@ fn exit_codes(dir: &Scratch, tools: Toolchain) {
     dir.attempt("ldmark calls app").assert_refused(&["emit"]);
 }
 
+scenario!(a_map_can_be_named, on[GCC]);
 fn a_map_can_be_named(dir: &Scratch, tools: Toolchain) {
     let map = link(dir, tools);
     dir.run("mv app.ldmark.json kept.json");
@@ -94,6 +89,7 @@ fn a_map_can_be_named(dir: &Scratch, tools: Toolchain) {
     assert_eq!(Map::parse(&dir.run("ldmark show app --map kept.json --json").stdout), map);
 }
 
+scenario!(a_closed_pipe_ends_a_query_quietly, on[GCC]);
 fn a_closed_pipe_ends_a_query_quietly(dir: &Scratch, tools: Toolchain) {
     link(dir, tools);
     for query in ["show app", "show app --json", "lookup app *", "calls app", "blocks app", "fixups app", "header"] {

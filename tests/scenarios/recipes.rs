@@ -3,19 +3,8 @@
 //! In a recipe's section, a code block whose first line is a comment that names a file is that file, and the `sh`
 //! block is the build.
 
-use crate::Suite;
 use crate::support::beacon::assert_marked;
-use crate::support::{Cpu, GCC, Linker, Scratch, Toolchain, repository};
-
-pub fn register(suite: &mut Suite) {
-    suite.add(make, [GCC], "make");
-    suite.add(cmake, [GCC], "cmake make");
-    suite.add(meson, [GCC], "meson ninja");
-    suite.add(any_build_with_no_edits, [GCC], "cmake ninja");
-    suite.add(autotools, [GCC], "autoreconf automake libtoolize make");
-    suite.add(cargo, [GCC], "cargo");
-    suite.add(bare_metal, [Cpu::Thumb.gcc(Linker::Bfd)], "");
-}
+use crate::support::{Cpu, GCC, Linker, Scratch, Toolchain, repository, scenario};
 
 /// Writes the files of the section with this heading, and returns its commands.
 fn set_up(dir: &Scratch, heading: &str) -> String {
@@ -52,20 +41,24 @@ fn assert_builds_a_marked_program(dir: &Scratch, tools: Toolchain, heading: &str
     assert_no_temporary_paths(dir, program);
 }
 
+scenario!(make, on [GCC], needs "make");
 fn make(dir: &Scratch, tools: Toolchain) {
     assert_builds_a_marked_program(dir, tools, "Make", "app");
     assert!(!dir.map("app").calls.is_empty());
 }
 
+scenario!(cmake, on [GCC], needs "cmake make");
 fn cmake(dir: &Scratch, tools: Toolchain) {
     assert_builds_a_marked_program(dir, tools, "CMake", "build/app");
     assert!(!dir.map("build/app").calls.is_empty() && !dir.map("build/app").blocks.is_empty());
 }
 
+scenario!(meson, on [GCC], needs "meson ninja");
 fn meson(dir: &Scratch, tools: Toolchain) {
     assert_builds_a_marked_program(dir, tools, "Meson", "build/app");
 }
 
+scenario!(any_build_with_no_edits, on [GCC], needs "cmake ninja");
 fn any_build_with_no_edits(dir: &Scratch, tools: Toolchain) {
     dir.write(
         "CMakeLists.txt",
@@ -74,6 +67,7 @@ fn any_build_with_no_edits(dir: &Scratch, tools: Toolchain) {
     assert_builds_a_marked_program(dir, tools, "Any build, with no edits", "build/app");
 }
 
+scenario!(autotools, on [GCC], needs "autoreconf automake libtoolize make");
 fn autotools(dir: &Scratch, tools: Toolchain) {
     dir.run(set_up(dir, "Autotools with libtool"));
     assert_marked(dir, ".libs/libwork.so", tools.cpu, &[("work", 2)]);
@@ -81,6 +75,7 @@ fn autotools(dir: &Scratch, tools: Toolchain) {
     assert_no_temporary_paths(dir, ".libs/libwork.so");
 }
 
+scenario!(cargo, on [GCC], needs "cargo");
 fn cargo(dir: &Scratch, _: Toolchain) {
     let package = |name: &str| format!("[package]\nname = \"{name}\"\nedition = \"2021\"\n");
     let runtime = format!("ldmark-runtime = {{ path = {:?} }}", repository().join("runtime"));
@@ -106,6 +101,7 @@ fn cargo(dir: &Scratch, _: Toolchain) {
     assert!(build() == first, "a second build gave another map");
 }
 
+scenario!(bare_metal, on[Cpu::Thumb.gcc(Linker::Bfd)]);
 fn bare_metal(dir: &Scratch, tools: Toolchain) {
     assert_builds_a_marked_program(dir, tools, "Bare metal", "firmware");
     let map = dir.map("firmware");

@@ -1,18 +1,7 @@
 //! Arguments that come from `@file`.
 
-use crate::Suite;
-use crate::fixtures::{assert_main_is_marked, compile_main, wrapper};
-use crate::support::{CLANG, EVERY_LINKER, GCC, Scratch, Toolchain};
-
-pub fn register(suite: &mut Suite) {
-    let [bfd, gold, lld, _] = EVERY_LINKER;
-    suite.add(quotes_and_escapes, EVERY_LINKER, "");
-    // mold 1.10 does not look for `@file` in a response file.
-    suite.add(nesting, [bfd, gold, lld], "");
-    suite.add(longer_than_a_command_line, [CLANG], "");
-    suite.add(from_the_driver, [GCC, CLANG], "");
-    suite.add(a_cycle_is_refused, [GCC], "");
-}
+use crate::fixtures::{GOLD, assert_main_is_marked, compile_main, wrapper};
+use crate::support::{CLANG, EVERY_LINKER, GCC, Scratch, Toolchain, scenario};
 
 #[track_caller]
 fn assert_links_as_without_us(dir: &Scratch, tools: Toolchain, output: &str) {
@@ -24,6 +13,7 @@ fn assert_links_as_without_us(dir: &Scratch, tools: Toolchain, output: &str) {
     assert_main_is_marked(dir, tools, output);
 }
 
+scenario!(quotes_and_escapes, on EVERY_LINKER);
 fn quotes_and_escapes(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     dir.run("mv main.o \"it's here.o\"");
@@ -31,6 +21,8 @@ fn quotes_and_escapes(dir: &Scratch, tools: Toolchain) {
     assert_links_as_without_us(dir, tools, "my \"app\"");
 }
 
+// mold 1.10 does not look for `@file` in a response file.
+scenario!(nesting, on [GCC, GOLD, CLANG]);
 fn nesting(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     dir.run("mv main.o 'one two.o'");
@@ -40,6 +32,7 @@ fn nesting(dir: &Scratch, tools: Toolchain) {
     assert_links_as_without_us(dir, tools, "app");
 }
 
+scenario!(longer_than_a_command_line, on[CLANG]);
 fn longer_than_a_command_line(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     // Linux takes at most 6 MiB of arguments.
@@ -48,6 +41,7 @@ fn longer_than_a_command_line(dir: &Scratch, tools: Toolchain) {
     assert_links_as_without_us(dir, tools, "app");
 }
 
+scenario!(from_the_driver, on [GCC, CLANG]);
 fn from_the_driver(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     dir.write("driver.rsp", "main.o -Wl,--gc-sections");
@@ -55,6 +49,7 @@ fn from_the_driver(dir: &Scratch, tools: Toolchain) {
     assert_main_is_marked(dir, tools, "app");
 }
 
+scenario!(a_cycle_is_refused, on[GCC]);
 fn a_cycle_is_refused(dir: &Scratch, tools: Toolchain) {
     dir.write("loop.rsp", "@loop.rsp @loop.rsp");
     dir.attempt(format!("{} @loop.rsp", wrapper(tools))).assert_refused(&["loop.rsp"]);

@@ -1,23 +1,9 @@
 //! Every way into the wrapper ends at the linker that the compiler driver would have run.
 
-use crate::Suite;
 use crate::fixtures::{MARKED_MAIN, assert_main_is_marked, compile_main, take_spied_links, wrapper, write_spy};
 use crate::support::{
-    CLANG, Cpu, EVERY_LINKER, GCC, Linker, SUPPORTED, Scratch, Toolchain, beacon, program, repository,
+    CLANG, Cpu, EVERY_LINKER, GCC, Linker, SUPPORTED, Scratch, Toolchain, beacon, program, repository, scenario,
 };
-
-pub fn register(suite: &mut Suite) {
-    suite.add(clang_takes_the_wrapper_as_its_linker, [CLANG, Cpu::Aarch64.clang(Linker::Lld)], "");
-    suite.add(shims_keep_the_choice_of_linker, SUPPORTED, "");
-    suite.add(make_takes_the_wrapper_as_ld, [GCC], "make");
-    suite.add(ldmark_cc_stands_in_for_the_driver, [GCC], "clang-22");
-    suite.add(wrapper_scripts_pick_their_linker, EVERY_LINKER, "clang-22");
-    suite.add(one_command_compiles_and_links, [GCC, CLANG], "");
-    suite.add(the_wrapper_never_runs_itself, [GCC], "");
-    suite.add(run_passes_on_the_status_and_sums_up, [GCC], "");
-    suite.add(an_ordinary_link_runs_the_linker_once, EVERY_LINKER, "");
-    suite.add(cargo_keeps_its_own_linker, [GCC], "cargo");
-}
 
 /// Runs the two commands, each of which writes `app`, and asserts that the second adds only the map.
 #[track_caller]
@@ -28,6 +14,7 @@ fn assert_same_link(dir: &Scratch, tools: Toolchain, plain: &str, wrapped: &str)
     assert_main_is_marked(dir, tools, "app");
 }
 
+scenario!(clang_takes_the_wrapper_as_its_linker, on [CLANG, Cpu::Aarch64.clang(Linker::Lld)]);
 fn clang_takes_the_wrapper_as_its_linker(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     let plain = format!("{} main.o -o app", tools.cc());
@@ -37,24 +24,28 @@ fn clang_takes_the_wrapper_as_its_linker(dir: &Scratch, tools: Toolchain) {
     assert_same_link(dir, tools, &plain, &format!("PATH=$(ldmark shims):$PATH {plain} -fuse-ld=ldmark"));
 }
 
+scenario!(shims_keep_the_choice_of_linker, on SUPPORTED);
 fn shims_keep_the_choice_of_linker(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     let plain = tools.link_command("main.o");
     assert_same_link(dir, tools, &plain, &format!("{plain} -B\"$(ldmark shims)\""));
 }
 
+scenario!(make_takes_the_wrapper_as_ld, on [GCC], needs "make");
 fn make_takes_the_wrapper_as_ld(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     dir.write("Makefile", "app: main.o\n\t$(LD) -e main -o $@ $<\n");
     assert_same_link(dir, tools, "make", "make LD=ldmark-ld");
 }
 
+scenario!(ldmark_cc_stands_in_for_the_driver, on [GCC], needs "clang-22");
 fn ldmark_cc_stands_in_for_the_driver(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     assert_same_link(dir, tools, "cc main.o -o app", "ldmark-cc main.o -o app");
     assert_same_link(dir, tools, "clang-22 main.o -o app", "LDMARK_CC=clang-22 ldmark-cc main.o -o app");
 }
 
+scenario!(wrapper_scripts_pick_their_linker, on EVERY_LINKER, needs "clang-22");
 fn wrapper_scripts_pick_their_linker(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     let linker = tools.linker;
@@ -63,6 +54,7 @@ fn wrapper_scripts_pick_their_linker(dir: &Scratch, tools: Toolchain) {
     assert_same_link(dir, tools, &link(&format!("$(command -v ld.{linker})")), &link(script.to_str().unwrap()));
 }
 
+scenario!(one_command_compiles_and_links, on [GCC, CLANG]);
 fn one_command_compiles_and_links(dir: &Scratch, tools: Toolchain) {
     dir.write("main.c", MARKED_MAIN);
     let map = tools.link(dir, "", "main.c");
@@ -72,6 +64,7 @@ fn one_command_compiles_and_links(dir: &Scratch, tools: Toolchain) {
     assert!(dir.read("app.ldmark.json") == first, "the same link gave another map");
 }
 
+scenario!(the_wrapper_never_runs_itself, on[GCC]);
 fn the_wrapper_never_runs_itself(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     let plain = "ld -e main main.o -o app";
@@ -85,6 +78,7 @@ fn the_wrapper_never_runs_itself(dir: &Scratch, tools: Toolchain) {
     assert_main_is_marked(dir, tools, "nested");
 }
 
+scenario!(run_passes_on_the_status_and_sums_up, on[GCC]);
 fn run_passes_on_the_status_and_sums_up(dir: &Scratch, tools: Toolchain) {
     let idle = dir.attempt("ldmark run -- sh -c 'echo out; exit 7'");
     assert!(idle.status.code() == Some(7) && idle.stdout == "out\n" && idle.stderr.contains("no links seen"), "{idle}");
@@ -95,6 +89,7 @@ fn run_passes_on_the_status_and_sums_up(dir: &Scratch, tools: Toolchain) {
     dir.attempt("ldmark run -- no-such-command").assert_refused(&["no-such-command"]);
 }
 
+scenario!(an_ordinary_link_runs_the_linker_once, on EVERY_LINKER);
 fn an_ordinary_link_runs_the_linker_once(dir: &Scratch, tools: Toolchain) {
     let source = format!("{MARKED_MAIN}void unused(void) {{ MARKED(\"unused\", 2); }}");
     tools.compile(dir, "main.c", &source, "-ffunction-sections");
@@ -107,6 +102,7 @@ fn an_ordinary_link_runs_the_linker_once(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(cargo_keeps_its_own_linker, on [GCC], needs "cargo");
 fn cargo_keeps_its_own_linker(dir: &Scratch, tools: Toolchain) {
     let manifest = "[package]\nname = \"my-app\"\nedition = \"2021\"\n[workspace]\n";
     dir.write("Cargo.toml", format!("{manifest}[profile.release]\nstrip = true\nlto = true\n"));

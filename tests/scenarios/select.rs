@@ -2,17 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::Suite;
 use crate::fixtures::{compile_branchy, decoded_toolchains};
 use crate::support::objdump::{self, Instruction};
-use crate::support::{Cpu, GCC, Linker, Scratch, Toolchain};
-
-pub fn register(suite: &mut Suite) {
-    let load_store_machines = [Cpu::Aarch64.gcc(Linker::Bfd), Cpu::Riscv64.clang(Linker::Lld)];
-    suite.add(loads_and_stores, load_store_machines, "");
-    suite.add(calls_and_branches, decoded_toolchains(), "");
-    suite.add(returns_of_the_functions_that_match, [GCC], "");
-}
+use crate::support::{Cpu, GCC, Linker, Scratch, Toolchain, scenario};
 
 fn selected(dir: &Scratch, tools: Toolchain, selector: &str) -> BTreeSet<u64> {
     tools.link_wrapped(dir, &format!("'--select={selector}'"), "main.o pick.o");
@@ -27,12 +19,14 @@ fn listed(dir: &Scratch, tools: Toolchain, function: &str, wanted: fn(&Instructi
     addresses
 }
 
+scenario!(loads_and_stores, on [Cpu::Aarch64.gcc(Linker::Bfd), Cpu::Riscv64.clang(Linker::Lld)]);
 fn loads_and_stores(dir: &Scratch, tools: Toolchain) {
     compile_branchy(dir, tools, "");
     assert_eq!(selected(dir, tools, "load:pick"), listed(dir, tools, "pick", Instruction::is_load));
     assert_eq!(selected(dir, tools, "store:pick"), listed(dir, tools, "pick", Instruction::is_store));
 }
 
+scenario!(calls_and_branches, on decoded_toolchains());
 fn calls_and_branches(dir: &Scratch, tools: Toolchain) {
     compile_branchy(dir, tools, "");
     assert_eq!(selected(dir, tools, "call:pick"), listed(dir, tools, "pick", Instruction::is_call));
@@ -42,6 +36,7 @@ fn calls_and_branches(dir: &Scratch, tools: Toolchain) {
     assert_eq!(indirect.len(), 1, "only the switch jumps through a register: {indirect:x?}");
 }
 
+scenario!(returns_of_the_functions_that_match, on[GCC]);
 fn returns_of_the_functions_that_match(dir: &Scratch, tools: Toolchain) {
     compile_branchy(dir, tools, "");
     let returns_in = |function| listed(dir, tools, function, |at, _| at.mnemonic == "ret");

@@ -6,20 +6,8 @@ use std::process::Stdio;
 
 use goblin::elf::{Elf, SectionHeader};
 
-use crate::Suite;
 use crate::fixtures::{MARKED_MAIN, assert_main_is_marked, wrapper};
-use crate::support::{CLANG, EVERY_LINKER, GCC, SUPPORTED, Scratch, Toolchain};
-
-pub fn register(suite: &mut Suite) {
-    suite.add(only_the_table_and_the_build_id_change, SUPPORTED, "");
-    suite.add(the_build_id_covers_the_table, EVERY_LINKER, "");
-    suite.add(a_fixed_build_id_is_left_alone, EVERY_LINKER, "");
-    suite.add(too_little_room_names_the_size, [GCC], "");
-    suite.add(embed_needs_no_reservation, SUPPORTED, "");
-    suite.add(embed_follows_a_script_into_a_raw_image, [GCC, CLANG], "");
-    suite.add(the_table_survives_lto_and_stripping, [GCC, CLANG], "llvm-strip-22 llvm-objcopy-22");
-    suite.add(lookup_adds_the_load_bias, EVERY_LINKER, "");
-}
+use crate::support::{CLANG, EVERY_LINKER, GCC, SUPPORTED, Scratch, Toolchain, scenario};
 
 /// Prints how many copies of its mark its table holds, and where the first is. Then waits for its input to end.
 const SELF_FINDING: &str = r#"#include <stdio.h>
@@ -60,6 +48,7 @@ fn build_id(dir: &Scratch) -> String {
     notes.split_once("Build ID: ").unwrap().1.lines().next().unwrap().into()
 }
 
+scenario!(only_the_table_and_the_build_id_change, on SUPPORTED);
 fn only_the_table_and_the_build_id_change(dir: &Scratch, tools: Toolchain) {
     compile(dir, tools, Some("4096"), "");
     let arguments = "main.o -Wl,--gc-sections,--build-id";
@@ -76,6 +65,7 @@ fn only_the_table_and_the_build_id_change(dir: &Scratch, tools: Toolchain) {
     assert_main_is_marked(dir, tools, "app");
 }
 
+scenario!(the_build_id_covers_the_table, on EVERY_LINKER);
 fn the_build_id_covers_the_table(dir: &Scratch, tools: Toolchain) {
     // Marks add no bytes, so the linker sees the same program under either name.
     let id_with = |name: &str| {
@@ -89,6 +79,7 @@ fn the_build_id_covers_the_table(dir: &Scratch, tools: Toolchain) {
     assert_ne!(first[..16], other[..16], "some tools compare only the start of an ID");
 }
 
+scenario!(a_fixed_build_id_is_left_alone, on EVERY_LINKER);
 fn a_fixed_build_id_is_left_alone(dir: &Scratch, tools: Toolchain) {
     compile(dir, tools, Some("4096"), "");
     tools.link_wrapped(dir, "", "main.o -Wl,--build-id=0x0123456789abcdef");
@@ -96,6 +87,7 @@ fn a_fixed_build_id_is_left_alone(dir: &Scratch, tools: Toolchain) {
     assert!(finds_its_mark(dir, tools));
 }
 
+scenario!(too_little_room_names_the_size, on[GCC]);
 fn too_little_room_names_the_size(dir: &Scratch, tools: Toolchain) {
     compile(dir, tools, Some("64"), "");
     let outcome = dir.attempt(format!("ldmark run --emit=calls -- {}", tools.link_command("main.o")));
@@ -108,6 +100,7 @@ fn too_little_room_names_the_size(dir: &Scratch, tools: Toolchain) {
     assert!(finds_its_mark(dir, tools));
 }
 
+scenario!(embed_needs_no_reservation, on SUPPORTED);
 fn embed_needs_no_reservation(dir: &Scratch, tools: Toolchain) {
     compile(dir, tools, None, "");
     let (before, arguments) = (dir.files(), "main.o -Wl,--gc-sections -s");
@@ -126,6 +119,7 @@ fn embed_needs_no_reservation(dir: &Scratch, tools: Toolchain) {
     assert!(dir.read("app") == bytes, "the same link gave another program");
 }
 
+scenario!(embed_follows_a_script_into_a_raw_image, on [GCC, CLANG]);
 fn embed_follows_a_script_into_a_raw_image(dir: &Scratch, tools: Toolchain) {
     tools.compile(dir, "main.c", MARKED_MAIN, "");
     dir.write("board.ld", "SECTIONS { .text 0x8000 : { *(.text*) } .rodata : { *(.rodata*) } }");
@@ -137,6 +131,7 @@ fn embed_follows_a_script_into_a_raw_image(dir: &Scratch, tools: Toolchain) {
     assert!(memchr::memmem::find(&raw, &file[extent(&file, "ldmark_table")]).is_some());
 }
 
+scenario!(the_table_survives_lto_and_stripping, on [GCC, CLANG], needs "llvm-strip-22 llvm-objcopy-22");
 fn the_table_survives_lto_and_stripping(dir: &Scratch, tools: Toolchain) {
     compile(dir, tools, Some("65536"), "-flto");
     tools.link_wrapped(dir, "--emit=calls,blocks,fixups", "-O2 -flto main.o -Wl,--gc-sections");
@@ -151,6 +146,7 @@ fn the_table_survives_lto_and_stripping(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(lookup_adds_the_load_bias, on EVERY_LINKER);
 /// With lld and mold a segment's address and file offset differ, which a bias taken from offsets gets wrong.
 fn lookup_adds_the_load_bias(dir: &Scratch, tools: Toolchain) {
     compile(dir, tools, Some("4096"), "");

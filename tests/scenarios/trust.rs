@@ -1,19 +1,9 @@
 //! The options and commands that let a build insist on a right map.
 
-use crate::Suite;
 use crate::fixtures::{MARKED_MAIN, compile_main, marked_function, wrapper, write_stand_in};
-use crate::support::{CLANG, EVERY_LINKER, GCC, Scratch, Toolchain, beacon};
+use crate::support::{CLANG, EVERY_LINKER, GCC, Scratch, Toolchain, beacon, scenario};
 
-pub fn register(suite: &mut Suite) {
-    suite.add(require_wants_a_live_mark_for_each_glob, [GCC], "");
-    suite.add(rewritten_code_is_unresolved_and_fails_a_strict_link, [GCC, CLANG], "");
-    suite.add(only_passes_other_links_through, [GCC], "");
-    suite.add(verbose_names_the_linker, EVERY_LINKER, "");
-    suite.add(stripping_does_not_make_a_map_stale, [GCC], "llvm-objcopy-22");
-    suite.add(every_query_refuses_a_stale_map, [GCC], "");
-    suite.add(doctor_tries_a_link, [GCC], "");
-}
-
+scenario!(require_wants_a_live_mark_for_each_glob, on[GCC]);
 fn require_wants_a_live_mark_for_each_glob(dir: &Scratch, tools: Toolchain) {
     tools.compile(dir, "main.c", &(marked_function("unused", 2) + MARKED_MAIN), "-ffunction-sections");
     let link = |globs: &str| {
@@ -28,6 +18,7 @@ fn require_wants_a_live_mark_for_each_glob(dir: &Scratch, tools: Toolchain) {
     link("in_main").assert_refused(&["in_main"]);
 }
 
+scenario!(rewritten_code_is_unresolved_and_fails_a_strict_link, on [GCC, CLANG]);
 fn rewritten_code_is_unresolved_and_fails_a_strict_link(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     dir.run(format!("{} -e main main.o -o app", tools.ld()));
@@ -45,6 +36,7 @@ fn rewritten_code_is_unresolved_and_fails_a_strict_link(dir: &Scratch, tools: To
     assert!(!dir.exists("app"));
 }
 
+scenario!(only_passes_other_links_through, on[GCC]);
 fn only_passes_other_links_through(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     tools.compile(dir, "tool.c", "int main(void) { return 0; }", "");
@@ -53,6 +45,7 @@ fn only_passes_other_links_through(dir: &Scratch, tools: Toolchain) {
     assert!(dir.exists("out/app.ldmark.json") && !dir.exists("other.ldmark.json"));
 }
 
+scenario!(verbose_names_the_linker, on EVERY_LINKER);
 fn verbose_names_the_linker(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     let outcome = dir.run(format!("{} --ldmark-verbose -e main main.o -o app", wrapper(tools)));
@@ -60,6 +53,7 @@ fn verbose_names_the_linker(dir: &Scratch, tools: Toolchain) {
     assert!(outcome.stdout.is_empty() && outcome.foreign_stderr().is_empty(), "{outcome}");
 }
 
+scenario!(stripping_does_not_make_a_map_stale, on [GCC], needs "llvm-objcopy-22");
 fn stripping_does_not_make_a_map_stale(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     let address = tools.link(dir, "", "main.o").only("in_main").address.unwrap();
@@ -69,6 +63,7 @@ fn stripping_does_not_make_a_map_stale(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(every_query_refuses_a_stale_map, on[GCC]);
 fn every_query_refuses_a_stale_map(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     for format in ["json", "binary"] {
@@ -87,6 +82,7 @@ fn every_query_refuses_a_stale_map(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(doctor_tries_a_link, on[GCC]);
 fn doctor_tries_a_link(dir: &Scratch, _: Toolchain) {
     let before = dir.files();
     let healthy = dir.run("ldmark doctor");

@@ -12,11 +12,12 @@
 //! `LDMARK_BIN_DIR` names a folder of programs to test in place of the ones that Cargo built.
 
 // Each test program uses its own part of this module.
-#![allow(dead_code, unused_imports)]
+#![allow(dead_code, unused_imports, unused_macros)]
 
 pub mod beacon;
 pub mod map;
 pub mod objdump;
+mod scenario;
 mod scratch;
 mod toolchain;
 mod trial;
@@ -25,6 +26,8 @@ use std::path::{Path, PathBuf};
 
 pub use libtest_mimic::Trial;
 pub use map::Map;
+pub(crate) use scenario::scenario;
+pub use scenario::{SCENARIOS, Scenario};
 pub use scratch::{Outcome, Scratch};
 pub use toolchain::{CLANG, Compiler, Cpu, EVERY_CPU, EVERY_LINKER, GCC, Linker, SUPPORTED, Toolchain};
 pub use trial::{NOTHING, is_installed, run_trials, trial};
