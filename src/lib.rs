@@ -1,31 +1,41 @@
 //! ldmark runs the real linker, and reports the final address of every marked instruction.
 //!
-//! The supported API is [`map`], for reading what a link wrote. The other modules are public only for the programs,
-//! the benchmarks and the fuzzers, and may change in any release.
-
-#[doc(hidden)]
-pub mod cli;
-
-mod link;
-
-#[doc(hidden)]
-pub mod place;
-
-mod analyze;
-
-#[doc(hidden)]
-pub mod linker;
-
-mod export;
-mod listing;
-mod query;
-
-#[doc(hidden)]
-pub mod scan;
+//! The supported API is [`map`], for reading what a link wrote. With `default-features = false` that is all that is
+//! built: no instruction decoder, and no command line. The other modules are public only for the programs, the
+//! benchmarks and the fuzzer, and may change in any release.
 
 pub mod map;
 
 #[doc(hidden)]
-pub mod arch;
-#[doc(hidden)]
 pub mod elf;
+
+#[cfg(feature = "programs")]
+mod analyze;
+#[cfg(feature = "programs")]
+#[doc(hidden)]
+pub mod arch;
+#[cfg(feature = "programs")]
+#[doc(hidden)]
+pub mod cli;
+#[cfg(feature = "programs")]
+mod export;
+#[cfg(feature = "programs")]
+mod link;
+#[cfg(feature = "programs")]
+#[doc(hidden)]
+pub mod linker;
+#[cfg(feature = "programs")]
+mod listing;
+#[cfg(feature = "programs")]
+#[doc(hidden)]
+pub mod place;
+#[cfg(feature = "programs")]
+mod query;
+#[cfg(feature = "programs")]
+#[doc(hidden)]
+pub mod scan;
+
+/// Compiles the examples of the library's page.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/library.md")]
+struct LibraryPage;

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::instruction::Code;
 use super::relocation::Role;
+pub use crate::map::Part;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Syntax {
@@ -13,25 +14,7 @@ pub enum Syntax {
     Intel,
 }
 
-/// Which part of a name's address an operand holds. The order is part of the binary format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
-    Whole,
-    High,
-    Low,
-    ThreadLocal,
-    FromGot,
-}
-
 impl Part {
-    pub const ALL: [(Part, &str); 5] = [
-        (Part::Whole, "whole"),
-        (Part::High, "high"),
-        (Part::Low, "low"),
-        (Part::ThreadLocal, "thread-local"),
-        (Part::FromGot, "from-got"),
-    ];
-
     pub fn of(role: Role) -> Part {
         match role {
             Role::High => Part::High,

@@ -22,11 +22,6 @@ use clap::{Parser, Subcommand};
 use crate::linker::{lto, shims};
 use crate::query::names::printable;
 
-/// The analyses make many small allocations on every core.
-#[cfg(feature = "fast-allocator")]
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// Reports the final address of marked instructions, by standing in for the linker.
 #[derive(Parser)]
 #[command(name = "ldmark", version)]

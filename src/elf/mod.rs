@@ -7,6 +7,7 @@ mod headers;
 mod image;
 mod items;
 mod mapping;
+#[cfg(feature = "programs")]
 pub mod unwind;
 
 pub use dynamic::DynamicRelocations;

@@ -9,14 +9,18 @@
 use std::borrow::Cow;
 use std::io::{self, IoSlice, Write};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use bytemuck::{Pod, Zeroable};
 
-use super::{Address, Coverage, Document, Output, Pieces, Tables};
+use super::document::{Coverage, Document, Output, Tables};
+use super::error::FormatError;
+use super::pieces::Pieces;
+use crate::elf::Address;
 
 pub const MAGIC: [u8; 8] = *b"\x7fLDMARK\0";
 pub const VERSION: u32 = 1;
 const TABLE_COUNT: usize = 12;
+const TABLE_ALIGNMENT: usize = 8;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -30,24 +34,50 @@ pub struct Header {
     pub address: Address,
     output: Output,
     coverage: Coverage,
-    directory: [Entry; TABLE_COUNT],
+    directory: [TableEntry; TABLE_COUNT],
 }
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
-struct Entry {
+struct TableEntry {
     offset: u64,
     count: u32,
     record_size: u32,
 }
 
+impl TableEntry {
+    fn bytes_in(self, map: &[u8]) -> Option<&[u8]> {
+        let start = usize::try_from(self.offset).ok()?;
+        let length = (self.count as usize).checked_mul(self.record_size as usize)?;
+        map.get(start..)?.get(..length)
+    }
+}
+
+/// One table's records as bytes, in the pieces that they were made in.
+struct TableBytes<'a> {
+    pieces: Vec<&'a [u8]>,
+    record_size: usize,
+}
+
+impl<'a> TableBytes<'a> {
+    fn new<T: Pod>(records: &'a [T], more: &'a [Vec<T>]) -> TableBytes<'a> {
+        let mut pieces = vec![bytemuck::cast_slice(records)];
+        for piece in more {
+            pieces.push(bytemuck::cast_slice(piece));
+        }
+        TableBytes { pieces, record_size: size_of::<T>() }
+    }
+}
+
 /// A document ready to be written.
 pub struct Layout<'a> {
     header: Header,
-    tables: [Vec<&'a [u8]>; TABLE_COUNT],
+    /// All that follows the header: the tables' pieces, and the padding after each table.
+    body: Vec<&'a [u8]>,
 }
 
 impl<'a> Layout<'a> {
+    /// `address` is where an embedded table will be in the program. A sidecar's is 0.
     pub fn of(document: &'a Document, address: Address) -> Result<Layout<'a>> {
         static NONE: Pieces =
             Pieces { calls: Vec::new(), blocks: Vec::new(), successors: Vec::new(), fixups: Vec::new() };
@@ -55,37 +85,42 @@ impl<'a> Layout<'a> {
     }
 
     pub fn with_pieces(document: &'a Document, pieces: &'a Pieces, address: Address) -> Result<Layout<'a>> {
-        fn table<'a, T: Pod>(records: &'a [T], more: &'a [Vec<T>]) -> (Vec<&'a [u8]>, usize) {
-            (
-                std::iter::once(records).chain(more.iter().map(Vec::as_slice)).map(bytemuck::cast_slice).collect(),
-                size_of::<T>(),
-            )
-        }
-        let tables = [
-            table(&document.strings, &[]),
-            table(&document.marks, &[]),
-            table(&document.by_name, &[]),
-            table(&document.calls, &pieces.calls),
-            table(&document.blocks, &pieces.blocks),
-            table(&document.successors, &pieces.successors),
-            table(&document.fixups, &pieces.fixups),
-            table(&document.functions, &[]),
-            table(&document.sections, &[]),
-            table(&document.uncovered, &[]),
-            table(&document.data, &[]),
-            table(&document.code, &[]),
+        let tables: [TableBytes; TABLE_COUNT] = [
+            TableBytes::new(&document.strings, &[]),
+            TableBytes::new(&document.marks, &[]),
+            TableBytes::new(&document.by_name, &[]),
+            TableBytes::new(&document.calls, &pieces.calls),
+            TableBytes::new(&document.blocks, &pieces.blocks),
+            TableBytes::new(&document.successors, &pieces.successors),
+            TableBytes::new(&document.fixups, &pieces.fixups),
+            TableBytes::new(&document.functions, &[]),
+            TableBytes::new(&document.sections, &[]),
+            TableBytes::new(&document.uncovered, &[]),
+            TableBytes::new(&document.data, &[]),
+            TableBytes::new(&document.code, &[]),
         ];
-        let (mut directory, mut size) = ([Entry::default(); TABLE_COUNT], size_of::<Header>() as u64);
-        for (entry, (parts, record_size)) in directory.iter_mut().zip(&tables) {
-            let length: usize = parts.iter().map(|part| part.len()).sum();
-            let count = u32::try_from(length / record_size).context("a table has more than 2^32 records")?;
-            *entry = Entry { offset: size, count, record_size: *record_size as u32 };
-            size += length.next_multiple_of(8) as u64;
+        let mut header = Header {
+            magic: MAGIC,
+            version: VERSION,
+            tables: document.tables,
+            size: size_of::<Header>() as u64,
+            address,
+            output: document.output,
+            coverage: document.coverage,
+            directory: Default::default(),
+        };
+        let mut body = Vec::new();
+        for (entry, table) in header.directory.iter_mut().zip(tables) {
+            let length: usize = table.pieces.iter().map(|piece| piece.len()).sum();
+            let count = u32::try_from(length / table.record_size).context("a table has more than 2^32 records")?;
+            *entry = TableEntry { offset: header.size, count, record_size: table.record_size as u32 };
+
+            let padded_length = length.next_multiple_of(TABLE_ALIGNMENT);
+            body.extend(table.pieces);
+            body.push(&[0; TABLE_ALIGNMENT][..padded_length - length]);
+            header.size += padded_length as u64;
         }
-        let Document { tables: present, output, coverage, .. } = *document;
-        let header =
-            Header { magic: MAGIC, version: VERSION, tables: present, size, address, output, coverage, directory };
-        Ok(Layout { header, tables: tables.map(|table| table.0) })
+        Ok(Layout { header, body })
     }
 
     pub fn size(&self) -> u64 {
@@ -94,14 +129,7 @@ impl<'a> Layout<'a> {
 
     /// The encoding, part by part.
     pub fn parts(&self) -> impl Iterator<Item = &[u8]> {
-        let padding =
-            |entry: &Entry| &[0; 8][..(entry.count.wrapping_mul(entry.record_size).wrapping_neg() % 8) as usize];
-        let tables = self
-            .tables
-            .iter()
-            .zip(&self.header.directory)
-            .flat_map(move |(parts, entry)| parts.iter().copied().chain([padding(entry)]));
-        std::iter::once(bytemuck::bytes_of(&self.header)).chain(tables)
+        std::iter::once(bytemuck::bytes_of(&self.header)).chain(self.body.iter().copied())
     }
 
     pub fn write(&self, mut out: impl Write) -> io::Result<()> {
@@ -131,29 +159,37 @@ impl<'a> Layout<'a> {
     }
 }
 
+/// Reads only the header, and checks that the rest of the map is there.
 pub fn header(bytes: &[u8]) -> Result<Header> {
-    ensure!(bytes.starts_with(&MAGIC), "not a binary map");
-    let header: Header =
-        bytemuck::pod_read_unaligned(bytes.get(..size_of::<Header>()).context("the map is truncated")?);
-    let version = header.version;
-    ensure!(version == VERSION, "the map has format version {version}, and this ldmark reads {VERSION}; upgrade it");
-    ensure!(header.size <= bytes.len() as u64, "the map is truncated: {} of {} bytes", bytes.len(), header.size);
+    Ok(parse_header(bytes)?)
+}
+
+fn parse_header(bytes: &[u8]) -> Result<Header, FormatError> {
+    if !bytes.starts_with(&MAGIC) {
+        return Err(FormatError::NotAMap("not a binary map".into()));
+    }
+    let size = bytes.len() as u64;
+    let Some(header_bytes) = bytes.get(..size_of::<Header>()) else {
+        return Err(FormatError::Truncated { size, needed: size_of::<Header>() as u64 });
+    };
+    let header: Header = bytemuck::pod_read_unaligned(header_bytes);
+    if header.version != VERSION {
+        return Err(FormatError::UnsupportedVersion { found: header.version, supported: VERSION });
+    }
+    if header.size > size {
+        return Err(FormatError::Truncated { size, needed: header.size });
+    }
     Ok(header)
 }
 
-/// Reads a map in place, in constant time.
+/// [`parse`], with an `anyhow` error.
 pub fn read(bytes: &[u8]) -> Result<Document<'_>> {
-    fn table<T: Pod>(bytes: &[u8], entry: Entry) -> Result<Cow<'_, [T]>> {
-        let start = usize::try_from(entry.offset).ok().filter(|_| entry.record_size as usize == size_of::<T>());
-        let records =
-            start.and_then(|start| bytes.get(start..)?.get(..size_of::<T>().checked_mul(entry.count as usize)?));
-        let records = records.context("the map is corrupt: a table lies outside it")?;
-        // A table in a raw firmware image may start at any offset.
-        Ok(bytemuck::try_cast_slice(records)
-            .map(Cow::Borrowed)
-            .unwrap_or_else(|_| records.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect()))
-    }
-    let Header { tables, output, coverage, directory, .. } = header(bytes)?;
+    Ok(parse(bytes)?)
+}
+
+/// Reads a map in place, in constant time.
+pub fn parse(bytes: &[u8]) -> Result<Document<'_>, FormatError> {
+    let Header { tables, output, coverage, directory, .. } = parse_header(bytes)?;
     Ok(Document {
         tables,
         output,
@@ -171,4 +207,18 @@ pub fn read(bytes: &[u8]) -> Result<Document<'_>> {
         data: table(bytes, directory[10])?,
         code: table(bytes, directory[11])?,
     })
+}
+
+fn table<T: Pod>(bytes: &[u8], entry: TableEntry) -> Result<Cow<'_, [T]>, FormatError> {
+    if entry.record_size as usize != size_of::<T>() {
+        return Err(FormatError::Corrupt("a table's records have the wrong size".into()));
+    }
+    let Some(records) = entry.bytes_in(bytes) else {
+        return Err(FormatError::Corrupt("a table lies outside it".into()));
+    };
+    match bytemuck::try_cast_slice(records) {
+        Ok(aligned) => Ok(Cow::Borrowed(aligned)),
+        // A table in a raw firmware image may start at any offset.
+        Err(_) => Ok(records.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect()),
+    }
 }

@@ -6,39 +6,46 @@
 use rayon::prelude::*;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
-use super::{Address, Document};
-use crate::elf::Image;
+use super::document::Document;
+use crate::elf::{Address, Image};
 
 /// Pieces are hashed in parallel, so their size is part of the format.
-const PIECE: usize = 1 << 20;
-
-fn hash<'a>(sections: impl Iterator<Item = (Address, &'a [u8])>) -> String {
-    let mut whole = Xxh3::new();
-    for (address, bytes) in sections {
-        whole.update(&address.0.to_le_bytes());
-        for piece in bytes.par_chunks(PIECE).map(xxh3_128).collect::<Vec<_>>() {
-            whole.update(&piece.to_le_bytes());
-        }
-    }
-    format!("{:032x}", whole.digest128())
-}
-
-fn code<'a>(image: &Image<'a>) -> impl Iterator<Item = (Address, &'a [u8])> {
-    let mut sections: Vec<_> = image.code_sections().collect();
-    sections.sort_by_key(|(_, section)| section.address);
-    sections.into_iter().map(|(index, section)| (section.address, image.elf.contents(*index).unwrap_or_default()))
-}
+const PIECE_SIZE: usize = 1 << 20;
 
 pub fn of(image: &Image) -> String {
-    hash(code(image))
+    let mut sections = Vec::new();
+    for (index, section) in image.code_sections() {
+        sections.push((section.address, image.elf.contents(*index).unwrap_or_default()));
+    }
+    sections.sort_by_key(|(address, _)| *address);
+    hash(&sections)
 }
 
 /// Whether `map` describes this file's code.
 pub fn matches(map: &Document, image: &Image) -> bool {
-    let listed = map.code.iter().map(|span| {
-        let bytes = image.bytes_from(span.address).and_then(|bytes| bytes.get(..usize::try_from(span.size).ok()?));
-        (span.address, bytes.unwrap_or_default())
-    });
-    let actual = if image.loaded.is_empty() { hash(listed) } else { of(image) };
+    let has_section_headers = !image.loaded.is_empty();
+    let actual = if has_section_headers { of(image) } else { of_listed_sections(map, image) };
     actual.as_bytes() == map.bytes(map.output.code_hash)
+}
+
+fn of_listed_sections(map: &Document, image: &Image) -> String {
+    let mut sections = Vec::new();
+    for span in map.code.iter() {
+        let rest = image.bytes_from(span.address).unwrap_or_default();
+        let bytes = usize::try_from(span.size).ok().and_then(|size| rest.get(..size));
+        sections.push((span.address, bytes.unwrap_or_default()));
+    }
+    hash(&sections)
+}
+
+fn hash(sections: &[(Address, &[u8])]) -> String {
+    let mut whole = Xxh3::new();
+    for (address, bytes) in sections {
+        whole.update(&address.0.to_le_bytes());
+        let piece_hashes: Vec<u128> = bytes.par_chunks(PIECE_SIZE).map(xxh3_128).collect();
+        for piece_hash in piece_hashes {
+            whole.update(&piece_hash.to_le_bytes());
+        }
+    }
+    format!("{:032x}", whole.digest128())
 }

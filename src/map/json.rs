@@ -10,14 +10,21 @@
 
 use std::io::{self, Write};
 
-use anyhow::{Result, ensure};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use super::document::{Coverage, Document, Tables};
+use super::error::FormatError;
+use super::records::Status;
 use super::rows::{BlockRow, CallRow, FixupRow, FunctionRow, MarkRow, OutputRow, PlacedRow, SpanRow};
-use super::{Coverage, Document, Strings, Tables};
+use super::strings::Strings;
 
 pub const VERSION: u32 = 1;
+
+/// How many records one parallel task formats.
+const RECORDS_PER_TASK: usize = 4096;
+/// How many records' text is held in memory at once.
+const RECORDS_PER_BATCH: usize = 16 * RECORDS_PER_TASK;
 
 pub fn write(map: &Document, out: &mut impl Write) -> io::Result<()> {
     write!(out, "{{\"format\":\"ldmark\",\"version\":{VERSION},\n\"output\":")?;
@@ -50,35 +57,39 @@ fn write_table<T: Sync, R: Serialize>(
     records: &[T],
     row: impl Fn(&T) -> R + Sync,
 ) -> io::Result<()> {
-    /// Records formatted by one task, and tasks whose text is held at once.
-    const PIECE: usize = 4096;
-    const BATCH: usize = 16 * PIECE;
     write!(out, ",\n\"{name}\":[")?;
-    let lines = |piece: &[T]| {
-        let mut text = Vec::new();
-        for record in piece {
-            text.extend_from_slice(b",\n");
-            serde_json::to_writer(&mut text, &row(record))?;
-        }
-        io::Result::Ok(text)
-    };
-    let mut comma = 1;
-    for batch in records.chunks(BATCH) {
-        for text in batch.par_chunks(PIECE).map(lines).collect::<Vec<_>>() {
-            out.write_all(&text?[std::mem::take(&mut comma)..])?;
+    let mut separator: &[u8] = b"\n";
+    for batch in records.chunks(RECORDS_PER_BATCH) {
+        let texts: Vec<_> = batch.par_chunks(RECORDS_PER_TASK).map(|records| format_rows(records, &row)).collect();
+        for text in texts {
+            out.write_all(separator)?;
+            out.write_all(&text?)?;
+            separator = b",\n";
         }
     }
     out.write_all(if records.is_empty() { b"]" } else { b"\n]" })
 }
 
+fn format_rows<T, R: Serialize>(records: &[T], row: impl Fn(&T) -> R) -> io::Result<Vec<u8>> {
+    let mut text = Vec::new();
+    for record in records {
+        if !text.is_empty() {
+            text.extend_from_slice(b",\n");
+        }
+        serde_json::to_writer(&mut text, &row(record))?;
+    }
+    Ok(text)
+}
+
+/// The fields that every version of the format has.
 #[derive(Deserialize)]
-struct Identity {
+struct FormatHeader {
     format: String,
     version: u32,
 }
 
 #[derive(Deserialize)]
-struct Rows<'a> {
+struct JsonMap<'a> {
     format: String,
     version: u32,
     output: OutputRow<'a>,
@@ -99,30 +110,58 @@ struct Rows<'a> {
     coverage: Coverage,
 }
 
-fn check_identity(format: &str, version: u32) -> Result<()> {
-    ensure!(format == "ldmark", "not an ldmark map: its format is {format:?}");
-    ensure!(version == VERSION, "the map has format version {version}, and this ldmark reads {VERSION}; upgrade it");
+impl JsonMap<'_> {
+    fn tables(&self) -> Tables {
+        let mut tables = Tables::MARKS;
+        if self.calls.is_some() {
+            tables.0 |= Tables::CALLS.0;
+        }
+        if self.blocks.is_some() {
+            tables.0 |= Tables::BLOCKS.0;
+        }
+        if self.fixups.is_some() {
+            tables.0 |= Tables::FIXUPS.0;
+        }
+        tables
+    }
+}
+
+fn check_format(format: &str, version: u32) -> Result<(), FormatError> {
+    if format != "ldmark" {
+        return Err(FormatError::NotAMap(format!("not an ldmark map: its format is {format:?}")));
+    }
+    if version != VERSION {
+        return Err(FormatError::UnsupportedVersion { found: version, supported: VERSION });
+    }
     Ok(())
 }
 
-pub fn read(bytes: &[u8]) -> Result<Document<'static>> {
-    let rows: Rows = serde_json::from_slice(bytes).or_else(|error| {
-        // A later version's fields may differ, and the version is the better explanation.
-        if let Ok(identity) = serde_json::from_slice::<Identity>(bytes) {
-            check_identity(&identity.format, identity.version)?;
+/// [`parse`], with an `anyhow` error.
+pub fn read(bytes: &[u8]) -> anyhow::Result<Document<'static>> {
+    Ok(parse(bytes)?)
+}
+
+pub fn parse(bytes: &[u8]) -> Result<Document<'static>, FormatError> {
+    let rows: JsonMap = match serde_json::from_slice(bytes) {
+        Ok(rows) => rows,
+        Err(error) => {
+            // A later version's fields may differ, and the version is the better explanation.
+            if let Ok(header) = serde_json::from_slice::<FormatHeader>(bytes) {
+                check_format(&header.format, header.version)?;
+            }
+            return Err(FormatError::Corrupt(error.to_string()));
         }
-        Err(anyhow::Error::new(error).context("the map is corrupt"))
-    })?;
-    check_identity(&rows.format, rows.version)?;
-    ensure!(
-        rows.marks.iter().all(|mark| mark.address.is_some() == (mark.status == super::Status::Live)),
-        "the map is corrupt: exactly its live marks must have an address"
-    );
-    let (mut strings, mut successors) = (Strings::default(), Vec::new());
-    let present = [true, rows.calls.is_some(), rows.blocks.is_some(), rows.fixups.is_some()];
+    };
+    check_format(&rows.format, rows.version)?;
+    if rows.marks.iter().any(|mark| mark.address.is_some() != (mark.status == Status::Live)) {
+        return Err(FormatError::Corrupt("exactly its live marks must have an address".into()));
+    }
+
+    let mut strings = Strings::default();
+    let mut successors = Vec::new();
     let marks = rows.marks.iter().map(|row| row.record(&mut strings)).collect();
     let mut document = Document {
-        tables: Tables(present.iter().enumerate().map(|(bit, present)| u32::from(*present) << bit).sum()),
+        tables: rows.tables(),
         output: rows.output.record(&mut strings),
         coverage: rows.coverage,
         calls: rows.calls.iter().flatten().map(|row| row.record(&mut strings)).collect(),
@@ -134,7 +173,7 @@ pub fn read(bytes: &[u8]) -> Result<Document<'static>> {
         data: rows.data.iter().map(|row| row.record(&mut strings)).collect(),
         code: rows.code.iter().map(|row| row.record(&mut strings)).collect(),
         successors: successors.into(),
-        strings: strings.finish()?.into(),
+        strings: strings.finish().map_err(|error| FormatError::Corrupt(error.to_string()))?.into(),
         ..Document::default()
     };
     document.set_marks(marks);

@@ -1,19 +1,17 @@
 //! The records of a map. They have the same layout in memory, in a binary sidecar and in an embedded table, so a
 //! change here is a change of format: see `docs/formats.md`.
+//!
+//! A fixed layout has no room for an `Option`, so a flag or a special value says that a field is absent. The views in
+//! `record_views` spell that out.
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::arch::Encoding;
-use crate::arch::text::Part;
+use super::encoding::{Encoding, Part};
+use super::strings::Text;
 use crate::elf::{Address, FileOffset};
 
 #[cfg(target_endian = "big")]
 compile_error!("maps are little-endian and read in place, so ldmark needs a little-endian host");
-
-/// A string in the document's string table. The default is "absent".
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
-#[repr(transparent)]
-pub struct Text(pub u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -26,7 +24,11 @@ pub enum Status {
 
 impl Status {
     pub fn name(self) -> &'static str {
-        ["live", "discarded", "unresolved"][self as usize]
+        match self {
+            Status::Live => "live",
+            Status::Discarded => "discarded",
+            Status::Unresolved => "unresolved",
+        }
     }
 }
 
@@ -70,7 +72,11 @@ impl Mark {
     }
 
     pub fn status(&self) -> Status {
-        [Status::Live, Status::Discarded].get(usize::from(self.status)).copied().unwrap_or(Status::Unresolved)
+        match self.status {
+            0 => Status::Live,
+            1 => Status::Discarded,
+            _ => Status::Unresolved,
+        }
     }
 
     pub fn is_live(&self) -> bool {
@@ -104,7 +110,7 @@ impl Call {
     }
 
     pub fn return_address(&self) -> Option<Address> {
-        (!self.has(Call::TAIL)).then(|| self.address + self.size.into())
+        if self.has(Call::TAIL) { None } else { Some(self.address + self.size.into()) }
     }
 }
 
@@ -161,7 +167,7 @@ impl Fixup {
     }
 
     pub fn part(&self) -> Part {
-        Part::ALL.get(usize::from(self.part)).map_or(Part::Whole, |part| part.0)
+        Part::from_code(self.part)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The two kinds of sidecar file.
+//! The two kinds of sidecar: a file beside the program that holds its map.
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
@@ -7,7 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::binary::Layout;
-use super::{Address, Document, Pieces, json};
+use super::document::Document;
+use super::json;
+use super::pieces::Pieces;
+use crate::elf::Address;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Format {
@@ -35,12 +38,18 @@ impl Format {
 
     /// Writes the document, with the pieces of it that are still apart.
     pub fn write(self, document: &mut Document, pieces: &mut Pieces, file: &File) -> Result<()> {
-        if self == Format::Binary {
-            return Ok(Layout::with_pieces(document, pieces, Address(0))?.write(file)?);
+        match self {
+            Format::Binary => {
+                let layout = Layout::with_pieces(document, pieces, Address(0))?;
+                layout.write(file)?;
+            }
+            Format::Json => {
+                pieces.move_into(document);
+                let mut out = BufWriter::new(file);
+                json::write(document, &mut out)?;
+                out.flush()?;
+            }
         }
-        pieces.move_into(document);
-        let mut out = BufWriter::new(file);
-        json::write(document, &mut out)?;
-        Ok(out.flush()?)
+        Ok(())
     }
 }

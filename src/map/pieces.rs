@@ -1,0 +1,33 @@
+//! The largest tables as the analysis leaves them: in many pieces, made in parallel.
+//!
+//! The binary form is written straight from the pieces, which spares a large link a second copy of them.
+
+use super::document::Document;
+use super::records::{Block, Call, Fixup};
+use crate::elf::Address;
+
+/// Each table is the concatenation of its pieces.
+#[derive(Default)]
+pub struct Pieces {
+    pub calls: Vec<Vec<Call>>,
+    pub blocks: Vec<Vec<Block>>,
+    pub successors: Vec<Vec<Address>>,
+    pub fixups: Vec<Vec<Fixup>>,
+}
+
+impl Pieces {
+    pub fn call_at(&mut self, address: Address) -> Option<&mut Call> {
+        let earlier = self.calls.partition_point(|piece| piece.last().is_some_and(|last| last.address < address));
+        let piece = self.calls.get_mut(earlier)?;
+        let index = piece.binary_search_by_key(&address, |call| call.address).ok()?;
+        Some(&mut piece[index])
+    }
+
+    pub fn move_into(&mut self, document: &mut Document) {
+        let pieces = std::mem::take(self);
+        document.calls = pieces.calls.concat().into();
+        document.blocks = pieces.blocks.concat().into();
+        document.successors = pieces.successors.concat().into();
+        document.fixups = pieces.fixups.concat().into();
+    }
+}
