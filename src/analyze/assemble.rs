@@ -61,7 +61,7 @@ pub(super) fn assemble(linked: Linked, mut chunks: Vec<Chunk>, used: &UsedTexts,
                 document.coverage.data += gap.size();
                 data.push(Span::new(gap.range.start, gap.size(), Text::default()));
             }
-            GapKind::Unknown => {
+            GapKind::Ambiguous | GapKind::Unknown => {
                 let reason = strings.intern("no input section is proven to be here");
                 document.uncovered.to_mut().push(Span::new(gap.range.start, gap.size(), reason));
             }

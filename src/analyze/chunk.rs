@@ -58,7 +58,7 @@ impl Chunk {
         if in_code {
             let object = match self.sections.first() {
                 Some(first) => first.object,
-                None => self.text(&scope.linked.index.inputs[scope.object as usize].name),
+                None => self.text(&scope.linked.index.input(scope.object).name),
             };
             let section = self.section_name(scope, section);
             let flags = u64::from(location.one_of_copies) * Placed::ONE_OF_COPIES;

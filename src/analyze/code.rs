@@ -46,8 +46,7 @@ impl<'a> Decoded<'a> {
     pub fn new(scope: &Scope<'a>, section: SectionIndex, location: &'a Location) -> Result<Decoded<'a>> {
         let bytes = scope.linked.image.section_bytes(location.output, location.address).unwrap_or_default();
         let code = Code { bytes, address: location.address, thumb: false }.take(location.size);
-        // Placement proved that the linker changed only the bytes that the forecast is unsure of.
-        let steps = if location.is_patched { &[] } else { scope.unit.forecast(section) };
+        let steps = &[];
         let mut decoded = Decoded {
             section,
             location,

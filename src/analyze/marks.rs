@@ -9,18 +9,18 @@ use crate::arch::text::{Printer, Syntax};
 use crate::arch::{Arch, Code, Contents, Decoder, Flow, Instruction, Rewrite};
 use crate::elf::{Address, FileOffset, Image};
 use crate::map::{Call, Mark, Pieces, Status, Strings, Text};
-use crate::place::{Fate, Location, SectionId};
+use crate::place::{Fate, Location, ObjectIndex, SectionId};
 use crate::scan::{Object, Place, Shape, Site};
 
 /// The marks of one object.
 pub struct Sites<'a> {
-    pub object: u32,
+    pub object: ObjectIndex,
     pub sites: Vec<Site<'a>>,
 }
 
 /// A record before its strings are stored.
 struct Draft<'d> {
-    object: u32,
+    object: ObjectIndex,
     site: &'d Site<'d>,
     mark: Mark,
     function: &'d [u8],
@@ -200,11 +200,11 @@ impl<'s> Spot<'s> {
 /// `None` for a mark in an archive member that was not linked.
 fn draft<'d>(
     linked: Linked<'d>,
-    number: u32,
+    number: ObjectIndex,
     site: &'d Site<'d>,
     printer: &mut Option<Box<dyn Printer>>,
 ) -> Option<Draft<'d>> {
-    let object = &linked.index.unit(number)?.object;
+    let object = &linked.index.object(number)?.object;
     let mark = Mark {
         value: site.value.unwrap_or(0),
         flags: u16::from(site.value.is_some()) * Mark::HAS_VALUE,
@@ -260,7 +260,7 @@ pub fn resolve(linked: Linked, all: &[Sites], pieces: &mut Pieces, strings: &mut
     });
     let store = |Draft { object, site, mark, function, instruction, reason }| {
         let section =
-            site.place.zip(linked.index.unit(object)).map(|(place, unit)| unit.object.section_name(place.section));
+            site.place.zip(linked.index.object(object)).map(|(place, unit)| unit.object.section_name(place.section));
         let source = if site.line == 0 {
             site.file.to_vec()
         } else {
@@ -269,7 +269,7 @@ pub fn resolve(linked: Linked, all: &[Sites], pieces: &mut Pieces, strings: &mut
         let mark = Mark {
             name: strings.intern(&site.name),
             function: strings.intern(function),
-            object: strings.intern(&linked.index.inputs[object as usize].name),
+            object: strings.intern(&linked.index.input(object).name),
             section: strings.intern(section.unwrap_or_default()),
             note: strings.intern(&site.note),
             source: if site.file.is_empty() { Text::default() } else { strings.intern(source) },

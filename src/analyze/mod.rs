@@ -79,8 +79,8 @@ pub fn analyze(linked: Linked, request: &Request, strings: &mut Strings) -> Resu
     let (stretches, used) = (stretches::by_object(linked, &members), UsedTexts::new(linked));
     let of_object = |stretches: &[Stretch]| {
         let object = stretches[0].object();
-        let name = || readable(&linked.index.inputs[object as usize].name).into_owned();
-        let unit = linked.index.unit(object).with_context(name)?;
+        let name = || readable(&linked.index.input(object).name).into_owned();
+        let unit = linked.index.object(object).with_context(name)?;
         let (scope, mut warnings) = (
             Scope { linked, request, decoder, frames: &frames, landing_pads: &landing_pads, used: &used, object, unit },
             Vec::new(),

@@ -14,7 +14,7 @@ use super::{Linked, Request, address_map, blocks, calls, fixups, select};
 use crate::arch::Decoder;
 use crate::elf::{Address, SectionIndex, unwind};
 use crate::map::Tables;
-use crate::place::{Location, SectionId, Unit};
+use crate::place::{IndexedObject, Location, ObjectIndex, SectionId};
 use crate::scan::Place;
 
 /// What the analysis of one object needs to know.
@@ -28,8 +28,8 @@ pub(super) struct Scope<'a> {
     /// Sorted.
     pub landing_pads: &'a [Address],
     pub used: &'a UsedTexts,
-    pub object: u32,
-    pub unit: &'a Unit<'a>,
+    pub object: ObjectIndex,
+    pub unit: &'a IndexedObject<'a>,
 }
 
 impl<'a> Scope<'a> {

@@ -70,7 +70,7 @@ pub(super) fn add(scope: &Scope, section: &Decoded, chunk: &mut Chunk) {
                 name: chunk.text(kind_name),
                 origin: chunk.text("select"),
                 function: chunk.functions_of(section)[number].name,
-                object: chunk.text(&scope.linked.index.inputs[scope.object as usize].name),
+                object: chunk.text(&scope.linked.index.input(scope.object).name),
                 section: chunk.text(object.section_name(section.section)),
                 ..Mark::default()
             };

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::Linked;
 use crate::elf::Address;
-use crate::place::{Location, SectionId};
+use crate::place::{Location, ObjectIndex, SectionId};
 
 /// The records of this much code stay in the cache while they are made.
 const MOST_BYTES: u64 = 64 << 10;
@@ -28,7 +28,7 @@ pub(super) struct Stretch<'a> {
 }
 
 impl Stretch<'_> {
-    pub fn object(&self) -> u32 {
+    pub fn object(&self) -> ObjectIndex {
         self.members[0].id.object
     }
 
@@ -58,7 +58,7 @@ pub(super) fn members(linked: Linked<'_>, folds: bool) -> Vec<Member<'_>> {
 pub(super) fn by_object<'a>(linked: Linked, mut members: &'a [Member<'a>]) -> Vec<Stretch<'a>> {
     let needs_decoding = |member: &Member| {
         !member.is_repeat
-            && linked.index.unit(member.id.object).is_some_and(|unit| unit.object.is_code(member.id.section))
+            && linked.index.object(member.id.object).is_some_and(|unit| unit.object.is_code(member.id.section))
     };
     let mut stretches = Vec::new();
     while let [first, ..] = members {

@@ -37,8 +37,8 @@ impl Meant {
         Text(match self {
             Meant::Encoding(encoding) => FIRST_ENCODING + encoding as u32,
             Meant::Relocation(kind) => FIRST_RELOCATION + kind.0.min(RELOCATION_KINDS - 1),
-            Meant::Name(name) => FIRST_NAME + 2 * name.0,
-            Meant::SectionOf(name) => FIRST_NAME + 2 * name.0 + 1,
+            Meant::Name(name) => FIRST_NAME + 2 * name.index() as u32,
+            Meant::SectionOf(name) => FIRST_NAME + 2 * name.index() as u32 + 1,
             Meant::Own(index) => FIRST_OWN + index as u32,
         })
     }
@@ -87,7 +87,7 @@ impl UsedTexts {
         }));
         // Untouched room costs nothing.
         strings.reserve(linked.index.name_bytes() + SECTION_PREFIX.len() * linked.index.name_count());
-        for name in (0..linked.index.name_count() as u32).map(NameId) {
+        for name in (0..linked.index.name_count()).map(NameId::new) {
             let [alone, in_section] = [Meant::Name(name), Meant::SectionOf(name)].map(|meant| is_used(meant.text().0));
             let section = if in_section { strings.begin(SECTION_PREFIX) } else { Text::default() };
             texts.extend([

@@ -31,7 +31,7 @@ pub use self::effect::{Effect, Register, ValueSource};
 pub use self::encoding::Encoding;
 pub use self::instruction::{Code, Flow, Instruction, Reference};
 pub use self::relocation::{FieldValue, RelocClass, Rewrite, Role};
-pub use self::shrinker::{Shrinker, Shrinking};
+pub use self::shrinker::{Piece, Shrinker, Shrinking};
 use crate::elf::Elf;
 
 /// The file's CPU. This is the one place that chooses among them.
@@ -45,6 +45,15 @@ pub fn of(file: &Elf) -> &'static dyn Arch {
         (elf::EM_RISCV, 8) if !big_endian => &riscv::RV64,
         (elf::EM_RISCV, _) if !big_endian => &riscv::RV32,
         (machine, _) => generic::for_machine(machine),
+    }
+}
+
+/// One value for all the machines whose objects can be linked together.
+pub fn family_of(machine: elf::Machine) -> elf::Machine {
+    match machine {
+        elf::EM_SPARC32PLUS => elf::EM_SPARC,
+        elf::EM_IAMCU => elf::EM_386,
+        other => other,
     }
 }
 

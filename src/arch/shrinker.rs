@@ -1,5 +1,7 @@
 //! Linkers that delete bytes from the code.
 
+use object::elf::RelocationType;
+
 use super::relocation::Rewrite;
 use crate::elf::Reloc;
 
@@ -10,10 +12,21 @@ pub enum Shrinking {
     Guided(&'static dyn Shrinker),
 }
 
-pub trait Shrinker: Sync {
-    /// The input length of the piece at `relocs[0]`, if it may shrink. The relocations that follow are given too.
-    fn piece(&self, relocs: &[Reloc]) -> Option<u64>;
+/// Instructions of an input section that a linker may shorten or delete.
+#[derive(Clone, Copy, Debug)]
+pub struct Piece {
+    pub offset: u64,
+    pub length: u64,
+    /// The relocation that allows it.
+    pub kind: RelocationType,
+    /// The offset of an earlier piece that has to go before this one can.
+    pub leader: Option<u64>,
+}
 
-    /// The lengths that this piece may have in the output, given what is there.
-    fn lengths(&self, reloc: &Reloc, piece: Rewrite) -> [Option<u64>; 3];
+pub trait Shrinker: Sync {
+    /// The pieces of a section with these sorted `relocs`. They are sorted too, disjoint, and inside `bytes`.
+    fn pieces(&self, relocs: &[Reloc], bytes: &[u8]) -> Vec<Piece>;
+
+    /// The lengths that a piece may have in the output, given what is there, and whether its leader was kept.
+    fn lengths(&self, piece: &Piece, bytes: Rewrite, is_leader_kept: Option<bool>) -> [Option<u64>; 3];
 }

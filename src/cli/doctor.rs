@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::{driver, fail, header, print, run};
 use crate::link::options::KEYS;
-use crate::linker::process::Scratch;
-use crate::linker::{response, shims};
+
+use crate::linker::{Scratch, response, shims};
 use crate::map::MapFile;
 
 const PROGRAM: &str = "#include \"ldmark.h\"\nint main(void) { LDMARK(\"doctor\"); return 0; }\n";

@@ -7,6 +7,7 @@ mod manual;
 mod pass_flags;
 mod queries;
 mod run;
+mod run_log;
 mod wrapper;
 
 use std::ffi::OsString;

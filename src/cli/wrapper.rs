@@ -2,21 +2,36 @@
 
 use std::ffi::OsString;
 use std::path::Path;
-use std::process::ExitCode;
+use std::process::{ExitCode, ExitStatus};
 
-use super::{fail, run, tell};
-use crate::link::{Report, link};
+use anyhow::Result;
+
+use super::{fail, run_log, tell};
+use crate::link::{Outcome, Report, link};
 use crate::linker::{lto, process};
 
 pub fn run(called_as: &Path, words: Vec<OsString>) -> ExitCode {
+    // With this thread as one of the workers, a small link does not wait for others to wake.
+    let _ = rayon::ThreadPoolBuilder::new().use_current_thread().build_global();
     let mut report = Report::default();
-    let outcome = link(called_as, words, &mut report);
-    report.lines.iter().for_each(tell);
-    run::record(report.tally, !outcome.as_ref().is_ok_and(|status| status.success()));
-    outcome.map_or_else(|error| fail(&error, 1), |status| process::end_like(status))
+    let status = link(called_as, words, run_log::is_kept(), &mut report);
+    for line in &report.lines {
+        tell(line);
+    }
+    if !status.as_ref().is_ok_and(ExitStatus::success) {
+        report.outcome = Outcome::Failed;
+    }
+    run_log::record(&report);
+    end(status)
 }
 
 pub fn stand_in_for_lto(words: &[OsString]) -> ExitCode {
-    let outcome = lto::stand_in_for_wrapper(words, &mut std::io::stdout());
-    outcome.map_or_else(|error| fail(&error, 1), |status| process::end_like(status))
+    end(lto::stand_in_for_wrapper(words, &mut std::io::stdout()))
+}
+
+fn end(status: Result<ExitStatus>) -> ExitCode {
+    match status {
+        Ok(status) => process::end_like(status),
+        Err(error) => fail(&error, 1),
+    }
 }

@@ -5,7 +5,7 @@ use object::read::elf::{FileHeader, NoteIterator};
 use object::{Endian, Endianness, elf};
 
 use super::headers::Headers;
-use super::items::{FileOffset, Note, Reloc, Section, SectionIndex, Segment, Symbol, SymbolIndex, SymbolKind};
+use super::items::{Address, FileOffset, Note, Reloc, Section, SectionIndex, Segment, Symbol, SymbolIndex, SymbolKind};
 
 // Offsets in the file header, which are the same in both classes.
 const CLASS_OFFSET: usize = 4;
@@ -88,6 +88,10 @@ impl<'a> Elf<'a> {
 
     pub fn machine(&self) -> elf::Machine {
         with_headers!(self.class, headers => headers.file.e_machine(self.endian))
+    }
+
+    pub fn entry(&self) -> Address {
+        with_headers!(self.class, headers => Address(headers.file.e_entry(self.endian).into()))
     }
 
     pub fn flags(&self) -> elf::FileFlags {

@@ -1,199 +1,169 @@
-//! From a finished link to its map: evidence is taken from the cheapest source up, until nothing is open.
+//! From placed sections to the map of a link, and whether that map meets the user's conditions.
 
 use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Result, bail};
 
-use super::study::Study;
-use super::{Job, Report, Run, Tally, private};
+use super::evidence::Proof;
+use super::options::Options;
+use super::report::{Outcome, Report, Tally};
 use crate::analyze::{self, Analysis, Linked, Request};
 use crate::arch;
-use crate::elf::{Address, Image, Mapping, SectionIndex};
-use crate::linker::inputs::{kept, tidy};
+use crate::elf::{Address, Image};
+use crate::linker::Invocation;
+use crate::linker::inputs::tidy;
 use crate::map::binary::Layout;
-use crate::map::{Document, Output, Pieces, Span, Status, Strings, Tables, code_hash};
-use crate::place::linker_map::LinkerMap;
-use crate::place::{self, Facts, Index, Placement};
+use crate::map::{Document, Output, Pieces, Span, Status, Strings, Tables, Text, code_hash};
 
 /// How many unresolved marks a link names.
 const MOST_NAMED: usize = 10;
 
+#[derive(Default)]
 pub(super) struct Description {
     pub document: Document<'static>,
     pub pieces: Pieces,
     /// An input has `LDMARK_RESERVE`.
     pub has_reservation: bool,
-    /// What `strict` turns into errors, and what it does not.
+    /// What `strict` turns into errors.
     shortfalls: Vec<String>,
     warnings: Vec<String>,
 }
 
-fn place(
-    job: &Job,
-    study: &mut Study,
-    image: &Image,
-    map: Option<&LinkerMap>,
-    is_partial: bool,
-) -> Result<Option<Placement>> {
-    let (survey, given) = (&study.survey, job.arguments.facts());
-    let has_unknown_inputs = is_partial || !survey.problems.is_empty();
-    let (wrapped, assigned) = (&job.arguments.wrapped_symbols(), &survey.inputs.assigned);
-    let facts = Facts {
-        has_unknown_inputs,
-        wrapped,
-        assigned,
-        scripted: given.scripted || survey.inputs.has_layout_script,
-        ..given
-    };
-    let Some(index) = &mut study.index else { return Ok(None) };
-    let placement = place::place(index, image, map, facts, &survey.goal)?;
-    if placement.open_question.is_none() || index.is_whole() {
-        return Ok(Some(placement));
-    }
-    *index = Index::whole(&survey.inputs.objects);
-    place::place(index, image, map, facts, &survey.goal).map(Some)
-}
-
-/// Places the sections, and returns the study that the placement belongs to.
-fn settle(
-    job: &Job,
-    run: Run,
-    image: &Image,
-    report: &mut Report,
-    shortfalls: &mut Vec<String>,
-) -> Result<(Study, Option<Placement>)> {
-    let Run { mut study, map, is_partial, arguments } = run;
-    let text = map.filter(|_| study.index.is_some()).and_then(|map| Mapping::open(&map).ok());
-    let map = text.as_ref().map(|text| LinkerMap::read(text, None, image));
-    let placement = place(job, &mut study, image, map.as_ref(), is_partial)?;
-    report.lap(if map.is_some() {
-        "placing sections by the linker's map and relocations"
-    } else {
-        "placing sections by symbols and relocations"
-    });
-    let unsettled = placement.as_ref().and_then(|placement| placement.open_question.as_deref());
-    let Some(question) = is_partial.then_some("which objects LTO made").or(unsettled) else {
-        return Ok((study, placement));
-    };
-    report.say(|| format!("linking again in private, to learn {question}"));
-    let second = match private::link(job, &arguments, image) {
-        Ok(second) => second,
-        Err(error) => {
-            shortfalls.push(format!("a private second link was needed to learn {question}, but {error:#}"));
-            return Ok((study, placement));
-        }
-    };
-    let mut study = Study::survey(second.inputs, &job.options)?.index()?;
-    let with_symbols = Image::parse(&second.output)?;
-    let map = second.map.as_ref().map(|map| LinkerMap::read(map, second.fold_log.as_deref(), &with_symbols));
-    let placement = place(job, &mut study, &with_symbols, map.as_ref(), false)?;
-    report.lap("a private second link, and placing sections by its map");
-    Ok((study, placement))
-}
-
-/// `None` when the link has nothing to report.
-pub(super) fn describe(job: &Job, run: Run, image: &Image, report: &mut Report) -> Result<Option<Description>> {
-    report.tally = Some(Tally::default());
-    let (mut strings, mut shortfalls) = (Strings::default(), Vec::new());
-    let (study, placement) = settle(job, run, image, report, &mut shortfalls)?;
-    let (survey, options) = (&study.survey, &job.options);
-    shortfalls.extend(survey.problems.iter().map(|problem| format!("{problem}; any marks there are missing")));
-    if image.loaded.is_empty() && options.analyses_code() {
-        shortfalls.push("the output has no section headers, so its tables are empty".into());
-    }
-    let (mut analysis, mut marks) = (Analysis::default(), Vec::new());
-    if let Some((index, placement)) = study.index.as_ref().zip(placement.as_ref()) {
-        let linked = Linked { index, placement, image };
-        if options.analyses_code() {
-            let request = Request {
-                tables: options.tables,
-                selectors: &options.selectors,
-                wrapped: &job.arguments.wrapped_symbols(),
-                folds: job.arguments.facts().folds,
-            };
-            analysis = analyze::analyze(linked, &request, &mut strings)?;
-            report.lap("decoding");
-        }
-        marks = analyze::marks::resolve(linked, &survey.marks, &mut analysis.pieces, &mut strings);
-    }
-    let Analysis { mut document, pieces, mut selected, warnings } = analysis;
-    marks.append(&mut selected);
-    let has_reservation = survey.has_reservation || crate::map::embedded::Room::find(image).is_some();
-    std::mem::forget((study, placement));
-    if options.analyses_code() {
-        rayon::spawn(kept::release_pages);
-    }
-    let uncovered: u64 = document.uncovered.iter().map(|span| span.size).sum();
-    let first_uncovered = document.uncovered.first().copied();
-    if marks.is_empty() && !options.analyses_code() && !has_reservation && shortfalls.is_empty() {
-        return Ok(None);
-    } else if !options.tables.has_analysis() {
-        document = Document::default();
-    }
-    document.tables = Tables(Tables::MARKS.0 | options.tables.0);
-    describe_output(job, image, &mut document, &mut strings);
-    document.strings = strings.finish()?.into();
-    document.set_marks(marks);
-    shortfalls.extend(unresolved(&document));
-    shortfalls.extend(first_uncovered.map(|first| {
-        format!("{uncovered} bytes of code are not covered, from {}: {}", first.address, document.string(first.text))
-    }));
-    report.lap("resolving marks, and hashing the code");
-    Ok(Some(Description { document, pieces, has_reservation, shortfalls, warnings }))
-}
-
-fn describe_output(job: &Job, image: &Image, document: &mut Document, strings: &mut Strings) {
-    let span = |(_, section): &(SectionIndex, crate::elf::Section)| {
-        Span::new(section.address, section.size, strings.intern(image.elf.section_name(section)))
-    };
-    document.code = image.code_sections().map(span).collect();
-    document.code.to_mut().sort_by_key(|span| span.address);
-    document.output = Output {
-        path: strings.intern(tidy(&job.output)),
-        arch: strings.intern(arch::name(&image.elf)),
-        kind: strings.intern(image.kind()),
-        // Set last, since patching a table in changes it.
-        build_id: Default::default(),
-        code_hash: strings.intern(code_hash::of(image)),
-        linker: strings.intern(job.linker.name().as_bytes()),
-    };
-}
-
-fn unresolved(map: &Document) -> Vec<String> {
-    let mut marks = map.marks.iter().filter(|mark| mark.status() == Status::Unresolved);
-    let describe = |mark: &crate::map::Mark| {
-        let origin = if map.bytes(mark.source).is_empty() { mark.object } else { mark.source };
-        format!("mark {} ({}) is unresolved: {}", map.string(mark.name), map.string(origin), map.string(mark.reason))
-    };
-    let mut lines: Vec<String> = marks.by_ref().take(MOST_NAMED).map(describe).collect();
-    lines.extend(
-        Some(marks.count())
-            .filter(|more| *more > 0)
-            .map(|more| format!("{more} more marks are unresolved; `ldmark show` lists them")),
-    );
-    lines
-}
-
 impl Description {
+    pub fn new(
+        invocation: &Invocation,
+        options: &Options,
+        proof: Proof,
+        image: &Image,
+        report: &mut Report,
+    ) -> Result<Description> {
+        let Proof { survey, placement, mut shortfalls } = proof;
+        for problem in &survey.problems {
+            shortfalls.push(format!("{problem}; any marks there are missing"));
+        }
+        if image.loaded.is_empty() && options.analyses_code() {
+            shortfalls.push("the output has no section headers, so its tables are empty".into());
+        }
+        let mut strings = Strings::default();
+        let mut analysis = Analysis::default();
+        let mut marks = Vec::new();
+        if let Some(index) = &survey.index
+            && let Some(placement) = &placement
+        {
+            let linked = Linked { index, placement, image };
+            if options.analyses_code() {
+                let request = Request {
+                    tables: options.tables,
+                    selectors: &options.selectors,
+                    wrapped: &invocation.arguments.wrapped_symbols(),
+                    folds: placement.placed().any(|(_, location)| location.folded),
+                };
+                analysis = analyze::analyze(linked, &request, &mut strings)?;
+                report.lap("decoding");
+            }
+            marks = analyze::marks::resolve(linked, &survey.marks, &mut analysis.pieces, &mut strings);
+        }
+        let Analysis { mut document, pieces, mut selected, warnings } = analysis;
+        marks.append(&mut selected);
+        let has_reservation = survey.has_reservation || crate::map::embedded::Room::find(image).is_some();
+        // The process is about to end, which frees them faster.
+        std::mem::forget((survey, placement));
+        if marks.is_empty() && !options.analyses_code() && !has_reservation {
+            return Ok(Description { shortfalls, ..Description::default() });
+        }
+
+        let uncovered = document.uncovered.to_vec();
+        if !options.tables.has_analysis() {
+            document = Document::default();
+        }
+        document.tables = Tables(Tables::MARKS.0 | options.tables.0);
+        describe_output(invocation, image, &mut document, &mut strings);
+        document.strings = strings.finish()?.into();
+        document.set_marks(marks);
+        shortfalls.extend(unresolved_marks(&document));
+        if let Some(first) = uncovered.first() {
+            let size: u64 = uncovered.iter().map(|span| span.size).sum();
+            let reason = document.string(first.text);
+            shortfalls.push(format!("{size} bytes of code are not covered, from {}: {reason}", first.address));
+        }
+        report.lap("resolving marks, and hashing the code");
+        Ok(Description { document, pieces, has_reservation, shortfalls, warnings })
+    }
+
     pub fn layout(&self, address: Address) -> Result<Layout<'_>> {
         Layout::with_pieces(&self.document, &self.pieces, address)
     }
 
     /// Whether there is anything to put in a sidecar.
-    pub fn has_content(&self, job: &Job) -> bool {
-        !self.document.marks.is_empty() || job.options.analyses_code()
+    pub fn has_content(&self, options: &Options) -> bool {
+        !self.document.marks.is_empty() || options.analyses_code()
+    }
+
+    /// This comes last, since patching a table in changes the ID.
+    pub fn set_build_id(&mut self, build_id: &[u8]) {
+        if build_id.is_empty() {
+            return;
+        }
+        let strings = self.document.strings.to_mut();
+        self.document.output.build_id = Text(strings.len() as u32);
+        for byte in build_id {
+            strings.extend(format!("{byte:02x}").bytes());
+        }
+        strings.push(0);
     }
 
     /// Passes on the warnings, and fails if the user's conditions are not met.
-    pub fn report(&self, job: &Job, report: &mut Report) -> Result<()> {
-        let count = |status| self.document.marks.iter().filter(|mark| mark.status() == status).count();
-        let [live, discarded, unresolved] = [Status::Live, Status::Discarded, Status::Unresolved].map(count);
-        report.tally = Some(Tally { maps: self.has_content(job).into(), live, discarded, unresolved, warnings: 0 });
-        self.warnings.iter().for_each(|warning| report.warn(&job.output, warning));
-        if job.options.strict && !self.shortfalls.is_empty() {
+    pub fn judge(&self, options: &Options, report: &mut Report) -> Result<()> {
+        let mut tally = Tally { has_map: self.has_content(options), ..Tally::default() };
+        for mark in self.document.marks.iter() {
+            match mark.status() {
+                Status::Live => tally.live += 1,
+                Status::Discarded => tally.discarded += 1,
+                Status::Unresolved => tally.unresolved += 1,
+            }
+        }
+        report.outcome = Outcome::Examined(tally);
+        for warning in &self.warnings {
+            report.warn(warning);
+        }
+        if options.strict && !self.shortfalls.is_empty() {
             bail!("`strict` is set, and {}", self.shortfalls.join("; "));
         }
-        self.shortfalls.iter().for_each(|shortfall| report.warn(&job.output, shortfall));
-        job.options.check_required(&self.document)
+        for shortfall in &self.shortfalls {
+            report.warn(shortfall);
+        }
+        options.check_required(&self.document)
     }
+}
+
+fn describe_output(invocation: &Invocation, image: &Image, document: &mut Document, strings: &mut Strings) {
+    let mut code = Vec::new();
+    for (_, section) in image.code_sections() {
+        code.push(Span::new(section.address, section.size, strings.intern(image.elf.section_name(section))));
+    }
+    code.sort_by_key(|span| span.address);
+    document.code = code.into();
+    document.output = Output {
+        path: strings.intern(tidy(&invocation.arguments.output())),
+        arch: strings.intern(arch::name(&image.elf)),
+        kind: strings.intern(image.kind()),
+        build_id: Text::default(),
+        code_hash: strings.intern(code_hash::of(image)),
+        linker: strings.intern(invocation.linker.name().as_bytes()),
+    };
+}
+
+fn unresolved_marks(map: &Document) -> Vec<String> {
+    let mut unresolved = map.marks.iter().filter(|mark| mark.status() == Status::Unresolved);
+    let mut lines = Vec::new();
+    for mark in unresolved.by_ref().take(MOST_NAMED) {
+        let name = map.string(mark.name);
+        let origin = map.string(if map.bytes(mark.source).is_empty() { mark.object } else { mark.source });
+        lines.push(format!("mark {name} ({origin}) is unresolved: {}", map.string(mark.reason)));
+    }
+    let more = unresolved.count();
+    if more > 0 {
+        lines.push(format!("{more} more marks are unresolved; `ldmark show` lists them"));
+    }
+    lines
 }

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::analyze::Selector;
 use crate::map::{Document, Format, Tables};
@@ -42,7 +42,7 @@ impl Key {
 }
 
 #[derive(Default)]
-pub enum Sidecar {
+pub enum SidecarPath {
     #[default]
     Beside,
     At(PathBuf),
@@ -55,7 +55,7 @@ pub struct Options {
     pub wanted: Wanted,
     pub tables: Tables,
     pub selectors: Vec<Selector>,
-    pub sidecar: Sidecar,
+    pub sidecar: SidecarPath,
     pub format: Format,
     pub embed: bool,
     pub strict: bool,
@@ -74,21 +74,20 @@ impl Options {
                 words.push(word);
                 continue;
             };
-            let (index, value) = split(option)?;
-            given[index].push(value);
+            let (position, value) = split(option)?;
+            given[position].push(value);
             // `-Wl,--ldmark-emit=calls,blocks` reaches us as two words.
-            let continues = |next: &OsString| {
-                next.to_str().is_some_and(|next| is_list_item(KEYS[index].name, next)) && !Path::new(next).is_file()
-            };
-            given[index].extend(std::iter::from_fn(|| rest.next_if(continues)));
+            while let Some(item) = rest.next_if(|next| is_list_item(KEYS[position].name, next)) {
+                given[position].push(item);
+            }
         }
         let mut options = Options::default();
-        for (key, mut values) in KEYS.iter().zip(given) {
-            let source = if values.is_empty() { key.variable() } else { format!("{PREFIX}{}", key.name) };
-            if values.is_empty() {
-                values.extend(std::env::var_os(&source).filter(|value| !value.is_empty()));
+        for (key, values) in KEYS.iter().zip(given) {
+            if !values.is_empty() {
+                options.set(key.name, &values).with_context(|| format!("{PREFIX}{}", key.name))?;
+            } else if let Some(value) = std::env::var_os(key.variable()).filter(|value| !value.is_empty()) {
+                options.set(key.name, &[value]).with_context(|| key.variable())?;
             }
-            options.set(key.name, &values).context(source)?;
         }
         Ok(options)
     }
@@ -96,28 +95,31 @@ impl Options {
     /// A list's values add up. Of any other option's, the last counts.
     pub fn set(&mut self, key: &str, values: &[OsString]) -> Result<()> {
         let Some(last) = values.last() else { return Ok(()) };
-        let list = || {
-            let texts = values.iter().map(|value| value.to_str().context("the value is not UTF-8"));
-            anyhow::Ok(texts.collect::<Result<Vec<_>>>()?.into_iter().flat_map(items))
-        };
         match key {
             "linker" => self.linker = Some(last.clone()),
-            "label" => self.wanted.labels = Globs::new(list()?)?,
+            "label" => self.wanted.labels = Globs::new(list(values)?)?,
             "emit" => {
-                self.tables = Tables(list()?.map(table).try_fold(0, |all, table| table.map(|table| all | table.0))?)
+                self.tables = Tables::default();
+                for name in list(values)? {
+                    self.tables.0 |= table(name)?.0;
+                }
             }
-            "select" => self.selectors = list()?.map(Selector::parse).collect::<Result<_>>()?,
-            "import" => self.wanted.imports = list()?.map(Import::parse).collect::<Result<_>>()?,
-            "map" => self.sidecar = if last == "none" { Sidecar::None } else { Sidecar::At(last.into()) },
+            "select" => self.selectors = list(values)?.into_iter().map(Selector::parse).collect::<Result<_>>()?,
+            "import" => self.wanted.imports = list(values)?.into_iter().map(Import::parse).collect::<Result<_>>()?,
+            "map" if last == "none" => self.sidecar = SidecarPath::None,
+            "map" => self.sidecar = SidecarPath::At(last.into()),
             "format" if last == "json" => self.format = Format::Json,
             "format" if last == "binary" => self.format = Format::Binary,
             "format" => bail!("{last:?} is not a format; write json or binary"),
             "embed" => self.embed = switch(last)?,
             "require" => {
-                self.required = list()?.map(|glob| Ok((glob.to_owned(), Globs::new([glob])?))).collect::<Result<_>>()?
+                self.required.clear();
+                for glob in list(values)? {
+                    self.required.push((glob.to_owned(), Globs::new([glob])?));
+                }
             }
             "strict" => self.strict = switch(last)?,
-            "only" => self.only = Globs::new(list()?)?,
+            "only" => self.only = Globs::new(list(values)?)?,
             "verbose" => self.verbose = switch(last)?,
             _ => bail!("unknown option {key}"),
         }
@@ -136,21 +138,22 @@ impl Options {
 
     pub fn applies_to(&self, output: &Path) -> bool {
         let name = output.file_name().unwrap_or_default().as_bytes();
+        if self.only.is_empty() || self.only.matches(output.as_os_str().as_bytes()) || self.only.matches(name) {
+            return true;
+        }
         // Cargo links `my_app-HASH`, and the user knows it as `my-app`.
-        let stem = name
-            .split_last_chunk::<17>()
-            .filter(|(_, hash)| hash[0] == b'-' && hash[1..].iter().all(u8::is_ascii_hexdigit))
-            .map_or(name, |split| split.0);
-        let dashed: Vec<u8> =
-            stem.iter().map(|byte| if *byte == b'_' && stem != name { b'-' } else { *byte }).collect();
-        self.only.is_empty()
-            || [output.as_os_str().as_bytes(), name, stem, &dashed].iter().any(|name| self.only.matches(name))
+        let Some((stem, [b'-', hash @ ..])) = name.split_last_chunk::<17>() else { return false };
+        let dashed: Vec<u8> = stem.iter().map(|byte| if *byte == b'_' { b'-' } else { *byte }).collect();
+        hash.iter().all(u8::is_ascii_hexdigit) && (self.only.matches(stem) || self.only.matches(&dashed))
     }
 
     pub fn check_required(&self, map: &Document) -> Result<()> {
-        let is_met = |globs: &Globs| map.live_marks().iter().any(|mark| globs.matches(map.bytes(mark.name)));
-        let unmet: Vec<&str> =
-            self.required.iter().filter(|(_, globs)| !is_met(globs)).map(|(text, _)| text.as_str()).collect();
+        let mut unmet = Vec::new();
+        for (text, globs) in &self.required {
+            if !map.live_marks().iter().any(|mark| globs.matches(map.bytes(mark.name))) {
+                unmet.push(text.as_str());
+            }
+        }
         ensure!(
             unmet.is_empty(),
             "no live mark matches the required {}; if other links share this option, narrow it with `only`",
@@ -162,45 +165,58 @@ impl Options {
 
 /// The key's position in [`KEYS`], and its value.
 fn split(option: &[u8]) -> Result<(usize, OsString)> {
-    let (name, value) =
-        memchr::memchr(b'=', option).map_or((option, None), |equals| (&option[..equals], Some(&option[equals + 1..])));
-    let name = String::from_utf8_lossy(name);
-    let index = KEYS.iter().position(|key| key.name == name).ok_or_else(|| {
-        let nearest = KEYS
-            .iter()
-            .map(|key| key.name)
-            .min_by_key(|key| strsim::damerau_levenshtein(key, &name))
-            .unwrap_or_default();
-        anyhow!("unknown option {PREFIX}{name}; did you mean {PREFIX}{nearest}?")
-    })?;
-    match (value.filter(|value| !value.is_empty()), KEYS[index].value) {
+    let mut parts = option.splitn(2, |byte| *byte == b'=');
+    let name = String::from_utf8_lossy(parts.next().unwrap_or_default());
+    let value = parts.next().filter(|value| !value.is_empty());
+    let Some(position) = KEYS.iter().position(|key| key.name == name) else {
+        let nearest = KEYS.iter().map(|key| key.name).min_by_key(|key| strsim::damerau_levenshtein(key, &name));
+        bail!("unknown option {PREFIX}{name}; did you mean {PREFIX}{}?", nearest.unwrap_or_default());
+    };
+    match (value, KEYS[position].value) {
+        (Some(value), _) => Ok((position, OsStr::from_bytes(value).to_owned())),
+        (None, None) => Ok((position, "1".into())),
         (None, Some(shape)) => bail!("{PREFIX}{name} needs a value; write {PREFIX}{name}={shape}"),
-        (value, _) => Ok((index, OsStr::from_bytes(value.unwrap_or(b"1")).to_owned())),
     }
 }
 
-fn is_list_item(key: &str, word: &str) -> bool {
-    match key {
+/// Whether `word` continues the list of option `key`, rather than naming an input.
+fn is_list_item(key: &str, word: &OsStr) -> bool {
+    let Some(word) = word.to_str() else { return false };
+    let is_valid = match key {
         "emit" => table(word).is_ok(),
         "select" => Selector::parse(word).is_ok(),
         "import" => Import::parse(word).is_ok(),
         _ => false,
-    }
+    };
+    is_valid && !Path::new(word).is_file()
 }
 
-/// Splits at commas, but not at those in a glob's braces or brackets.
-fn items(list: &str) -> impl Iterator<Item = &str> {
-    let mut depth = 0;
-    let is_separator = move |character: char| {
-        depth += i32::from("{[".contains(character)) - i32::from("}]".contains(character));
-        character == ',' && depth <= 0
-    };
-    list.split(is_separator).map(str::trim).filter(|item| !item.is_empty())
+/// The items in all the `values`, which are split at commas, but not at those in a glob's braces or brackets.
+fn list(values: &[OsString]) -> Result<Vec<&str>> {
+    let mut items = Vec::new();
+    for value in values {
+        let mut depth = 0;
+        let parts = value.to_str().context("the value is not UTF-8")?.split(|character: char| {
+            match character {
+                '{' | '[' => depth += 1,
+                '}' | ']' => depth -= 1,
+                _ => {}
+            }
+            character == ',' && depth <= 0
+        });
+        items.extend(parts.map(str::trim).filter(|item| !item.is_empty()));
+    }
+    Ok(items)
 }
 
 fn table(name: &str) -> Result<Tables> {
-    let known = Tables::ANALYSES.iter().chain(&[(Tables::MARKS, "marks")]).find(|table| table.1 == name);
-    known.map(|table| table.0).with_context(|| format!("{name:?} is not a table; write calls, blocks or fixups"))
+    if name == "marks" {
+        return Ok(Tables::MARKS);
+    }
+    match Tables::ANALYSES.iter().find(|(_, known)| *known == name) {
+        Some((table, _)) => Ok(*table),
+        None => bail!("{name:?} is not a table; write calls, blocks or fixups"),
+    }
 }
 
 fn switch(value: &OsStr) -> Result<bool> {

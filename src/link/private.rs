@@ -1,88 +1,180 @@
 //! The last resort: linking again in private, where any flag is safe, and believing it only if the code is the same.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
+use foldhash::HashSet;
 
-use super::{Job, silence};
-use crate::elf::{Image, Mapping};
-use crate::linker::Arguments;
-use crate::linker::arguments::{Item, is_stripping, with_path};
-use crate::linker::inputs::Inputs;
-use crate::linker::lto::{self, Capture};
-use crate::linker::process::{self, Doomed};
+use super::run::Session;
+use crate::elf::{FileId, Image, Mapping};
+use crate::linker::arguments::{Item, with_path};
+use crate::linker::inputs::{InputFiles, Inputs, add_unforeseen, number_duplicate_members};
+use crate::linker::lto::{self, Capture, Catch};
+use crate::linker::{AddedFlags, Arguments, Family, Identity, MemoryFile, RemoveOnDrop, Scratch, process};
+use crate::place::linker_map::{LinkerMap, Origin};
 
-/// Options that write somewhere that is the user's.
-const SIDE_OUTPUTS: &str = "output Map M print-map cref dependency-file reproduce why-extract print-archive-stats \
-    out-implib time-trace time-trace-file print-symbol-order print-symbol-counts print-gc-sections print-icf-sections \
-    opt-remarks-filename separate-debug-file";
+/// Options that write somewhere that is the user's, or that only report.
+#[rustfmt::skip]
+const SIDE_OUTPUTS: &[&str] = &[
+    "output", "Map", "M", "print-map", "cref", "dependency-file", "reproduce", "repro", "why-extract", "why-live",
+    "print-archive-stats", "out-implib", "time-trace", "time-trace-file", "print-symbol-order", "print-symbol-counts",
+    "print-gc-sections", "print-icf-sections", "opt-remarks-filename", "separate-debug-file", "stats", "write-layout",
+    "write-trace", "write-gc-stats",
+];
+/// Variables that do the same.
+const SIDE_OUTPUT_VARIABLES: [&str; 6] =
+    ["LLD_REPRODUCE", "MOLD_REPRO", "MOLD_DEBUG", "WILD_SAVE_DIR", "WILD_SAVE_BASE", "WILD_WRITE_TRACE"];
 
-pub(super) struct PrivateLink {
+pub(super) struct PrivateLink<'s> {
+    pub arguments: Arguments,
     /// The same code as the real output, with all its symbols.
     pub output: Mapping,
-    pub map: Option<Vec<u8>>,
-    pub fold_log: Option<Vec<u8>>,
     /// As this link knew them.
-    pub inputs: Inputs,
+    pub inputs: Inputs<'s>,
+    pub catch: Catch,
+    layout: Option<(LayoutFormat, Mapping)>,
+    fold_log: Option<Vec<u8>>,
 }
 
-/// `arguments` made `image`.
-pub(super) fn link(job: &Job, arguments: &Arguments, image: &Image) -> Result<PrivateLink> {
-    let is_unwanted = |item: &Item| {
-        is_stripping(item) || lto::is_side_output(item) || SIDE_OUTPUTS.split_whitespace().any(|key| key == item.key)
-    };
-    let (mut arguments, folds) = (arguments.without(is_unwanted), arguments.facts().folds);
-    let mut inputs = Inputs::gather(&job.arguments, &job.linker);
-    let capture = Capture::plan(&mut arguments, &job.linker, &job.scratch, Some(&inputs))?;
-    let (output, map, log) = (
-        output_like(job, image)?,
-        job.linker.can_write_map(&inputs).then(|| job.scratch.new_path(".map")).transpose()?,
-        job.scratch.new_path(".log")?,
-    );
-    let added =
-        [OsString::from("-o"), output.path().into()].into_iter().chain(map.iter().map(|map| with_path("-Map=", map)));
-    let arguments = inputs
-        .number_namesakes(arguments, &job.scratch)?
-        .with(added.chain(folds.then(|| "--print-icf-sections".into())));
-    let mut command = job.linker.command_with(&arguments.words, &job.scratch)?;
-    silence(command.env("LC_ALL", "C").env_remove("LLD_REPRODUCE").env_remove("MOLD_REPRO"), &log)?;
-    let (status, ()) = process::run_beside(&mut command, drop)?;
-    let log = std::fs::read(&log)?;
-    ensure!(status.success(), "it failed: {}", String::from_utf8_lossy(&log).lines().last().unwrap_or_default());
-    let linked = Mapping::open(output.path())?;
-    ensure!(has_same_code(image, &Image::parse(&linked)?), "it gave other code");
-    Ok(PrivateLink {
-        output: linked,
-        map: map.map(std::fs::read).transpose().context("it wrote no map")?,
-        fold_log: folds.then_some(log),
-        inputs: capture.collect(&inputs).unwrap_or(inputs),
-    })
+/// How a linker tells where each section went.
+#[derive(Clone, Copy)]
+enum LayoutFormat {
+    Map,
+    Wild,
 }
 
-/// A shared library without a soname may hold its own path, whose length then moves the code.
-fn output_like(job: &Job, image: &Image) -> Result<Doomed> {
-    let (path, name) = (job.output.as_os_str().as_bytes(), job.output.file_name().unwrap_or_default());
-    let mut strings = image
-        .elf
-        .sections_named(b".dynstr")
-        .flat_map(|(index, _)| image.elf.contents(index).unwrap_or_default().split(|byte| *byte == 0));
-    if image.elf.sections_named(b".gnu.version_d").next().is_none() || !strings.any(|string| string == path) {
-        return Ok(Doomed::new(&job.scratch.new_folder()?.join(name)));
+impl<'s> PrivateLink<'s> {
+    /// `given` are the arguments that made `image` from `known` inputs.
+    pub fn run(session: Session<'s>, given: &Arguments, known: &Inputs<'s>, image: &Image) -> Result<PrivateLink<'s>> {
+        let Session { invocation, files, scratch, .. } = session;
+        let identity = &invocation.identity;
+        let mut inputs = known.clone();
+        inputs.forget_generated();
+        let arguments = invocation.parse(given.without(is_unwanted));
+        let arguments = invocation.parse(number_duplicate_members(&mut inputs, &arguments, scratch)?);
+
+        let mut added = AddedFlags::default();
+        let capture = Capture::plan_privately(invocation, &arguments, &inputs, &mut added, scratch)?;
+        let (output, named_output) = private_output(given, image, scratch)?;
+        added.last.extend([OsString::from("-o"), named_output.into()]);
+        let layout = request_layout(identity, &inputs, output.path(), &mut added, scratch)?;
+        let reports_folds = identity.options.contains("print-icf-sections");
+        if reports_folds {
+            added.last.push("--print-icf-sections".into());
+        }
+
+        let mut log = MemoryFile::new()?;
+        let mut command = invocation.command(&capture.words, &added, scratch)?;
+        command.env("LC_ALL", "C").stdout(log.writer()?).stderr(log.writer()?);
+        for variable in SIDE_OUTPUT_VARIABLES {
+            command.env_remove(variable);
+        }
+        let status = process::run(&mut command)?;
+        let log = log.contents()?;
+        ensure!(status.success(), "it failed: {}", String::from_utf8_lossy(&log).lines().last().unwrap_or_default());
+        let linked = Mapping::open(output.path())?;
+        ensure!(has_same_code(image, &Image::parse(&linked)?), "it gave other code");
+
+        capture.add_generated(&mut inputs, files);
+        let catch = capture.finish(invocation, &mut inputs);
+        Ok(PrivateLink {
+            arguments,
+            output: linked,
+            inputs,
+            catch,
+            layout: layout.and_then(|(format, file)| Some((format, Mapping::open(file.path()).ok()?))),
+            fold_log: reports_folds.then_some(log),
+        })
     }
-    let folder = Path::new(std::ffi::OsStr::from_bytes(&path[..path.len() - name.len()]));
-    Ok(Doomed::named_in(folder, "", name.len())?.0)
+
+    /// `image` is this link's own output.
+    pub fn map(&self, image: &Image) -> Option<LinkerMap<'_>> {
+        Some(match self.layout.as_ref()? {
+            (LayoutFormat::Map, text) => LinkerMap::read(text, self.fold_log.as_deref(), image),
+            (LayoutFormat::Wild, layout) => LinkerMap::read_wild_layout(layout, image),
+        })
+    }
+}
+
+fn is_unwanted(item: &Item) -> bool {
+    item.strips() || item.is(SIDE_OUTPUTS) || lto::is_side_output(item)
+}
+
+/// The file, and its name for the linker. A shared library without a soname may hold its own path, whose length then
+/// moves the code.
+fn private_output(given: &Arguments, image: &Image, scratch: &Scratch) -> Result<(RemoveOnDrop, PathBuf)> {
+    let named = given.named_output();
+    let name = named.file_name().unwrap_or_default();
+    if !holds_own_path(image, named) {
+        let path = scratch.new_folder()?.join(name);
+        return Ok((RemoveOnDrop::new(path.clone()), path));
+    }
+    let (file, _) = RemoveOnDrop::file_in(&given.output().with_file_name(""), "", name.len())?;
+    let folder = &named.as_os_str().as_bytes()[..named.as_os_str().len() - name.len()];
+    let same_length = [folder, file.path().file_name().unwrap_or_default().as_bytes()].concat();
+    Ok((file, OsStr::from_bytes(&same_length).into()))
+}
+
+fn holds_own_path(image: &Image, path: &Path) -> bool {
+    let file = &image.elf;
+    let Some((strings, _)) = file.sections_named(b".dynstr").next() else { return false };
+    let mut strings = file.contents(strings).unwrap_or_default().split(|byte| *byte == 0);
+    file.sections_named(b".gnu.version_d").next().is_some() && strings.any(|text| text == path.as_os_str().as_bytes())
+}
+
+fn request_layout(
+    identity: &Identity,
+    inputs: &Inputs,
+    output: &Path,
+    added: &mut AddedFlags,
+    scratch: &Scratch,
+) -> Result<Option<(LayoutFormat, RemoveOnDrop)>> {
+    // mold 1 aborts while writing a map if a symbol was set to another.
+    let aborts = identity.version.contains("mold 1.") && !inputs.scripts.assigned.is_empty();
+    if (identity.options.contains("Map") || identity.options.is_empty()) && !aborts {
+        let map = scratch.new_path(".map")?;
+        added.last.push(with_path("-Map=", &map));
+        return Ok(Some((LayoutFormat::Map, RemoveOnDrop::new(map))));
+    }
+    if identity.family == Family::Wild {
+        added.last.push("--write-layout".into());
+        let mut layout = output.as_os_str().to_owned();
+        layout.push(".layout");
+        return Ok(Some((LayoutFormat::Wild, RemoveOnDrop::new(layout.into()))));
+    }
+    Ok(None)
 }
 
 fn has_same_code(first: &Image, second: &Image) -> bool {
-    let layout = |image: &Image<'_>| -> Vec<_> {
-        image
-            .loaded
-            .iter()
-            .map(|(index, section)| (*index, image.elf.section_name(section).to_vec(), section.address, section.size))
-            .collect()
-    };
-    layout(first) == layout(second)
+    let have_same_layout = first.loaded.len() == second.loaded.len()
+        && first.loaded.iter().zip(&second.loaded).all(|((index, section), (other_index, other))| {
+            index == other_index
+                && section.range() == other.range()
+                && first.elf.section_name(section) == second.elf.section_name(other)
+        });
+    have_same_layout
         && first.code_sections().all(|(index, _)| first.elf.contents(*index).ok() == second.elf.contents(*index).ok())
+}
+
+/// Adds the objects and archives that a map names, for a linker that gives no list of its inputs.
+pub(super) fn add_files_in<'s>(map: &LinkerMap, inputs: &mut Inputs<'s>, files: &'s InputFiles) {
+    let mut seen = HashSet::default();
+    let mut paths = Vec::new();
+    for origin in map.rows.iter().map(|row| row.name.origin).filter(|origin| seen.insert(*origin)) {
+        let (Origin::Printed(text) | Origin::Member { archive: text, .. }) = origin;
+        // Any `(` may start a member's name.
+        let ends = memchr::memchr_iter(b'(', text).chain([text.len()]);
+        paths.extend(ends.map(|end| PathBuf::from(OsStr::from_bytes(&text[..end]))).find(|path| path.is_file()));
+    }
+    // The copies of archives that this link read are known already, under their originals' names.
+    let copies: HashSet<_> = inputs
+        .objects
+        .iter()
+        .filter_map(|input| input.member.as_ref()?.in_numbered_copy.as_ref())
+        .map(|(copy, _)| *copy)
+        .collect();
+    paths.retain(|path| FileId::of(path).is_some_and(|id| !copies.contains(&id)));
+    add_unforeseen(inputs, &paths, files);
 }

@@ -1,46 +1,72 @@
 //! What a link has to tell the user.
 
 use std::fmt::Display;
-use std::path::Path;
+use std::path::PathBuf;
 use std::time::Instant;
 
-/// What one link found, for `ldmark run` to add up.
+/// What one link found.
 #[derive(Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
 pub struct Tally {
-    pub maps: usize,
+    pub has_map: bool,
     pub live: usize,
     pub discarded: usize,
     pub unresolved: usize,
-    pub warnings: usize,
+}
+
+/// How far a link got, for `ldmark run` to add up.
+#[derive(Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
+pub enum Outcome {
+    /// It wrote no linked ELF file.
+    #[default]
+    NoProgram,
+    /// `-r`
+    Partial,
+    /// The `only` option left it alone.
+    Excluded,
+    Examined(Tally),
+    Failed,
 }
 
 pub struct Report {
     pub lines: Vec<String>,
-    /// Absent unless a linked file was written and looked at.
-    pub tally: Option<Tally>,
+    /// Absent if the linker was only asked a question.
+    pub output: Option<PathBuf>,
+    pub outcome: Outcome,
+    pub warnings: usize,
     pub(super) is_verbose: bool,
     lap_started: Instant,
 }
 
 impl Default for Report {
     fn default() -> Report {
-        Report { lines: Vec::new(), tally: None, is_verbose: false, lap_started: Instant::now() }
+        Report {
+            lines: Vec::new(),
+            output: None,
+            outcome: Outcome::default(),
+            warnings: 0,
+            is_verbose: false,
+            lap_started: Instant::now(),
+        }
     }
 }
 
 impl Report {
-    pub(super) fn warn(&mut self, output: &Path, message: impl Display) {
-        self.lines.push(format!("warning: {}: {message}", output.display()));
-        self.tally.iter_mut().for_each(|tally| tally.warnings += 1);
+    /// A warning about the output.
+    pub(super) fn warn(&mut self, message: impl Display) {
+        self.lines.push(format!("warning: {}: {message}", self.output.clone().unwrap_or_default().display()));
+        self.warnings += 1;
     }
 
-    pub(super) fn say(&mut self, message: impl FnOnce() -> String) {
-        self.lines.extend(self.is_verbose.then(message));
+    /// A line for `verbose`.
+    pub(super) fn say(&mut self, message: impl Display) {
+        if self.is_verbose {
+            self.lines.push(message.to_string());
+        }
     }
 
     /// Notes the time since the last lap.
     pub(super) fn lap(&mut self, step: &str) {
         let took = std::mem::replace(&mut self.lap_started, Instant::now()).elapsed();
-        self.say(|| format!("{:7.1} ms  {step}", took.as_secs_f64() * 1e3));
+        self.say(format_args!("{:7.1} ms  {step}", took.as_secs_f64() * 1e3));
     }
 }

@@ -54,7 +54,7 @@ pub(super) fn clang_linker() -> Option<PathBuf> {
         line.strip_suffix(b"\0")?.split(|byte| *byte == 0).map(|word| OsString::from_vec(word.to_vec())).collect();
     let (called_as, words) = words.split_first()?;
     let words = without_our_flags(response::expand(words).ok()?.words);
-    let scratch = super::process::Scratch::default();
+    let scratch = super::temporary::Scratch::default();
     let file = scratch.new_file(".rsp", &response::join(&words)).ok()?;
     let mut command = without_shims(Command::new(program));
     let plan = command.arg0(called_as).arg("-###").arg(super::arguments::with_path("@", &file)).output().ok()?.stderr;

@@ -2,14 +2,23 @@
 
 pub mod arguments;
 pub mod bitcode;
+pub mod cleanup;
+pub mod dependency_file;
 mod driver;
+mod identity;
 pub mod inputs;
+mod invocation;
 pub mod lto;
+mod pipes;
 pub mod process;
 mod real;
 pub mod response;
 pub mod script;
 pub mod shims;
+mod temporary;
 
 pub use self::arguments::Arguments;
+pub use self::identity::{Family, Identity};
+pub use self::invocation::{AddedFlags, Invocation};
 pub use self::real::Linker;
+pub use self::temporary::{MemoryFile, RemoveOnDrop, Scratch};

@@ -5,14 +5,13 @@ use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::arguments::with_path;
-use super::inputs::Inputs;
-use super::process::Scratch;
-use super::{Arguments, driver, response, shims};
+use super::arguments::{split_flavor, with_path};
+use super::temporary::Scratch;
+use super::{driver, response, shims};
 
 /// Counts the ldmarks above this process. A link inside a link (gcc's LTO makes them) passes through.
 const DEPTH_VARIABLE: &str = "_LDMARK_DEPTH";
@@ -45,6 +44,27 @@ fn is_script(path: &Path) -> bool {
     std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && &start == b"#!"
 }
 
+/// The linker that the compiler driver or `configure` script above us would have run in place of the shim `name`.
+fn callers_choice(called_as: &Path, name: &str) -> Option<PathBuf> {
+    if let Some(path) = driver::clang_linker() {
+        return Some(path);
+    }
+    // A wrapper script that calls `ld.bfd` inherits gcc's variables, but gcc did not call it.
+    let is_gccs_call = Linker::depth() == 0 || called_as.ends_with("real-ld");
+    if is_gccs_call && let Some(found) = driver::gcc_linker() {
+        return Some(found.unwrap_or_else(PathBuf::from));
+    }
+    if let Some(target) = shims::target_of(called_as)
+        && let Some(path) = find_in("PATH", format!("{target}-{name}").as_ref())
+    {
+        return Some(path);
+    }
+    if called_as.parent().is_some_and(shims::is_shim_folder) {
+        return driver::configured_linker(name);
+    }
+    None
+}
+
 impl Linker {
     pub fn depth() -> u32 {
         std::env::var(DEPTH_VARIABLE).ok().and_then(|depth| depth.parse().ok()).unwrap_or(0)
@@ -56,38 +76,35 @@ impl Linker {
             Linker::depth() < DEEPEST,
             "the real linker keeps calling ldmark back; name another with --ldmark-linker"
         );
-        let name = called_as.file_name().and_then(OsStr::to_str).unwrap_or_default();
-        let name = if name.contains("ldmark") || name == "real-ld" { "ld" } else { name };
-        if let Some(chosen) = chosen.filter(|_| Linker::depth() == 0) {
+        if let Some(chosen) = chosen
+            && Linker::depth() == 0
+        {
             return Linker::named(chosen);
         }
-        // A linker script that calls `ld.bfd` inherits gcc's variables, but gcc did not call it.
-        let is_gccs_call = Linker::depth() == 0 || called_as.ends_with("real-ld");
-        let cross = || find_in("PATH", format!("{}-{name}", shims::target_of(called_as)?).as_ref());
-        let configured =
-            || driver::configured_linker(name).filter(|_| called_as.parent().is_some_and(shims::is_shim_folder));
-        let from_gcc =
-            || driver::gcc_linker().filter(|_| is_gccs_call).map(|found| found.unwrap_or_else(PathBuf::from));
-        match driver::clang_linker().or_else(from_gcc).or_else(cross).or_else(configured) {
-            Some(path) => Linker::named(path.as_os_str()),
-            // Whoever found a shim by its whole path would have found the real linker that way too.
-            None if called_as.is_absolute() => {
-                Linker::named(name.as_ref()).map(|found| Linker { called_as: found.path.clone().into(), ..found })
-            }
-            None => Linker::named(name.as_ref()),
+        let mut name = called_as.file_name().and_then(OsStr::to_str).unwrap_or_default();
+        if name.contains("ldmark") || name == "real-ld" {
+            name = "ld";
         }
+        if let Some(path) = callers_choice(called_as, name) {
+            return Linker::named(path.as_os_str());
+        }
+        let mut linker = Linker::named(name.as_ref())?;
+        // Whoever found a shim by its whole path would have found the real linker that way too.
+        if called_as.is_absolute() {
+            linker.called_as = linker.path.clone().into();
+        }
+        Ok(linker)
     }
 
     fn named(name: &OsStr) -> Result<Linker> {
-        let is_path = Path::new(name).parent().is_some_and(|folder| folder != Path::new(""));
-        let path =
-            if is_path { Some(PathBuf::from(name)).filter(|path| is_program(path)) } else { find_in("PATH", name) };
-        let path = path.ok_or_else(|| {
-            anyhow!(
-                "{}: cannot find the real linker; install it, or name one with --ldmark-linker=PATH",
-                name.display()
-            )
-        })?;
+        let found = if name.as_encoded_bytes().contains(&b'/') {
+            Some(PathBuf::from(name)).filter(|path| is_program(path))
+        } else {
+            find_in("PATH", name)
+        };
+        let Some(path) = found else {
+            bail!("{}: cannot find the real linker; install it, or name one with --ldmark-linker=PATH", name.display());
+        };
         ensure!(
             !shims::is_ldmark(&path),
             "{}: this is ldmark itself; name the real linker with --ldmark-linker=PATH",
@@ -100,37 +117,12 @@ impl Linker {
         self.path.file_name().unwrap_or_default()
     }
 
-    pub fn is_named_lld(&self) -> bool {
-        let says_lld = |path: &Path| path.file_name().is_some_and(|name| name.to_string_lossy().contains("lld"));
-        says_lld(&self.path) || self.path.canonicalize().is_ok_and(|real| says_lld(&real))
-    }
-
-    pub fn is_named_other_than_lld(&self) -> bool {
-        let real = self.path.canonicalize().unwrap_or_default();
-        let names = [self.name(), real.file_name().unwrap_or_default()].map(OsStr::to_string_lossy);
-        ["bfd", "gold", "mold"].iter().any(|other| names.iter().any(|name| name.contains(other)))
-    }
-
-    /// mold 1 aborts while writing a map if a symbol was set to another.
-    pub fn can_write_map(&self, inputs: &Inputs) -> bool {
-        inputs.assigned.is_empty() || memchr::memmem::find(&self.ask(&["--version".into()]), b"mold 1.").is_none()
-    }
-
-    /// Asks the linker, unless its name tells.
-    pub fn is_lld(&self) -> bool {
-        self.is_named_lld()
-            || !self.is_named_other_than_lld()
-                && memchr::memmem::find(&self.ask(&["--version".into()]), b"LLD").is_some()
-    }
-
-    /// GNU ld's built-in script, which lists its built-in search folders.
-    pub fn default_script(&self, arguments: &Arguments) -> Vec<u8> {
-        let emulation = arguments.last(&["m"]).map(|item| with_path("-m", item.path()));
-        self.ask(&emulation.into_iter().chain(["--verbose".into()]).collect::<Vec<_>>())
-    }
-
-    fn ask(&self, words: &[OsString]) -> Vec<u8> {
-        self.command().args(words).stdin(Stdio::null()).output().map(|answer| answer.stdout).unwrap_or_default()
+    /// The program's text, if it is a script.
+    pub(super) fn script_text(&self) -> Option<Vec<u8>> {
+        if !is_script(&self.path) {
+            return None;
+        }
+        std::fs::read(&self.path).ok()
     }
 
     pub fn command(&self) -> Command {
@@ -154,9 +146,9 @@ impl Linker {
             command.args(words);
             return Ok(command);
         }
-        let (first, rest) = words.split_at(if words[0] == "-flavor" { 2 } else { 0 });
+        let (flavor, rest) = split_flavor(words);
         let file = scratch.new_file(".rsp", &response::join(rest)).context("cannot write a response file")?;
-        command.args(first).arg(with_path("@", &file));
+        command.args(flavor).arg(with_path("@", &file));
         Ok(command)
     }
 }

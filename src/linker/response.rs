@@ -1,5 +1,7 @@
 //! GNU response files: `@file` stands for the words in the file. Words are split at white space, single and double
 //! quotes group, a backslash takes the next byte as it is, and files nest.
+//!
+//! lld's `--rsp-quoting=windows` has other rules: only double quotes group, and backslashes matter only before them.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -13,55 +15,117 @@ const MOST_FILES: usize = 2000;
 
 #[derive(Default)]
 pub struct Expansion {
+    /// Without `--rsp-quoting`, which has done its work and would misread a response file of ours.
     pub words: Vec<OsString>,
     /// A pipe was read, and the linker cannot read it again.
     pub consumed_a_pipe: bool,
+    quotes_like_windows: bool,
     files_read: usize,
 }
 
 pub fn expand(arguments: &[OsString]) -> Result<Expansion> {
     let mut expansion = Expansion::default();
-    expansion.add(arguments.to_vec(), 0)?;
+    let mut others = Vec::with_capacity(arguments.len());
+    let mut words = arguments.iter();
+    while let Some(word) = words.next() {
+        let style = match word.to_str().and_then(|word| word.trim_start_matches('-').strip_prefix("rsp-quoting")) {
+            Some("") => words.next().and_then(|next| next.to_str()),
+            Some(rest) => rest.strip_prefix('='),
+            None => None,
+        };
+        match style {
+            Some(style) => expansion.quotes_like_windows = style == "windows",
+            None => others.push(word.clone()),
+        }
+    }
+    expansion.add(others, 0)?;
     Ok(expansion)
 }
 
 impl Expansion {
     fn add(&mut self, words: Vec<OsString>, depth: usize) -> Result<()> {
         for word in words {
-            let path = word.as_bytes().strip_prefix(b"@").map(|path| Path::new(OsStr::from_bytes(path)));
             // What to say about a file that cannot be read is the linker's business.
-            let Some((path, text)) = path.and_then(|path| Some((path, std::fs::read(path).ok()?))) else {
+            if let Some(path) = word.as_bytes().strip_prefix(b"@")
+                && let Ok(text) = std::fs::read(OsStr::from_bytes(path))
+            {
+                self.add_file(Path::new(OsStr::from_bytes(path)), &text, depth)?;
+            } else {
                 self.words.push(word);
-                continue;
-            };
-            self.files_read += 1;
-            ensure!(
-                depth < DEEPEST,
-                "{}: response files nest more than {DEEPEST} deep; does one name itself?",
-                path.display()
-            );
-            ensure!(
-                self.files_read <= MOST_FILES,
-                "{}: more than {MOST_FILES} response files in one command",
-                path.display()
-            );
-            self.consumed_a_pipe |= !path.is_file();
-            self.add(split(&text), depth + 1)?;
+            }
         }
         Ok(())
     }
+
+    fn add_file(&mut self, path: &Path, text: &[u8], depth: usize) -> Result<()> {
+        let name = path.display();
+        self.files_read += 1;
+        ensure!(depth < DEEPEST, "{name}: response files nest more than {DEEPEST} deep; does one name itself?");
+        ensure!(self.files_read <= MOST_FILES, "{name}: more than {MOST_FILES} response files in one command");
+        self.consumed_a_pipe |= !path.is_file();
+        let words = if self.quotes_like_windows { split_like_windows(text) } else { split(text) };
+        self.add(words, depth + 1)
+    }
+}
+
+fn without_byte_order_mark(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
+}
+
+fn is_separator(byte: u8) -> bool {
+    matches!(byte, b' ' | b'\t'..=b'\r' | 0)
 }
 
 pub fn split(text: &[u8]) -> Vec<OsString> {
-    let mut bytes = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).iter().copied();
-    let (mut words, mut word, mut quote) = (Vec::new(), None::<Vec<u8>>, None);
+    let mut bytes = without_byte_order_mark(text).iter().copied();
+    let mut words = Vec::new();
+    let mut word: Option<Vec<u8>> = None;
+    let mut open_quote = None;
     while let Some(byte) = bytes.next() {
-        match (byte, quote) {
-            (b'\\', _) => word.get_or_insert_default().extend(bytes.next()),
-            (_, Some(open)) if byte == open => quote = None,
-            (b'\'' | b'"', None) => (quote, _) = (Some(byte), word.get_or_insert_default()),
-            (b' ' | b'\t'..=b'\r' | 0, None) => words.extend(word.take().map(OsString::from_vec)),
-            _ => word.get_or_insert_default().push(byte),
+        if open_quote.is_none() && is_separator(byte) {
+            words.extend(word.take().map(OsString::from_vec));
+            continue;
+        }
+        let word = word.get_or_insert_default();
+        match byte {
+            b'\\' => word.extend(bytes.next()),
+            _ if open_quote == Some(byte) => open_quote = None,
+            b'\'' | b'"' if open_quote.is_none() => open_quote = Some(byte),
+            _ => word.push(byte),
+        }
+    }
+    words.extend(word.map(OsString::from_vec));
+    words
+}
+
+fn split_like_windows(text: &[u8]) -> Vec<OsString> {
+    let mut bytes = without_byte_order_mark(text).iter().copied().peekable();
+    let mut words = Vec::new();
+    let mut word: Option<Vec<u8>> = None;
+    let mut is_quoted = false;
+    while let Some(byte) = bytes.next() {
+        if !is_quoted && is_separator(byte) {
+            words.extend(word.take().map(OsString::from_vec));
+            continue;
+        }
+        let word = word.get_or_insert_default();
+        match byte {
+            b'\\' => {
+                let mut backslashes = 1;
+                while bytes.next_if_eq(&b'\\').is_some() {
+                    backslashes += 1;
+                }
+                // Before a quote, each pair stands for one, and an odd one takes the quote as it is.
+                let is_before_quote = bytes.peek() == Some(&b'"');
+                let kept = if is_before_quote { backslashes / 2 } else { backslashes };
+                word.extend(std::iter::repeat_n(b'\\', kept));
+                if is_before_quote && backslashes % 2 == 1 {
+                    word.extend(bytes.next());
+                }
+            }
+            b'"' if is_quoted && bytes.peek() == Some(&b'"') => word.extend(bytes.next()),
+            b'"' => is_quoted = !is_quoted,
+            _ => word.push(byte),
         }
     }
     words.extend(word.map(OsString::from_vec));
@@ -73,8 +137,11 @@ pub fn join(words: &[OsString]) -> Vec<u8> {
     let mut text = Vec::new();
     for word in words {
         text.push(b'"');
-        for byte in word.as_bytes() {
-            text.extend(matches!(byte, b'"' | b'\\').then_some(b'\\').into_iter().chain([*byte]));
+        for &byte in word.as_bytes() {
+            if matches!(byte, b'"' | b'\\') {
+                text.push(b'\\');
+            }
+            text.push(byte);
         }
         text.extend(b"\"\n");
     }
@@ -89,6 +156,12 @@ mod tests {
     fn splits_as_gnu_tools_do() {
         let text = "\u{feff}-o 'my app'\r\n\"a \\\"b\".o c\\ d \"\"\tx'y z'";
         assert_eq!(split(text.as_bytes()), ["-o", "my app", "a \"b.o", "c d", "", "xy z"]);
+    }
+
+    #[test]
+    fn splits_as_windows_does() {
+        let text = br#"it's.o dir\x.o "a b\\" \"c "d""e""#;
+        assert_eq!(split_like_windows(text), ["it's.o", r"dir\x.o", r"a b\", "\"c", "d\"e"]);
     }
 
     #[test]

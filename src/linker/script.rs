@@ -15,28 +15,37 @@ pub enum Directive<'a> {
     SearchFolder(&'a [u8]),
     /// A symbol that the script sets, over any object's definition.
     Assigned(&'a [u8]),
+    /// The symbol at which the program starts.
+    Entry(&'a [u8]),
     /// `SECTIONS`
     Layout,
+    /// `MEMORY`
+    Regions,
 }
 
 pub fn directives(text: &[u8]) -> Vec<Directive<'_>> {
-    let (tokens, mut directives) = (tokens(text), Vec::new());
+    let tokens = tokens(text);
+    let token_at = |index: Option<usize>| tokens.get(index?).copied();
+    let mut directives = Vec::new();
     let mut input_depth = 0;
-    let is_provided = |index: usize| index >= 2 && tokens[index - 2].starts_with(b"PROVIDE");
     for (index, &token) in tokens.iter().enumerate() {
-        let next = |skip: usize| tokens.get(index + skip).copied().unwrap_or_default();
+        let next = token_at(Some(index + 1)).unwrap_or_default();
+        let argument = token_at(Some(index + 2)).unwrap_or_default();
+        // `PROVIDE(name = ...)` sets a symbol only if no object defines it.
+        let is_provided = token_at(index.checked_sub(2)).is_some_and(|earlier| earlier.starts_with(b"PROVIDE"));
+        let is_included = token_at(index.checked_sub(1)) == Some(b"INCLUDE");
         match token {
-            b"INPUT" | b"GROUP" | b"STARTUP" | b"AS_NEEDED" if next(1) == b"(" => input_depth += 1,
+            b"INPUT" | b"GROUP" | b"STARTUP" | b"AS_NEEDED" if next == b"(" => input_depth += 1,
             b")" if input_depth > 0 => input_depth -= 1,
             b"(" | b"," => {}
             _ if input_depth > 0 => directives.push(Directive::Input(token)),
-            b"INCLUDE" => directives.push(Directive::Include(next(1))),
-            b"SEARCH_DIR" => directives.push(Directive::SearchFolder(next(2))),
+            b"INCLUDE" => directives.push(Directive::Include(next)),
+            b"SEARCH_DIR" => directives.push(Directive::SearchFolder(argument)),
+            b"ENTRY" => directives.push(Directive::Entry(argument)),
+            b"MEMORY" if next == b"{" => directives.push(Directive::Regions),
             b"SECTIONS" => directives.push(Directive::Layout),
-            _ if next(1) == b"=" && !is_provided(index) => directives.push(Directive::Assigned(token)),
-            _ if is_file_name(token) && tokens[index.saturating_sub(1)] != b"INCLUDE" => {
-                directives.push(Directive::Mentioned(token))
-            }
+            _ if next == b"=" && token != b"." && !is_provided => directives.push(Directive::Assigned(token)),
+            _ if is_file_name(token) && !is_included => directives.push(Directive::Mentioned(token)),
             _ => {}
         }
     }
@@ -49,31 +58,52 @@ fn is_file_name(token: &[u8]) -> bool {
     token.contains(&b'.') && !is_section && !token.iter().any(|byte| b"*?[".contains(byte))
 }
 
-fn tokens(mut text: &[u8]) -> Vec<&[u8]> {
-    let is_punctuation = |byte: &u8| b"(){},;=".contains(byte);
-    let after = |text: &'_ [u8], end: &[u8]| memchr::memmem::find(text, end).map_or(text.len(), |at| at + end.len());
+fn tokens(text: &[u8]) -> Vec<&[u8]> {
+    let mut rest = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
     let mut tokens = Vec::new();
     loop {
-        text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii_start();
-        let (token, length) = match text {
+        rest = rest.trim_ascii_start();
+        match rest {
             [] => return tokens,
-            [b'/', b'*', rest @ ..] => (None, 2 + after(rest, b"*/")),
-            [b'#', ..] => (None, after(text, b"\n")),
-            [b'"', rest @ ..] => (rest.split(|byte| *byte == b'"').next(), 1 + after(rest, b"\"")),
-            // `=/lib` is a path under the sysroot.
-            [first, rest @ ..] if is_punctuation(first) && !(*first == b'=' && rest.starts_with(b"/")) => {
-                (Some(&text[..1]), 1)
+            [b'/', b'*', comment @ ..] => rest = split_at_marker(comment, b"*/").1,
+            [b'#', ..] => rest = split_at_marker(rest, b"\n").1,
+            [b'"', quoted @ ..] => {
+                let (token, after) = split_at_marker(quoted, b"\"");
+                tokens.push(token);
+                rest = after;
             }
             _ => {
-                let length = text[1..]
-                    .iter()
-                    .position(|byte| byte.is_ascii_whitespace() || is_punctuation(byte))
-                    .map_or(text.len(), |end| end + 1);
-                (Some(&text[..length]), length)
+                let (token, after) = rest.split_at(unquoted_length(rest));
+                // `name += 4` is an assignment too.
+                if !(after.starts_with(b"=") && token.iter().all(|byte| b"+-*/&|^<>".contains(byte))) {
+                    tokens.push(token);
+                }
+                rest = after;
             }
-        };
-        tokens.extend(token);
-        text = &text[length..];
+        }
+    }
+}
+
+/// The length of the word or punctuation mark at the start of `text`.
+fn unquoted_length(text: &[u8]) -> usize {
+    const PUNCTUATION: &[u8] = b"(){},;=";
+    let is_path_under_sysroot = text.starts_with(b"=/") && !text.starts_with(b"=/*");
+    if PUNCTUATION.contains(&text[0]) && !is_path_under_sysroot {
+        return 1;
+    }
+    for (length, byte) in text.iter().enumerate().skip(1) {
+        if byte.is_ascii_whitespace() || PUNCTUATION.contains(byte) || text[length..].starts_with(b"/* ") {
+            return length;
+        }
+    }
+    text.len()
+}
+
+/// What comes before the first `marker`, and what comes after it.
+fn split_at_marker<'t>(text: &'t [u8], marker: &[u8]) -> (&'t [u8], &'t [u8]) {
+    match memchr::memmem::find(text, marker) {
+        Some(at) => (&text[..at], &text[at + marker.len()..]),
+        None => (text, &[]),
     }
 }
 
@@ -95,5 +125,12 @@ mod tests {
             Assigned(b"f"),
         ];
         assert_eq!(directives(text), expected);
+    }
+
+    #[test]
+    fn finds_an_assignment_however_it_is_spelled() {
+        for text in ["f = g;", "f=/* alias */g;", "f/* alias */ = g;", "\"f\" = g;", "f += 4;", "HIDDEN(f = g);"] {
+            assert_eq!(directives(text.as_bytes()), [Assigned(b"f")], "{text}");
+        }
     }
 }

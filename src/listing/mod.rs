@@ -58,7 +58,8 @@ pub fn write(path: &Path, map: Option<&Document>, options: &Options, out: &mut i
         let unit = Unit::new(path, None, &contents, map, options).with_context(|| path.display().to_string())?;
         return write_units(&[unit], options, out);
     }
-    let members = archive::members(path, &contents).with_context(|| path.display().to_string())?;
+    let members: Result<Vec<_>> = archive::members(path, &contents).into_iter().collect();
+    let members = members.with_context(|| path.display().to_string())?;
     let open = |member: &archive::Member| -> Result<Box<dyn AsRef<[u8]>>> {
         Ok(match &member.contents {
             Contents::Inside(range) => Box::new(&contents[range.clone()]),

@@ -4,11 +4,12 @@ use std::ops::Range;
 
 use crate::elf::{Address, SectionIndex};
 
-/// Input bytes that the linker deleted.
+/// Input bytes that the linker deleted from the end of a piece of code.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Cut {
-    /// Where the shrunken piece starts, where its deleted part starts, and where both end.
+    /// Where the piece starts.
     pub piece: u64,
+    /// Where its deleted part starts and ends.
     pub start: u64,
     pub end: u64,
     /// By this cut and those before it.
@@ -36,22 +37,33 @@ impl Location {
         Location { output, address, size, folded: false, one_of_copies: false, is_patched: false, cuts: cuts.into() }
     }
 
+    pub(super) fn with_one_of_copies(&self, one_of_copies: bool) -> Location {
+        Location { one_of_copies, ..self.clone() }
+    }
+
     pub fn range(&self) -> Range<Address> {
         self.address..self.address + self.size
     }
 
+    /// Whether the section's `offset` is at `address` of section `output`.
+    pub(super) fn puts(&self, offset: u64, output: SectionIndex, address: Address) -> bool {
+        self.output == output && self.address_of(offset) == address
+    }
+
     #[inline]
     fn cut_before(&self, offset: u64) -> Option<&Cut> {
-        self.cuts.first()?;
+        if self.cuts.is_empty() {
+            return None;
+        }
         self.cuts[..self.cuts.partition_point(|cut| cut.piece <= offset)].last()
     }
 
     /// The address of an input offset. A deleted byte has the address of the next one that remains.
     #[inline]
     pub fn address_of(&self, offset: u64) -> Address {
-        let deleted =
-            self.cut_before(offset).map_or(0, |cut| cut.deleted - (cut.end - offset.clamp(cut.start, cut.end)));
-        self.address + (offset - deleted)
+        let Some(cut) = self.cut_before(offset) else { return self.address + offset };
+        let deleted_after = cut.end - offset.clamp(cut.start, cut.end);
+        self.address + (offset - (cut.deleted - deleted_after))
     }
 
     #[inline]
@@ -62,5 +74,21 @@ impl Location {
     /// Whether the linker shortened the instructions that start at `offset`.
     pub fn is_shortened(&self, offset: u64) -> bool {
         self.cut_before(offset).is_some_and(|cut| cut.piece == offset)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn offsets_after_a_cut_move_down_and_those_in_it_go_to_what_follows() {
+        let cuts =
+            vec![Cut { piece: 4, start: 8, end: 12, deleted: 4 }, Cut { piece: 16, start: 16, end: 20, deleted: 8 }];
+        let location = Location::new(SectionIndex(1), Address(0x100), 24, cuts);
+        let addresses = [0, 4, 8, 10, 12, 16, 20, 24].map(|offset| location.address_of(offset).0);
+        assert_eq!(addresses, [0x100, 0x104, 0x108, 0x108, 0x108, 0x10c, 0x10c, 0x110]);
+        assert_eq!(location.size, 16);
+        assert!(location.is_deleted(8) && !location.is_deleted(4) && location.is_shortened(4));
     }
 }

@@ -1,164 +1,214 @@
 //! Where did this input section go?
 //!
-//! Output symbols and the rows of a linker's map each say "one of these sections is here": a [`slots::Slot`]. The
-//! bytes rule candidates out, relocations in placed sections point at others, and a slot with one candidate left places
-//! it. What remains is discarded only if a map says so, or if no unclaimed part of the output could hold it.
+//! A mark is an offset in a section of an object, so its address is known once its section's is. No linker tells that
+//! cheaply, and none tells it unambiguously. It has to be proven from the output.
+//!
+//! # An example
+//!
+//! Two files each have a marked `static int helper(int)`, with the same bytes. `main` calls the one in `a.o`. Nothing
+//! calls the one in `b.o`, and the link has `--gc-sections`. The output's symbols are:
+//!
+//! ```text
+//! 0x1130 helper
+//! 0x1140 main
+//! ```
+//!
+//! 1. Each symbol is a *slot*, which each definition of that name claims. Only `a.o:(.text.main)` claims 0x1140, and
+//!    the bytes there are its bytes, apart from the relocated fields. So it is placed.
+//! 2. Both helpers claim 0x1130, and both fit. The slot stays contested.
+//! 3. `main` has a relocation against its own object's `helper`. In the output, that call leads to 0x1130, so
+//!    `a.o:(.text.helper)` is placed there.
+//! 4. The other helper is not yet known to be gone: it could have been folded into the first, or kept with no symbol.
+//!    But no placed code refers to it, the linker was not folding, and its bytes are in no part of the output that is
+//!    still unclaimed. So it is discarded.
+//!
+//! Had `main` called `helper` in a way that cannot be read back, both marks would have stayed open. The caller then
+//! gets an [open question](Placement::open_question), and comes back with more evidence: a larger index, or the map of
+//! a second link.
+//!
+//! # The method
+//!
+//! Symbols (`symbols`), references (`references`) and the rows of a map (`rows`) all give slots and claims
+//! (`evidence`). Each claim is held against the bytes (`masked`), with three outcomes: it fits, it does not, or we
+//! cannot tell, in which case it stays a rival. A slot with one candidate left places it (`solver`). What is still
+//! unclaimed is tiled with the sections that are still open (`tiling`). The result is then checked (`audit`,
+//! `ownership`), and only after that is anything called discarded (`absence`).
 
+mod absence;
+mod agreement;
+mod audit;
+mod evidence;
+mod facts;
 mod fields;
 mod gaps;
+mod ids;
 mod index;
+mod indexed_object;
+mod input;
+mod link;
+mod linker_code;
 pub mod linker_map;
 mod location;
+mod map_names;
+mod masked;
+mod masks;
+mod open_sections;
+mod ownership;
 mod placement;
-mod proof;
-mod relocations;
+mod questions;
+mod references;
+mod rivals;
 mod rows;
 mod shrink;
-mod slots;
+mod solver;
 mod symbols;
-mod unit;
+#[cfg(test)]
+mod tests;
+mod tiling;
 
 use anyhow::Result;
 
+pub use self::facts::{Extent, Facts, Folding, Goal};
 pub use self::fields::{Field, read_fields};
-pub use self::gaps::{Gap, GapKind};
-pub use self::index::{Index, NameId, SectionId};
+pub use self::ids::{NameId, ObjectIndex, SectionId};
+pub use self::index::Index;
+pub use self::indexed_object::IndexedObject;
+pub use self::input::{Input, Linkage, Membership, Provenance};
+use self::link::Link;
 use self::linker_map::LinkerMap;
 pub use self::location::Location;
-pub use self::placement::{Fate, Placement, Refusal};
-use self::slots::Slot;
-pub use self::unit::Unit;
-use crate::elf::Image;
+pub use self::placement::{Fate, Gap, GapKind, Placement, Refusal};
+use self::rows::MapFindings;
+use self::solver::Solver;
+use self::tiling::Tiler;
+use crate::elf::{Binding, Image};
 
-/// What the command line says about the link.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Facts<'f> {
-    /// Identical code folding is on.
-    pub folds: bool,
-    /// `--gc-sections`
-    pub collects: bool,
-    /// Names whose references go to another symbol (`--wrap`).
-    pub wrapped: &'f [Vec<u8>],
-    /// Names that the command line or a script sets, so that they say nothing about their definitions.
-    pub assigned: &'f [Vec<u8>],
-    /// A linker script decides the layout, and perhaps the order of the inputs.
-    pub scripted: bool,
-    /// Some input could not be read, so any section may have a rival that we do not know.
-    pub has_unknown_inputs: bool,
-}
+/// Each round of tiling places sections whose references narrow the next. Few links need more than three.
+const MOST_TILING_ROUNDS: u32 = 12;
 
-/// The sections whose fate is needed.
-#[derive(Default)]
-pub struct Goal {
-    /// Sorted.
-    pub marked: Vec<SectionId>,
-    pub all_code: bool,
-    /// Data that points into code.
-    pub code_pointers: bool,
-}
-
-/// The work in progress. Each file of this module adds its steps.
-struct Placer<'p, 'a> {
-    index: &'p Index<'a>,
-    image: &'p Image<'p>,
-    facts: Facts<'p>,
-    goal: &'p Goal,
-    result: Placement,
-    slots: Vec<Slot>,
-    /// Sections whose symbol or row is in the output, over bytes that are not theirs.
-    rewritten: Vec<SectionId>,
-}
-
-pub fn place(index: &Index, image: &Image, map: Option<&LinkerMap>, facts: Facts, goal: &Goal) -> Result<Placement> {
-    let mut placer = Placer::new(index, image, facts, goal);
+/// Works out what `goal` asks for about the link that made `image`. A `map` needs the whole index.
+pub fn place(index: &Index, image: &Image, map: Option<&LinkerMap>, facts: &Facts, goal: &Goal) -> Result<Placement> {
     if image.loaded.is_empty() {
-        goal.marked.iter().for_each(|id| placer.result.set(*id, Fate::Refused(Refusal::NoSectionHeaders)));
-        return Ok(placer.result);
+        let mut placement = Placement::new(index);
+        for id in &goal.marked {
+            placement.refuse(*id, Refusal::NoSectionHeaders);
+        }
+        return Ok(placement);
     }
-    placer.add_symbol_slots()?;
-    let listing = map.map(|map| placer.add_row_slots(map)).transpose()?;
-    placer.deduce()?;
-    if let Some(listing) = &listing {
-        placer.discard_unlisted(listing);
+    let placement = prove(&Link::new(index, image, facts, goal, &[]), map)?;
+    if map.is_none() {
+        return Ok(placement);
     }
-    placer.refuse_rewritten();
-    if index.is_whole() {
-        placer.choose_among_unmarked_copies()?;
-        placer.fill_gaps(listing.as_ref())?;
+    // A symbol that contradicts the map or the bytes may have been set by an option that we did not see.
+    let distrusted = global_names_of_refused(index, &placement);
+    if distrusted.is_empty() {
+        return Ok(placement);
     }
-    placer.check_marked_fields()?;
-    placer.discard_absent()?;
-    let folding_is_known = !facts.folds || placer.find_folded(listing.as_ref());
-    placer.result.open_question = placer.open_question(folding_is_known)?;
-    Ok(placer.result)
+    prove(&Link::new(index, image, facts, goal, &distrusted), map)
 }
 
-impl<'p, 'a> Placer<'p, 'a> {
-    fn new(index: &'p Index<'a>, image: &'p Image<'p>, facts: Facts<'p>, goal: &'p Goal) -> Self {
-        let result = Placement::new(index);
-        Placer { index, image, facts, goal, result, slots: Vec::new(), rewritten: Vec::new() }
-    }
+fn prove(link: &Link, map: Option<&LinkerMap>) -> Result<Placement> {
+    let symbols = symbols::read(link);
+    let mut solver = Solver::new(link, symbols.globals);
+    solver.add(symbols.evidence)?;
+    solver.add_entry_point()?;
+    solver.deduce()?;
 
-    fn is_marked(&self, id: SectionId) -> bool {
-        self.goal.marked.binary_search(&id).is_ok()
+    let map = map.map(|map| add_rows(link, map, &mut solver)).transpose()?;
+    let map = map.as_ref();
+    if link.index.is_whole() {
+        explain_the_rest(link, map, &mut solver)?;
     }
+    solver.refuse_suspects();
+    let possibly_present = solver.possibly_present();
+    let mut placement = solver.placement;
 
-    /// Data is placed only when it may lie among the code, point at a mark, or hold the pointers that were asked for.
-    fn wants(&self, id: SectionId) -> bool {
-        let Some(Unit { object, .. }) = self.index.unit(id.object) else { return false };
-        let may_hold_pointers = || self.goal.code_pointers && object.has_relocations(id.section);
-        object.is_code(id.section)
-            || self.facts.scripted
-            || !self.goal.all_code
-            || may_hold_pointers()
-            || self.is_marked(id)
+    let folding_question = check(link, map, &mut placement)?;
+    for id in absence::absent(link, &placement, map, &possibly_present)? {
+        placement.discard(id);
     }
+    placement.open_question = questions::first_open(link, &placement, map)?.or(folding_question);
+    Ok(placement)
+}
 
-    fn open_sections(&self) -> impl Iterator<Item = SectionId> {
-        self.index.sections().filter(|id| self.result.is_open(*id))
+fn add_rows(link: &Link, map: &LinkerMap, solver: &mut Solver) -> Result<MapFindings> {
+    let (evidence, findings) = rows::read(link, map, &solver.placement);
+    for object in &findings.linked {
+        solver.placement.set_linked(*object);
     }
+    solver.add(evidence)?;
+    solver.deduce()?;
+    Ok(findings)
+}
 
-    /// Applies each kind of evidence until none has anything to add.
-    fn deduce(&mut self) -> Result<()> {
-        loop {
-            self.settle_slots();
-            self.discard_losing_groups();
-            self.learn_global_addresses();
-            let (found_a_group, open_slots) = (self.follow_relocations()?, !self.slots.is_empty());
-            // Relocations are followed to their end, so only an open slot can learn more from what they found.
-            if !(open_slots && (self.settle_slots() || self.eliminate_by_fields()?)) {
-                if found_a_group {
-                    self.discard_losing_groups();
-                }
-                return Ok(());
+/// Places what no evidence points at by name, and says what the gaps between sections are.
+fn explain_the_rest(link: &Link, map: Option<&MapFindings>, solver: &mut Solver) -> Result<()> {
+    let mut tiler = Tiler::new(link, map);
+    for round in 1.. {
+        while !solver.is_done() && solver.choose_among_unmarked_copies() {
+            solver.deduce()?;
+        }
+        if solver.is_done() {
+            solver.placement.gaps.clear();
+            break;
+        }
+        let tiling = tiler.tile(&solver.placement)?;
+        let has_learnt = !tiling.sections.is_empty();
+        let is_all_explained = tiling.gaps.iter().all(|gap| gap.kind != GapKind::Unknown);
+        solver.placement.gaps = tiling.gaps;
+        for (id, location) in tiling.sections {
+            solver.place(id, location);
+        }
+        if !has_learnt || round == MOST_TILING_ROUNDS {
+            break;
+        }
+        // A tile can refer to data, or to a section that was folded, even when no code is left to explain.
+        solver.deduce()?;
+        if is_all_explained && link.goal.extent == Extent::EverySection {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// Refuses what fails the audit, and flags what was folded. Returns what is still to learn about folding.
+fn check(link: &Link, map: Option<&MapFindings>, placement: &mut Placement) -> Result<Option<String>> {
+    let audit = audit::audit(link, placement, map)?;
+    let mut refused = audit.refused;
+    let mut shared_mark = audit.shared_mark;
+    if map.is_none() {
+        for id in ownership::doubted(link, placement)? {
+            // With all the symbols, the address is right either way, and only the flag for folding is in doubt.
+            if link.has_all_symbols && link.facts.folding == Folding::Requested {
+                shared_mark = Some(id);
+            } else {
+                refused.push((id, Refusal::HasTwin));
             }
         }
     }
+    for id in audit.folded {
+        placement.set_folded(id);
+    }
+    let has_refused = !refused.is_empty();
+    for (id, refusal) in refused {
+        placement.refuse(id, refusal);
+    }
+    if has_refused && link.index.is_whole() {
+        placement.gaps = gaps::with_newly_unclaimed(link.image, placement);
+    }
+    Ok(shared_mark.map(|id| format!("whether the marked section {} was folded", link.index.describe(id))))
+}
 
-    fn refuse_rewritten(&mut self) {
-        for id in std::mem::take(&mut self.rewritten) {
-            if self.result.is_open(id) {
-                self.result.set(id, Fate::Refused(Refusal::Rewritten));
-            }
+fn global_names_of_refused(index: &Index, placement: &Placement) -> Vec<NameId> {
+    let mut names = Vec::new();
+    for id in index.sections() {
+        if let Fate::Refused(refusal) = placement.fate(id)
+            && !refusal.is_inherent()
+            && let Some(indexed) = index.object(id.object)
+        {
+            let globals = indexed.object.symbols_in(id.section).filter(|(.., symbol)| symbol.binding != Binding::Local);
+            names.extend(globals.filter_map(|(_, symbol, _)| indexed.name(symbol)));
         }
     }
-
-    fn open_question(&self, folding_is_known: bool) -> Result<Option<String>> {
-        let is_open = |id: &&SectionId| match self.result.fate(**id) {
-            Fate::Open => true,
-            Fate::Refused(refusal) => !refusal.is_inherent(),
-            _ => false,
-        };
-        let gap = self.result.gaps.iter().find(|gap| self.goal.all_code && gap.kind == GapKind::Unknown);
-        Ok(if let Some(id) = self.goal.marked.iter().find(is_open) {
-            Some(format!("where the marked section {} went", self.index.describe(*id)))
-        } else if let Some(gap) = gap {
-            Some(format!("what the {} bytes at {} are", gap.size(), gap.range.start))
-        } else if !folding_is_known {
-            Some("which marked sections were folded".into())
-        } else {
-            self.unplaced_code_pointers()?
-                .map(|id| format!("where the code pointers in {} went", self.index.describe(id)))
-        })
-    }
+    names
 }

@@ -1,21 +1,40 @@
 //! The answer: what became of each input section.
 
-use super::{Gap, Index, Location, NameId, SectionId};
-use crate::elf::{Address, SectionIndex};
-use crate::scan::Linkage;
+use std::ops::Range;
 
-/// Small, since a large link has a million of them.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Fate {
+use object::elf;
+use rayon::prelude::*;
+
+use super::ids::{NameId, ObjectIndex, SectionId};
+use super::index::Index;
+use super::input::{Linkage, Provenance};
+use super::location::Location;
+use crate::elf::{Address, Elf, Section, SectionIndex};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fate<'p> {
+    /// The evidence does not say.
     Open,
-    /// With the number of its location.
-    Placed(u32),
+    Placed(&'p Location),
+    /// Proven not to be in the output. That is worked out only for marked sections.
     Discarded,
     Refused(Refusal),
 }
 
-/// Why a section gets no address.
+/// A [`Fate`] in little room, since a large link has a million of them.
 #[derive(Clone, Copy, PartialEq, Eq)]
+enum StoredFate {
+    Open,
+    Placed(LocationIndex),
+    Discarded,
+    Refused(Refusal),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct LocationIndex(u32);
+
+/// Why a section gets no address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
     NotLoaded,
     ThreadLocal,
@@ -24,6 +43,8 @@ pub enum Refusal {
     Rewritten,
     TwoAddresses,
     OtherTargets,
+    Overlaps,
+    HasTwin,
 }
 
 impl Refusal {
@@ -41,20 +62,72 @@ impl Refusal {
             Refusal::Rewritten => "the linked bytes differ from the object's, in a way that no relocation explains",
             Refusal::TwoAddresses => "the evidence gives its section two addresses",
             Refusal::OtherTargets => "the code where its section should be refers to other targets",
+            Refusal::Overlaps => "the evidence gives another section the same bytes of the output",
+            Refusal::HasTwin => "another section has the same bytes, and nothing tells the two apart",
         }
     }
+
+    fn inherent_in(file: &Elf, section: &Section) -> Option<Refusal> {
+        const REBUILT: [&[u8]; 6] = [b".eh_frame", b".sframe", b".ARM.exidx", b".ctors", b".dtors", b".note.gnu."];
+        if !section.is_loaded() {
+            return Some(Refusal::NotLoaded);
+        }
+        if section.is_code() {
+            return None;
+        }
+        if section.flags.contains(elf::SHF_TLS) {
+            return Some(Refusal::ThreadLocal);
+        }
+        let name = file.section_name(section);
+        let is_rebuilt = section.flags.contains(elf::SHF_MERGE) || REBUILT.iter().any(|start| name.starts_with(start));
+        is_rebuilt.then_some(Refusal::Rebuilt)
+    }
+}
+
+/// Executable bytes of the output that no placed section claims.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Gap {
+    pub output: SectionIndex,
+    pub range: Range<Address>,
+    pub kind: GapKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GapKind {
+    Padding,
+    /// Code that the linker wrote.
+    Stub,
+    Data,
+    /// One of several unmarked input sections, which have the same bytes.
+    Ambiguous,
+    Unknown,
+}
+
+impl Gap {
+    pub fn size(&self) -> u64 {
+        self.range.end.since(self.range.start)
+    }
+}
+
+/// What is known of a COMDAT group, of which a link uses one object's copy.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum GroupState {
+    Unseen,
+    /// Some copy is in the output.
+    Present,
+    Won(ObjectIndex),
 }
 
 pub struct Placement {
     /// By object, then by section. Empty for an object that was not indexed.
-    pub(super) fates: Vec<Vec<Fate>>,
-    pub(super) locations: Vec<Location>,
-    pub(super) linked: Vec<bool>,
-    /// The objects with a section placed since their relocations were last followed.
-    pub(super) changed: Vec<bool>,
-    /// The address of each global name, where it is certain.
+    fates: Vec<Vec<StoredFate>>,
+    locations: Vec<Location>,
+    is_linked: Vec<bool>,
+    /// By the name of the signature.
+    groups: Vec<GroupState>,
+    /// The address that references to each global name get, where it is certain.
     pub(super) globals: Vec<Option<Address>>,
-    /// The executable bytes between input sections, when the goal is all code.
+    /// The executable bytes between input sections, when the goal is all the code.
     pub gaps: Vec<Gap>,
     /// The first thing that more evidence could settle.
     pub open_question: Option<String>,
@@ -63,11 +136,12 @@ pub struct Placement {
 impl Placement {
     /// With nothing placed yet.
     pub(super) fn new(index: &Index) -> Placement {
+        let objects = (0..index.inputs.len()).into_par_iter().map(ObjectIndex::new);
         Placement {
-            fates: index.initial_fates(),
+            fates: objects.map(|object| initial_fates(index, object)).collect(),
             locations: Vec::new(),
-            linked: index.inputs.iter().map(|input| input.linkage == Linkage::Always).collect(),
-            changed: vec![false; index.inputs.len()],
+            is_linked: index.inputs.iter().map(|input| input.linkage == Linkage::Always).collect(),
+            groups: vec![GroupState::Unseen; index.name_count()],
             globals: vec![None; index.name_count()],
             gaps: Vec::new(),
             open_question: None,
@@ -75,45 +149,120 @@ impl Placement {
     }
 
     #[inline]
-    pub fn fate(&self, id: SectionId) -> Fate {
-        self.fates[id.object as usize].get(id.section.index()).copied().unwrap_or(Fate::Open)
+    fn stored(&self, id: SectionId) -> StoredFate {
+        self.fates[id.object.index()].get(id.section.index()).copied().unwrap_or(StoredFate::Open)
+    }
+
+    #[inline]
+    pub fn fate(&self, id: SectionId) -> Fate<'_> {
+        match self.stored(id) {
+            StoredFate::Open => Fate::Open,
+            StoredFate::Placed(location) => Fate::Placed(&self.locations[location.0 as usize]),
+            StoredFate::Discarded => Fate::Discarded,
+            StoredFate::Refused(refusal) => Fate::Refused(refusal),
+        }
     }
 
     #[inline]
     pub fn location(&self, id: SectionId) -> Option<&Location> {
-        if let Fate::Placed(number) = self.fate(id) { Some(&self.locations[number as usize]) } else { None }
+        match self.fate(id) {
+            Fate::Placed(location) => Some(location),
+            _ => None,
+        }
     }
 
+    /// In the order of the inputs.
     pub fn placed(&self) -> impl Iterator<Item = (SectionId, &Location)> {
-        (0..).zip(&self.fates).flat_map(move |(object, fates)| {
-            (0..).map(SectionIndex).zip(fates).filter_map(move |(section, fate)| match fate {
-                Fate::Placed(number) => Some((SectionId { object, section }, &self.locations[*number as usize])),
-                _ => None,
+        self.fates.iter().enumerate().flat_map(move |(object, fates)| {
+            (0..fates.len() as u32).filter_map(move |section| {
+                let id = SectionId { object: ObjectIndex::new(object), section: SectionIndex(section) };
+                Some((id, self.location(id)?))
             })
         })
     }
 
     /// Whether the linker is known to have loaded this object.
-    pub fn is_linked(&self, object: u32) -> bool {
-        self.linked[object as usize]
+    pub fn is_linked(&self, object: ObjectIndex) -> bool {
+        self.is_linked[object.index()]
     }
 
+    #[inline]
     pub fn global_address(&self, name: NameId) -> Option<Address> {
-        self.globals.get(name.index()).copied().flatten()
+        *self.globals.get(name.index())?
     }
 
+    #[inline]
     pub(super) fn is_open(&self, id: SectionId) -> bool {
-        self.fate(id) == Fate::Open
+        self.stored(id) == StoredFate::Open
     }
 
-    pub(super) fn set(&mut self, id: SectionId, fate: Fate) {
-        self.fates[id.object as usize][id.section.index()] = fate;
+    /// Whether the link uses another object's copy of the section's group. The loser's symbols then mean nothing, but
+    /// its bytes may remain: wild keeps them unless it collects sections.
+    #[inline]
+    pub(super) fn has_lost(&self, index: &Index, id: SectionId) -> bool {
+        let Some(group) = competing_group(index, id) else { return false };
+        matches!(self.groups[group.index()], GroupState::Won(winner) if winner != id.object)
     }
 
-    pub(super) fn place(&mut self, id: SectionId, location: Location) {
-        self.linked[id.object as usize] |= !location.one_of_copies;
-        self.changed[id.object as usize] = true;
-        self.set(id, Fate::Placed(self.locations.len() as u32));
+    /// Whether some object's copy of the section's group is in the output.
+    pub(super) fn is_group_present(&self, index: &Index, id: SectionId) -> bool {
+        competing_group(index, id).is_some_and(|group| self.groups[group.index()] != GroupState::Unseen)
+    }
+
+    pub(super) fn set_winner(&mut self, index: &Index, id: SectionId) {
+        if let Some(group) = competing_group(index, id)
+            && !matches!(self.groups[group.index()], GroupState::Won(_))
+        {
+            self.groups[group.index()] = GroupState::Won(id.object);
+        }
+    }
+
+    pub(super) fn set_linked(&mut self, object: ObjectIndex) {
+        self.is_linked[object.index()] = true;
+    }
+
+    pub(super) fn place(&mut self, index: &Index, id: SectionId, location: Location) {
+        self.is_linked[id.object.index()] |= !location.one_of_copies;
+        if let Some(group) = competing_group(index, id)
+            && self.groups[group.index()] == GroupState::Unseen
+        {
+            self.groups[group.index()] = GroupState::Present;
+        }
+        self.store(id, StoredFate::Placed(LocationIndex(self.locations.len() as u32)));
         self.locations.push(location);
     }
+
+    pub(super) fn set_folded(&mut self, id: SectionId) {
+        if let StoredFate::Placed(location) = self.stored(id) {
+            self.locations[location.0 as usize].folded = true;
+        }
+    }
+
+    pub(super) fn discard(&mut self, id: SectionId) {
+        self.store(id, StoredFate::Discarded);
+    }
+
+    pub(super) fn refuse(&mut self, id: SectionId, refusal: Refusal) {
+        self.store(id, StoredFate::Refused(refusal));
+    }
+
+    fn store(&mut self, id: SectionId, fate: StoredFate) {
+        if let Some(stored) = self.fates[id.object.index()].get_mut(id.section.index()) {
+            *stored = fate;
+        }
+    }
+}
+
+fn initial_fates(index: &Index, object: ObjectIndex) -> Vec<StoredFate> {
+    let Some(indexed) = index.object(object) else { return Vec::new() };
+    let file = &indexed.object.elf;
+    let refusals = file.sections().map(|(_, section)| Refusal::inherent_in(file, &section));
+    refusals.map(|refusal| refusal.map_or(StoredFate::Open, StoredFate::Refused)).collect()
+}
+
+/// Linkers ignore the groups in the output of link-time optimisation, having chosen among them before.
+#[inline]
+fn competing_group(index: &Index, id: SectionId) -> Option<NameId> {
+    let group = index.group(id)?;
+    (index.input(id.object).provenance != Provenance::Generated).then_some(group)
 }

@@ -1,193 +1,159 @@
-//! Evidence from a linker's map file, and from its list of folded sections.
+//! Evidence from a linker's map, and from its list of folded sections.
+//!
+//! A row is believed for what it says. A map's silence proves nothing, since it may be cut short, or hold rows that we
+//! cannot read.
 
-use std::ffi::OsStr;
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 
-use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 
-use super::linker_map::{LinkerMap, Named};
-use super::slots::{Claim, Slot};
-use super::{Fate, GapKind, Index, Placer, SectionId};
-use crate::elf::{Address, FileId, SectionIndex};
+use super::evidence::{Claim, Evidence, SizeClaim, Slot, Witness};
+use super::ids::{ObjectIndex, SectionId};
+use super::link::Link;
+use super::linker_map::{LinkerMap, Row, SectionName};
+use super::map_names::{Meanings, NameResolver};
+use super::placement::{GapKind, Placement};
+use super::symbols::LARGEST_CROWD;
+use crate::elf::{Address, SectionIndex};
 
 /// What a map says beyond its slots.
 #[derive(Default)]
-pub(super) struct Listing<'m> {
-    with_row: HashSet<SectionId>,
-    folded: HashSet<SectionId>,
-    /// The names of sections listed under files that we do not know.
-    strays: HashSet<&'m [u8]>,
-    /// Whether absence from both lists means that a section is gone.
-    is_complete: bool,
-    /// Rows that are not input code, as (output section, range, what it is).
-    pub others: Vec<(SectionIndex, Range<Address>, GapKind)>,
+pub(super) struct MapFindings {
+    /// The sections that may have a row. Only the survivor of folding has.
+    listed: HashSet<SectionId>,
+    /// The sections that may have been folded; absent if the linker was not asked.
+    pub folded: Option<HashSet<SectionId>>,
+    /// The objects that have a row.
+    pub linked: Vec<ObjectIndex>,
+    starts: HashSet<(SectionIndex, Address)>,
+    /// Rows that are not input code, sorted.
+    others: Vec<(SectionIndex, Range<Address>, GapKind)>,
 }
 
-impl Listing<'_> {
-    pub fn has_row_for(&self, id: SectionId) -> bool {
-        self.with_row.contains(&id)
-    }
-}
-
-/// Turns a map's unescaped, ambiguous names into the sections that they could mean.
-struct Resolver<'r, 'm> {
-    index: &'r Index<'r>,
-    by_file: HashMap<FileId, Vec<u32>>,
-    by_member: HashMap<(FileId, &'r [u8]), Vec<u32>>,
-    generated: Vec<u32>,
-    files: HashMap<&'m [u8], Option<Vec<u32>>>,
-    sections: HashMap<u32, HashMap<&'r [u8], Vec<SectionIndex>>>,
-}
-
-fn base_name(path: &[u8]) -> &[u8] {
-    path.rsplit(|byte| *byte == b'/').next().unwrap_or(path)
-}
-
-impl<'r, 'm> Resolver<'r, 'm> {
-    fn new(index: &'r Index<'r>) -> Self {
-        let (by_file, by_member, files, sections) = Default::default();
-        let mut resolver = Resolver { index, by_file, by_member, generated: Vec::new(), files, sections };
-        for (number, input) in (0..).zip(index.inputs) {
-            if let Some((archive, name)) = input.member {
-                resolver.by_member.entry((archive, base_name(name))).or_default().push(number);
-            }
-            if input.generated {
-                resolver.generated.push(number);
-            } else if input.member.is_none_or(|(archive, _)| archive != input.file) {
-                resolver.by_file.entry(input.file).or_default().push(number);
-            }
-        }
-        resolver
+impl MapFindings {
+    pub fn is_listed(&self, id: SectionId) -> bool {
+        self.listed.contains(&id)
     }
 
-    /// Linkers spell paths their own ways, so files are compared by identity. Any `(` may start a member's name.
-    fn objects(&self, file: &[u8]) -> Option<Vec<u32>> {
-        let path = |bytes: &[u8]| PathBuf::from(OsStr::from_bytes(bytes));
-        let member = |open: usize| {
-            let (archive, name) = (path(&file[..open]), file[open + 1..].strip_suffix(b")")?);
-            let namesakes = self.by_member.get(&(FileId::of(&archive)?, base_name(name)))?;
-            // A thin archive's member is printed relative to the archive by lld, and to the working folder by the
-            // others.
-            let files = [archive.with_file_name("").join(path(name)), path(name)].map(|path| FileId::of(&path));
-            let is_exact = |object: &u32| {
-                let input = &self.index.inputs[*object as usize];
-                files.contains(&Some(input.file)) || input.member.is_some_and(|member| member.1 == name)
-            };
-            let exact: Vec<u32> = namesakes.iter().copied().filter(is_exact).collect();
-            Some(if exact.is_empty() { namesakes.clone() } else { exact })
-        };
-        memchr::memchr_iter(b'(', file)
-            .find_map(member)
-            .or_else(|| self.by_file.get(&FileId::of(&path(file))?).cloned())
+    pub fn may_be_folded(&self, id: SectionId) -> bool {
+        self.folded.as_ref().is_some_and(|folded| folded.contains(&id))
     }
 
-    /// The sections that `named` could be, and whether its file is one of the inputs.
-    fn sections(&mut self, named: Named<'m>) -> (Vec<SectionId>, Option<&[u32]>) {
-        if !self.files.contains_key(named.file) {
-            self.files.insert(named.file, self.objects(named.file));
-        }
-        let known = self.files[named.file].as_deref();
-        let mut ids = Vec::new();
-        for (&object, unit) in
-            known.unwrap_or(&self.generated).iter().filter_map(|object| Some((object, self.index.unit(*object)?)))
-        {
-            let by_name = self.sections.entry(object).or_insert_with(|| {
-                let mut by_name: HashMap<_, Vec<SectionIndex>> = HashMap::default();
-                let loaded = unit.object.elf.sections().filter(|(_, section)| section.is_loaded());
-                loaded.for_each(|(index, _)| by_name.entry(unit.object.section_name(index)).or_default().push(index));
-                by_name
-            });
-            ids.extend(by_name.get(named.section).into_iter().flatten().map(|&section| SectionId { object, section }));
-        }
-        (ids, known)
+    /// The end and kind of the data or the linker's own code that covers `address`.
+    pub fn other_at(&self, output: SectionIndex, address: Address) -> Option<(Address, GapKind)> {
+        let before = self.others.partition_point(|(other, range, _)| (*other, range.start) <= (output, address));
+        let (other, range, kind) = self.others[..before].last()?;
+        (*other == output && address < range.end).then_some((range.end, *kind))
+    }
+
+    /// Whether the map has a row for everything that is known to be in the output, and the code is all explained.
+    pub fn accounts_for(&self, placement: &Placement) -> bool {
+        let mut placed = placement.placed().filter(|(_, location)| location.size > 0);
+        !self.starts.is_empty()
+            && placed.all(|(_, location)| self.starts.contains(&(location.output, location.address)))
+            && placement.gaps.iter().all(|gap| gap.kind != GapKind::Unknown)
     }
 }
 
-impl Placer<'_, '_> {
-    pub(super) fn add_row_slots<'m>(&mut self, map: &LinkerMap<'m>) -> Result<Listing<'m>> {
-        let mut resolver = Resolver::new(self.index);
-        let is_complete = !map.rows.is_empty() && (!self.facts.folds || map.folds.is_some());
-        let mut listing = Listing { is_complete, ..Listing::default() };
-        let (mut slots, mut claims) = (Vec::new(), Vec::new());
-        let mut add = |placer: &Self, row: &super::linker_map::Row, ids: &[SectionId], has_unknown_rival: bool| {
-            if ids.iter().any(|id| placer.wants(*id) && placer.result.is_open(*id)) {
-                claims.extend(ids.iter().map(|&id| Claim {
-                    id,
-                    offset: 0,
-                    slot: slots.len() as u32,
-                    size: Some(row.size),
-                }));
-                slots.push(Slot::for_row(row.output, row.address, has_unknown_rival));
-            }
-        };
-        for row in &map.rows {
-            let (mut ids, objects) = resolver.sections(row.named);
-            let has_unknown_rival = objects.map_or(self.facts.has_unknown_inputs, |objects| {
-                objects.iter().any(|object| self.index.unit(*object).is_none())
-            });
-            match objects {
-                Some(&[only]) => self.result.linked[only as usize] = true,
-                Some(_) => {}
-                // A section's name is common to LTO's objects, and to the linker's own sections. Its size must fit too.
-                None => ids.retain(|id| {
-                    self.index.section(*id).is_some_and(|section| section.size >= row.size && row.size > 0)
-                }),
-            }
-            listing.strays.extend(
-                (objects.is_none() && ids.is_empty() && row.size > 0 && !row.is_linkers_own())
-                    .then_some(row.named.section),
-            );
-            listing.with_row.extend(&ids);
-            let is_code = ids.iter().any(|id| self.index.section(*id).is_some_and(|section| section.is_code()));
-            if !is_code && (!ids.is_empty() || row.is_linkers_own()) {
-                let kind = if ids.is_empty() && row.looks_like_stubs() { GapKind::Stub } else { GapKind::Data };
-                listing.others.push((row.output, row.address..row.address + row.size, kind));
-            }
-            add(self, row, &ids, has_unknown_rival);
-        }
-        let mut rows_by_name: HashMap<Named, Vec<_>> = HashMap::default();
-        if map.folds.as_ref().is_some_and(|folds| !folds.is_empty()) {
-            map.rows.iter().for_each(|row| rows_by_name.entry(row.named).or_default().push(row));
-        }
-        for fold in map.folds.iter().flatten() {
-            let (ids, objects) = resolver.sections(fold.removed);
-            listing.strays.extend((objects.is_none() && ids.is_empty()).then_some(fold.removed.section));
-            listing.folded.extend(&ids);
-            // Survivor and folded share the address, so one candidate's presence there says nothing of another's.
-            if let (Some([row]), [_]) = (rows_by_name.get(&fold.kept).map(Vec::as_slice), &ids[..]) {
-                add(self, row, &ids, false);
-            }
-        }
-        listing.others.sort_by_key(|(output, range, _)| (*output, range.start));
-        self.add_slots(slots, claims)?;
-        Ok(listing)
+pub(super) fn read(link: &Link, map: &LinkerMap, placement: &Placement) -> (Evidence, MapFindings) {
+    let mut resolver = NameResolver::new(link.index);
+    let mut evidence = Evidence::default();
+    let mut findings = MapFindings::default();
+    let mut occupants: HashMap<(SectionIndex, Address), Vec<SectionId>> = HashMap::default();
+    for (id, location) in placement.placed() {
+        occupants.entry((location.output, location.address)).or_default().push(id);
     }
+    let mut seen_crowds = HashSet::default();
+    for row in &map.rows {
+        let meanings = resolver.resolve(row.name);
+        findings.starts.insert((row.output, row.address));
+        findings.linked.extend(meanings.only_object);
+        let here = occupants.get(&(row.output, row.address)).map_or(&[][..], Vec::as_slice);
+        let mut explaining = here.iter().filter(|id| {
+            meanings.sections.binary_search(id).is_ok()
+                && placement.location(**id).is_some_and(|at| at.size == row.size)
+        });
+        if let Some(&id) = explaining.next() {
+            findings.listed.insert(id);
+            findings.listed.extend(explaining);
+            continue;
+        }
+        if meanings.sections.len() > LARGEST_CROWD {
+            if seen_crowds.insert(row.name) {
+                findings.listed.extend(meanings.sections.iter());
+            }
+            continue;
+        }
+        let ids = sections_of_size(link, &meanings, row);
+        findings.listed.extend(&ids);
+        if let Some(kind) = kind_unless_input_code(link, row, &ids) {
+            findings.others.push((row.output, row.address..row.address + row.size, kind));
+        }
+        let has_unknown_rival =
+            meanings.has_unindexed_object || !meanings.is_known_file && link.facts.has_unknown_inputs;
+        add_slot(link, row, &ids, has_unknown_rival, &mut evidence);
+    }
+    findings.others.sort_by_key(|(output, range, _)| (*output, range.start));
+    findings.folded = read_folds(link, map, &mut resolver, &mut evidence);
+    (evidence, findings)
+}
 
-    /// Discards what the map leaves out, and candidates all of whose rows went to other sections.
-    pub(super) fn discard_unlisted(&mut self, listing: &Listing) {
-        let contested: HashSet<SectionId> = self
-            .slot_candidates()
-            .chain(self.rewritten.iter().copied().filter(|id| listing.has_row_for(*id)))
-            .collect();
-        let is_gone = |id: &SectionId| {
-            let Some((unit, header)) = self.index.unit(id.object).zip(self.index.section(*id)) else { return false };
-            // An empty section may be left out with its output section, and LTO's cannot be told apart.
-            let may_be_collected = self.facts.collects && !self.index.inputs[id.object as usize].generated;
-            let would_be_listed = header.size > 0 || may_be_collected || !self.result.is_linked(id.object);
-            would_be_listed
-                && self.wants(*id)
-                && !contested.contains(id)
-                && !listing.folded.contains(id)
-                && !listing.strays.contains(unit.object.section_name(id.section))
-        };
-        if listing.is_complete {
-            for id in self.open_sections().filter(is_gone).collect::<Vec<_>>() {
-                self.result.set(id, Fate::Discarded);
-            }
-            self.learn_global_addresses();
+/// A name from an unknown file is common to the objects of LTO and to the linker's own sections, so sizes must fit too.
+fn sections_of_size(link: &Link, meanings: &Meanings, row: &Row) -> Vec<SectionId> {
+    let mut ids = meanings.sections.to_vec();
+    if !meanings.is_known_file {
+        ids.retain(|id| row.size > 0 && link.index.section(*id).is_some_and(|section| section.size >= row.size));
+    }
+    ids
+}
+
+fn kind_unless_input_code(link: &Link, row: &Row, ids: &[SectionId]) -> Option<GapKind> {
+    if row.size == 0 || ids.iter().any(|id| link.index.is_code(*id)) {
+        None
+    } else if !ids.is_empty() {
+        Some(GapKind::Data)
+    } else if !row.is_linkers_own() {
+        None
+    } else if row.looks_like_stubs() {
+        Some(GapKind::Stub)
+    } else {
+        Some(GapKind::Data)
+    }
+}
+
+fn add_slot(link: &Link, row: &Row, ids: &[SectionId], has_unknown_rival: bool, evidence: &mut Evidence) {
+    // Any number of empty sections can share an address, and only a marked one matters.
+    let matters = |id: &SectionId| link.wants(*id) && (row.size > 0 || link.is_marked(*id));
+    if ids.iter().any(matters) {
+        let slot = Slot { has_unknown_rival, ..Slot::new(row.output, row.address, Witness::Row) };
+        let size = SizeClaim::Exactly(row.size);
+        evidence.add(slot, ids.iter().map(|&id| Claim { id, offset: 0, size, is_global: false }));
+    }
+}
+
+/// Puts each folded section on the row of its survivor, and returns those that may have been folded.
+fn read_folds<'m>(
+    link: &Link,
+    map: &LinkerMap<'m>,
+    resolver: &mut NameResolver<'_, 'm>,
+    evidence: &mut Evidence,
+) -> Option<HashSet<SectionId>> {
+    let folds = map.folds.as_ref()?;
+    let mut rows_by_name: HashMap<SectionName, Vec<&Row>> = folds.iter().map(|fold| (fold.kept, Vec::new())).collect();
+    for row in &map.rows {
+        if let Some(rows) = rows_by_name.get_mut(&row.name) {
+            rows.push(row);
         }
     }
+    let mut folded = HashSet::default();
+    let mut seen = HashSet::default();
+    for fold in folds.iter().filter(|fold| seen.insert(fold.removed)) {
+        let meanings = resolver.resolve(fold.removed);
+        folded.extend(meanings.sections.iter());
+        // Survivor and folded share the address, so one candidate's presence there says nothing of another's.
+        if let ([row], [_]) = (&rows_by_name[&fold.kept][..], &meanings.sections[..]) {
+            add_slot(link, row, &meanings.sections, false, evidence);
+        }
+    }
+    Some(folded)
 }

@@ -3,71 +3,113 @@
 //! Relocations cut the input into fixed runs and pieces that may shrink. Input and output are walked in step, keeping
 //! every output position that the bytes so far allow. The answer counts only if exactly one path gets to the end.
 
-use super::location::Cut;
-use super::proof::Pattern;
-use crate::arch::{Rewrite, Shrinker};
+use std::ops::Range;
 
-#[derive(Clone, Copy)]
-struct Path {
-    /// In the output.
-    position: usize,
-    /// The last cut on the way here, as an index into the list of all paths' cuts.
-    last_cut: Option<usize>,
-    is_unique: bool,
-}
+use super::location::Cut;
+use super::masks::Masks;
+use crate::arch::{Piece, Rewrite, Shrinker};
 
 pub(super) enum Walk {
     Unique(Vec<Cut>),
     /// The bytes fit, but in more than one way.
     Ambiguous,
+    Mismatch,
 }
 
-/// `None` if the bytes do not fit.
-pub(super) fn walk(pattern: &Pattern, shrinker: &dyn Shrinker, section: Rewrite, size: Option<u64>) -> Option<Walk> {
+/// One way to read the output so far.
+#[derive(Clone, Copy)]
+struct Path {
+    /// In the output.
+    position: usize,
+    last_cut: Option<CutIndex>,
+    is_unique: bool,
+}
+
+/// A position in the list of all paths' cuts, where each cut names the one before it on its path.
+#[derive(Clone, Copy)]
+struct CutIndex(usize);
+
+struct CutTree(Vec<(Cut, Option<CutIndex>)>);
+
+impl CutTree {
+    fn add(&mut self, cut: Cut, previous: Option<CutIndex>) -> CutIndex {
+        self.0.push((cut, previous));
+        CutIndex(self.0.len() - 1)
+    }
+
+    /// From the last to the first.
+    fn back_from(&self, last: Option<CutIndex>) -> impl Iterator<Item = Cut> {
+        std::iter::successors(last, |index| self.0[index.0].1).map(|index| self.0[index.0].0)
+    }
+
+    /// Whether a path that ends with `last` kept the piece at `offset` whole.
+    fn kept(&self, last: Option<CutIndex>, offset: u64) -> bool {
+        self.back_from(last).take_while(|cut| cut.piece >= offset).all(|cut| cut.piece != offset)
+    }
+}
+
+/// `pieces` are sorted, disjoint and inside the input. `size` is the section's size in the output, if that is known.
+pub(super) fn walk(
+    shrinker: &dyn Shrinker,
+    pieces: &[Piece],
+    masks: &Masks,
+    section: Rewrite,
+    size: Option<u64>,
+) -> Walk {
     let mut paths = vec![Path { position: 0, last_cut: None, is_unique: true }];
-    let mut all_cuts: Vec<(Cut, Option<usize>)> = Vec::new();
-    let mut at = 0;
-    for (index, reloc) in pattern.relocs.iter().enumerate() {
-        let Some(length) = shrinker.piece(&pattern.relocs[index..]) else { continue };
-        let end = reloc.offset.checked_add(length).filter(|_| reloc.offset >= at as u64)?;
-        let input = section.input.get(reloc.offset as usize..usize::try_from(end).ok()?)?;
-        advance(pattern, section.output, at..reloc.offset as usize, &mut paths)?;
+    let mut cuts = CutTree(Vec::new());
+    let mut done = 0;
+    for piece in pieces {
+        let start = piece.offset as usize;
+        let end = piece.offset + piece.length;
+        cross_fixed_run(masks, section, done..start, &mut paths);
         let mut next: Vec<Path> = Vec::new();
         for path in paths {
-            let piece = Rewrite {
-                input,
+            let rewrite = Rewrite {
+                input: &section.input[start..end as usize],
                 output: &section.output[path.position..],
                 address: section.address + path.position as u64,
             };
-            for kept in shrinker.lengths(reloc, piece).into_iter().flatten() {
-                let position = path.position + kept as usize;
+            let is_leader_kept = piece.leader.map(|leader| cuts.kept(path.last_cut, leader));
+            for length in shrinker.lengths(piece, rewrite, is_leader_kept).into_iter().flatten() {
+                let position = path.position + length as usize;
                 if let Some(same) = next.iter_mut().find(|other| other.position == position) {
                     same.is_unique = false;
                     continue;
                 }
-                let last_cut = if kept == length { path.last_cut } else { Some(all_cuts.len()) };
-                let cut = Cut { piece: reloc.offset, start: reloc.offset + kept, end, deleted: end - position as u64 };
-                all_cuts.extend((kept != length).then_some((cut, path.last_cut)));
-                next.push(Path { position, last_cut, ..path });
+                let mut last_cut = path.last_cut;
+                if length != piece.length {
+                    let cut =
+                        Cut { piece: piece.offset, start: piece.offset + length, end, deleted: end - position as u64 };
+                    last_cut = Some(cuts.add(cut, last_cut));
+                }
+                next.push(Path { position, last_cut, is_unique: path.is_unique });
             }
         }
-        (paths, at) = (next, end as usize);
+        if next.is_empty() {
+            return Walk::Mismatch;
+        }
+        paths = next;
+        done = end as usize;
     }
-    advance(pattern, section.output, at..section.input.len(), &mut paths)?;
+    cross_fixed_run(masks, section, done..section.input.len(), &mut paths);
     paths.retain(|path| size.is_none_or(|size| size == path.position as u64));
-    let [Path { is_unique: true, last_cut, .. }] = paths[..] else { return paths.first().map(|_| Walk::Ambiguous) };
-    let mut cuts: Vec<Cut> =
-        std::iter::successors(last_cut, |index| all_cuts[*index].1).map(|index| all_cuts[index].0).collect();
-    cuts.reverse();
-    Some(Walk::Unique(cuts))
+    match paths[..] {
+        [] => Walk::Mismatch,
+        [Path { is_unique: true, last_cut, .. }] => {
+            let mut in_order: Vec<Cut> = cuts.back_from(last_cut).collect();
+            in_order.reverse();
+            Walk::Unique(in_order)
+        }
+        _ => Walk::Ambiguous,
+    }
 }
 
-/// Takes each path over a fixed run of the input, and drops those that the output contradicts.
-fn advance(pattern: &Pattern, output: &[u8], run: std::ops::Range<usize>, paths: &mut Vec<Path>) -> Option<()> {
+/// Takes each path over a run of the input that cannot shrink, and drops those that the output contradicts.
+fn cross_fixed_run(masks: &Masks, section: Rewrite, run: Range<usize>, paths: &mut Vec<Path>) {
     paths.retain_mut(|path| {
-        let found = output.get(path.position..path.position + run.len());
+        let found = section.output.get(path.position..path.position + run.len());
         path.position += run.len();
-        found.is_some_and(|found| pattern.first_difference(run.clone(), found).is_none())
+        found.is_some_and(|found| masks.first_difference(section.input, run.clone(), found).is_none())
     });
-    (!paths.is_empty()).then_some(())
 }

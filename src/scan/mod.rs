@@ -16,7 +16,7 @@ use std::borrow::Cow;
 use anyhow::{Result, bail};
 
 pub use self::labels::Globs;
-pub use self::object::{Input, Linkage, Meaning, Object};
+pub use self::object::{Meaning, Object};
 pub use self::outline::{Outline, Stretch};
 pub use self::symbols::Place;
 use crate::elf::Elf;

@@ -8,28 +8,7 @@ use object::{Endian, elf};
 use super::outline::Outline;
 use super::symbols::{DefinedSymbols, Place, is_real_name};
 use crate::arch::{self, Arch, Role};
-use crate::elf::{Binding, Elf, FileId, Reloc, SectionIndex, Symbol, SymbolIndex, SymbolKind};
-
-/// An object that the linker may have used.
-#[derive(Clone)]
-pub struct Input<'a> {
-    /// As the map shows it: `dir/x.o` or `dir/libx.a(x.o)`.
-    pub name: Vec<u8>,
-    pub data: &'a [u8],
-    /// The file that holds its bytes.
-    pub file: FileId,
-    /// The archive, and its name there.
-    pub member: Option<(FileId, &'a [u8])>,
-    pub linkage: Linkage,
-    /// Made by link-time optimisation, so that the linker knew it by another name.
-    pub generated: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Linkage {
-    Always,
-    IfNeeded,
-}
+use crate::elf::{Binding, Elf, Reloc, SectionIndex, Symbol, SymbolIndex, SymbolKind};
 
 /// What a relocation means to a reader: this far past this symbol.
 #[derive(Clone, Copy)]

@@ -1,7 +1,10 @@
 //! Gives one input to every parser that ldmark has of its own. The fuzzer and the tests share it.
 
-use ldmark::elf::{Elf, Image, SectionIndex, unwind};
-use ldmark::linker::{Arguments, bitcode, response, script};
+use std::path::Path;
+
+use ldmark::elf::{Elf, Image, SectionIndex, archive, unwind};
+use ldmark::linker::arguments::OptionNames;
+use ldmark::linker::{Arguments, bitcode, dependency_file, response, script};
 use ldmark::map::binary::{self, Layout};
 use ldmark::map::{Address, Document, embedded, json};
 use ldmark::place::linker_map::LinkerMap;
@@ -12,7 +15,9 @@ pub fn feed_all(bytes: &[u8]) {
     let words = response::split(bytes);
     let whole: Vec<_> = words.iter().filter(|word| !word.as_encoded_bytes().contains(&0)).cloned().collect();
     assert_eq!(response::split(&response::join(&whole)), whole);
-    Arguments::parse(words).facts();
+    Arguments::parse(words, &OptionNames::from_help(&String::from_utf8_lossy(bytes), true)).output();
+    dependency_file::names_in(bytes);
+    archive::members(Path::new("lib.a"), bytes);
     script::directives(bytes);
     LinkerMap::parse(bytes, Some(bytes), &|_, _| Some(SectionIndex(1)));
     let _ = (spelling::decode(bytes), bitcode::modules(bytes), Import::parse(&String::from_utf8_lossy(bytes)));

@@ -29,7 +29,7 @@ pub use map::Map;
 pub(crate) use scenario::scenario;
 pub use scenario::{SCENARIOS, Scenario};
 pub use scratch::{Outcome, Scratch};
-pub use toolchain::{CLANG, Compiler, Cpu, EVERY_CPU, EVERY_LINKER, GCC, Linker, SUPPORTED, Toolchain};
+pub use toolchain::{CLANG, Compiler, Cpu, EVERY_CPU, EVERY_LINKER, GCC, Linker, NEWER_LINKERS, SUPPORTED, Toolchain};
 pub use trial::{NOTHING, is_installed, run_trials, trial};
 
 /// The folder that holds `ldmark`, `ldmark-ld` and `ldmark-cc`.
@@ -38,6 +38,17 @@ pub fn program_folder() -> PathBuf {
         Some(folder) => std::path::absolute(folder).expect("LDMARK_BIN_DIR is a path"),
         None => Path::new(env!("CARGO_BIN_EXE_ldmark")).with_file_name(""),
     }
+}
+
+/// `PATH`, and then the folder in which `.ci/install-linkers` puts the linkers that Debian lacks.
+pub fn search_path() -> Vec<PathBuf> {
+    let mut folders: Vec<PathBuf> = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
+    let tools = match std::env::var_os("LDMARK_TOOLS") {
+        Some(tools) => PathBuf::from(tools),
+        None => std::env::home_dir().unwrap_or_default().join(".cache/ldmark-tools"),
+    };
+    folders.push(tools.join("bin"));
+    folders
 }
 
 pub fn program(name: &str) -> PathBuf {

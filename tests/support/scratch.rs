@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 
-use super::{Map, program_folder};
+use super::{Map, program_folder, search_path};
 
 /// Starts out holding `ldmark.h` and `beacon.h`. Removed when the test passes, and kept for a look when it fails.
 pub struct Scratch {
@@ -86,8 +86,7 @@ impl Scratch {
 
     /// A command that runs here, with the programs under test first on `PATH` and none of the user's settings.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let inherited = std::env::var_os("PATH").unwrap_or_default();
-        let path = std::env::join_paths([program_folder()].into_iter().chain(std::env::split_paths(&inherited)));
+        let path = std::env::join_paths([program_folder()].into_iter().chain(search_path()));
         let mut command = Command::new(program);
         for (key, _) in std::env::vars_os() {
             let prefixes = ["LDMARK_", "CARGO_TARGET_", "RUSTFLAGS", "MAKEFLAGS", "LD_LIBRARY_PATH"];
@@ -101,6 +100,7 @@ impl Scratch {
             .env("PATH", path.unwrap())
             .env("LC_ALL", "C")
             .env("TMPDIR", self.temporary_folder())
+            .env("XDG_CACHE_HOME", Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache-home"))
             .env("XDG_DATA_HOME", Path::new(env!("CARGO_TARGET_TMPDIR")).join("data-home"));
         command
     }

@@ -29,6 +29,20 @@ pub enum Linker {
     Gold,
     Lld,
     Mold,
+    /// GNU ld 2.46, mold 2.40 and wild, which only clang can be told to run.
+    Bfd246,
+    Mold2,
+    Wild,
+}
+
+impl Linker {
+    pub fn is_gnu_ld(self) -> bool {
+        matches!(self, Self::Bfd | Self::Bfd246)
+    }
+
+    pub fn is_mold(self) -> bool {
+        matches!(self, Self::Mold | Self::Mold2)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -44,8 +58,12 @@ pub const CLANG: Toolchain = Cpu::X86_64.clang(Linker::Lld);
 /// Each linker once, on x86-64.
 pub const EVERY_LINKER: [Toolchain; 4] = [GCC, Cpu::X86_64.gcc(Linker::Gold), CLANG, Cpu::X86_64.clang(Linker::Mold)];
 
+/// The linkers that are newer than Debian's, on x86-64.
+pub const NEWER_LINKERS: [Toolchain; 3] =
+    [Cpu::X86_64.clang(Linker::Bfd246), Cpu::X86_64.clang(Linker::Mold2), Cpu::X86_64.clang(Linker::Wild)];
+
 /// Every combination that docs/support.md lists. gcc finds lld 14 and clang finds lld 22, so both are covered.
-pub const SUPPORTED: [Toolchain; 28] = {
+pub const SUPPORTED: [Toolchain; 35] = {
     use {Cpu::*, Linker::*};
     [
         X86_64.gcc(Bfd),
@@ -54,13 +72,20 @@ pub const SUPPORTED: [Toolchain; 28] = {
         X86_64.gcc(Mold),
         X86_64.clang(Bfd),
         X86_64.clang(Lld),
+        X86_64.clang(Bfd246),
+        X86_64.clang(Mold2),
+        X86_64.clang(Wild),
         Aarch64.gcc(Bfd),
         Aarch64.gcc(Gold),
         Aarch64.clang(Lld),
         Aarch64.clang(Mold),
+        Aarch64.clang(Mold2),
+        Aarch64.clang(Wild),
         Riscv64.gcc(Bfd),
         Riscv64.clang(Lld),
         Riscv64.clang(Mold),
+        Riscv64.clang(Mold2),
+        Riscv64.clang(Wild),
         Thumb.gcc(Bfd),
         Thumb.gcc(Gold),
         Thumb.clang(Lld),
@@ -155,7 +180,7 @@ impl Toolchain {
         match (self.linker, self.compiler) {
             (Linker::Bfd | Linker::Gold, _) => self.cpu.tool(&format!("ld.{}", self.linker)),
             (Linker::Lld, Compiler::Clang) => "ld.lld-22".into(),
-            (Linker::Lld | Linker::Mold, _) => format!("ld.{}", self.linker),
+            _ => format!("ld.{}", self.linker),
         }
     }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use libtest_mimic::{Arguments, Completion, Trial};
 
-use super::Scratch;
+use super::{Scratch, search_path};
 
 /// The needs of a test that runs only ldmark and the shell.
 pub const NOTHING: [&str; 0] = [];
@@ -38,5 +38,5 @@ pub fn is_installed(need: &str) -> bool {
     if Path::new(need).is_absolute() {
         return Path::new(need).exists();
     }
-    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join(need).is_file())
+    search_path().iter().any(|folder| folder.join(need).is_file())
 }

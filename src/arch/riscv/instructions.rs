@@ -90,7 +90,8 @@ pub fn decode_one(width: Width, word: u32, plain: Instruction, upper: Option<u32
 pub fn padding(bytes: &[u8]) -> usize {
     match bytes {
         [0x13, 0, 0, 0, ..] => 4,
-        [0 | 1, 0, ..] => 2,
+        // mold fills with `c.ebreak`.
+        [0 | 1, 0, ..] | [0x02, 0x90, ..] => 2,
         [0] => 1,
         _ => 0,
     }

@@ -1,58 +1,136 @@
 //! RISC-V: the pieces of code that a linker may shorten or delete.
+//!
+//! | Input | May become |
+//! |---|---|
+//! | `auipc; jalr` (a call), `jal` | `jal`, `jalr` from `zero`, `c.j`, `c.jal` |
+//! | `lui`, `auipc` | Nothing, `c.lui`, `c.li` |
+//! | `auipc; ld` from the GOT | `addi`, `c.li` |
+//! | `add` of the thread pointer | Nothing |
+//! | `auipc; ld; addi; jalr` (a TLS descriptor) | Its last one, two or three instructions, rewritten |
+//! | No-ops for alignment | Fewer |
 
 use object::elf::{self, RelocationType};
 
 use super::instructions::{AUIPC, JAL, JALR, LUI, is_all_padding};
-use crate::arch::bits::{half_at, word_at};
+use crate::arch::bits::{bits, half_at, word_at};
 use crate::arch::relocation::Rewrite;
-use crate::arch::shrinker::Shrinker;
+use crate::arch::shrinker::{Piece, Shrinker};
 use crate::elf::Reloc;
+
+const TLSDESC_HIGH: RelocationType = RelocationType(62);
+const TLSDESC_LOAD: RelocationType = RelocationType(63);
+const TLSDESC_ADD: RelocationType = RelocationType(64);
+
+const LOAD: u32 = 0x03;
+const ADDI: u32 = 0x13;
+const NOP: u32 = ADDI;
 
 pub struct Relaxation;
 
 impl Shrinker for Relaxation {
-    fn piece(&self, relocs: &[Reloc]) -> Option<u64> {
-        let first = relocs.first()?;
-        let may_relax =
-            relocs.get(1).is_some_and(|next| next.kind == elf::R_RISCV_RELAX && next.offset == first.offset);
-        match first.kind {
-            elf::R_RISCV_ALIGN => u64::try_from(first.addend?).ok(),
-            RelocationType(62..=65) => Some(4),
-            elf::R_RISCV_CALL | elf::R_RISCV_CALL_PLT if may_relax => Some(8),
-            elf::R_RISCV_HI20 | elf::R_RISCV_PCREL_HI20 | elf::R_RISCV_GOT_HI20 | elf::R_RISCV_JAL if may_relax => {
-                Some(4)
+    fn pieces(&self, relocs: &[Reloc], bytes: &[u8]) -> Vec<Piece> {
+        let mut pieces: Vec<Piece> = Vec::new();
+        let mut last_of_descriptor = None;
+        let mut free_from = 0;
+        for (position, reloc) in relocs.iter().enumerate() {
+            let Some(length) = piece_length(&relocs[position..]) else { continue };
+            let end = reloc.offset.saturating_add(length);
+            if reloc.offset < free_from || end > bytes.len() as u64 {
+                continue;
             }
-            elf::R_RISCV_TPREL_HI20 | elf::R_RISCV_TPREL_ADD if may_relax => Some(4),
-            _ => None,
+            let leader = match reloc.kind {
+                TLSDESC_LOAD | TLSDESC_ADD => last_of_descriptor,
+                _ => None,
+            };
+            if matches!(reloc.kind, TLSDESC_HIGH | TLSDESC_LOAD) {
+                last_of_descriptor = Some(reloc.offset);
+            }
+            pieces.push(Piece { offset: reloc.offset, length, kind: reloc.kind, leader });
+            free_from = end;
         }
+        pieces
     }
 
-    fn lengths(&self, reloc: &Reloc, piece: Rewrite) -> [Option<u64>; 3] {
-        let (before, after) = (word_at(piece.input, 0).unwrap_or(0), word_at(piece.output, 0));
-        let half = half_at(piece.output, 0);
-        let is_short_jump = half.is_some_and(|half| half & 0x6003 == 0x2001);
-        let long = |fits: &dyn Fn(u32) -> bool| after.filter(|word| fits(*word)).map(|_| 4);
-        match reloc.kind {
-            elf::R_RISCV_ALIGN => {
-                let boundary = (piece.input.len() as u64 + 1).next_power_of_two();
-                let length = piece.address.0.wrapping_neg() % boundary;
-                let padding = piece.output.get(..length as usize).filter(|_| length <= piece.input.len() as u64);
-                let is_padding = |bytes: &&[u8]| is_all_padding(bytes);
-                [padding.filter(is_padding).map(|_| length), None, None]
+    fn lengths(&self, piece: &Piece, bytes: Rewrite, is_leader_kept: Option<bool>) -> [Option<u64>; 3] {
+        let before = word_at(bytes.input, 0).unwrap_or(0);
+        let after = word_at(bytes.output, 0).unwrap_or(0);
+        let is_same_upper = matches!(opcode(after), LUI | AUIPC) && destination(after) == destination(before);
+        match piece.kind {
+            elf::R_RISCV_ALIGN => [padding_length(bytes), None, None],
+            elf::R_RISCV_CALL | elf::R_RISCV_CALL_PLT | elf::R_RISCV_JAL => jump_lengths(bytes),
+            elf::R_RISCV_GOT_HI20 if piece.length == 8 => {
+                let loaded = destination(word_at(bytes.input, 4).unwrap_or(0));
+                [
+                    (is_same_upper && bytes.output.len() >= 8).then_some(8),
+                    (matches!(opcode(after), ADDI | LOAD) && destination(after) == loaded).then_some(4),
+                    sets_short_constant(bytes.output, loaded).then_some(2),
+                ]
             }
-            elf::R_RISCV_CALL | elf::R_RISCV_CALL_PLT | elf::R_RISCV_JAL => [
-                is_short_jump.then_some(2),
-                long(&|word| matches!(word & 0x7f, JAL | JALR)),
-                long(&|word| matches!(word & 0x7f, AUIPC | LUI) && piece.input.len() == 8).map(|_| 8),
-            ],
-            elf::R_RISCV_TPREL_ADD => [Some(0), long(&|word| word == before), None],
-            RelocationType(62..=65) => [Some(0), long(&|word| word & 3 == 3), None],
-            // `lui` or `auipc`: deleted, kept, or turned into `c.lui` or `c.li`.
+            elf::R_RISCV_TPREL_ADD => [Some(0), (after == before).then_some(4), None],
+            TLSDESC_HIGH => [Some(0), (is_same_upper || after == NOP).then_some(4), None],
+            TLSDESC_LOAD | TLSDESC_ADD => {
+                let is_there = matches!(opcode(after), LOAD | ADDI | LUI | AUIPC);
+                [(is_leader_kept != Some(true)).then_some(0), is_there.then_some(4), None]
+            }
             _ => [
                 Some(0),
-                long(&|word| (word ^ before) & 0xfdf == 0),
-                half.filter(|half| half & 0xc003 == 0x4001 && (half ^ before) & 0xf80 == 0).map(|_| 2),
+                is_same_upper.then_some(4),
+                sets_short_constant(bytes.output, destination(before)).then_some(2),
             ],
         }
     }
+}
+
+/// The length of the piece at `relocs[0]`, if it may shrink.
+fn piece_length(relocs: &[Reloc]) -> Option<u64> {
+    let first = relocs.first()?;
+    let may_relax = relocs.get(1).is_some_and(|next| next.kind == elf::R_RISCV_RELAX && next.offset == first.offset);
+    let is_loaded_next = relocs
+        .get(2)
+        .is_some_and(|next| next.kind == elf::R_RISCV_PCREL_LO12_I && next.offset == first.offset.wrapping_add(4));
+    match first.kind {
+        elf::R_RISCV_ALIGN => u64::try_from(first.addend?).ok(),
+        // Compilers mark only the first of these as relaxable.
+        TLSDESC_HIGH | TLSDESC_LOAD | TLSDESC_ADD => Some(4),
+        _ if !may_relax => None,
+        elf::R_RISCV_CALL | elf::R_RISCV_CALL_PLT => Some(8),
+        elf::R_RISCV_GOT_HI20 if is_loaded_next => Some(8),
+        elf::R_RISCV_HI20 | elf::R_RISCV_PCREL_HI20 | elf::R_RISCV_GOT_HI20 | elf::R_RISCV_JAL => Some(4),
+        elf::R_RISCV_TPREL_HI20 | elf::R_RISCV_TPREL_ADD => Some(4),
+        _ => None,
+    }
+}
+
+fn opcode(word: u32) -> u32 {
+    word & 0x7f
+}
+
+fn destination(word: u32) -> u32 {
+    bits(word, 11, 7)
+}
+
+/// Whether `code` starts with a `c.li` or `c.lui` of `register`.
+fn sets_short_constant(code: &[u8], register: u32) -> bool {
+    half_at(code, 0).is_some_and(|half| half & 0xc003 == 0x4001 && destination(half) == register)
+}
+
+/// The assembler reserves the most that the alignment can need, which tells what the alignment is.
+fn padding_length(bytes: Rewrite) -> Option<u64> {
+    let alignment = (bytes.input.len() as u64 + 1).next_power_of_two();
+    let length = bytes.address.0.wrapping_neg() % alignment;
+    let padding = bytes.output.get(..length as usize)?;
+    (padding.len() <= bytes.input.len() && is_all_padding(padding)).then_some(length)
+}
+
+/// However a jump is shortened, it leaves its return address in the same register.
+fn jump_lengths(bytes: Rewrite) -> [Option<u64>; 3] {
+    const SHORT_JUMP: u32 = 0xa001;
+    const SHORT_CALL: u32 = 0x2001;
+    let link = destination(word_at(bytes.input, bytes.input.len() - 4).unwrap_or(0));
+    let first = word_at(bytes.output, 0).unwrap_or(0);
+    let second = word_at(bytes.output, 4).unwrap_or(0);
+    let is_short = matches!((half_at(bytes.output, 0).unwrap_or(0) & 0xe003, link), (SHORT_JUMP, 0) | (SHORT_CALL, 1));
+    let is_single = matches!(opcode(first), JAL | JALR) && destination(first) == link;
+    let is_pair = matches!(opcode(first), AUIPC | LUI) && opcode(second) == JALR && destination(second) == link;
+    [is_short.then_some(2), is_single.then_some(4), (is_pair && bytes.input.len() == 8).then_some(8)]
 }

@@ -6,34 +6,40 @@
 //! ld.gold: ICF folding section '.text.h' in file 'a.o' into '.text.g' in file 'a.o'
 //! ```
 
-use super::{Named, colon_form, lines};
+use super::row::SectionName;
+use super::text::{lines, split_once};
 
 #[derive(Debug, PartialEq)]
 pub struct Fold<'m> {
-    pub removed: Named<'m>,
-    pub kept: Named<'m>,
+    pub removed: SectionName<'m>,
+    pub kept: SectionName<'m>,
 }
 
-fn split<'m>(text: &'m [u8], separator: &str) -> Option<(&'m [u8], &'m [u8])> {
-    let at = memchr::memmem::find(text, separator.as_bytes())?;
-    Some((&text[..at], &text[at + separator.len()..]))
+fn gold_name(text: &[u8]) -> Option<SectionName<'_>> {
+    let (section, file) = split_once(text, "' in file '")?;
+    Some(SectionName::printed(file, section))
 }
 
-fn gold(line: &[u8]) -> Option<Fold<'_>> {
-    let (removed, kept) = split(split(line, "ICF folding section '")?.1.strip_suffix(b"'")?, "' into '")?;
-    let named = |text| split(text, "' in file '").map(|(section, file)| Named { file, section });
-    Some(Fold { removed: named(removed)?, kept: named(kept)? })
+fn gold_line(line: &[u8]) -> Option<Fold<'_>> {
+    let (_, both) = split_once(line, "ICF folding section '")?;
+    let (removed, kept) = split_once(both.strip_suffix(b"'")?, "' into '")?;
+    Some(Fold { removed: gold_name(removed)?, kept: gold_name(kept)? })
 }
 
 pub(super) fn parse(log: &[u8]) -> Vec<Fold<'_>> {
-    let (mut folds, mut kept) = (Vec::new(), None);
+    let mut folds = Vec::new();
+    let mut selected = None;
     for line in lines(log) {
-        if let Some(selected) = line.strip_prefix(b"selected section ") {
-            kept = colon_form(selected);
-        } else if let Some(removed) = line.strip_prefix(b"  removing identical section ") {
-            folds.extend(colon_form(removed).zip(kept).map(|(removed, kept)| Fold { removed, kept }));
+        if let Some(name) = line.strip_prefix(b"selected section ") {
+            selected = SectionName::from_colon_form(name);
+        } else if let Some(name) = line.strip_prefix(b"  removing identical section ") {
+            if let Some(kept) = selected
+                && let Some(removed) = SectionName::from_colon_form(name)
+            {
+                folds.push(Fold { removed, kept });
+            }
         } else {
-            folds.extend(gold(line));
+            folds.extend(gold_line(line));
         }
     }
     folds

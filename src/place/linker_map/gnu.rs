@@ -10,43 +10,69 @@
 //!
 //! Discarded sections have rows of the same shape, but under no output section.
 
-use super::{FindOutput, Named, Row, lines, number, word};
+use super::row::{FindOutput, Row, SectionName};
+use super::text::{lines, number, word};
 use crate::elf::Address;
 
-/// Splits `0xADDRESS 0xSIZE rest`.
-fn figures(text: &[u8]) -> Option<(Address, u64, &[u8])> {
-    let hex = |digits: &[u8]| number(digits.strip_prefix(b"0x")?, 16);
-    let (address, rest) = word(text);
-    let (size, rest) = word(rest);
-    Some((Address(hex(address)?), hex(size)?, rest.strip_prefix(b" ").unwrap_or(rest)))
+/// `NAME 0xADDRESS 0xSIZE FILE`
+struct Entry<'m> {
+    name: &'m [u8],
+    address: Address,
+    size: u64,
+    file: &'m [u8],
+}
+
+impl<'m> Entry<'m> {
+    fn new(name: &'m [u8], rest: &'m [u8]) -> Option<Entry<'m>> {
+        let (address, rest) = word(rest);
+        let (size, rest) = word(rest);
+        Some(Entry {
+            name: name.trim_ascii(),
+            address: Address(number(address.strip_prefix(b"0x")?, 16)?),
+            size: number(size.strip_prefix(b"0x")?, 16)?,
+            file: rest.strip_prefix(b" ").unwrap_or(rest),
+        })
+    }
+
+    fn read(line: &'m [u8], next_line: Option<&'m [u8]>) -> Option<Entry<'m>> {
+        // A name may hold spaces, so it ends where the figures start.
+        for at in memchr::memmem::find_iter(line, b" 0x") {
+            if let Some(entry) = Entry::new(&line[..at], &line[at..]) {
+                return Some(entry);
+            }
+        }
+        Entry::new(line, next_line.filter(|next| next.starts_with(b"  "))?)
+    }
 }
 
 pub(super) fn rows<'m>(text: &'m [u8], find_output: FindOutput) -> Vec<Row<'m>> {
-    let (mut rows, mut output, mut next) = (Vec::new(), None, Address(0));
+    let mut rows = Vec::new();
+    let mut output = None;
+    let mut previous_end = Address(0);
     let mut lines = lines(text).peekable();
     while let Some(line) = lines.next() {
         let is_input = match line {
             [] | [b' ', b' ', ..] => continue,
             [first, ..] => *first == b' ',
         };
-        // A name may hold spaces, so it ends where the figures start.
-        let split = memchr::memmem::find_iter(line, b" 0x").find_map(|at| Some((&line[..at], figures(&line[at..])?)));
-        let wrapped = || Some((line, figures(lines.peek().filter(|next| next.starts_with(b"  "))?)?));
-        let Some((name, (address, size, file))) = split.or_else(wrapped) else {
+        let entry = Entry::read(line, lines.peek().copied());
+        if !is_input {
             // `LOAD` lines and a script's statements come between output sections, and so does `/DISCARD/`.
-            output = output.filter(|_| is_input);
+            output = entry.as_ref().and_then(|entry| find_output(entry.name, entry.address));
+            previous_end = entry.map_or(previous_end, |entry| entry.address);
             continue;
-        };
-        let name = name.trim_ascii();
+        }
+        let Some(Entry { name, mut address, size, file }) = entry else { continue };
         // gold gives no address for a section that owns thunks. It follows the row before.
-        let address = if is_input && matches!(address.0, u64::MAX | 0xffff_ffff) { next } else { address };
-        next = if is_input { address + size } else { address };
-        match output {
-            _ if !is_input => output = find_output(name, address),
-            Some(output) if !name.ends_with(b"fill*") && !name.ends_with(b"* fill") => {
-                rows.push(Row { named: Named { file, section: name }, output, address, size });
-            }
-            _ => {}
+        if matches!(address.0, u64::MAX | 0xffff_ffff) {
+            address = previous_end;
+        }
+        previous_end = address + size;
+        if let Some(output) = output
+            && !name.ends_with(b"fill*")
+            && !name.ends_with(b"* fill")
+        {
+            rows.push(Row { name: SectionName::printed(file, name), output, address, size });
         }
     }
     rows

@@ -1,0 +1,115 @@
+//! Places the sections, taking evidence from the cheapest source up until no question is open.
+
+use anyhow::Result;
+
+use super::facts;
+use super::private::{PrivateLink, add_files_in};
+use super::report::Report;
+use super::run::{Run, Session};
+use super::survey::Survey;
+use crate::elf::Image;
+use crate::linker::lto::Catch;
+use crate::place::{self, Extent, Facts, GapKind, Placement};
+
+/// The marks, and where their sections went.
+pub(super) struct Proof<'s> {
+    pub survey: Survey<'s>,
+    /// Absent when there was nothing to place.
+    pub placement: Option<Placement>,
+    /// Why the answer may be incomplete.
+    pub shortfalls: Vec<String>,
+}
+
+/// `has_input_list` says whether the linker told which files it read.
+pub(super) fn gather<'s>(
+    session: Session<'s>,
+    run: Run<'s>,
+    has_input_list: bool,
+    image: &Image,
+    report: &mut Report,
+) -> Result<Proof<'s>> {
+    let Run { arguments, mut survey, catch, .. } = run;
+    if !has_input_list {
+        report.say("the linker gave no list of its inputs, so all of the code has to be explained");
+        require_every_byte(&mut survey);
+    }
+    let mut facts = facts::of(&arguments, &session.invocation.identity, &survey.inputs.scripts);
+    facts.has_unknown_inputs = catch == Catch::Partial || !survey.problems.is_empty();
+    let placement = place_from_output(&mut survey, image, &facts)?;
+    report.lap("placing sections by symbols and relocations");
+
+    let question = match catch {
+        Catch::Partial => Some("which objects LTO made".to_owned()),
+        Catch::Whole => placement.as_ref().and_then(|placement| placement.open_question.clone()),
+    };
+    let mut proof = Proof { survey, placement, shortfalls: Vec::new() };
+    let Some(question) = question else { return Ok(proof) };
+    report.say(format_args!("linking again in private, to learn {question}"));
+    match PrivateLink::run(session, &arguments, &proof.survey.inputs, image) {
+        Ok(second) => {
+            proof = place_from_private_link(session, &second, has_input_list)?;
+            report.lap("a private second link, and placing sections by its map");
+        }
+        Err(error) => {
+            proof.shortfalls.push(format!("a private second link was needed to learn {question}, but {error:#}"));
+        }
+    }
+    Ok(proof)
+}
+
+/// With no list of the inputs, only the output can show that none was missed.
+fn require_every_byte(survey: &mut Survey) {
+    if survey.goal.extent == Extent::MarkedSections {
+        survey.goal.extent = Extent::EveryByte;
+    }
+    survey.widen_index();
+}
+
+fn place_from_output(survey: &mut Survey, image: &Image, facts: &Facts) -> Result<Option<Placement>> {
+    loop {
+        let Some(index) = &survey.index else { return Ok(None) };
+        let placement = place::place(index, image, None, facts, &survey.goal)?;
+        if placement.open_question.is_none() || !survey.widen_index() {
+            return Ok(Some(placement));
+        }
+    }
+}
+
+fn place_from_private_link<'s>(
+    session: Session<'s>,
+    link: &PrivateLink<'s>,
+    has_input_list: bool,
+) -> Result<Proof<'s>> {
+    let image = Image::parse(&link.output)?;
+    let map = link.map(&image);
+    let mut inputs = link.inputs.clone();
+    if !has_input_list && let Some(map) = &map {
+        add_files_in(map, &mut inputs, session.files);
+    }
+    let mut survey = Survey::new(inputs, session.options, false)?;
+    if !has_input_list {
+        require_every_byte(&mut survey);
+    }
+    let mut facts = facts::of(&link.arguments, &session.invocation.identity, &survey.inputs.scripts);
+    facts.has_unknown_inputs = link.catch == Catch::Partial || !survey.problems.is_empty();
+
+    let mut shortfalls = Vec::new();
+    if link.catch == Catch::Partial {
+        shortfalls.push("the objects of link-time optimisation could not be kept; any marks there are missing".into());
+    }
+    let mut placement = None;
+    if let Some(index) = &survey.index {
+        let placed = place::place(index, &image, map.as_ref(), &facts, &survey.goal)?;
+        if survey.goal.extent == Extent::EveryByte
+            && let Some(gap) = placed.gaps.iter().find(|gap| gap.kind == GapKind::Unknown)
+        {
+            shortfalls.push(format!(
+                "the linker gave no list of its inputs, and none that we know explains the code at {}; \
+                 any marks there are missing",
+                gap.range.start
+            ));
+        }
+        placement = Some(placed);
+    }
+    Ok(Proof { survey, placement, shortfalls })
+}

@@ -1,0 +1,28 @@
+//! What the command line, the scripts and the linker's own word say about a link, in placement's terms.
+
+use crate::linker::inputs::ScriptEffects;
+use crate::linker::{Arguments, Family, Identity};
+use crate::place::{Facts, Folding};
+
+pub(super) fn of(arguments: &Arguments, identity: &Identity, scripts: &ScriptEffects) -> Facts {
+    let folding = if !identity.can_fold() {
+        Folding::Impossible
+    } else if arguments.folds() {
+        Folding::Requested
+    } else {
+        Folding::Possible
+    };
+    let collects_by_default = identity.family == Family::Wild && !arguments.has(&["no-gc-sections"]);
+    let entry = arguments.last(&["entry"]).map(|item| item.bytes().to_vec());
+    Facts {
+        folding,
+        collects: arguments.collects() || collects_by_default,
+        strips: arguments.strips(),
+        scripted: scripts.has_layout || arguments.has(&["script", "dT", "default-script", "mri-script"]),
+        wrapped: arguments.wrapped_symbols(),
+        assigned: scripts.assigned.clone(),
+        entry: entry.or_else(|| scripts.entry.clone()),
+        has_hidden_options: identity.is_wrapper || identity.family == Family::Unknown,
+        has_unknown_inputs: false,
+    }
+}

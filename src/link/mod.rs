@@ -1,0 +1,164 @@
+//! The wrapper's pipeline: what happens between a call of `ld` and its exit.
+//!
+//! 1. Calls that make no program go straight to the real linker.
+//! 2. The linker runs, and meanwhile the inputs are searched for marks (`run`, `survey`).
+//! 3. The marked sections are placed, with a private second link as the last resort (`evidence`, `private`).
+//! 4. The marks and tables are worked out (`describe`).
+//! 5. They are written into the program, after linking again if it lacks the room (`embed`), and beside it (`sidecar`).
+
+mod describe;
+mod embed;
+mod evidence;
+mod facts;
+mod guard;
+pub mod options;
+mod partial;
+mod private;
+mod report;
+mod run;
+mod sidecar;
+mod survey;
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::ExitStatus;
+
+use anyhow::{Context, Result, bail};
+
+use self::describe::Description;
+use self::guard::guarded;
+use self::options::Options;
+pub use self::report::{Outcome, Report, Tally};
+use self::run::{Run, Session, Streams};
+use self::sidecar::Sidecar;
+use crate::elf::{Image, Mapping};
+use crate::linker::arguments::OptionNames;
+use crate::linker::cleanup::UnfinishedOutput;
+use crate::linker::inputs::InputFiles;
+use crate::linker::{Arguments, Invocation, Linker, Scratch, process, response};
+
+/// A link can change how much room its own table needs, but not for long.
+const MOST_RELINKS: u32 = 3;
+
+/// Links as `ld` would with these words, and returns the linker's status. A link that needs nothing of us replaces this
+/// process, unless the caller `must_return` to record it.
+pub fn link(called_as: &Path, words: Vec<OsString>, must_return: bool, report: &mut Report) -> Result<ExitStatus> {
+    let expansion = response::expand(&words)?;
+    let mut linkers_words = expansion.words.clone();
+    let options = Options::take_from(&mut linkers_words)?;
+    let is_verbatim = linkers_words.len() == expansion.words.len() && !expansion.consumed_a_pipe;
+    let verbatim = is_verbatim.then_some(words);
+    let linker = Linker::find(called_as, options.linker.as_deref())?;
+    let arguments = Arguments::parse(linkers_words, &OptionNames::default());
+    let scratch = Scratch::default();
+
+    if Linker::depth() > 0 || arguments.is_probe() {
+        return pass_through(&linker, &verbatim.unwrap_or(arguments.words), false, &scratch);
+    }
+    report.output = Some(arguments.output());
+    if let Some(outcome) = reason_to_pass_through(&arguments, &options) {
+        report.outcome = outcome;
+        return pass_through(&linker, &verbatim.unwrap_or(arguments.words), must_return, &scratch);
+    }
+    let invocation = Invocation::new(linker, arguments, verbatim)?;
+    report.output = Some(invocation.arguments.output());
+    report.is_verbose = options.verbose;
+    report.say(format_args!("the real linker is {}", invocation.linker.path.display()));
+    report.say(format_args!("it calls itself {:?}", invocation.identity.version));
+
+    let files = InputFiles::new(&invocation.pipes);
+    let session = Session { invocation: &invocation, options: &options, files: &files, scratch: &scratch };
+    let status = if invocation.arguments.is_partial() {
+        report.outcome = Outcome::Partial;
+        partial::link(&invocation, &files, &scratch, report)
+    } else {
+        link_and_publish(session, report)
+    };
+    // The process is about to end, which unmaps thousands of files faster.
+    std::mem::forget(files);
+    status
+}
+
+fn reason_to_pass_through(arguments: &Arguments, options: &Options) -> Option<Outcome> {
+    let output = arguments.output();
+    if arguments.is_partial() && !arguments.collects() {
+        Some(Outcome::Partial)
+    } else if output.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+        Some(Outcome::NoProgram)
+    } else if !options.applies_to(&output) {
+        Some(Outcome::Excluded)
+    } else {
+        None
+    }
+}
+
+fn pass_through(linker: &Linker, words: &[OsString], must_return: bool, scratch: &Scratch) -> Result<ExitStatus> {
+    let mut command = linker.command_with(words, scratch)?;
+    // A response file of ours has to be removed afterwards.
+    if must_return || !scratch.is_unused() {
+        return process::run(&mut command);
+    }
+    Err(command.exec()).with_context(|| format!("cannot run {}", linker.path.display()))
+}
+
+fn link_and_publish(session: Session, report: &mut Report) -> Result<ExitStatus> {
+    let arguments = &session.invocation.arguments;
+    let output = arguments.output();
+    let sidecar = Sidecar::plan(session.options, arguments)?;
+    let unfinished = UnfinishedOutput::watch(&output, sidecar.old_maps().to_vec());
+
+    let (status, run) = run::run_linker(session, arguments.clone(), Streams::Inherited, report)?;
+    if unfinished.has_changed() {
+        sidecar.remove_old_maps()?;
+    }
+    if !status.success() {
+        unfinished.keep();
+        return Ok(status);
+    }
+    if !unfinished.has_changed() {
+        if session.options.insists() || run.is_ok_and(|run| run.survey.has_work()) {
+            report.warn("the linker did not write this file, so there is no map; name the output with -o");
+        }
+    } else if !Mapping::open(&output).is_ok_and(|file| Image::is_linked(&file)) {
+        if session.options.insists() {
+            report.warn("this is not a linked ELF file, so it has no map; link to ELF, and convert that with objcopy");
+        }
+    } else {
+        let published = run.and_then(|run| guarded(|| publish(session, run, &sidecar, report)));
+        // An input that changed under us explains any other error.
+        session.files.check_unchanged(&output).and(published).with_context(|| output.display().to_string())?;
+    }
+    unfinished.keep();
+    Ok(status)
+}
+
+/// Describes the output, and publishes that as a table inside it and as a sidecar.
+fn publish<'s>(session: Session<'s>, mut run: Run<'s>, sidecar: &Sidecar, report: &mut Report) -> Result<()> {
+    let Session { invocation, options, files, .. } = session;
+    let output = invocation.arguments.output();
+    for _ in 0..=MOST_RELINKS {
+        let file = Mapping::open(&output)?;
+        let image = Image::parse(&file)?;
+        let opened = run.opened.take().unwrap_or_default();
+        let scripts = run.survey.inputs.scripts.clone();
+        let proof = evidence::gather(session, run, !opened.is_empty(), &image, report)?;
+        let mut description = Description::new(invocation, options, proof, &image, report)?;
+        if let Some(missing) = embed::missing_room(&description, options, &image)? {
+            run = embed::relink_with_room(session, &scripts, &image, missing, report)?;
+            continue;
+        }
+        description.judge(options, report)?;
+        files.check_unchanged(&output)?;
+        let build_id = embed::patch(&description, options, &invocation.arguments, &image)?;
+        if description.has_content(options) {
+            description.set_build_id(&build_id);
+            sidecar.write(&mut description, &opened)?;
+            report.lap("writing the map");
+        }
+        // The process is about to end, and that frees a large map faster than dropping it.
+        std::mem::forget((description, image));
+        return Ok(());
+    }
+    bail!("the linker does not keep the table's section; add KEEP(*(ldmark_table)) to the script")
+}

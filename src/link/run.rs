@@ -1,0 +1,108 @@
+//! One run of the user's link: the inputs are predicted and read while the linker works, and confirmed once it has
+//! ended.
+
+use std::path::PathBuf;
+use std::process::ExitStatus;
+
+use anyhow::Result;
+
+use super::guard::guarded;
+use super::options::Options;
+use super::report::Report;
+use super::survey::Survey;
+use crate::elf::{Elf, Mapping};
+use crate::linker::dependency_file::DependencyFile;
+use crate::linker::inputs::{InputFiles, Inputs, confirm, predict};
+use crate::linker::lto::{self, Capture, Catch};
+use crate::linker::{AddedFlags, Arguments, Invocation, MemoryFile, Scratch, process};
+
+/// What it takes to run the linker, and to read what it read.
+#[derive(Clone, Copy)]
+pub(super) struct Session<'s> {
+    pub invocation: &'s Invocation,
+    pub options: &'s Options,
+    pub files: &'s InputFiles<'s>,
+    pub scratch: &'s Scratch,
+}
+
+/// Where the linker's messages go.
+pub(super) enum Streams<'l> {
+    Inherited,
+    Logged(&'l MemoryFile),
+}
+
+/// What one successful run of the linker left.
+pub(super) struct Run<'s> {
+    /// As the user gave them, or with our reservation.
+    pub arguments: Arguments,
+    pub survey: Survey<'s>,
+    /// The linker's own list of the files that it read, if it gave one.
+    pub opened: Option<Vec<PathBuf>>,
+    pub catch: Catch,
+}
+
+/// Returns the linker's status, which comes before any failure of ours in the second result.
+pub(super) fn run_linker<'s>(
+    session: Session<'s>,
+    arguments: Arguments,
+    streams: Streams,
+    report: &mut Report,
+) -> Result<(ExitStatus, Result<Run<'s>>)> {
+    let Session { invocation, options, files, scratch } = session;
+    // How to keep the objects of link-time optimisation depends on the bitcode, so that cannot wait.
+    let mut predicted = None;
+    if lto::may_read_bitcode(invocation) {
+        predicted = Some(guarded(|| Ok(predict(&arguments, files)))?);
+    }
+    let mut added = AddedFlags::default();
+    let capture = Capture::plan(invocation, &arguments, predicted.as_ref(), &mut added, scratch)?;
+    let dependency_file = DependencyFile::request(invocation, &arguments, &mut added);
+    let mut command = invocation.command(&capture.words, &added, scratch)?;
+    if let Streams::Logged(log) = streams {
+        command.stdout(log.writer()?).stderr(log.writer()?);
+    }
+    report.lap("before the link");
+
+    let will_have_symbols = !arguments.strips();
+    let (status, early) = process::run_beside(&mut command, || {
+        guarded(|| {
+            let inputs = predicted.unwrap_or_else(|| predict(&arguments, files));
+            let survey = Survey::new(inputs.clone(), options, will_have_symbols);
+            // Placing a few marks needs few of the pages that finding them took.
+            if !options.analyses_code() && will_have_symbols {
+                files.release_pages();
+            }
+            Ok((inputs, survey))
+        })
+    })?;
+    report.lap("linking, and reading the inputs");
+
+    let run = guarded(|| {
+        anyhow::ensure!(status.success(), "the link failed");
+        let (mut inputs, survey) = early?;
+        let opened = dependency_file.read(invocation);
+        let (has_changed, catch) = correct_inputs(session, &capture, opened.as_deref(), &mut inputs)?;
+        let survey =
+            if has_changed { Survey::new(inputs, options, will_have_symbols)? } else { Survey { inputs, ..survey? } };
+        Ok(Run { arguments, survey, opened, catch })
+    });
+    Ok((status, run))
+}
+
+/// Holds the predicted `inputs` against what the linker did. Returns whether that changed the objects.
+fn correct_inputs<'s>(
+    session: Session<'s>,
+    capture: &Capture,
+    opened: Option<&[PathBuf]>,
+    inputs: &mut Inputs<'s>,
+) -> Result<(bool, Catch)> {
+    let mut has_changed = capture.add_generated(inputs, session.files);
+    if let Ok(output) = Mapping::open(&session.invocation.arguments.output())
+        && let Ok(output) = Elf::parse_headers(&output)
+    {
+        has_changed |= confirm(inputs, opened, &output, session.files);
+    }
+    let count = inputs.objects.len();
+    let catch = capture.finish(session.invocation, inputs);
+    Ok((has_changed || inputs.objects.len() != count, catch))
+}

@@ -1,0 +1,130 @@
+//! The map beside the program. Only a map of ours is ever removed or replaced, and nobody sees half of one.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::describe::Description;
+use super::options::{Options, SidecarPath};
+use crate::elf::FileId;
+use crate::linker::{Arguments, RemoveOnDrop};
+use crate::map::{Format, binary};
+
+pub(super) struct Sidecar {
+    /// Absent if the user wants none.
+    path: Option<PathBuf>,
+    format: Format,
+    /// Maps of the program that the link is about to replace.
+    old_maps: Vec<PathBuf>,
+}
+
+impl Sidecar {
+    /// Before the link: refuses a path that cannot work.
+    pub fn plan(options: &Options, arguments: &Arguments) -> Result<Sidecar> {
+        let output = arguments.output();
+        let mut old_maps = Format::ALL.map(|format| format.beside(&output)).to_vec();
+        let path = match &options.sidecar {
+            SidecarPath::None => None,
+            SidecarPath::Beside => Some(options.format.beside(&output)),
+            SidecarPath::At(path) => {
+                check_chosen_path(path, arguments).with_context(|| path.display().to_string())?;
+                old_maps.push(behind_symbolic_link(path));
+                Some(path.clone())
+            }
+        };
+        old_maps.retain(|path| is_our_map(path));
+        Ok(Sidecar { path, format: options.format, old_maps })
+    }
+
+    pub fn old_maps(&self) -> &[PathBuf] {
+        &self.old_maps
+    }
+
+    /// Once the linker has replaced the program that they describe.
+    pub fn remove_old_maps(&self) -> Result<()> {
+        // The link itself may have written another file there.
+        for path in self.old_maps.iter().filter(|path| is_our_map(path)) {
+            if let Err(error) = fs::remove_file(path)
+                && error.kind() != ErrorKind::NotFound
+            {
+                bail!("{}: cannot remove the old map: {error}", path.display());
+            }
+        }
+        Ok(())
+    }
+
+    /// `opened` are the files that the linker read.
+    pub fn write(&self, description: &mut Description, opened: &[PathBuf]) -> Result<()> {
+        let Some(path) = &self.path else { return Ok(()) };
+        self.write_to(path, description, opened).with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    fn write_to(&self, path: &Path, description: &mut Description, opened: &[PathBuf]) -> Result<()> {
+        // A device or a pipe cannot be replaced.
+        if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+            let file = File::options().write(true).open(path)?;
+            return self.format.write(&mut description.document, &mut description.pieces, &file);
+        }
+        if let Some(existing) = FileId::of(path) {
+            ensure!(!opened.iter().any(|input| FileId::of(input) == Some(existing)), IS_IN_USE);
+            ensure!(may_replace(path), IS_NOT_OURS);
+        }
+        let path = behind_symbolic_link(path);
+        let (draft, file) = RemoveOnDrop::file_beside(&path)?;
+        self.format.write(&mut description.document, &mut description.pieces, &file)?;
+        Ok(fs::rename(draft.path(), path)?)
+    }
+}
+
+const IS_IN_USE: &str = "the map would overwrite a file that the link reads or writes; name another with `map`";
+const IS_NOT_OURS: &str = "the map would overwrite a file that is not a map; remove it, or name another with `map`";
+
+fn check_chosen_path(path: &Path, arguments: &Arguments) -> Result<()> {
+    let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+    ensure!(folder.is_dir(), "cannot write the map, as there is no folder {}", folder.display());
+    ensure!(!path.is_dir(), "cannot write the map, as this is a folder");
+    if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+        return Ok(());
+    }
+    let target = behind_symbolic_link(path);
+    let values = arguments.items.iter().filter(|item| item.value.is_some()).map(|item| arguments.locate(item.path()));
+    for named in values.chain([arguments.output()]) {
+        ensure!(!is_same_place(&named, path) && !is_same_place(&named, &target), IS_IN_USE);
+    }
+    ensure!(may_replace(path), IS_NOT_OURS);
+    Ok(())
+}
+
+/// Whether two paths, which need not exist, name one entry of one folder.
+fn is_same_place(left: &Path, right: &Path) -> bool {
+    left.file_name() == right.file_name()
+        && FileId::of(&left.with_file_name(".")) == FileId::of(&right.with_file_name("."))
+}
+
+/// A symbolic link stays, and the file that it names is replaced.
+fn behind_symbolic_link(path: &Path) -> PathBuf {
+    match path.read_link() {
+        Ok(target) => path.with_file_name("").join(target),
+        Err(_) => path.to_owned(),
+    }
+}
+
+/// `mktemp` and build systems make an empty file to be filled.
+fn may_replace(path: &Path) -> bool {
+    path.metadata().ok().is_none_or(|metadata| metadata.len() == 0) || is_our_map(path)
+}
+
+fn is_our_map(path: &Path) -> bool {
+    let mut head = Vec::new();
+    if !path.is_file() || File::open(path).and_then(|file| file.take(64).read_to_end(&mut head)).is_err() {
+        return false;
+    }
+    if head.starts_with(&binary::MAGIC) {
+        return true;
+    }
+    // The user may have run it through a formatter.
+    head.retain(|byte| !byte.is_ascii_whitespace());
+    head.starts_with(br#"{"format":"ldmark""#)
+}

@@ -1,0 +1,104 @@
+//! The marks of a link: all that can be learnt from the inputs alone, which is done while the linker runs.
+
+use anyhow::{Context, Result};
+use rayon::prelude::*;
+
+use super::options::Options;
+use crate::analyze::marks::{self, Sites};
+use crate::elf::Elf;
+use crate::linker::inputs::Inputs;
+use crate::map::{Tables, embedded, readable};
+use crate::place::{Extent, Goal, Index, Input, Linkage, ObjectIndex, SectionId};
+use crate::scan::{Object, Site};
+
+pub(super) struct Survey<'f> {
+    pub inputs: Inputs<'f>,
+    pub marks: Vec<Sites<'f>>,
+    pub goal: Goal,
+    /// Why some inputs could not be read. They may hold marks.
+    pub problems: Vec<String>,
+    /// An input has `LDMARK_RESERVE`.
+    pub has_reservation: bool,
+    /// Absent until there is something to place.
+    pub index: Option<Index<'f>>,
+}
+
+/// What one object holds.
+enum Finding<'f> {
+    Readable { sites: Vec<Site<'f>>, has_reservation: bool },
+    Unreadable(String),
+}
+
+impl<'f> Survey<'f> {
+    /// `will_have_symbols` says whether an index of just the marked objects stands a chance.
+    pub fn new(inputs: Inputs<'f>, options: &Options, will_have_symbols: bool) -> Result<Survey<'f>> {
+        let findings: Vec<Result<Finding>> = inputs.objects.par_iter().map(|input| examine(input, options)).collect();
+        let goal = Goal {
+            marked: Vec::new(),
+            extent: if options.analyses_code() { Extent::EverySection } else { Extent::MarkedSections },
+            code_pointers: options.tables.has(Tables::FIXUPS),
+        };
+        let problems = inputs.problems.iter().map(|(path, cause)| format!("{}: {cause}", path.display())).collect();
+        let mut survey = Survey { inputs, marks: Vec::new(), goal, problems, has_reservation: false, index: None };
+        for (position, finding) in findings.into_iter().enumerate() {
+            survey.add(ObjectIndex::new(position), finding?);
+        }
+        survey.goal.marked.sort_unstable();
+        survey.goal.marked.dedup();
+
+        if options.analyses_code() || survey.has_work() && !will_have_symbols {
+            survey.index = Some(Index::whole(&survey.inputs.objects));
+        } else if survey.has_work() {
+            let objects: Vec<ObjectIndex> = survey.marks.iter().map(|marks| marks.object).collect();
+            survey.index = Some(Index::around(&survey.inputs.objects, &objects, &survey.goal.marked)?);
+        }
+        if let Some((_, first)) = survey.index.iter().flat_map(Index::objects).next() {
+            marks::warm_up(first.object.arch);
+        }
+        Ok(survey)
+    }
+
+    fn add(&mut self, object: ObjectIndex, finding: Finding<'f>) {
+        match finding {
+            Finding::Unreadable(problem) => self.problems.push(problem),
+            Finding::Readable { sites, has_reservation } => {
+                self.has_reservation |= has_reservation;
+                for place in sites.iter().filter_map(|site| site.place) {
+                    self.goal.marked.push(SectionId { object, section: place.section });
+                }
+                if !sites.is_empty() {
+                    self.marks.push(Sites { object, sites });
+                }
+            }
+        }
+    }
+
+    pub fn has_work(&self) -> bool {
+        self.goal.extent != Extent::MarkedSections || !self.marks.is_empty()
+    }
+
+    /// Makes the index cover every input. Returns false if it did already.
+    pub fn widen_index(&mut self) -> bool {
+        if self.index.as_ref().is_some_and(Index::is_whole) {
+            return false;
+        }
+        self.index = Some(Index::whole(&self.inputs.objects));
+        true
+    }
+}
+
+fn examine<'f>(input: &Input<'f>, options: &Options) -> Result<Finding<'f>> {
+    let file = match Elf::parse(input.data) {
+        Ok(file) => file,
+        // If the linker needs this object, it will have its own words for it.
+        Err(error) => return Ok(Finding::Unreadable(format!("{}: {error}", readable(&input.name)))),
+    };
+    let has_reservation =
+        input.linkage == Linkage::Always && file.sections_named(embedded::SECTION.as_bytes()).next().is_some();
+    let mut sites = Vec::new();
+    if options.wanted.may_be_in(&file) {
+        let found = Object::new(file).and_then(|object| options.wanted.sites(&object));
+        sites = found.with_context(|| readable(&input.name).into_owned())?;
+    }
+    Ok(Finding::Readable { sites, has_reservation })
+}

@@ -1,0 +1,227 @@
+//! What the real linker is, by its own word.
+//!
+//! A linker's name says nothing: `ld` may be lld, or a script that adds flags and runs mold. So it is asked, with
+//! `--version` and `--help`. Asking takes as long as a small link, so the answers are remembered in the user's cache
+//! folder, under the identity of the linker's file. A script can run another linker tomorrow without changing, so it
+//! is asked for its version every time.
+
+use std::ffi::OsString;
+use std::hash::{Hash, Hasher};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use xxhash_rust::xxh3::Xxh3;
+
+use super::arguments::{Arguments, OptionNames, split_flavor, with_path};
+use super::real::Linker;
+use super::temporary::RemoveOnDrop;
+use crate::elf::Mapping;
+
+/// Part of the key of each remembered answer. Change it when [`Identity`] changes.
+const CACHE_VERSION: u32 = 1;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Family {
+    GnuLd,
+    Gold,
+    Lld,
+    Mold,
+    Wild,
+    #[default]
+    Unknown,
+}
+
+#[derive(Default, serde::Serialize, serde::Deserialize)]
+pub struct Identity {
+    pub family: Family,
+    /// The line of `--version` that names it.
+    pub version: String,
+    pub options: OptionNames,
+    /// It accepted the option when it was tried.
+    pub takes_dependency_file: bool,
+    /// It is a script or a small program that runs the linker, and so may add to the command line.
+    pub is_wrapper: bool,
+    /// The wrapper's text, if it is a script.
+    #[serde(skip)]
+    script: Vec<u8>,
+}
+
+/// The answer to `--version`.
+#[derive(Hash)]
+struct Version {
+    text: String,
+    takes_dependency_file: bool,
+}
+
+impl Identity {
+    pub fn of(linker: &Linker, arguments: &Arguments) -> Identity {
+        let questioner = Questioner { linker, leading_words: leading_words(arguments) };
+        let script = linker.script_text();
+        let mut version = None;
+        if script.is_some() {
+            version = questioner.version();
+        }
+        let cache_file = questioner.cache_file(version.as_ref());
+        let mut identity = match cache_file.as_deref().and_then(recall) {
+            Some(remembered) => remembered,
+            None => {
+                if script.is_none() {
+                    version = questioner.version();
+                }
+                let identity = questioner.identify(version, script.is_some());
+                // A linker that did not answer may do so next time.
+                if let Some(file) = &cache_file
+                    && identity.family != Family::Unknown
+                {
+                    let _ = remember(&identity, file);
+                }
+                identity
+            }
+        };
+        identity.script = script.unwrap_or_default();
+        identity
+    }
+
+    /// Whether the wrapper may itself pass an option with this in its name. The last of two such options wins, so one
+    /// of ours would take away a file that the wrapper's author asked for.
+    pub fn script_mentions(&self, word: &str) -> bool {
+        memchr::memmem::find(&self.script, word.as_bytes()).is_some()
+    }
+
+    pub fn can_fold(&self) -> bool {
+        self.options.is_empty() || self.options.contains("icf")
+    }
+}
+
+/// The words that decide which linker a program acts as: lld is also a linker for Windows and for WebAssembly.
+fn leading_words(arguments: &Arguments) -> Vec<OsString> {
+    let (flavor, _) = split_flavor(&arguments.words);
+    let mut words = flavor.to_vec();
+    if let Some(emulation) = arguments.last(&["m"]) {
+        words.push("-m".into());
+        words.push(emulation.path().into());
+    }
+    words
+}
+
+struct Questioner<'l> {
+    linker: &'l Linker,
+    leading_words: Vec<OsString>,
+}
+
+impl Questioner<'_> {
+    /// What the linker prints, if it succeeds.
+    fn ask(&self, words: &[OsString]) -> Option<String> {
+        let mut command = self.linker.command();
+        command.args(&self.leading_words).args(words).env("LC_ALL", "C").stdin(Stdio::null());
+        let answer = command.output().ok().filter(|answer| answer.status.success())?;
+        Some(String::from_utf8_lossy(&answer.stdout).into_owned())
+    }
+
+    /// Tries `--dependency-file` on the way, since a wrapper may refuse an option that its linker lists.
+    fn version(&self) -> Option<Version> {
+        let trial = with_path("--dependency-file=", "/dev/null/never-written".as_ref());
+        if let Some(text) = self.ask(&[trial, "--version".into()]) {
+            return Some(Version { text, takes_dependency_file: true });
+        }
+        let text = self.ask(&["--version".into()])?;
+        Some(Version { text, takes_dependency_file: false })
+    }
+
+    fn identify(&self, version: Option<Version>, is_script: bool) -> Identity {
+        let is_wrapper = is_script || !self.holds_a_linker();
+        let Some(version) = version else { return Identity { is_wrapper, ..Identity::default() } };
+        let (family, line) = family_named_in(&version.text);
+        let help = self.ask(&["--help".into()]).unwrap_or_default();
+        let options = OptionNames::from_help(&help, family == Family::GnuLd);
+        Identity {
+            family,
+            version: line.to_owned(),
+            takes_dependency_file: version.takes_dependency_file && options.contains("dependency-file"),
+            options,
+            is_wrapper,
+            script: Vec::new(),
+        }
+    }
+
+    /// Every linker's program holds the names of its options, and one that only starts a linker has no need of them.
+    fn holds_a_linker(&self) -> bool {
+        let Ok(program) = Mapping::open(&self.linker.path) else { return false };
+        ["no-whole-archive", "gc-sections", "version-script"]
+            .iter()
+            .all(|name| memchr::memmem::find(&program, name.as_bytes()).is_some())
+    }
+
+    fn cache_file(&self, script_version: Option<&Version>) -> Option<PathBuf> {
+        let file = self.linker.path.metadata().ok()?;
+        let mut key = Xxh3::new();
+        CACHE_VERSION.hash(&mut key);
+        (file.dev(), file.ino(), file.size(), file.ctime(), file.ctime_nsec()).hash(&mut key);
+        // One program can be several linkers, by the name that it is called by.
+        (self.linker.name(), &self.leading_words, script_version).hash(&mut key);
+        Some(cache_folder()?.join(format!("{:016x}.json", key.finish())))
+    }
+}
+
+/// The family, and the line that names it. Others call themselves "compatible with GNU ld", so that comes last.
+fn family_named_in(version: &str) -> (Family, &str) {
+    let names = [
+        ("LLD ", Family::Lld),
+        ("mold ", Family::Mold),
+        ("Wild ", Family::Wild),
+        ("GNU gold (", Family::Gold),
+        ("GNU ld (", Family::GnuLd),
+        ("GNU ld version", Family::GnuLd),
+    ];
+    for (name, family) in names {
+        // A wrapper may print its own lines first.
+        if let Some(line) = version.lines().find(|line| line.contains(name)) {
+            return (family, line);
+        }
+    }
+    (Family::Unknown, version.lines().next().unwrap_or_default())
+}
+
+fn cache_folder() -> Option<PathBuf> {
+    let cache = match absolute_folder("XDG_CACHE_HOME") {
+        Some(folder) => folder,
+        None => absolute_folder("HOME")?.join(".cache"),
+    };
+    Some(cache.join("ldmark/linkers"))
+}
+
+fn absolute_folder(variable: &str) -> Option<PathBuf> {
+    std::env::var_os(variable).map(PathBuf::from).filter(|folder| folder.is_absolute())
+}
+
+fn recall(file: &std::path::Path) -> Option<Identity> {
+    serde_json::from_slice(&std::fs::read(file).ok()?).ok()
+}
+
+/// The file appears by a rename, since parallel links read it.
+fn remember(identity: &Identity, file: &std::path::Path) -> std::io::Result<()> {
+    std::fs::create_dir_all(file.with_file_name(""))?;
+    let (draft, _) = RemoveOnDrop::file_beside(file)?;
+    std::fs::write(draft.path(), serde_json::to_vec(identity)?)?;
+    std::fs::rename(draft.path(), file)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_linker_is_known_by_its_own_name_and_not_by_what_it_is_compatible_with() {
+        for (version, family) in [
+            ("GNU ld (GNU Binutils for Debian) 2.40\nCopyright", Family::GnuLd),
+            ("GNU gold (GNU Binutils for Debian 2.40) 1.16", Family::Gold),
+            ("wrapping ld\nDebian LLD 22.1.8 (compatible with GNU linkers)", Family::Lld),
+            ("mold 1.10.1 (compatible with GNU ld)", Family::Mold),
+            ("Wild 0.10.0 non-git-build (compatible with GNU linkers)", Family::Wild),
+            ("eld 1.0 (compatible with GNU ld)", Family::Unknown),
+        ] {
+            assert_eq!(family_named_in(version).0, family, "{version}");
+        }
+    }
+}

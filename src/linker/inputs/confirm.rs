@@ -1,0 +1,90 @@
+//! Holds the predicted inputs against the files that the linker says that it read.
+
+use std::path::{Path, PathBuf};
+
+use foldhash::HashSet;
+
+use super::files::InputFiles;
+use super::list::{Inputs, NamedFile, is_object};
+use crate::elf::{Elf, FileId, archive, is_bitcode};
+use crate::linker::script;
+use crate::place::{Input, Linkage, Provenance};
+
+/// Corrects `inputs` for a link that made `output`, and returns whether that changed any of them. `opened` is the
+/// linker's list, if it gave one.
+pub fn confirm<'f>(inputs: &mut Inputs<'f>, opened: Option<&[PathBuf]>, output: &Elf, files: &'f InputFiles) -> bool {
+    let mut has_changed = false;
+    if let Some(opened) = opened {
+        has_changed |= drop_unopened(inputs, opened);
+        has_changed |= add_unforeseen(inputs, opened, files);
+    }
+    // GNU ld and gold open a library for another machine before they pass over it.
+    let count = inputs.objects.len();
+    inputs.objects.retain(|input| is_for_the_same_machine(input.data, output.data));
+    has_changed || inputs.objects.len() != count
+}
+
+fn drop_unopened(inputs: &mut Inputs, opened: &[PathBuf]) -> bool {
+    let opened: HashSet<FileId> = opened.iter().filter_map(|path| FileId::of(path)).collect();
+    // Of a thin archive, some linkers name the archive and others its members.
+    let was_opened = |input: &Input| {
+        opened.contains(&input.file)
+            || input.member.as_ref().is_some_and(|member| opened.contains(&member.outermost_archive))
+    };
+    let count = inputs.objects.len();
+    inputs.objects.retain(|input| input.provenance == Provenance::Generated || was_opened(input));
+    inputs.bitcode.retain(|bitcode| opened.contains(&bitcode.container) || opened.contains(&bitcode.file));
+    inputs.problems.retain(|(path, _)| FileId::of(path).is_none_or(|id| opened.contains(&id)));
+    inputs.objects.len() != count
+}
+
+/// Adds the objects among `opened` that have not been looked at, and returns whether there were any.
+pub fn add_unforeseen<'f>(inputs: &mut Inputs<'f>, opened: &[PathBuf], files: &'f InputFiles) -> bool {
+    let has_generated = inputs.objects.iter().any(|input| input.provenance == Provenance::Generated);
+    let mut has_changed = false;
+    for path in opened {
+        if FileId::of(path).is_some_and(|id| !inputs.examined.insert(id)) || is_device(path) {
+            continue;
+        }
+        let file = match files.open(path) {
+            Ok(file) => file,
+            // The list includes the objects of link-time optimisation, which are gone by now.
+            Err(_) if (has_generated || !inputs.bitcode.is_empty()) && !path.exists() => continue,
+            Err(error) => {
+                inputs.problems.push((path.clone(), format!("the linker read it, but: {}", error.root_cause())));
+                has_changed = true;
+                continue;
+            }
+        };
+        let linkage = if archive::is_archive(file.data) {
+            Linkage::IfNeeded
+        } else if is_object(file.data) || is_bitcode(file.data) {
+            Linkage::Always
+        } else {
+            // The files that a script names are in the list themselves.
+            if !Elf::is_elf(file.data) {
+                for directive in script::directives(file.data) {
+                    inputs.scripts.note(&directive);
+                }
+            }
+            continue;
+        };
+        let is_a_copy = |input: &Input| input.provenance == Provenance::Generated && input.data == file.data;
+        if !(has_generated && inputs.objects.iter().any(is_a_copy)) {
+            inputs.add(&[NamedFile { path: path.clone(), file, linkage, provenance: Provenance::Unforeseen }], files);
+            has_changed = true;
+        }
+    }
+    has_changed
+}
+
+/// `/dev/null` is a common stand-in for an empty script.
+fn is_device(path: &Path) -> bool {
+    path.metadata().is_ok_and(|metadata| std::os::unix::fs::FileTypeExt::is_char_device(&metadata.file_type()))
+}
+
+fn is_for_the_same_machine(object: &[u8], output: &[u8]) -> bool {
+    const CLASS_AND_BYTE_ORDER: std::ops::Range<usize> = 4..6;
+    let machine = |file: &[u8]| Elf::identify(file).map(|(_, machine)| crate::arch::family_of(machine));
+    object.get(CLASS_AND_BYTE_ORDER) == output.get(CLASS_AND_BYTE_ORDER) && machine(object) == machine(output)
+}

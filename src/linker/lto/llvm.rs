@@ -1,0 +1,258 @@
+//! LLVM's link-time optimisation, in lld or through a plugin. Which option keeps its objects depends on the bitcode:
+//!
+//! | Bitcode | Option |
+//! |---|---|
+//! | Full, or full and thin | `obj-path`. With only thin modules, it would add a file symbol to the output |
+//! | Thin | A private cache; or the user's, all of whose entries are then candidates |
+//!
+//! A fat object has both machine code and bitcode, and the linker chooses between them object by object. So its machine
+//! code stays among the inputs, as something that may not have been linked.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::gcc::names_lto_wrapper;
+use crate::elf::{Elf, Mapping};
+use crate::linker::arguments::{Arguments, Item, with_path};
+use crate::linker::bitcode::{self, Module};
+use crate::linker::identity::Family;
+use crate::linker::inputs::Inputs;
+use crate::linker::invocation::{AddedFlags, Invocation};
+use crate::linker::temporary::Scratch;
+use crate::place::{Input, Linkage, Provenance};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Host {
+    Lld,
+    Plugin,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Method {
+    ObjectPath,
+    Cache,
+    /// Any option of ours would change a file of the user's.
+    None,
+}
+
+pub(super) struct LlvmCapture {
+    method: Method,
+    folder: PathBuf,
+    users_cache: Option<PathBuf>,
+    /// A policy may remove this link's own entries from a cache before we read them.
+    may_prune: bool,
+    reads_fat_objects: bool,
+}
+
+/// Whether the bitcode among the inputs has to be looked at before the link starts.
+pub fn may_read_bitcode(invocation: &Invocation) -> bool {
+    host(invocation, &invocation.arguments).is_some()
+}
+
+/// Whether the option writes LTO's objects, caches or reports where a private link must not.
+pub fn is_side_output(item: &Item) -> bool {
+    let plugin_options = [
+        "cache-dir=",
+        "cache-policy=",
+        "obj-path=",
+        "save-temps",
+        "stats-file=",
+        "opt-remarks-",
+        "dwo_dir=",
+        "time-trace",
+    ];
+    item.is(&["thinlto-cache-dir", "thinlto-cache-policy", "lto-obj-path", "save-temps"])
+        || plugin_options.iter().any(|prefix| item.plugin_option(prefix).is_some())
+}
+
+/// For a link with no capture: whether LLVM may have made code all the same.
+pub(super) fn may_have_run_unseen(invocation: &Invocation, inputs: &Inputs) -> bool {
+    if host(invocation, &invocation.arguments).is_none() && !invocation.identity.is_wrapper {
+        return false;
+    }
+    !inputs.bitcode.is_empty()
+        || invocation.identity.is_wrapper && inputs.objects.iter().any(|input| embedded_bitcode(input).is_some())
+}
+
+fn host(invocation: &Invocation, arguments: &Arguments) -> Option<Host> {
+    if invocation.identity.family == Family::Lld {
+        return Some(Host::Lld);
+    }
+    // A plugin's options go to the last plugin that was loaded.
+    let last = arguments.items.iter().rposition(|item| item.key == "plugin")?;
+    if arguments.items[last..].iter().any(names_lto_wrapper) {
+        return None;
+    }
+    // Its file can have any name, but holds the names of its options. One that cannot be opened is on the library path.
+    let path = arguments.items[last].path();
+    let is_llvms = match Mapping::open(path) {
+        Ok(plugin) => memchr::memmem::find(&plugin, b"obj-path").is_some(),
+        Err(_) => path.as_os_str().as_bytes().starts_with(b"LLVM"),
+    };
+    is_llvms.then_some(Host::Plugin)
+}
+
+/// The bitcode in a fat object.
+fn embedded_bitcode<'f>(input: &Input<'f>) -> Option<&'f [u8]> {
+    if input.provenance == Provenance::Generated {
+        return None;
+    }
+    let file = Elf::parse_headers(input.data).ok()?;
+    let (index, _) = file.sections_named(b".llvm.lto").next()?;
+    file.contents(index).ok()
+}
+
+/// The modules that the link may compile; `None` if some bitcode is malformed.
+fn modules(inputs: &Inputs, reads_fat_objects: bool) -> Option<Vec<(Module, Linkage)>> {
+    let mut files: Vec<(&[u8], Linkage)> = inputs.bitcode.iter().map(|file| (file.data, file.linkage)).collect();
+    if reads_fat_objects {
+        files.extend(inputs.objects.iter().filter_map(embedded_bitcode).map(|data| (data, Linkage::IfNeeded)));
+    }
+    let mut modules = Vec::new();
+    for (data, linkage) in files {
+        modules.extend(bitcode::modules(data)?.into_iter().map(|module| (module, linkage)));
+    }
+    Some(modules)
+}
+
+fn users_cache(arguments: &Arguments) -> Option<PathBuf> {
+    for item in arguments.items.iter().rev() {
+        if item.key == "thinlto-cache-dir" {
+            return Some(item.path().to_owned());
+        }
+        if let Some(folder) = item.plugin_option("cache-dir=") {
+            return Some(OsStr::from_bytes(folder).into());
+        }
+    }
+    None
+}
+
+/// Whether the user keeps LTO's files. A cache leaves those empty, and a second `obj-path` replaces the first.
+fn user_keeps_files(invocation: &Invocation, arguments: &Arguments) -> bool {
+    arguments.has(&["lto-obj-path", "save-temps"])
+        || arguments.has_plugin_option(&["obj-path=", "save-temps"])
+        || ["obj-path", "save-temps", "cache-dir"].iter().any(|word| invocation.identity.script_mentions(word))
+        || invocation.records_command_line()
+}
+
+fn flag(host: Host, method: Method, folder: &Path) -> Option<OsString> {
+    Some(match (method, host) {
+        (Method::ObjectPath, Host::Lld) => with_path("--lto-obj-path=", &folder.join("lto.o")),
+        (Method::ObjectPath, Host::Plugin) => with_path("-plugin-opt=obj-path=", &folder.join("lto.o")),
+        (Method::Cache, Host::Lld) => with_path("--thinlto-cache-dir=", folder),
+        (Method::Cache, Host::Plugin) => with_path("-plugin-opt=cache-dir=", folder),
+        (Method::None, _) => return None,
+    })
+}
+
+impl LlvmCapture {
+    pub fn plan(
+        invocation: &Invocation,
+        arguments: &Arguments,
+        inputs: &Inputs,
+        added: &mut AddedFlags,
+        scratch: &Scratch,
+    ) -> Result<Option<LlvmCapture>> {
+        let Some(host) = host(invocation, arguments) else { return Ok(None) };
+        let reads_fat_objects = host == Host::Plugin || arguments.has(&["fat-lto-objects"]);
+        let modules = modules(inputs, reads_fat_objects);
+        if modules.as_ref().is_some_and(Vec::is_empty) {
+            return Ok(None);
+        }
+        let is_forced_full = arguments.last(&["lto"]).is_some_and(|item| item.bytes() == b"full");
+        let has_thin = !is_forced_full && modules.iter().flatten().any(|(module, _)| *module != Module::Full);
+        let method = match modules {
+            _ if user_keeps_files(invocation, arguments) => Method::None,
+            None => Method::None,
+            Some(modules) if !has_thin || modules.contains(&(Module::Full, Linkage::Always)) => Method::ObjectPath,
+            Some(_) => Method::Cache,
+        };
+        let mut capture = LlvmCapture {
+            method,
+            folder: scratch.new_folder()?,
+            users_cache: None,
+            may_prune: false,
+            reads_fat_objects,
+        };
+        if has_thin {
+            capture.users_cache = users_cache(arguments);
+            capture.may_prune = (method == Method::Cache || capture.users_cache.is_some())
+                && (arguments.has(&["thinlto-cache-policy"]) || arguments.has_plugin_option(&["cache-policy="]));
+        }
+        if method != Method::Cache || capture.users_cache.is_none() {
+            added.last.extend(flag(host, method, &capture.folder));
+        }
+        Ok(Some(capture))
+    }
+
+    pub fn plan_privately(
+        invocation: &Invocation,
+        arguments: &Arguments,
+        inputs: &Inputs,
+        added: &mut AddedFlags,
+        scratch: &Scratch,
+    ) -> Result<Option<LlvmCapture>> {
+        let host = match host(invocation, arguments) {
+            Some(host) => host,
+            // Bitcode was linked, so the wrapper loads the plugin.
+            None if inputs.bitcode.iter().any(|file| file.linkage == Linkage::Always) => Host::Plugin,
+            None if invocation.identity.script_mentions("-plugin") => Host::Plugin,
+            None => return Ok(None),
+        };
+        if inputs.bitcode.is_empty() && !inputs.objects.iter().any(|input| embedded_bitcode(input).is_some()) {
+            return Ok(None);
+        }
+        let folder = scratch.new_folder()?;
+        added.last.extend(flag(host, Method::ObjectPath, &folder));
+        let reads_fat_objects =
+            host == Host::Plugin || arguments.has(&["fat-lto-objects"]) || invocation.identity.is_wrapper;
+        let method = Method::ObjectPath;
+        Ok(Some(LlvmCapture { method, folder, users_cache: None, may_prune: false, reads_fat_objects }))
+    }
+
+    pub fn generated(&self) -> Vec<(PathBuf, Linkage)> {
+        let mut objects = files_in(&self.folder, Linkage::Always);
+        if let Some(cache) = &self.users_cache {
+            objects.extend(files_in(cache, Linkage::IfNeeded));
+        }
+        objects
+    }
+
+    /// Makes the machine code of fat objects optional, and returns whether all the generated code was kept.
+    pub fn finish(&self, inputs: &mut Inputs) -> bool {
+        let generated = inputs.objects.iter().filter(|input| input.provenance == Provenance::Generated).count();
+        if self.reads_fat_objects && generated > 0 {
+            for input in &mut inputs.objects {
+                if embedded_bitcode(input).is_some() {
+                    input.linkage = Linkage::IfNeeded;
+                }
+            }
+        }
+        let Some(modules) = modules(inputs, self.reads_fat_objects) else {
+            return self.method == Method::ObjectPath && generated > 0;
+        };
+        let certain = modules.iter().filter(|(_, linkage)| *linkage == Linkage::Always).count();
+        match self.method {
+            _ if self.may_prune => false,
+            Method::None => false,
+            Method::ObjectPath => generated > 0 || certain == 0,
+            // An option that we did not see can have thin modules compiled as one, and no cache holds that.
+            Method::Cache => {
+                generated >= certain && modules.iter().all(|(module, _)| *module == Module::Thin { hashed: true })
+            }
+        }
+    }
+}
+
+fn files_in(folder: &Path, linkage: Linkage) -> Vec<(PathBuf, Linkage)> {
+    let mut files = Vec::new();
+    for entry in folder.read_dir().into_iter().flatten().flatten() {
+        if entry.file_type().is_ok_and(|kind| kind.is_file()) {
+            files.push((entry.path(), linkage));
+        }
+    }
+    files
+}

@@ -1,0 +1,45 @@
+//! The objects that the linker may have used.
+
+use crate::elf::FileId;
+
+#[derive(Clone)]
+pub struct Input<'a> {
+    /// As the map shows it: `dir/x.o` or `dir/libx.a(x.o)`.
+    pub name: Vec<u8>,
+    pub data: &'a [u8],
+    /// The file that holds its bytes.
+    pub file: FileId,
+    pub member: Option<Membership<'a>>,
+    pub linkage: Linkage,
+    pub provenance: Provenance,
+}
+
+/// Where an object is in an archive.
+#[derive(Clone)]
+pub struct Membership<'a> {
+    pub archive: FileId,
+    /// The archive that the linker was given. A thin one can hold others.
+    pub outermost_archive: FileId,
+    pub name: &'a [u8],
+    /// Of its bytes in the archive. A thin archive does not hold them.
+    pub offset: Option<usize>,
+    /// The archive and the name by which a private link knew it, if that link read a copy.
+    pub in_numbered_copy: Option<(FileId, Vec<u8>)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Linkage {
+    Always,
+    IfNeeded,
+}
+
+/// How we came to know of an input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Provenance {
+    /// From the command line, which also gives its order among the others.
+    Predicted,
+    /// Only from the linker's list of the files that it read.
+    Unforeseen,
+    /// Link-time optimisation made it, and the linker knew it by another name.
+    Generated,
+}

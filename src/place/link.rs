@@ -1,0 +1,109 @@
+//! The givens of one placement. Every step reads them, and none changes them.
+
+use foldhash::HashSet;
+
+use super::facts::{Extent, Facts, Goal};
+use super::ids::{NameId, SectionId};
+use super::index::{Definition, Index};
+use super::input::{Linkage, Provenance};
+use crate::arch::{self, Arch};
+use crate::elf::{Binding, Image, SymbolKind};
+
+pub(super) struct Link<'l> {
+    pub index: &'l Index<'l>,
+    pub image: &'l Image<'l>,
+    pub facts: &'l Facts,
+    pub goal: &'l Goal,
+    pub arch: &'static dyn Arch,
+    /// The output names every function that is in it, local ones included.
+    pub has_all_symbols: bool,
+    /// Names whose address in the output says nothing about their definitions.
+    assigned: HashSet<NameId>,
+    wrapped: HashSet<NameId>,
+}
+
+impl<'l> Link<'l> {
+    /// `distrusted` names count as assigned.
+    pub fn new(
+        index: &'l Index<'l>,
+        image: &'l Image<'l>,
+        facts: &'l Facts,
+        goal: &'l Goal,
+        distrusted: &[NameId],
+    ) -> Link<'l> {
+        let file = &image.elf;
+        // Stripping local symbols takes the names of source files with it. Linkers add a nameless one of their own.
+        let names_a_source =
+            file.symbols().any(|(_, symbol)| symbol.kind == SymbolKind::File && !file.symbol_name(&symbol).is_empty());
+        let mut assigned: HashSet<NameId> = facts.assigned.iter().filter_map(|name| index.find(name)).collect();
+        assigned.extend(distrusted);
+        Link {
+            index,
+            image,
+            facts,
+            goal,
+            arch: arch::of(file),
+            has_all_symbols: names_a_source && !facts.strips,
+            assigned,
+            wrapped: facts.wrapped.iter().filter_map(|name| index.find(name)).collect(),
+        }
+    }
+
+    pub fn is_marked(&self, id: SectionId) -> bool {
+        self.goal.marked.binary_search(&id).is_ok()
+    }
+
+    /// Whether placing the section could help. The tables of a link with symbols have no use for most data, and there
+    /// is a lot of it.
+    pub fn wants(&self, id: SectionId) -> bool {
+        let Some(indexed) = self.index.object(id.object) else { return false };
+        indexed.object.is_code(id.section)
+            || self.goal.extent == Extent::MarkedSections
+            // A script can put data among the code.
+            || self.facts.scripted
+            // Without symbols, the way to a function can lead through a table of pointers.
+            || (self.goal.code_pointers || !self.has_all_symbols) && indexed.object.has_relocations(id.section)
+            || self.is_marked(id)
+    }
+
+    pub fn is_assigned(&self, name: NameId) -> bool {
+        self.assigned.contains(&name)
+    }
+
+    /// Whether references to the name may lead elsewhere than to its definition.
+    pub fn is_redirected(&self, name: NameId) -> bool {
+        self.is_assigned(name) || self.wrapped.contains(&name)
+    }
+
+    /// A script's `SUBALIGN` can lower a section's alignment.
+    pub fn least_alignment(&self, declared: u64) -> u64 {
+        if self.facts.scripted { 1 } else { declared.max(1) }
+    }
+
+    /// The global definition that every linker would choose, when the command line leaves them no choice.
+    pub fn winner<'d>(&self, definitions: &'d [Definition]) -> Option<&'d Definition> {
+        let globals = definitions.iter().filter(|definition| definition.binding != Binding::Local);
+        let first = globals.clone().next()?;
+        if globals.clone().nth(1).is_none() {
+            return Some(first);
+        }
+        let is_foreseen = |definition: &Definition| {
+            !definition.is_versioned && self.index.input(definition.id.object).provenance == Provenance::Predicted
+        };
+        if self.facts.has_unknown_inputs || !globals.clone().all(is_foreseen) {
+            return None;
+        }
+        let is_order_known = !self.facts.scripted && !self.facts.has_hidden_options;
+        let mut strong =
+            globals.clone().filter(|one| one.binding == Binding::Global && self.index.group(one.id).is_none());
+        let chosen = match strong.next() {
+            Some(only) if strong.next().is_none() => only,
+            _ if !is_order_known => return None,
+            Some(first_strong) => first_strong,
+            None if globals.clone().all(|definition| definition.binding == first.binding) => first,
+            None => return None,
+        };
+        // lld and mold disagree about an archive member that comes first but is extracted later.
+        (self.index.input(chosen.id.object).linkage == Linkage::Always).then_some(chosen)
+    }
+}

@@ -1,0 +1,69 @@
+//! The bytes that a linker writes between input sections: padding and thunks.
+
+use crate::arch::{self, Code, Decoder, Flow};
+use crate::elf::{Address, Image, SectionIndex};
+
+/// The length of the no-op or filler at the start of `bytes`, or 0.
+pub(super) fn padding_length(image: &Image, bytes: &[u8]) -> u64 {
+    // Scripts for flash memory fill with ones.
+    if bytes.iter().all(|byte| *byte == 0xff) || bytes.iter().all(|byte| *byte == 0) {
+        return bytes.len() as u64;
+    }
+    arch::of(&image.elf).decoder().map_or(0, |decoder| decoder.padding(bytes) as u64)
+}
+
+pub(super) fn is_all_padding(image: &Image, bytes: &[u8]) -> bool {
+    arch::of(&image.elf).decoder().is_some_and(|decoder| decoder.padding_run(bytes) == bytes.len())
+}
+
+/// Where the instruction at `address` leads, if it is an unconditional direct jump.
+pub(super) fn jump_target(image: &Image, address: Address) -> Option<Address> {
+    let code = Code { bytes: image.bytes_from(address)?, address, thumb: false };
+    let jump = arch::of(&image.elf).decoder()?.first(code)?;
+    if jump.flow != Flow::Jump || jump.conditional {
+        return None;
+    }
+    jump.target()
+}
+
+/// The length of the thunk or veneer at `address`: a few instructions that end in a jump, and their literals.
+pub(super) fn thunk_length(image: &Image, output: SectionIndex, address: Address) -> Option<u64> {
+    let arch = arch::of(&image.elf);
+    if !arch.has_thunks() {
+        return None;
+    }
+    let decoder = arch.decoder()?;
+    let bytes = image.section_bytes(output, address)?;
+    let pointer_size = u64::from(image.elf.pointer_size());
+    if address.0.is_multiple_of(4)
+        && let Some(length) = length_as(decoder, Code { bytes, address, thumb: false }, pointer_size)
+    {
+        return Some(length);
+    }
+    if arch.mode_bit() == 0 {
+        return None;
+    }
+    length_as(decoder, Code { bytes, address, thumb: true }, pointer_size)
+}
+
+fn length_as(decoder: &dyn Decoder, code: Code, pointer_size: u64) -> Option<u64> {
+    const LONGEST: u64 = 32;
+    let mut length = 0;
+    for instruction in decoder.instructions(code.take(LONGEST)) {
+        length = length.max(instruction.end().since(code.address));
+        if instruction.target().is_none()
+            && let Some(literal) = instruction.reference
+            && literal.target.since(code.address) <= LONGEST - pointer_size
+        {
+            length = length.max(literal.target.since(code.address) + pointer_size);
+        }
+        if instruction.flow != Flow::Next && !instruction.conditional {
+            return matches!(instruction.flow, Flow::Jump | Flow::IndirectJump).then_some(length);
+        }
+        // Code read in the wrong instruction set is mostly conditional, and no thunk in the main one is.
+        if instruction.is_call() || instruction.flow == Flow::Return || instruction.conditional && !code.thumb {
+            return None;
+        }
+    }
+    None
+}

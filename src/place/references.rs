@@ -1,0 +1,225 @@
+//! Evidence from relocations: a field of a placed section shows where its target went.
+//!
+//! References to local symbols tell twins apart, and find sections that were folded or have no symbol. In a stripped
+//! output, references to global symbols stand in for the symbol table, starting from the entry point.
+
+use anyhow::Result;
+use foldhash::HashSet;
+use rayon::prelude::*;
+
+use super::evidence::{Claim, Evidence, Route, SizeClaim, Slot, Witness};
+use super::fields::{Field, read_fields};
+use super::ids::{NameId, SectionId};
+use super::indexed_object::IndexedObject;
+use super::link::Link;
+use super::placement::Placement;
+use crate::arch::{FieldValue, Role};
+use crate::elf::{Address, Binding, Reloc, SectionIndex, SymbolKind};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Target {
+    Local { id: SectionId, offset: u64 },
+    Global(NameId),
+}
+
+/// A reference to something that is not placed yet.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Lead {
+    target: Target,
+    /// Absent if the field cannot be read.
+    landing: Option<(Address, Route)>,
+    is_from_a_copy: bool,
+}
+
+/// Follows references, and remembers which it has tried.
+#[derive(Default)]
+pub(super) struct Follower {
+    tried: HashSet<(Target, Address)>,
+    /// The marked sections that placed code refers to, and that therefore must be in the output.
+    pub referenced: HashSet<SectionId>,
+}
+
+impl Follower {
+    /// The entry point is a reference from the file's header.
+    pub fn entry_point(&mut self, link: &Link, placement: &Placement) -> Evidence {
+        let name = link.index.find(link.facts.entry.as_deref().unwrap_or(b"_start"));
+        let Some(name) = name.filter(|name| is_sought_global(link, placement, *name)) else {
+            return Evidence::default();
+        };
+        let landing = Some((link.image.elf.entry(), Route::Pointer));
+        self.evidence_of(link, placement, vec![Lead { target: Target::Global(name), landing, is_from_a_copy: false }])
+    }
+
+    /// What the fields of the newly `placed` sections say.
+    pub fn follow(&mut self, link: &Link, placement: &Placement, mut placed: Vec<SectionId>) -> Result<Evidence> {
+        placed.par_sort_unstable();
+        let by_object = placed.par_chunk_by(|left, right| left.object == right.object);
+        let leads: Vec<Vec<Lead>> = by_object.map(|ids| leads_from(link, placement, ids)).collect::<Result<_>>()?;
+        let mut leads = leads.concat();
+        leads.par_sort_unstable();
+        leads.dedup();
+        Ok(self.evidence_of(link, placement, leads))
+    }
+
+    fn evidence_of(&mut self, link: &Link, placement: &Placement, leads: Vec<Lead>) -> Evidence {
+        let mut evidence = Evidence::default();
+        for lead in leads {
+            let claims = claims_of(link, placement, lead.target);
+            if let [only] = claims[..]
+                && link.is_marked(only.id)
+                && placement.is_linked(only.id.object)
+                && !lead.is_from_a_copy
+            {
+                self.referenced.insert(only.id);
+            }
+            let Some((mut address, route)) = lead.landing else { continue };
+            if claims.iter().any(|claim| link.index.is_code(claim.id)) {
+                address.0 &= !link.arch.mode_bit();
+            }
+            // Which copy won must be certain before it can vouch for a mark.
+            if lead.is_from_a_copy && claims.iter().any(|claim| link.is_marked(claim.id)) {
+                continue;
+            }
+            let Some(output) = only_section_at(link, address) else { continue };
+            if !claims.iter().any(|claim| placement.is_open(claim.id)) || !self.tried.insert((lead.target, address)) {
+                continue;
+            }
+            let global = match lead.target {
+                Target::Global(name) => Some(name),
+                Target::Local { .. } => None,
+            };
+            let slot = Slot {
+                has_unknown_rival: global.is_some() && link.facts.has_unknown_inputs,
+                // Every copy of an inline function calls the same global names, but has its own local symbols.
+                is_from_a_copy: lead.is_from_a_copy && global.is_none(),
+                ..Slot::new(output, address, Witness::Reference { route, global })
+            };
+            evidence.add(slot, claims);
+        }
+        evidence
+    }
+}
+
+/// The output section that a reference to `address` leads into; none if it could be two overlays, or is a stub.
+fn only_section_at(link: &Link, address: Address) -> Option<SectionIndex> {
+    let mut holders = link.image.sections_at(address);
+    let (output, section) = holders.next()?;
+    (holders.next().is_none() && !link.image.is_plt(section)).then_some(*output)
+}
+
+fn claims_of(link: &Link, placement: &Placement, target: Target) -> Vec<Claim> {
+    let name = match target {
+        Target::Local { id, offset } => return vec![Claim { id, offset, size: SizeClaim::Unknown, is_global: false }],
+        Target::Global(name) => name,
+    };
+    let definitions = link.index.definitions(name);
+    let winner = link.winner(definitions);
+    let mut claims = Vec::new();
+    for definition in definitions.iter().filter(|definition| definition.binding != Binding::Local) {
+        if definition.is_resolver {
+            return Vec::new();
+        }
+        if winner.is_none_or(|winner| winner == definition) && !placement.has_lost(link.index, definition.id) {
+            claims.push(Claim {
+                id: definition.id,
+                offset: definition.offset,
+                size: SizeClaim::Unknown,
+                is_global: true,
+            });
+        }
+    }
+    if !claims.iter().any(|claim| is_sought_section(link, placement, claim.id)) {
+        claims.clear();
+    }
+    claims
+}
+
+fn is_sought_section(link: &Link, placement: &Placement, id: SectionId) -> bool {
+    if !placement.is_open(id) || placement.has_lost(link.index, id) || !link.wants(id) {
+        return false;
+    }
+    // Other sections have no bytes to confirm an address with.
+    let header = link.index.section(id);
+    header.is_some_and(|header| header.size > 0 && header.has_bytes() && !header.is_initializer_array())
+        || link.is_marked(id)
+}
+
+fn is_sought_global(link: &Link, placement: &Placement, name: NameId) -> bool {
+    !link.has_all_symbols
+        && placement.global_address(name).is_none()
+        && !link.index.definitions(name).is_empty()
+        && !link.is_redirected(name)
+}
+
+/// The leads in some placed sections of one object.
+fn leads_from(link: &Link, placement: &Placement, ids: &[SectionId]) -> Result<Vec<Lead>> {
+    let object = ids[0].object;
+    let mut leads = Vec::new();
+    let Some(indexed) = link.index.object(object) else { return Ok(leads) };
+    // With symbols, most objects have nothing left to find, and their relocations need not be read.
+    let is_most_of_the_object = ids.len() * 16 > indexed.object.elf.section_count() as usize;
+    if link.has_all_symbols && is_most_of_the_object {
+        let mut sections = indexed.object.elf.section_indices();
+        if !sections.any(|section| is_sought_section(link, placement, SectionId { object, section })) {
+            return Ok(leads);
+        }
+    }
+    for &id in ids {
+        let Some(location) = placement.location(id) else { continue };
+        let relocs = indexed.object.relocations(id.section)?;
+        if !relocs.iter().any(|reloc| sought_target(link, placement, indexed, id, reloc).is_some()) {
+            continue;
+        }
+        for field in read_fields(&indexed.object, id.section, link.image, location, &relocs) {
+            if let Some(target) = sought_target(link, placement, indexed, id, field.reloc) {
+                leads.push(Lead { target, landing: landing(link, &field), is_from_a_copy: location.one_of_copies });
+            }
+        }
+    }
+    leads.sort_unstable();
+    leads.dedup();
+    Ok(leads)
+}
+
+#[inline]
+fn sought_target(
+    link: &Link,
+    placement: &Placement,
+    indexed: &IndexedObject,
+    from: SectionId,
+    reloc: &Reloc,
+) -> Option<Target> {
+    let target = match indexed.object.local_symbol(reloc.symbol) {
+        Some(symbol) => {
+            let id = SectionId { object: from.object, section: symbol.section? };
+            if symbol.kind == SymbolKind::Resolver || !is_sought_section(link, placement, id) {
+                return None;
+            }
+            Target::Local { id, offset: link.arch.symbol_offset(&symbol) }
+        }
+        None if link.has_all_symbols => return None,
+        None => Target::Global(indexed.name(reloc.symbol).filter(|name| is_sought_global(link, placement, *name))?),
+    };
+    (link.arch.classify(reloc.kind).role != Role::Hint).then_some(target)
+}
+
+/// Where the field says that its symbol is.
+fn landing(link: &Link, field: &Field) -> Option<(Address, Route)> {
+    let address = field.value?.offset(field.reloc.addend?.wrapping_neg());
+    if field.class.via_got {
+        let (_, holder) = link.image.sections_at(address).next()?;
+        if !link.image.elf.section_name(holder).starts_with(b".got") {
+            return Some((address, Route::Relaxed));
+        }
+        let kind = link.arch.pointer_relocation(link.image.elf.pointer_size())?;
+        return match link.arch.read_back(link.image, kind, link.image.bytes_from(address)?, address)? {
+            FieldValue::Whole(pointer) => Some((pointer, Route::Pointer)),
+            _ => None,
+        };
+    }
+    match field.class.role {
+        Role::Branch => Some((address, Route::Branch)),
+        Role::Word | Role::Field | Role::High | Role::Low => Some((address, Route::Pointer)),
+        _ => None,
+    }
+}
