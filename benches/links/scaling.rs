@@ -1,8 +1,8 @@
-//! The cost of one mark should stay the same from ten thousand marks to a million.
+//! Cost should grow in step with the input: with the number of marks, and of sections or members that share a name.
 
 use crate::Row;
 use crate::measure::{Line, compare};
-use crate::support::{GCC, Scratch};
+use crate::support::{GCC, Scratch, crowds};
 
 const NEEDS: &[&str] = &["gcc", "ld.lld-22"];
 
@@ -10,6 +10,8 @@ pub const ROWS: &[Row] = &[
     Row { name: "scaling/10k", needs: NEEDS, measure: |dir| link_marks(dir, 1) },
     Row { name: "scaling/100k", needs: NEEDS, measure: |dir| link_marks(dir, 10) },
     Row { name: "scaling/1m", needs: NEEDS, measure: |dir| link_marks(dir, 100) },
+    Row { name: "scaling/same-sections", needs: NEEDS, measure: |dir| link_crowd(dir, crowds::write_sections) },
+    Row { name: "scaling/same-members", needs: NEEDS, measure: |dir| link_crowd(dir, crowds::write_members) },
 ];
 
 const FUNCTIONS_PER_OBJECT: usize = 1000;
@@ -25,6 +27,17 @@ fn link_marks(dir: &Scratch, objects: usize) -> String {
     let marks = (objects * FUNCTIONS_PER_OBJECT * MARKS_PER_FUNCTION) as f64;
     let (nanoseconds, bytes) = (cost.added * 1e9 / marks, cost.memory.heap_kib as f64 * 1024.0 / marks);
     format!("{cost}\na mark costs {nanoseconds:.0} ns and {bytes:.0} bytes of heap")
+}
+
+/// The worst case: stripped, with two marked twins that only the map of a second link tells apart.
+fn link_crowd(dir: &Scratch, write_crowd: fn(&Scratch, usize) -> String) -> String {
+    let crowd = write_crowd(dir, 100_000);
+    let twin = |name| format!(".section .text.{name},\"ax\"\nLDMARK(\"{name}\")\nxor %eax, %eax\nret\n");
+    GCC.compile(dir, "twins.S", &format!("#include \"ldmark.h\"\n{}{}", twin("first"), twin("second")), "");
+    let arguments = format!("-s -e 0 twins.o {crowd} -o app");
+    let bare = Line::split(&format!("ld.lld-22 {arguments}"));
+    let wrapped = Line::split(&format!("ldmark-ld --ldmark-linker=ld.lld-22 --ldmark-strict {arguments}"));
+    compare(dir, &bare, &wrapped, 5).to_string()
 }
 
 fn assembly(object: usize) -> String {

@@ -91,7 +91,7 @@ impl<'a> Elf<'a> {
     }
 
     pub fn entry(&self) -> Address {
-        with_headers!(self.class, headers => Address(headers.file.e_entry(self.endian).into()))
+        with_headers!(self.class, headers => Address(Into::<u64>::into(headers.file.e_entry(self.endian))))
     }
 
     pub fn flags(&self) -> elf::FileFlags {

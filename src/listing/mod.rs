@@ -69,7 +69,7 @@ pub fn write(path: &Path, map: Option<&Document>, options: &Options, out: &mut i
     let opened: Vec<_> = members.iter().map(open).collect::<Result<_>>()?;
     let mut units = Vec::new();
     for (member, bytes) in members.iter().zip(&opened) {
-        let (name, bytes) = (readable(&member.name), (**bytes).as_ref());
+        let (name, bytes) = (readable(member.name), (**bytes).as_ref());
         let place = || format!("{}({name})", path.display());
         // An archive may hold other things too, as a Rust library holds its metadata.
         if Elf::is_elf(bytes) || is_bitcode(bytes) {

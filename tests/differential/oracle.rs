@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::build::Link;
+use crate::link::Link;
 use crate::program::{Evidence, Program, Site};
 use crate::support::beacon::{self, Place};
 use crate::support::{Cpu, Map, Scratch, map::Mark, objdump};

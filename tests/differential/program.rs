@@ -28,6 +28,12 @@ pub struct Unit {
     pub text: String,
 }
 
+/// A twin that also has a global name, which a link can set to another's.
+pub struct ExportedTwin {
+    pub name: String,
+    pub caller: String,
+}
+
 #[derive(Default)]
 pub struct Program {
     /// The first holds `main`.
@@ -35,6 +41,7 @@ pub struct Program {
     pub sites: Vec<Site>,
     /// Global functions, any of which a link may ask to keep.
     pub entries: Vec<String>,
+    pub exported_twins: Vec<ExportedTwin>,
     pub uses_lto: bool,
     beacons_used: u32,
 }
@@ -67,6 +74,7 @@ impl Program {
         // Calls lead only to earlier entries, and `main` comes last so that it can reach any of them.
         for unit in (0..count).rev() {
             let mut callable = vec![program.add_inlined(unit), program.add_local(rng, unit)];
+            callable.push(program.add_hop(unit));
             for family in 0..2 {
                 if rng.u8(..3) > 0 {
                     program.add_twin(rng, unit, family);
@@ -116,14 +124,22 @@ impl Program {
 
     /// A static function with the same name in every file.
     fn add_local(&mut self, rng: &mut Rng, unit: usize) -> String {
-        let (work, mark) = (filler(rng), self.unique_mark(unit, "local"));
+        let work = filler(rng);
+        let mark = self.unique_mark(unit, "local");
         self.emit(unit, format!("static NOINLINE int local(int x) {{ {work} {mark} return inlined(x); }}"));
         "local".into()
     }
 
+    /// A function that is a single jump, which lld's `-O2` aims its callers past.
+    fn add_hop(&mut self, unit: usize) -> String {
+        self.emit(unit, format!("GLOBAL NOINLINE int hop_{unit}(int x) {{ return local(x); }}"));
+        format!("hop_{unit}")
+    }
+
     /// A static function with the same name and bytes in several files, and the one function that calls it.
     fn add_twin(&mut self, rng: &mut Rng, unit: usize, family: u32) {
-        let (beacon, caller) = (TWIN + family, self.new_beacon());
+        let beacon = TWIN + family;
+        let caller = self.new_beacon();
         let evidence = Evidence::Callee { caller };
         let mark = if rng.u8(..3) > 0 {
             self.mark(unit, format!("twin_{family}_{unit}"), beacon, evidence)
@@ -132,10 +148,18 @@ impl Program {
             format!("BEACON({beacon});")
         };
         // The second family differs between files only in where its relocations lead.
-        let result =
-            if family == 0 { "x * 9" } else { pick(rng, &["putchar(x) + 1", "local(x) + 1", "table[x & 15]++"]) };
+        let through_a_hop = format!("hop_{unit}(x) + 1");
+        let results = ["putchar(x) + 1", "local(x) + 1", "table[x & 15]++", &through_a_hop];
+        let result = if family == 0 { "x * 9" } else { pick(rng, &results) };
         let name = format!("call_twin_{family}_{unit}");
+        self.emit(unit, format!("static int twin_{family}(int) __asm__(\"twin_{family}\");"));
         self.emit(unit, format!("static NOINLINE int twin_{family}(int x) {{ {mark} return {result}; }}"));
+        // Link-time optimisation may send the caller through the global name, and the oracle after it.
+        if family == 0 && !self.uses_lto && rng.bool() {
+            let exported = format!("exported_twin_{unit}");
+            self.emit(unit, format!("GLOBAL int {exported}(int) __attribute__((alias(\"twin_0\")));"));
+            self.exported_twins.push(ExportedTwin { name: exported, caller: name.clone() });
+        }
         self.emit(
             unit,
             format!("GLOBAL NOINLINE int {name}(int x) {{ BEACON({caller}); return twin_{family}(x) + 1; }}"),

@@ -1,9 +1,15 @@
 //! Sources and set-ups that several topics use.
 
-use crate::support::{Cpu, EVERY_CPU, Linker, SUPPORTED, Scratch, Toolchain, beacon};
+use crate::support::{Cpu, EVERY_CPU, EVERY_LINKER, Linker, NEWER_LINKERS, SUPPORTED, Scratch, Toolchain, beacon};
 
 pub const GOLD: Toolchain = Cpu::X86_64.gcc(Linker::Gold);
 pub const MOLD: Toolchain = Cpu::X86_64.clang(Linker::Mold);
+pub const MOLD2: Toolchain = Cpu::X86_64.clang(Linker::Mold2);
+pub const WILD: Toolchain = Cpu::X86_64.clang(Linker::Wild);
+
+pub fn old_and_new_linkers() -> impl Iterator<Item = Toolchain> {
+    EVERY_LINKER.into_iter().chain(NEWER_LINKERS)
+}
 
 pub const MARKED_MAIN: &str = "#include \"beacon.h\"\nint main(void) { MARKED(\"in_main\", 1); return 0; }\n";
 
@@ -95,4 +101,11 @@ pub fn take_spied_links(dir: &Scratch) -> Vec<String> {
     let log = dir.read_text("links.log");
     dir.remove("links.log");
     log.lines().map(String::from).collect()
+}
+
+/// Makes `twins.o`, whose functions `f` and `g` have the same bytes, beacon 2 among them, and marks of their own names.
+pub fn compile_twins(dir: &Scratch, tools: Toolchain) {
+    let twin = |name| format!("int {name}(int x) {{ MARKED(\"{name}\", 2); return x * 3; }}\n");
+    let source = format!("#include \"beacon.h\"\n{}{}", twin("f"), twin("g"));
+    tools.compile(dir, "twins.c", &source, "-O1 -ffunction-sections");
 }

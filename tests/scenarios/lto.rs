@@ -61,6 +61,47 @@ fn full_thin_and_native_together(dir: &Scratch, tools: Toolchain) {
     assert_found_in_one_link(dir, tools, "-flto=thin main.o one.o two.o");
 }
 
+scenario!(fat_objects_are_linked_either_way, on CLANG_LINKERS, needs LLVM_GOLD);
+scenario!(fat_objects_are_linked_either_way, on GCC_LINKERS);
+/// The linker takes a fat object's bitcode or its machine code, and does not say which.
+fn fat_objects_are_linked_either_way(dir: &Scratch, tools: Toolchain) {
+    compile(dir, tools, ["-flto", "-flto -ffat-lto-objects", "-flto -ffat-lto-objects"]);
+    for flags in ["-flto", "-flto -ffat-lto-objects", "-flto -s"] {
+        let map = tools.link(dir, "--strict", &format!("-O2 {flags} main.o one.o two.o"));
+        assert_marked(dir, "app", tools.cpu, &[("one", 1), ("two", 2), ("main", 3)]);
+        assert!(map.marks.iter().all(|mark| mark.status == "live"), "{flags}: {:#?}", map.marks);
+    }
+}
+
+scenario!(unified_bitcode_is_linked_either_way, on[CLANG]);
+fn unified_bitcode_is_linked_either_way(dir: &Scratch, tools: Toolchain) {
+    for compiled in ["-flto=thin -funified-lto", "-flto -funified-lto"] {
+        compile(dir, tools, [compiled; 3]);
+        for linked in ["-flto", "-flto -Wl,--lto=full", "-flto -Wl,--lto=thin"] {
+            tools.link(dir, "--strict", &format!("-O2 {linked} main.o one.o two.o"));
+            assert_marked(dir, "app", tools.cpu, &[("one", 1), ("two", 2), ("main", 3)]);
+        }
+    }
+}
+
+scenario!(a_plugin_under_another_name, on [Cpu::X86_64.clang(Linker::Bfd), MOLD], needs LLVM_GOLD);
+fn a_plugin_under_another_name(dir: &Scratch, tools: Toolchain) {
+    compile(dir, tools, ["-flto"; 3]);
+    dir.run(format!("ln -s {LLVM_GOLD} optimiser.so"));
+    let link = "--ldmark-strict -m elf_x86_64 -plugin ./optimiser.so -e main main.o one.o two.o -o app";
+    dir.run(format!("{} {link}", crate::fixtures::wrapper(tools)));
+    assert_marked(dir, "app", tools.cpu, &[("one", 1), ("two", 2), ("main", 3)]);
+}
+
+scenario!(a_library_that_only_bitcode_names, on[CLANG]);
+fn a_library_that_only_bitcode_names(dir: &Scratch, tools: Toolchain) {
+    compile(dir, tools, ["-flto", "", ""]);
+    tools.compile(dir, "main.c", &format!("#pragma comment(lib, \"x\")\n{MAIN}"), "-flto");
+    dir.run("ar rcs libx.a one.o two.o");
+    tools.link(dir, "--strict", "-O2 -flto main.o -L.");
+    assert_marked(dir, "app", tools.cpu, &[("one", 1), ("two", 2), ("main", 3)]);
+}
+
 scenario!(many_partitions, on [GCC], needs "make");
 fn many_partitions(dir: &Scratch, tools: Toolchain) {
     compile(dir, tools, ["-flto -fno-inline"; 3]);

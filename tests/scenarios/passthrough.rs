@@ -45,6 +45,7 @@ fn failed_links(dir: &Scratch, tools: Toolchain) {
         dir.run(format!("{} -e main main.o -o app", wrapper(tools)));
         dir.attempt(format!("{} -e main main.o {inputs} -o app", wrapper(tools))).assert_refused(&[]);
         assert!(dir.exists("app") || !dir.exists("app.ldmark.json"), "with {inputs}, a map outlived its file");
+        dir.run("rm -f app");
         assert_indistinguishable(dir, tools, "", &format!("-e main main.o {inputs} -o app"), &[]);
         assert!(!dir.exists("app.ldmark.json"));
     }
@@ -79,7 +80,6 @@ fn output_that_is_not_elf(dir: &Scratch, tools: Toolchain) {
 }
 
 scenario!(the_users_own_map, on EVERY_LINKER);
-/// Stripped, so that ldmark wants a map of its own.
 fn the_users_own_map(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     let mut requests = vec![("-Map=own.map", true), ("-Map own.map", true), ("-M", false), ("--print-map", false)];

@@ -89,6 +89,22 @@ fn run_passes_on_the_status_and_sums_up(dir: &Scratch, tools: Toolchain) {
     dir.attempt("ldmark run -- no-such-command").assert_refused(&["no-such-command"]);
 }
 
+scenario!(run_names_a_link_that_failed, on[GCC]);
+fn run_names_a_link_that_failed(dir: &Scratch, tools: Toolchain) {
+    compile_main(dir, tools);
+    let outcome = dir.run("ldmark run -- sh -c 'gcc main.o main.o -o broken; gcc main.o -o sound'");
+    assert!(outcome.stderr.contains("ldmark: the link of broken failed"), "{outcome}");
+}
+
+scenario!(run_warns_when_require_checked_nothing, on[GCC]);
+fn run_warns_when_require_checked_nothing(dir: &Scratch, tools: Toolchain) {
+    compile_main(dir, tools);
+    let missed = dir.run("ldmark run --only=my-app --require=in_main -- gcc main.o -o my_app");
+    assert!(missed.warns() && missed.stderr.contains("`require`") && missed.stderr.contains("my_app"), "{missed}");
+    assert!(dir.run("ldmark run --require=in_main -- true").warns());
+    assert!(!dir.run("ldmark run --only=my_app --require=in_main -- gcc main.o -o my_app").warns());
+}
+
 scenario!(an_ordinary_link_runs_the_linker_once, on EVERY_LINKER);
 fn an_ordinary_link_runs_the_linker_once(dir: &Scratch, tools: Toolchain) {
     let source = format!("{MARKED_MAIN}void unused(void) {{ MARKED(\"unused\", 2); }}");
@@ -97,7 +113,7 @@ fn an_ordinary_link_runs_the_linker_once(dir: &Scratch, tools: Toolchain) {
     for strip in ["", "-s"] {
         dir.run(format!("{} --ldmark-linker=./stand-in --gc-sections {strip} -e main main.o -o app", wrapper(tools)));
         let links = take_spied_links(dir);
-        assert!(links.len() == 1 && (strip == "-s" || !links[0].contains("-Map")), "{links:#?}");
+        assert!(links.len() == 1 && !links[0].contains("-Map"), "{links:#?}");
         dir.map("app").assert_discarded("unused");
     }
 }

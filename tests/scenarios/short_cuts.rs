@@ -1,28 +1,32 @@
-//! What is done only to save time must not show in the map.
+//! What is done only to save time does happen, and does not show in the map.
 
-use crate::calls::assert_calls_match_objdump;
-use crate::fixtures::{compile_branchy, wrapper, write_stand_in};
-use crate::support::{EVERY_LINKER, GCC, Scratch, Toolchain, scenario};
+use crate::fixtures::{assert_main_is_marked, compile_main, wrapper, write_stand_in};
+use crate::support::{GCC, Scratch, Toolchain, scenario};
 
-/// Linking this into a program changes the lengths of its instructions.
-const RELAXED: &str = "__thread int own; int outside(int);
-int relaxed(void) { return own++ + outside(1) + (long)outside; }";
-
-scenario!(work_done_during_the_link_changes_no_table, on EVERY_LINKER);
-/// Code is studied during the link only in objects that are sure to be linked, and only until the linker ends.
-fn work_done_during_the_link_changes_no_table(dir: &Scratch, tools: Toolchain) {
-    compile_branchy(dir, tools, "");
-    tools.compile(dir, "relaxed.c", RELAXED, "-fno-plt");
-    dir.run(format!("{} -r main.o pick.o relaxed.o -o all.o && ar rc liball.a all.o", tools.ld()));
-    write_stand_in(dir, tools, r#"sleep 0.5; exec "$REAL" "$@""#);
-    let tables = |input: &str| {
-        tools.link_wrapped(dir, "--emit=calls,blocks,fixups --linker=./stand-in", input);
-        assert_calls_match_objdump(dir, tools.cpu, &dir.map("app"));
-        ["calls", "blocks", "fixups"].map(|table| dir.run(format!("ldmark {table} app --json")).stdout)
+scenario!(a_linkers_answers_are_remembered, on[GCC]);
+fn a_linkers_answers_are_remembered(dir: &Scratch, tools: Toolchain) {
+    compile_main(dir, tools);
+    let log_help = r#"case "$*" in *--help*) echo asked >>questions ;; esac"#;
+    dir.write_script("stand-in", &format!("{log_help}\nexec {} \"$@\"", tools.ld()));
+    let questions_after_a_link = || {
+        dir.run("XDG_CACHE_HOME=$PWD/cache ldmark-ld --ldmark-linker=./stand-in -e main main.o -o app");
+        assert_main_is_marked(dir, tools, "app");
+        dir.read_text("questions").lines().count()
     };
-    let prepared = tables("all.o");
-    assert!(prepared[2].contains(r#""relaxed":true"#));
-    assert_eq!(prepared, tables("liball.a"));
+    assert_eq!([questions_after_a_link(), questions_after_a_link()], [1, 1]);
+    dir.run("echo '# edited' >>stand-in");
+    assert_eq!(questions_after_a_link(), 2);
+    dir.run("for file in cache/ldmark/linkers/*; do echo damaged >\"$file\"; done");
+    assert_eq!(questions_after_a_link(), 3);
+}
+
+scenario!(inputs_are_read_while_the_linker_runs, on[GCC]);
+/// This linker does not start until ldmark has mapped its input.
+fn inputs_are_read_while_the_linker_runs(dir: &Scratch, tools: Toolchain) {
+    compile_main(dir, tools);
+    write_stand_in(dir, tools, r#"until grep -q main.o "/proc/$PPID/maps"; do sleep 0.01; done; exec "$REAL" "$@""#);
+    dir.run("timeout 60 ldmark-ld --ldmark-linker=./stand-in -e main main.o -o app");
+    assert_main_is_marked(dir, tools, "app");
 }
 
 /// Its binary map has 9 MB.
@@ -40,7 +44,8 @@ fn a_large_map_is_the_same_in_a_file_and_in_a_pipe(dir: &Scratch, tools: Toolcha
 
 scenario!(no_room_for_a_large_map, on[GCC]);
 fn no_room_for_a_large_map(dir: &Scratch, tools: Toolchain) {
-    let (link, before) = (link_many_calls(dir, tools), dir.files());
+    let link = link_many_calls(dir, tools);
+    let before = dir.files();
     dir.attempt(format!("trap '' XFSZ; ulimit -f 8000; {link}")).assert_refused(&["app.ldmark"]);
     assert_eq!(dir.files(), before);
 }

@@ -15,6 +15,7 @@
 #![allow(dead_code, unused_imports, unused_macros)]
 
 pub mod beacon;
+pub mod crowds;
 pub mod map;
 pub mod objdump;
 mod scenario;
