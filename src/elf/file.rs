@@ -90,6 +90,10 @@ impl<'a> Elf<'a> {
         with_headers!(self.class, headers => headers.file.e_machine(self.endian))
     }
 
+    pub fn section_headers_offset(&self) -> FileOffset {
+        with_headers!(self.class, headers => FileOffset(Into::<u64>::into(headers.file.e_shoff(self.endian))))
+    }
+
     pub fn entry(&self) -> Address {
         with_headers!(self.class, headers => Address(Into::<u64>::into(headers.file.e_entry(self.endian))))
     }

@@ -29,7 +29,7 @@ const SIDE_OUTPUT_VARIABLES: [&str; 6] =
 
 pub(super) struct PrivateLink<'s> {
     pub arguments: Arguments,
-    /// The same code as the real output, with all its symbols.
+    /// The same code as the real output, with all its symbols if that is possible.
     pub output: Mapping,
     /// As this link knew them.
     pub inputs: Inputs<'s>,
@@ -52,7 +52,10 @@ impl<'s> PrivateLink<'s> {
         let identity = &invocation.identity;
         let mut inputs = known.clone();
         inputs.forget_generated();
-        let arguments = invocation.parse(given.without(is_unwanted));
+        // Where the section headers come before the code, as in wild's output, a symbol table would move it.
+        let may_add_symbols = !has_headers_before_code(image);
+        let arguments =
+            invocation.parse(given.without(|item| is_side_output(item) || may_add_symbols && item.strips()));
         let arguments = invocation.parse(number_duplicate_members(&mut inputs, &arguments, scratch)?);
 
         let mut added = AddedFlags::default();
@@ -98,8 +101,12 @@ impl<'s> PrivateLink<'s> {
     }
 }
 
-fn is_unwanted(item: &Item) -> bool {
-    item.strips() || item.is(SIDE_OUTPUTS) || lto::is_side_output(item)
+fn is_side_output(item: &Item) -> bool {
+    item.is(SIDE_OUTPUTS) || lto::is_side_output(item)
+}
+
+fn has_headers_before_code(image: &Image) -> bool {
+    image.code_sections().any(|(_, section)| image.elf.section_headers_offset() < section.offset)
 }
 
 /// The file, and its name for the linker. A shared library without a soname may hold its own path, whose length then

@@ -37,8 +37,11 @@ fn link_and_compare(dir: &Scratch, tools: Toolchain, arguments: &str) -> Map {
 
     tools.link_wrapped(dir, "--emit=calls", &format!("{arguments} -s"));
     let stripped = dir.map("app");
-    let sites =
-        |map: &Map| map.calls.iter().map(|call| (call.address, call.tail, call.target)).collect::<BTreeSet<_>>();
+    // wild puts the section headers first, so stripping moves all of the code.
+    let sites = |map: &Map| -> BTreeSet<_> {
+        let offset = |address: u64| address.wrapping_sub(map.code[0].address);
+        map.calls.iter().map(|call| (offset(call.address), call.tail, call.target.map(offset))).collect()
+    };
     assert_eq!(&sites(&map) ^ &sites(&stripped), BTreeSet::new(), "stripping changed these calls");
     stripped
 }

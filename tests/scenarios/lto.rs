@@ -88,7 +88,7 @@ scenario!(a_plugin_under_another_name, on [Cpu::X86_64.clang(Linker::Bfd), MOLD]
 fn a_plugin_under_another_name(dir: &Scratch, tools: Toolchain) {
     compile(dir, tools, ["-flto"; 3]);
     dir.run(format!("ln -s {LLVM_GOLD} optimiser.so"));
-    let link = "--ldmark-strict -m elf_x86_64 -plugin ./optimiser.so -e main main.o one.o two.o -o app";
+    let link = "--ldmark-strict -m elf_x86_64 -plugin ./optimiser.so -shared main.o one.o two.o -o app";
     dir.run(format!("{} {link}", crate::fixtures::wrapper(tools)));
     assert_marked(dir, "app", tools.cpu, &[("one", 1), ("two", 2), ("main", 3)]);
 }

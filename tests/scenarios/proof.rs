@@ -97,14 +97,18 @@ scenario!(a_riscv_descriptor_loses_its_first_instructions, on [RISCV_LLD, RISCV_
 fn a_riscv_descriptor_loses_its_first_instructions(dir: &Scratch, tools: Toolchain) {
     let source = r#"#include "beacon.h"
         __thread int own;
-        int get(void) { LDMARK("entry"); int value = own; __asm__ volatile("" : "+r"(value)); MARKED("after", 1); return value; }
+        NOINLINE int get(void) {
+            LDMARK("entry");
+            int value = own;
+            __asm__ volatile("" : "+r"(value));
+            MARKED("after", 1);
+            return value;
+        }
         void _start(void) { for (;;) get(); }"#;
     tools.compile(dir, "main.c", source, "-ffreestanding -mtls-dialect=desc");
     dir.run(format!("{} --ldmark-strict -m elf64lriscv main.o -o app", wrapper(tools)));
     beacon::assert_marked(dir, "app", tools.cpu, &[("after", 1)]);
-    let entry = dir.map("app").only("entry").place().unwrap();
-    let offset = dir.map("app").only("entry").offset.unwrap();
-    assert!(entry.address - objdump::symbols(dir, tools.cpu, "app")["get"].start <= offset);
+    assert_eq!(dir.map("app").only("entry").address, Some(objdump::symbols(dir, tools.cpu, "app")["get"].start));
 }
 
 scenario!(

@@ -119,7 +119,7 @@ fn a_script_on_a_pipe_survives_a_second_link(dir: &Scratch, tools: Toolchain) {
     for embed in ["", "--ldmark-embed"] {
         dir.run(format!("timeout 60 bash -c '{} {embed} -T <(cat layout.ld) -e main main.o -o app'", wrapper(tools)));
         assert_main_is_marked(dir, tools, "app");
-        assert_eq!(dir.map("app").code[0].address, 0x770000);
+        assert_eq!(dir.map("app").code[0].address & !0xffff, 0x770000);
     }
 }
 

@@ -130,7 +130,9 @@ fn jump_lengths(bytes: Rewrite) -> [Option<u64>; 3] {
     let first = word_at(bytes.output, 0).unwrap_or(0);
     let second = word_at(bytes.output, 4).unwrap_or(0);
     let is_short = matches!((half_at(bytes.output, 0).unwrap_or(0) & 0xe003, link), (SHORT_JUMP, 0) | (SHORT_CALL, 1));
-    let is_single = matches!(opcode(first), JAL | JALR) && destination(first) == link;
+    // wild has a tail call write to the register that the `auipc` would have spoiled.
+    let scratch = destination(word_at(bytes.input, 0).unwrap_or(0));
+    let is_single = matches!(opcode(first), JAL | JALR) && [link, scratch].contains(&destination(first));
     let is_pair = matches!(opcode(first), AUIPC | LUI) && opcode(second) == JALR && destination(second) == link;
     [is_short.then_some(2), is_single.then_some(4), (is_pair && bytes.input.len() == 8).then_some(8)]
 }
