@@ -6,7 +6,7 @@
 
 /// A pointer that turns into a reference with no code in between.
 #[doc(hidden)]
-pub union Place<'a, T: Copy> {
+pub union PointerCast<'a, T: Copy> {
     pub pointer: *mut T,
     pub shared: &'a T,
     pub exclusive: &'a mut T,
@@ -24,7 +24,7 @@ pub union Place<'a, T: Copy> {
 macro_rules! load {
     ($name:literal, $pointer:expr $(,)?) => {{
         let pointer: *const _ = $pointer;
-        let mut place = $crate::Place { pointer: pointer.cast_mut() };
+        let mut place = $crate::PointerCast { pointer: pointer.cast_mut() };
         $crate::__bracket!(5, $name, inout(reg) place.pointer);
         let value = if cfg!(debug_assertions) { *place.shared } else { place.pointer.read_volatile() };
         $crate::__bracket!(7, $name, in(reg) place.pointer);
@@ -45,14 +45,16 @@ macro_rules! load {
 #[macro_export]
 macro_rules! store {
     ($name:literal, $pointer:expr, $value:expr $(,)?) => {{
-        let (mut place, value) = ($crate::Place { pointer: $pointer }, $value);
+        let mut place = $crate::PointerCast { pointer: $pointer };
+        let value = $value;
         $crate::__bracket!(6, $name, inout(reg) place.pointer);
         if cfg!(debug_assertions) { *place.exclusive = value } else { place.pointer.write_volatile(value) };
         $crate::__bracket!(7, $name, in(reg) place.pointer);
     }};
 }
 
-/// One bracket. It counts as touching memory, so that no other access moves across it.
+/// One bracket: `$kind` is 5 before a load, 6 before a store, and 7 after either. It counts as touching memory, so that
+/// no other access moves across it.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __bracket {

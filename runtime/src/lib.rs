@@ -3,6 +3,8 @@
 #![warn(missing_docs)]
 
 mod access;
+mod encoded;
+mod fields;
 mod marks;
 mod records;
 mod table;
@@ -10,7 +12,7 @@ mod table;
 pub mod text;
 
 #[doc(hidden)]
-pub use access::Place;
+pub use access::PointerCast;
 pub use records::{Block, Call, Dispatch, Fixup, Mark};
 pub use table::{Table, Tables};
 

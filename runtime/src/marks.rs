@@ -131,7 +131,8 @@ macro_rules! __raw_asm {
     };
 }
 
-/// The assembly for one record. `$numbers` is the id and the two halves of the value.
+/// The assembly for one record. `$kind` and `$flags` are numbered as in ldmark's `docs/formats.md`, and `$numbers` is
+/// the id and the two halves of the value.
 #[doc(hidden)]
 #[macro_export]
 #[rustfmt::skip]

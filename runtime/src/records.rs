@@ -2,37 +2,8 @@
 
 use core::ffi::CStr;
 
-use crate::table::{Part, Table};
-
-/// The bytes from a record's start. Fields are little-endian on every CPU, and read as zero past the table's end.
-#[derive(Clone, Copy)]
-pub(crate) struct Row<'a>(pub &'a [u8]);
-
-impl Row<'_> {
-    pub fn from(self, offset: usize) -> Self {
-        Row(self.0.get(offset..).unwrap_or_default())
-    }
-
-    pub fn u8(self, offset: usize) -> u8 {
-        u8::from_le_bytes(self.field(offset))
-    }
-
-    pub fn u16(self, offset: usize) -> u16 {
-        u16::from_le_bytes(self.field(offset))
-    }
-
-    pub fn u32(self, offset: usize) -> u32 {
-        u32::from_le_bytes(self.field(offset))
-    }
-
-    pub fn u64(self, offset: usize) -> u64 {
-        u64::from_le_bytes(self.field(offset))
-    }
-
-    fn field<const SIZE: usize>(self, offset: usize) -> [u8; SIZE] {
-        self.from(offset).0.first_chunk().copied().unwrap_or([0; SIZE])
-    }
-}
+use crate::encoded::EncodedMap;
+use crate::fields::Fields;
 
 /// One copy of a live mark.
 #[derive(Clone, Copy, Debug)]
@@ -59,18 +30,22 @@ pub struct Mark<'a> {
 }
 
 impl<'a> Mark<'a> {
-    pub(crate) fn read(table: Table<'a>, row: Row) -> Self {
-        let flag = |bit| row.u16(86) & bit != 0;
+    const FOLDED: u16 = 1;
+    const HAS_END: u16 = 2;
+    const HAS_VALUE: u16 = 4;
+
+    pub(crate) fn read(map: EncodedMap<'a>, record: Fields) -> Self {
+        let flags = record.u16(86);
         Mark {
-            name: table.text(row, 48),
-            address: table.address(row, 0),
-            size: row.u8(84).into(),
-            end: flag(2).then(|| table.address(row, 8)),
-            value: flag(4).then(|| row.u64(40)),
-            note: table.text(row, 64),
-            function: table.text(row, 52),
-            source: table.text(row, 68),
-            folded: flag(1),
+            name: map.text(record, 48),
+            address: map.address(record, 0),
+            size: record.u8(84).into(),
+            end: (flags & Self::HAS_END != 0).then_some(map.address(record, 8)),
+            value: (flags & Self::HAS_VALUE != 0).then_some(record.u64(40)),
+            note: map.text(record, 64),
+            function: map.text(record, 52),
+            source: map.text(record, 68),
+            folded: flags & Self::FOLDED != 0,
         }
     }
 }
@@ -107,18 +82,32 @@ pub struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    pub(crate) fn read(table: Table<'a>, row: Row) -> Self {
-        let flag = |bit| row.u8(31) & bit != 0;
-        let address = table.address(row, 0);
+    const INDIRECT: u8 = 1;
+    const TAIL: u8 = 2;
+    const VIRTUAL: u8 = 4;
+    const LIKELY_VIRTUAL: u8 = 8;
+    const HAS_SLOT: u8 = 16;
+
+    pub(crate) fn read(map: EncodedMap<'a>, record: Fields) -> Self {
+        let flags = record.u8(31);
+        let address = map.address(record, 0);
+        let end = address.wrapping_add(record.u8(30).into());
+        let dispatch = if flags & Self::VIRTUAL != 0 {
+            Some(Dispatch::Virtual)
+        } else if flags & Self::LIKELY_VIRTUAL != 0 {
+            Some(Dispatch::LikelyVirtual)
+        } else {
+            None
+        };
         Call {
             address,
-            return_address: (!flag(2)).then(|| address.wrapping_add(row.u8(30).into())),
-            target: (!flag(1)).then(|| table.address(row, 8)),
-            callee: table.text(row, 20),
-            function: table.text(row, 16),
-            dispatch: flag(4).then_some(Dispatch::Virtual).or(flag(8).then_some(Dispatch::LikelyVirtual)),
-            slot: flag(16).then(|| row.u16(28)),
-            class: table.text(row, 24),
+            return_address: (flags & Self::TAIL == 0).then_some(end),
+            target: (flags & Self::INDIRECT == 0).then_some(map.address(record, 8)),
+            callee: map.text(record, 20),
+            function: map.text(record, 16),
+            dispatch,
+            slot: (flags & Self::HAS_SLOT != 0).then_some(record.u16(28)),
+            class: map.text(record, 24),
         }
     }
 }
@@ -134,26 +123,20 @@ pub struct Block<'a> {
     pub fixups: usize,
     /// The symbol of the function that holds it.
     pub function: &'a CStr,
-    first_successor: usize,
-    successor_count: usize,
+    pub(crate) first_successor: usize,
+    pub(crate) successor_count: usize,
 }
 
 impl<'a> Block<'a> {
-    pub(crate) fn read(table: Table<'a>, row: Row) -> Self {
+    pub(crate) fn read(map: EncodedMap<'a>, record: Fields) -> Self {
         Block {
-            address: table.address(row, 0),
-            size: row.u32(8) as usize,
-            fixups: row.u32(12) as usize,
-            function: table.text(row, 16),
-            first_successor: row.u32(24) as usize,
-            successor_count: row.u32(28) as usize,
+            address: map.address(record, 0),
+            size: record.u32(8) as usize,
+            fixups: record.u32(12) as usize,
+            function: map.text(record, 16),
+            first_successor: record.u32(24) as usize,
+            successor_count: record.u32(28) as usize,
         }
-    }
-
-    /// The addresses of the blocks that can run next. `table` is the one that this block came from.
-    pub fn successors(self, table: Table<'a>) -> impl ExactSizeIterator<Item = usize> + 'a {
-        let indices = self.first_successor..self.first_successor.saturating_add(self.successor_count);
-        indices.map(move |index| table.address(table.row(Part::Successors, index), 0))
     }
 }
 
@@ -186,20 +169,26 @@ pub struct Fixup<'a> {
 }
 
 impl<'a> Fixup<'a> {
-    pub(crate) fn read(table: Table<'a>, row: Row) -> Self {
-        let flag = |bit| row.u8(31) & bit != 0;
+    const PC_RELATIVE: u8 = 1;
+    const HAS_TARGET: u8 = 2;
+    const BY_ASSEMBLER: u8 = 4;
+    const RELAXED: u8 = 8;
+    const VIA_GOT: u8 = 16;
+
+    pub(crate) fn read(map: EncodedMap<'a>, record: Fields) -> Self {
+        let flags = record.u8(31);
         Fixup {
-            address: table.address(row, 0),
-            size: row.u8(28).into(),
-            target: flag(2).then(|| table.address(row, 8)),
-            symbol: table.text(row, 16),
-            addend: row.u32(20) as i32,
-            kind: table.text(row, 24),
-            encoding: row.u8(29),
-            pc_relative: flag(1),
-            by_assembler: flag(4),
-            relaxed: flag(8),
-            via_got: flag(16),
+            address: map.address(record, 0),
+            size: record.u8(28).into(),
+            target: (flags & Self::HAS_TARGET != 0).then_some(map.address(record, 8)),
+            symbol: map.text(record, 16),
+            addend: record.u32(20) as i32,
+            kind: map.text(record, 24),
+            encoding: record.u8(29),
+            pc_relative: flags & Self::PC_RELATIVE != 0,
+            by_assembler: flags & Self::BY_ASSEMBLER != 0,
+            relaxed: flags & Self::RELAXED != 0,
+            via_got: flags & Self::VIA_GOT != 0,
         }
     }
 }

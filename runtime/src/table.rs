@@ -1,24 +1,10 @@
 //! Finding the table, and searching it in place.
 
-use core::ffi::CStr;
+use core::ops::Range;
 
-use crate::records::{Block, Call, Fixup, Mark, Row};
-
-const MAGIC_AND_VERSION: &[u8] = b"\x7fLDMARK\0\x01\0\0\0";
-const DIRECTORY: usize = 88;
-const ENTRY_SIZE: usize = 16;
-
-/// The entries of the map's directory.
-#[derive(Clone, Copy)]
-pub(crate) enum Part {
-    Strings = 0,
-    Marks = 1,
-    Names = 2,
-    Calls = 3,
-    Blocks = 4,
-    Successors = 5,
-    Fixups = 6,
-}
+use crate::encoded::{Array, EncodedMap};
+use crate::fields::Fields;
+use crate::records::{Block, Call, Fixup, Mark};
 
 /// Which tables are present.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,8 +25,7 @@ pub struct Tables {
 /// Nothing allocates or locks, so all of it is safe in a signal handler.
 #[derive(Clone, Copy, Default)]
 pub struct Table<'a> {
-    bytes: &'a [u8],
-    bias: usize,
+    map: EncodedMap<'a>,
 }
 
 impl Table<'static> {
@@ -75,127 +60,122 @@ impl<'a> Table<'a> {
     ///
     /// A binary sidecar can be read too. It gives link-time addresses.
     pub fn new(bytes: &'a [u8]) -> Self {
-        let header = Row(bytes);
-        if !bytes.starts_with(MAGIC_AND_VERSION) || header.u64(16) > bytes.len() as u64 {
-            return Table::default();
-        }
-        let bias = match header.u64(24) as usize {
-            0 => 0,
-            linked_at => (bytes.as_ptr() as usize).wrapping_sub(linked_at),
-        };
-        Table { bytes, bias }
+        Table { map: EncodedMap::new(bytes).unwrap_or_default() }
     }
 
     /// Which tables are present. It tells "no" from "no table".
     pub fn tables(self) -> Tables {
-        let has = |bit| Row(self.bytes).u32(12) & bit != 0;
-        Tables { marks: has(1), calls: has(2), blocks: has(4), fixups: has(8) }
+        let bits = self.map.tables_present();
+        Tables { marks: bits & 1 != 0, calls: bits & 2 != 0, blocks: bits & 4 != 0, fixups: bits & 8 != 0 }
     }
 
     /// The live marks.
     pub fn marks(self) -> impl ExactSizeIterator<Item = Mark<'a>> {
-        self.rows(Part::Marks).map(move |row| Mark::read(self, row))
+        self.records(Array::Marks).map(move |record| Mark::read(self.map, record))
     }
 
     /// Every call, tail calls included.
     pub fn calls(self) -> impl ExactSizeIterator<Item = Call<'a>> {
-        self.rows(Part::Calls).map(move |row| Call::read(self, row))
+        self.records(Array::Calls).map(move |record| Call::read(self.map, record))
     }
 
     /// Every basic block.
     pub fn blocks(self) -> impl ExactSizeIterator<Item = Block<'a>> {
-        self.rows(Part::Blocks).map(move |row| Block::read(self, row))
+        self.records(Array::Blocks).map(move |record| Block::read(self.map, record))
     }
 
     /// Every fixup.
     pub fn fixups(self) -> impl ExactSizeIterator<Item = Fixup<'a>> {
-        self.rows(Part::Fixups).map(move |row| Fixup::read(self, row))
+        self.records(Array::Fixups).map(move |record| Fixup::read(self.map, record))
     }
 
     /// Each copy of the mark with this name.
     pub fn find(self, name: &str) -> impl ExactSizeIterator<Item = Mark<'a>> + use<'a> {
-        let ranked = move |rank| Mark::read(self, self.row(Part::Marks, self.row(Part::Names, rank).u32(0) as usize));
-        let first = partition_point(self.count(Part::Names), |rank| ranked(rank).name.to_bytes() < name.as_bytes());
-        let end = partition_point(self.count(Part::Names), |rank| ranked(rank).name.to_bytes() <= name.as_bytes());
-        (first..end).map(ranked)
+        let count = self.map.count(Array::MarksByName);
+        let first = partition_point(count, |rank| self.mark_by_name(rank).name.to_bytes() < name.as_bytes());
+        let end = partition_point(count, |rank| self.mark_by_name(rank).name.to_bytes() <= name.as_bytes());
+        (first..end).map(move |rank| self.mark_by_name(rank))
     }
 
     /// The marks at exactly `pc`.
     pub fn marks_at(self, pc: usize) -> impl ExactSizeIterator<Item = Mark<'a>> {
         let pc = without_thumb_bit(pc);
-        self.rows_within(Part::Marks, pc, pc.saturating_add(1)).map(move |row| Mark::read(self, row))
+        self.records_in(Array::Marks, pc..pc.saturating_add(1)).map(move |record| Mark::read(self.map, record))
     }
 
     /// The call that returns to `pc`.
     pub fn call_returning_to(self, pc: usize) -> Option<Call<'a>> {
         let pc = without_thumb_bit(pc);
-        let row = self.rows_within(Part::Calls, 0, pc).next_back()?;
-        Some(Call::read(self, row)).filter(|call| call.return_address == Some(pc))
+        let call = Call::read(self.map, self.last_record_below(Array::Calls, pc)?);
+        (call.return_address == Some(pc)).then_some(call)
     }
 
     /// The block that holds `pc`.
     pub fn block_at(self, pc: usize) -> Option<Block<'a>> {
         let pc = without_thumb_bit(pc);
-        let row = self.rows_within(Part::Blocks, 0, pc.saturating_add(1)).next_back()?;
-        Some(Block::read(self, row)).filter(|block| pc.wrapping_sub(block.address) < block.size)
+        let block = Block::read(self.map, self.last_record_below(Array::Blocks, pc.saturating_add(1))?);
+        (pc.wrapping_sub(block.address) < block.size).then_some(block)
     }
 
     /// The fixups whose fields start in a range of addresses.
-    pub fn fixups_in(self, range: core::ops::Range<usize>) -> impl ExactSizeIterator<Item = Fixup<'a>> {
-        self.rows_within(Part::Fixups, range.start, range.end).map(move |row| Fixup::read(self, row))
+    pub fn fixups_in(self, range: Range<usize>) -> impl ExactSizeIterator<Item = Fixup<'a>> {
+        self.records_in(Array::Fixups, range).map(move |record| Fixup::read(self.map, record))
     }
 
-    pub(crate) fn address(self, row: Row, offset: usize) -> usize {
-        (row.u64(offset) as usize).wrapping_add(self.bias)
+    /// The mark that has `rank` others before it in the order of their names.
+    fn mark_by_name(self, rank: usize) -> Mark<'a> {
+        let index = self.map.record(Array::MarksByName, rank).u32(0);
+        Mark::read(self.map, self.map.record(Array::Marks, index as usize))
     }
 
-    pub(crate) fn text(self, row: Row, offset: usize) -> &'a CStr {
-        match row.u32(offset) {
-            0 => c"",
-            start => CStr::from_bytes_until_nul(self.row(Part::Strings, start as usize).0).unwrap_or_default(),
-        }
+    fn records(self, array: Array) -> impl ExactSizeIterator<Item = Fields<'a>> {
+        (0..self.map.count(array)).map(move |index| self.map.record(array, index))
     }
 
-    pub(crate) fn row(self, part: Part, index: usize) -> Row<'a> {
-        let entry = self.entry(part);
-        let start = index.saturating_mul(entry.u32(12) as usize).saturating_add(entry.u64(0) as usize);
-        Row(self.bytes).from(start)
+    fn records_in(self, array: Array, addresses: Range<usize>) -> impl ExactSizeIterator<Item = Fields<'a>> {
+        let first = self.count_below(array, addresses.start);
+        let end = self.count_below(array, addresses.end);
+        (first..end).map(move |index| self.map.record(array, index))
     }
 
-    fn entry(self, part: Part) -> Row<'a> {
-        Row(self.bytes).from(DIRECTORY + ENTRY_SIZE * part as usize)
+    fn last_record_below(self, array: Array, limit: usize) -> Option<Fields<'a>> {
+        let index = self.count_below(array, limit).checked_sub(1)?;
+        Some(self.map.record(array, index))
     }
 
-    /// Only live marks have an address. They come first, and each has an entry among the names.
-    fn count(self, part: Part) -> usize {
-        self.entry(if matches!(part, Part::Marks) { Part::Names } else { part }).u32(8) as usize
+    /// How many records have an address below `limit`. The address is the first field of each.
+    fn count_below(self, array: Array, limit: usize) -> usize {
+        partition_point(self.map.count(array), |index| self.map.address(self.map.record(array, index), 0) < limit)
     }
+}
 
-    fn rows(self, part: Part) -> impl ExactSizeIterator<Item = Row<'a>> {
-        (0..self.count(part)).map(move |index| self.row(part, index))
-    }
-
-    fn rows_within(
-        self,
-        part: Part,
-        start: usize,
-        end: usize,
-    ) -> impl ExactSizeIterator<Item = Row<'a>> + DoubleEndedIterator {
-        let below = |limit| partition_point(self.count(part), |index| self.address(self.row(part, index), 0) < limit);
-        (below(start)..below(end)).map(move |index| self.row(part, index))
+impl<'a> Block<'a> {
+    /// The addresses of the blocks that can run next. `table` is the one that this block came from.
+    pub fn successors(self, table: Table<'a>) -> impl ExactSizeIterator<Item = usize> + 'a {
+        let indices = self.first_successor..self.first_successor.saturating_add(self.successor_count);
+        indices.map(move |index| table.map.address(table.map.record(Array::Successors, index), 0))
     }
 }
 
 /// The first index below `count` that `is_before` rejects.
 fn partition_point(count: usize, is_before: impl Fn(usize) -> bool) -> usize {
-    let (mut low, mut high) = (0, count);
+    let mut low = 0;
+    let mut high = count;
     while low < high {
         let middle = low + (high - low) / 2;
-        (low, high) = if is_before(middle) { (middle + 1, high) } else { (low, middle) };
+        if is_before(middle) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
     }
     low
 }
 
 fn without_thumb_bit(pc: usize) -> usize {
-    pc & !usize::from(cfg!(target_arch = "arm"))
+    if cfg!(target_arch = "arm") {
+        pc & !1
+    } else {
+        pc
+    }
 }

@@ -31,9 +31,11 @@ pub const fn check_template(text: &str) {
 
 /// The number that pairs the two brackets of an access: the FNV-1a hash of a text that tells it from others.
 pub const fn id(text: &str) -> u32 {
-    let (mut hash, mut rest) = (0x811c_9dc5_u32, text.as_bytes());
+    let mut hash = 0x811c_9dc5_u32;
+    let mut rest = text.as_bytes();
     while let [byte, tail @ ..] = rest {
-        (hash, rest) = ((hash ^ *byte as u32).wrapping_mul(0x0100_0193), tail);
+        hash = (hash ^ *byte as u32).wrapping_mul(0x0100_0193);
+        rest = tail;
     }
     hash
 }

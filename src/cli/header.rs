@@ -9,7 +9,9 @@ const PARTS: [(&str, &str); 4] = [
 ];
 
 pub fn text() -> String {
-    PARTS
-        .iter()
-        .fold(ROOT.to_owned(), |whole, (name, part)| whole.replace(&format!("#include \"ldmark/{name}\"\n"), part))
+    let mut text = ROOT.to_owned();
+    for (name, part) in PARTS {
+        text = text.replace(&format!("#include \"ldmark/{name}\"\n"), part);
+    }
+    text
 }

@@ -10,7 +10,10 @@ use memmap2::{Mmap, UncheckedAdvice};
 
 /// What makes two paths the same file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct FileId(u64, u64);
+pub struct FileId {
+    device: u64,
+    inode: u64,
+}
 
 impl FileId {
     pub fn of(path: &Path) -> Option<FileId> {
@@ -20,7 +23,7 @@ impl FileId {
 
 impl From<&Metadata> for FileId {
     fn from(metadata: &Metadata) -> FileId {
-        FileId(metadata.dev(), metadata.ino())
+        FileId { device: metadata.dev(), inode: metadata.ino() }
     }
 }
 
@@ -28,13 +31,15 @@ pub struct Mapping(Mmap);
 
 impl Mapping {
     pub fn open(path: &Path) -> Result<Mapping> {
-        let map = || {
-            // Opening a pipe would block, or take bytes that are meant for the linker.
-            ensure!(path.metadata()?.is_file(), "not a regular file");
-            // SAFETY: like the linker, we rely on nobody truncating a file while it is being read.
-            Ok(Mapping(unsafe { Mmap::map(&File::open(path)?) }?))
-        };
-        map().with_context(|| path.display().to_string())
+        Mapping::map(path).with_context(|| path.display().to_string())
+    }
+
+    fn map(path: &Path) -> Result<Mapping> {
+        // Opening a pipe would block, or take bytes that are meant for the linker.
+        ensure!(path.metadata()?.is_file(), "not a regular file");
+        let file = File::open(path)?;
+        // SAFETY: like the linker, we rely on nobody truncating a file while it is being read.
+        Ok(Mapping(unsafe { Mmap::map(&file) }?))
     }
 
     pub fn release_pages(&self) {

@@ -34,18 +34,18 @@ pub struct Header {
     pub address: Address,
     output: Output,
     coverage: Coverage,
-    directory: [TableEntry; TABLE_COUNT],
+    directory: [DirectoryEntry; TABLE_COUNT],
 }
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
-struct TableEntry {
+struct DirectoryEntry {
     offset: u64,
     count: u32,
     record_size: u32,
 }
 
-impl TableEntry {
+impl DirectoryEntry {
     fn bytes_in(self, map: &[u8]) -> Option<&[u8]> {
         let start = usize::try_from(self.offset).ok()?;
         let length = (self.count as usize).checked_mul(self.record_size as usize)?;
@@ -113,7 +113,7 @@ impl<'a> Layout<'a> {
         for (entry, table) in header.directory.iter_mut().zip(tables) {
             let length: usize = table.pieces.iter().map(|piece| piece.len()).sum();
             let count = u32::try_from(length / table.record_size).context("a table has more than 2^32 records")?;
-            *entry = TableEntry { offset: header.size, count, record_size: table.record_size as u32 };
+            *entry = DirectoryEntry { offset: header.size, count, record_size: table.record_size as u32 };
 
             let padded_length = length.next_multiple_of(TABLE_ALIGNMENT);
             body.extend(table.pieces);
@@ -209,7 +209,7 @@ pub fn parse(bytes: &[u8]) -> Result<Document<'_>, FormatError> {
     })
 }
 
-fn table<T: Pod>(bytes: &[u8], entry: TableEntry) -> Result<Cow<'_, [T]>, FormatError> {
+fn table<T: Pod>(bytes: &[u8], entry: DirectoryEntry) -> Result<Cow<'_, [T]>, FormatError> {
     if entry.record_size as usize != size_of::<T>() {
         return Err(FormatError::Corrupt("a table's records have the wrong size".into()));
     }

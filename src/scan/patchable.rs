@@ -2,23 +2,29 @@
 
 use anyhow::Result;
 
-use super::{Object, Place, Shape, Site};
+use super::object::Object;
+use super::site::{Shape, Site};
+use super::symbols::Place;
 use crate::elf::SectionIndex;
 
 pub const SECTION: &[u8] = b"__patchable_function_entries";
 
 pub(super) fn sites<'a>(object: &Object<'a>, section: SectionIndex) -> Result<Vec<Site<'a>>> {
     let relocs = object.relocations(section)?;
-    // With `=N,M` the no-ops start before the function does.
-    let function = |place: Place| {
-        let functions = &object.outline(place.section).functions;
-        let next = functions.partition_point(|function| function.offset + function.size <= place.offset);
-        functions.get(next).map(|function| object.symbol_name(function.symbol))
-    };
-    let site = |offset| {
+    let section_size = object.bytes(section).len() as u64;
+    let mut sites = Vec::new();
+    for offset in (0..section_size).step_by(object.elf.pointer_size().into()) {
         let place = object.pointer_at(&relocs, offset).flatten();
-        let name = place.and_then(function).unwrap_or(SECTION).into();
-        Site { place, shape: Shape::Instruction, name, origin: "patchable", ..Site::default() }
-    };
-    Ok((0..object.bytes(section).len() as u64).step_by(object.elf.pointer_size().into()).map(site).collect())
+        let name = place.and_then(|place| function_name(object, place)).unwrap_or(SECTION);
+        let name = name.into();
+        sites.push(Site { place, shape: Shape::Instruction, name, origin: "patchable", ..Site::default() });
+    }
+    Ok(sites)
+}
+
+/// The function at `place`, or else the next one: with `=N,M` the no-ops start before the function does.
+fn function_name<'a>(object: &Object<'a>, place: Place) -> Option<&'a [u8]> {
+    let functions = &object.outline(place.section).functions;
+    let index = functions.partition_point(|function| function.offset + function.size <= place.offset);
+    Some(object.symbol_name(functions.get(index)?.symbol))
 }

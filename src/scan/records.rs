@@ -9,21 +9,28 @@
 use std::borrow::Cow;
 
 use anyhow::{Context, Result, bail, ensure};
+use object::Endian;
 
-use super::{Object, Place, spelling};
+use super::object::Object;
+use super::spelling;
+use super::symbols::Place;
 use crate::elf::Reloc;
 
 pub const SECTION: &[u8] = b".ldmark";
 const VERSION: u8 = 1;
+const ALIGNMENT: usize = 8;
+const PLACE_OFFSET: u64 = 16;
+const HEADER_SIZE: usize = 28;
 const LONGEST_STRING: usize = 65_536;
 
+// The flags.
 const SPELLED: u8 = 1;
 const HAS_VALUE: u8 = 2;
 const BORROWS_TEXT: u8 = 4;
 const UNOPTIMISED: u8 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum RecordKind {
     Point,
     Instruction,
     Begin,
@@ -36,81 +43,117 @@ pub enum Kind {
     Declaration,
 }
 
+impl RecordKind {
+    fn from_code(code: u8) -> Result<RecordKind> {
+        let kind = match code {
+            1 => RecordKind::Point,
+            2 => RecordKind::Instruction,
+            3 => RecordKind::Begin,
+            4 => RecordKind::End,
+            5 => RecordKind::OpenLoad,
+            6 => RecordKind::OpenStore,
+            7 => RecordKind::Close,
+            8 => RecordKind::VirtualCall,
+            9 => RecordKind::Text,
+            10 => RecordKind::Declaration,
+            _ => bail!("its kind {code} is unknown"),
+        };
+        Ok(kind)
+    }
+}
+
+/// What the source says about a mark.
 #[derive(Clone, Default, PartialEq)]
-pub struct Words<'a> {
+pub struct MarkText<'a> {
     pub name: Cow<'a, [u8]>,
     pub note: Cow<'a, [u8]>,
     pub file: Cow<'a, [u8]>,
     pub line: u32,
 }
 
-pub struct Record<'a> {
-    pub kind: Kind,
+pub struct MarkRecord<'a> {
+    pub kind: RecordKind,
     pub id: u32,
     pub value: Option<u64>,
     pub place: Option<Place>,
-    /// Absent when they are to be borrowed.
-    pub words: Option<Words<'a>>,
+    /// Absent when it is to come from the `Text` record with the same id.
+    pub text: Option<MarkText<'a>>,
     pub operand: &'a [u8],
     pub unoptimised: bool,
 }
 
 /// Every record of the object, in the order written.
-pub fn read<'a>(object: &Object<'a>) -> Result<Vec<Record<'a>>> {
+pub fn read<'a>(object: &Object<'a>) -> Result<Vec<MarkRecord<'a>>> {
     let mut records = Vec::new();
-    for (index, _) in object.elf.sections_named(SECTION) {
-        let (bytes, relocs) = (object.bytes(index), object.relocations(index)?);
-        let mut at = 0;
-        while at < bytes.len() {
-            if bytes[at..].iter().take(8).all(|byte| *byte == 0) {
-                at += 8;
+    for (section, _) in object.elf.sections_named(SECTION) {
+        let bytes = object.bytes(section);
+        let relocs = object.relocations(section)?;
+        let mut start = 0;
+        while start < bytes.len() {
+            let mut rest = &bytes[start..];
+            let is_padding = rest.iter().take(ALIGNMENT).all(|byte| *byte == 0);
+            if is_padding {
+                start += ALIGNMENT;
                 continue;
             }
-            let (record, end) =
-                one(object, bytes, at, &relocs).with_context(|| format!("mark record at .ldmark+{at:#x}"))?;
+            let record = take_record(&mut rest, object, &relocs, start as u64)
+                .with_context(|| format!("mark record at .ldmark+{start:#x}"))?;
             records.push(record);
-            at = end.next_multiple_of(8);
+            start = (bytes.len() - rest.len()).next_multiple_of(ALIGNMENT);
         }
     }
     Ok(records)
 }
 
-fn one<'a>(object: &Object<'a>, bytes: &'a [u8], at: usize, relocs: &[Reloc]) -> Result<(Record<'a>, usize)> {
-    use Kind::*;
-    let version = bytes[at];
-    ensure!(version == VERSION, "it has version {version}, and this ldmark reads {VERSION}; upgrade it");
-    let (head, mut rest) = bytes[at..].split_at_checked(28).context("it is truncated")?;
-    let kinds = [Point, Instruction, Begin, End, OpenLoad, OpenStore, Close, VirtualCall, Text, Declaration];
-    let Some(&kind) = kinds.get(usize::from(head[1]).wrapping_sub(1)) else { bail!("its kind {} is unknown", head[1]) };
-    let (flags, word) = (head[2], |offset| object.elf.number(head, offset, 4).unwrap_or(0));
-    let mut string = || {
-        let length = memchr::memchr(0, rest).context("it is truncated")?;
-        ensure!(length <= LONGEST_STRING, "a string of {length} bytes exceeds the limit of {LONGEST_STRING}");
-        let (string, after) = (&rest[..length], &rest[length + 1..]);
-        rest = after;
-        Ok(string)
-    };
-    let mut text = || if flags & SPELLED != 0 { spelling::decode(string()?) } else { string().map(Cow::Borrowed) };
-    let words = Words { name: text()?, note: text()?, file: text()?, line: word(24) as u32 };
-    let operand = string()?;
-    // A partial link that collects the code may drop the relocation, or leave one of type "none".
-    let place = object.pointer_at(relocs, at as u64 + 16).flatten();
-    if let Some(place) = place {
-        let size = object.elf.section(place.section).map_or(0, |section| section.size);
-        ensure!(
-            place.offset <= size,
-            "it points outside section {}",
-            object.section_name(place.section).escape_ascii()
-        );
+/// Takes a record from the front of `rest`, which is at offset `start` in its section.
+fn take_record<'a>(rest: &mut &'a [u8], object: &Object, relocs: &[Reloc], start: u64) -> Result<MarkRecord<'a>> {
+    // A later version's records may be shorter, and then the version is the better explanation.
+    if let Some(&version) = rest.first() {
+        ensure!(version == VERSION, "it has version {version}, and this ldmark reads {VERSION}; upgrade it");
     }
-    let record = Record {
-        kind,
-        id: word(4) as u32,
-        value: (flags & HAS_VALUE != 0).then(|| word(12) << 32 | word(8)),
-        place,
-        words: (flags & BORROWS_TEXT == 0).then_some(words),
-        operand,
-        unoptimised: flags & UNOPTIMISED != 0,
+    let header = rest.split_off(..HEADER_SIZE).context("it is truncated")?;
+    let (words, _) = header.as_chunks::<4>();
+    let [_, kind, flags, _] = words[0];
+    let kind = RecordKind::from_code(kind)?;
+    let endian = object.elf.endian;
+    let value = u64::from(endian.read_u32(words[3])) << 32 | u64::from(endian.read_u32(words[2]));
+
+    let text = MarkText {
+        name: take_text(rest, flags)?,
+        note: take_text(rest, flags)?,
+        file: take_text(rest, flags)?,
+        line: endian.read_u32(words[6]),
     };
-    Ok((record, bytes.len() - rest.len()))
+    Ok(MarkRecord {
+        kind,
+        id: endian.read_u32(words[1]),
+        value: if flags & HAS_VALUE != 0 { Some(value) } else { None },
+        text: if flags & BORROWS_TEXT != 0 { None } else { Some(text) },
+        operand: take_string(rest)?,
+        place: read_place(object, relocs, start + PLACE_OFFSET)?,
+        unoptimised: flags & UNOPTIMISED != 0,
+    })
+}
+
+fn take_text<'a>(rest: &mut &'a [u8], flags: u8) -> Result<Cow<'a, [u8]>> {
+    let string = take_string(rest)?;
+    if flags & SPELLED != 0 { spelling::decode(string) } else { Ok(string.into()) }
+}
+
+fn take_string<'a>(rest: &mut &'a [u8]) -> Result<&'a [u8]> {
+    let length = memchr::memchr(0, rest).context("it is truncated")?;
+    ensure!(length <= LONGEST_STRING, "a string of {length} bytes exceeds the limit of {LONGEST_STRING}");
+    let string = &rest[..length];
+    *rest = &rest[length + 1..];
+    Ok(string)
+}
+
+fn read_place(object: &Object, relocs: &[Reloc], field: u64) -> Result<Option<Place>> {
+    // A partial link that collects the code may drop the relocation, or leave one of type "none".
+    let Some(place) = object.pointer_at(relocs, field).flatten() else { return Ok(None) };
+    let section_size = object.elf.section(place.section).map_or(0, |section| section.size);
+    if place.offset > section_size {
+        bail!("it points outside section {}", object.section_name(place.section).escape_ascii());
+    }
+    Ok(Some(place))
 }
