@@ -5,7 +5,7 @@
 #   blocks                    each basic block's size and number of fixups
 #   trampoline                a block that is copied at run time, and still reaches a block that stays
 #   return-check              a return-address check over a program and a shared library
-#   tagged-loads              AArch64 loads tagged by a pass of your own (needs those two, and an AArch64 gcc)
+#   tagged-loads              AArch64 loads tagged by your own pass, in an unchanged program (those two, and a cross gcc)
 #
 # For another CPU: make trampoline CC=aarch64-linux-gnu-gcc RUN='qemu-aarch64 -L /usr/aarch64-linux-gnu'
 
@@ -24,6 +24,7 @@ CFLAGS ?= -O2 -Wall -Wextra
 LDMARK = $(or $(BIN),../target/release)/ldmark
 FLAGS = $(CFLAGS) -I../include $(if $(filter no,$(PIE)),-fno-pie -no-pie,-fpie -pie)
 BUILD_PASS = $(MAKE) -C ../llvm-plugin LLVM_CONFIG=$(LLVM_CONFIG)
+BUILD_PACKET = $(CLANG) --target=aarch64-linux-gnu $(FLAGS) -g -s -Wl,--build-id=none tagged-loads/packet.c
 
 .PHONY: first return-addresses virtual-return-addresses blocks trampoline return-check tagged-loads setup
 
@@ -59,9 +60,11 @@ return-check: setup
 
 tagged-loads: setup
 	$(BUILD_PASS) SOURCE='$(CURDIR)/tagged-loads/TagFields.cpp' OUT=$(abspath $(OUT))/tag-fields.so
-	$(LDMARK) run -- $(CLANG) --target=aarch64-linux-gnu $(FLAGS) -g -fpass-plugin=$(OUT)/tag-fields.so \
-	    tagged-loads/packet.c -o $(OUT)/packet
+	$(LDMARK) run -- $(BUILD_PACKET) -fpass-plugin=$(OUT)/tag-fields.so -o $(OUT)/packet
 	$(LDMARK) show $(OUT)/packet
+	$(BUILD_PACKET) -o $(OUT)/packet-plain
+	cmp $(OUT)/packet $(OUT)/packet-plain
+	@echo 'The program is the same, byte for byte, as one built without the pass.'
 
 setup:
 	$(if $(BIN),,cd .. && cargo build --release --target-dir target)

@@ -10,6 +10,12 @@
 
 namespace ldmark {
 
+inline std::string accessedType(llvm::Instruction &Access) {
+  std::string Type;
+  llvm::raw_string_ostream(Type) << *llvm::getLoadStoreType(&Access);
+  return Type;
+}
+
 // A mark is named "load" or "store". Its value is its number within the module, and its note is the type accessed.
 template <class Access> struct MarkAccesses : llvm::PassInfoMixin<MarkAccesses<Access>> {
   llvm::PreservedAnalyses run(llvm::Module &M, llvm::ModuleAnalysisManager &) {
@@ -19,11 +25,8 @@ template <class Access> struct MarkAccesses : llvm::PassInfoMixin<MarkAccesses<A
         for (llvm::Instruction &I : llvm::instructions(F))
           if (llvm::isa<Access>(I))
             Accesses.push_back(&I);
-    for (auto [Number, I] : llvm::enumerate(Accesses)) {
-      std::string Type;
-      llvm::raw_string_ostream(Type) << *llvm::getLoadStoreType(I);
-      mark(*I, {I->getOpcodeName(), Number, Type});
-    }
+    for (auto [Number, I] : llvm::enumerate(Accesses))
+      mark(*I, {I->getOpcodeName(), Number, accessedType(*I)});
     return llvm::PreservedAnalyses::none();
   }
   static bool isRequired() { return true; }

@@ -139,5 +139,6 @@ fn tagged_loads(dir: &Scratch, tools: Toolchain) {
         let shown = |line: &str| line.contains(&format!("{:x}", load.address)) && line.contains("packet");
         assert!(mark.note == "packet" && output.lines().any(shown), "{output}");
     }
+    assert!(dir.read("packet") == dir.read("packet-plain"), "the pass changed the program");
     assert_eq!(tools.execute(dir, "packet"), "");
 }

@@ -1,16 +1,11 @@
 // A pass of your own. It tags each load of a struct's field with what only the compiler knows: which struct, and
-// which offset. In the binary the load is just `ldr w9, [x9]`.
+// which offset. In the binary the load is just `ldr w9, [x0, #8]`, as it would be without the pass.
 
 #include "Marks.h"
 
-#include "llvm/Config/llvm-config.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/Passes/PassBuilder.h"
-#if LLVM_VERSION_MAJOR >= 22
 #include "llvm/Plugins/PassPlugin.h"
-#else
-#include "llvm/Passes/PassPlugin.h"
-#endif
 
 using namespace llvm;
 
@@ -29,10 +24,10 @@ std::optional<ldmark::Mark> describeField(const Instruction &I) {
 struct TagFields : PassInfoMixin<TagFields> {
   PreservedAnalyses run(Module &M, ModuleAnalysisManager &) {
     for (Function &F : M)
-      for (Instruction &I : make_early_inc_range(instructions(F)))
+      for (Instruction &I : instructions(F))
         if (std::optional<ldmark::Mark> Field = describeField(I))
-          ldmark::mark(I, *Field);
-    return PreservedAnalyses::none();
+          ldmark::observe(I, *Field);
+    return PreservedAnalyses::all();
   }
 };
 

@@ -178,7 +178,7 @@ impl<'s> Spot<'s> {
                 (draft.mark.end, draft.mark.flags) = (self.location.address_of(end), draft.mark.flags | Mark::HAS_END);
                 here
             }
-            Shape::Point | Shape::Declaration => here,
+            Shape::Point | Shape::Declaration { .. } => here,
         };
         set_address(
             &mut draft.mark,
@@ -231,12 +231,16 @@ fn draft<'d>(
         (Fate::Open, _) => Err("nothing proves where its section went, or that it was dropped"),
         _ if !linked.placement.is_linked(number) && !is_in_doubt => return None,
         (Fate::Refused(refusal), _) => Err(refusal.reason()),
-        (Fate::Discarded, _) => {
-            draft.mark.status = Status::Discarded as u8;
-            draft.reason =
-                if matches!(site.shape, Shape::Declaration) { "the compiler removed its instruction" } else { "" };
-            Ok(())
-        }
+        (Fate::Discarded, _) => match site.shape {
+            Shape::Declaration { unresolved_because: Some(reason) } => Err(reason),
+            shape => {
+                draft.mark.status = Status::Discarded as u8;
+                if matches!(shape, Shape::Declaration { .. }) {
+                    draft.reason = "the compiler removed its instruction";
+                }
+                Ok(())
+            }
+        },
     };
     if let Err(reason) = outcome {
         (draft.mark.status, draft.reason) = (Status::Unresolved as u8, reason);
@@ -247,7 +251,7 @@ fn draft<'d>(
 /// The records of all the marks. Calls that the compiler knows to be virtual are flagged in `pieces`.
 pub fn resolve(linked: Linked, all: &[Sites], pieces: &mut Pieces, strings: &mut Strings) -> Vec<Mark> {
     let sites = || all.iter().flat_map(|sites| sites.sites.iter().map(|site| (sites.object, site)));
-    let is_declaration = |site: &Site| matches!(site.shape, Shape::Declaration);
+    let is_declaration = |site: &Site| matches!(site.shape, Shape::Declaration { .. });
     let has_declarations = sites().any(|(_, site)| is_declaration(site));
     let arrived = sites().filter(|(_, site)| has_declarations && !is_declaration(site));
     let arrived: HashSet<_> = arrived.map(|(_, site)| (&site.name, site.id, site.value)).collect();

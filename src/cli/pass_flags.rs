@@ -3,11 +3,11 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 
-/// Print the clang flags that load the LLVM plugin
+/// Print the clang flags that load the LLVM plugin, for the passes in LDMARK_PASS
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  LDMARK_PASS=virtual-calls clang++ $(ldmark pass-flags pass.so) -c main.cc")]
+#[command(after_help = "Example:\n  export LDMARK_PASS=observe-loads\n  clang $(ldmark pass-flags pass.so) -c main.c")]
 pub struct PassFlags {
     /// The plugin, as llvm-plugin/ builds it
     file: PathBuf,
@@ -15,17 +15,23 @@ pub struct PassFlags {
 
 impl PassFlags {
     pub fn text(&self) -> Result<Vec<u8>> {
-        ensure!(
-            self.file.is_file(),
-            "{}: no such plugin; build it with `make -C llvm-plugin OUT=FILE`",
-            self.file.display()
-        );
-        // The type tests that this flag makes clang emit are what tells a virtual call from any other.
-        Ok([
-            b"-fpass-plugin=",
-            std::path::absolute(&self.file)?.as_os_str().as_bytes(),
-            b" -Xclang -fwhole-program-vtables\n",
-        ]
-        .concat())
+        if !self.file.is_file() {
+            bail!("{}: no such plugin; build it with `make -C llvm-plugin OUT=FILE`", self.file.display());
+        }
+        let mut text = b"-fpass-plugin=".to_vec();
+        text.extend(std::path::absolute(&self.file)?.as_os_str().as_bytes());
+        // This flag makes clang emit type tests. They tell a virtual call from any other, but they change the code.
+        if !only_observes() {
+            text.extend(b" -Xclang -fwhole-program-vtables");
+        }
+        text.push(b'\n');
+        Ok(text)
+    }
+}
+
+fn only_observes() -> bool {
+    match std::env::var("LDMARK_PASS") {
+        Ok(passes) => passes.split(',').all(|pass| pass.starts_with("observe-")),
+        Err(_) => false,
     }
 }

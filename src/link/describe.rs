@@ -14,6 +14,7 @@ use crate::linker::Invocation;
 use crate::linker::inputs::tidy;
 use crate::map::binary::Layout;
 use crate::map::{Document, Output, Pieces, Span, Status, Strings, Tables, Text, code_hash};
+use crate::scan;
 
 /// How many unresolved marks a link names.
 const MOST_NAMED: usize = 10;
@@ -80,7 +81,7 @@ impl Description {
         describe_output(invocation, image, &mut document, &mut strings);
         document.strings = strings.finish()?.into();
         document.set_marks(marks);
-        shortfalls.extend(unresolved_marks(&document));
+        shortfalls.extend(unresolved_marks(&document, options.strict));
         if let Some(first) = uncovered.first() {
             let size: u64 = uncovered.iter().map(|span| span.size).sum();
             let reason = document.string(first.text);
@@ -153,8 +154,13 @@ fn describe_output(invocation: &Invocation, image: &Image, document: &mut Docume
     };
 }
 
-fn unresolved_marks(map: &Document) -> Vec<String> {
-    let mut unresolved = map.marks.iter().filter(|mark| mark.status() == Status::Unresolved);
+/// Every large program that a compiler pass observes loses a few marks, so only `strict` complains of those.
+fn unresolved_marks(map: &Document, is_strict: bool) -> Vec<String> {
+    let mut unresolved = map
+        .marks
+        .iter()
+        .filter(|mark| mark.status() == Status::Unresolved)
+        .filter(|mark| is_strict || !scan::is_routine_loss(map.bytes(mark.reason)));
     let mut lines = Vec::new();
     for mark in unresolved.by_ref().take(MOST_NAMED) {
         let name = map.string(mark.name);

@@ -2,6 +2,7 @@
 
 mod globs;
 mod labels;
+mod losses;
 mod object;
 mod outline;
 mod pairing;
@@ -15,6 +16,7 @@ mod usdt;
 mod wanted;
 
 pub use self::globs::Globs;
+pub use self::losses::is_routine_loss;
 pub use self::object::{Meaning, Object};
 pub use self::outline::{Outline, Stretch};
 pub use self::site::{Shape, Site};

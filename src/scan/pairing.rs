@@ -13,6 +13,7 @@
 
 use foldhash::HashMap;
 
+use super::losses;
 use super::object::Object;
 use super::records::{MarkRecord, MarkText, RecordKind};
 use super::site::{Shape, Site};
@@ -50,7 +51,11 @@ fn unpaired_shape<'a>(record: &MarkRecord<'a>) -> Option<Shape<'a>> {
         RecordKind::Point => Shape::Point,
         RecordKind::Instruction => Shape::Instruction,
         RecordKind::VirtualCall => Shape::VirtualCall { callee: record.operand },
-        RecordKind::Declaration => Shape::Declaration,
+        RecordKind::Declaration => Shape::Declaration { unresolved_because: None },
+        RecordKind::Lost => match record.place {
+            Some(_) => Shape::Broken(losses::reason_for(record.operand)),
+            None => Shape::Declaration { unresolved_because: Some(losses::reason_for(record.operand)) },
+        },
         RecordKind::Begin | RecordKind::End => {
             Shape::Broken("its beginning and its end do not alternate within one function")
         }

@@ -41,6 +41,7 @@ pub enum RecordKind {
     VirtualCall,
     Text,
     Declaration,
+    Lost,
 }
 
 impl RecordKind {
@@ -56,6 +57,7 @@ impl RecordKind {
             8 => RecordKind::VirtualCall,
             9 => RecordKind::Text,
             10 => RecordKind::Declaration,
+            11 => RecordKind::Lost,
             _ => bail!("its kind {code} is unknown"),
         };
         Ok(kind)

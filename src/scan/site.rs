@@ -40,8 +40,11 @@ pub enum Shape<'a> {
     VirtualCall {
         callee: &'a [u8],
     },
-    /// The compiler's promise that it made this mark, to be reported if no copy arrives.
-    Declaration,
+    /// The compiler's promise that it made this mark, to be reported if no copy arrives. It is then discarded, unless
+    /// there is a reason why its instruction may still exist.
+    Declaration {
+        unresolved_because: Option<&'static str>,
+    },
     /// Unresolved whatever the linker does, for this reason.
     Broken(&'static str),
 }
