@@ -1,16 +1,17 @@
 #!/usr/bin/env bash
-# Marks every load of SQLite with the pass plugin, and with plain !pcsections. Prints the share of loads that arrive
-# on an instruction that objdump shows to read memory, and the code's size and run time as ratios to an unmarked build.
+# Marks every load of SQLite in three ways: with ldmark::observe, with ldmark::mark and with plain !pcsections. Prints
+# the share of loads that arrive on an instruction that objdump shows to read memory, whether the stripped program is
+# the same as an unmarked one, its code's size and run time as ratios to that, and why observed loads were lost.
 #
 # Usage: benches/plugin.sh FOLDER
 #
-# ldmark must be on PATH. Objects already in FOLDER are used again, since the six compilations take minutes.
+# ldmark must be on PATH. Objects already in FOLDER are used again, since the eight compilations take minutes.
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
 mkdir -p "${1:?usage: benches/plugin.sh FOLDER}"
 cd "$1"
-builds=(plain plugin pcsections)
+builds=(plain observe mark pcsections)
 rounds=21
 
 fetch_sqlite() {
@@ -25,16 +26,20 @@ build_pass() {
 }
 
 compile() {
-    local cpu=$1 build=$2 pass=()
-    [[ $build == plain ]] || pass=("-fpass-plugin=./$build.so")
-    [[ -e $cpu-$build.o ]] || LDMARK_PASS=loads clang-22 --target="$cpu-linux-gnu" -O2 -fPIE "${pass[@]}" \
+    local cpu=$1 build=$2 plugin=() passes=
+    case $build in
+    observe) plugin=(-fpass-plugin=./plugin.so) passes=observe-loads ;;
+    mark) plugin=(-fpass-plugin=./plugin.so) passes=loads ;;
+    pcsections) plugin=(-fpass-plugin=./pcsections.so) ;;
+    esac
+    [[ -e $cpu-$build.o ]] || LDMARK_PASS=$passes clang-22 --target="$cpu-linux-gnu" -O2 -fPIE "${plugin[@]}" \
         -c sqlite3.c -o "$cpu-$build.o" >"$cpu-$build.loads"
 }
 
 link() {
     local cpu=$1 build=$2
     ldmark run --import=pcsections:load:u32 -- clang-22 --target="$cpu-linux-gnu" -fuse-ld=lld -O2 -I. \
-        "$root/benches/plugin/workload.c" "$cpu-$build.o" -o "$cpu-$build" 2>"$cpu-$build.log"
+        -s -Wl,--build-id=none "$root/benches/plugin/workload.c" "$cpu-$build.o" -o "$cpu-$build" 2>"$cpu-$build.log"
 }
 
 # The addresses of instructions that read memory: on x86, all with a memory operand but lea, nop and plain stores.
@@ -95,12 +100,18 @@ done
 time_builds
 
 grep -m1 '^#define SQLITE_VERSION ' sqlite3.h
-printf '%-8s %-11s %7s %8s %9s %9s %7s %7s %7s\n' cpu marks loads arrived misplaced reported silent size time
+printf '%-8s %-11s %7s %8s %9s %9s %7s %5s %7s %7s\n' cpu marks loads arrived misplaced reported silent same size time
 for cpu in x86_64 aarch64; do
-    for build in plugin pcsections; do
+    for build in "${builds[@]:1}"; do
+        same=no
+        ! cmp -s "$cpu-plain" "$cpu-$build" || same=yes
         size=$(ratio "$(code_size "$cpu-$build")" "$(code_size "$cpu-plain")")
         slowdown=-
         [[ $cpu != x86_64 ]] || slowdown=$(ratio "$(fastest "$build")" "$(fastest plain)")
-        printf '%-8s %-11s %s %7s %7s\n' "$cpu" "$build" "$(fates "$cpu" "$build")" "$size" "$slowdown"
+        printf '%-8s %-11s %s %5s %7s %7s\n' "$cpu" "$build" "$(fates "$cpu" "$build")" "$same" "$size" "$slowdown"
     done
+done
+for cpu in x86_64 aarch64; do
+    echo "Observed loads that were lost on $cpu:"
+    grep -o '"reason":"[^"]*"' "$cpu-observe.ldmark.json" | cut -d '"' -f 4 | sort | uniq -c
 done

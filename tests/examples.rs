@@ -33,7 +33,8 @@ fn main() {
 }
 
 fn make(dir: &Scratch, arguments: &str) -> String {
-    let (examples, programs) = (support::repository().join("examples"), support::program_folder());
+    let examples = support::repository().join("examples");
+    let programs = support::program_folder();
     let folders = format!("-C '{}' BIN='{}' OUT=\"$PWD\"", examples.display(), programs.display());
     let outcome = dir.run(format!("make -s {folders} {arguments}"));
     assert!(!outcome.stderr.contains("warning"), "{outcome}");
@@ -42,15 +43,17 @@ fn make(dir: &Scratch, arguments: &str) -> String {
 
 /// The first address on each line that starts with `prefix`.
 fn printed(output: &str, prefix: &str) -> Vec<u64> {
-    let address = |line: &str| {
-        let digits = line.strip_prefix(prefix)?.split_once("0x")?.1.split([' ', ':']).next()?;
-        u64::from_str_radix(digits, 16).ok()
-    };
-    output.lines().filter_map(address).collect()
+    output.lines().filter_map(|line| first_address(line.strip_prefix(prefix)?)).collect()
+}
+
+fn first_address(text: &str) -> Option<u64> {
+    let digits = text.split_once("0x")?.1.split([' ', ':']).next()?;
+    u64::from_str_radix(digits, 16).ok()
 }
 
 fn first(dir: &Scratch, output: &str) {
-    let (map, bias) = (dir.map("first"), printed(output, "the load bias is")[0]);
+    let map = dir.map("first");
+    let bias = printed(output, "the load bias is")[0];
     for (name, copies) in [("start", 1), ("step", 2), ("finish", 1)] {
         let mapped = map.addresses(name);
         assert_eq!(mapped.len(), copies);
@@ -62,7 +65,8 @@ fn first(dir: &Scratch, output: &str) {
 }
 
 fn trampoline(_: &Scratch, output: &str) {
-    let (blocks, trampolines) = (printed(output, "the block runs"), printed(output, "the trampoline runs"));
+    let blocks = printed(output, "the block runs");
+    let trampolines = printed(output, "the trampoline runs");
     let copy = printed(output, "a copy at")[0];
     assert!(
         matches!(blocks[..], [original, moved] if original < copy && (copy..copy + 64).contains(&moved)),
@@ -74,7 +78,8 @@ fn trampoline(_: &Scratch, output: &str) {
 
 fn return_check(_: &Scratch, output: &str) {
     let earlier = "one byte earlier: INVALID";
-    let (program, library) = ("the program: valid", "the library: valid");
+    let program = "the program: valid";
+    let library = "the library: valid";
     let libc = "libc: unknown, since its module has no table";
     let verdicts: Vec<_> = output.lines().filter_map(|line| line.strip_prefix("a return to ")).collect();
     assert_eq!(verdicts, [program, earlier, library, earlier, library, earlier, libc]);
@@ -97,47 +102,59 @@ fn virtual_return_addresses(dir: &Scratch, _: Toolchain) {
 
 fn blocks(dir: &Scratch, tools: Toolchain) {
     let output = make(dir, "blocks");
-    let code = disassemble(dir, tools.cpu, "--disassemble=collatz blocks");
-    let code: Vec<_> =
-        code.iter().filter(|found| !found.mnemonic.contains("nop") && found.mnemonic != "xchg").collect();
-    let is_jump = |found: &Instruction| found.mnemonic.starts_with('j');
-    let targets: BTreeSet<_> = code.iter().filter(|found| is_jump(found)).filter_map(|jump| jump.target()).collect();
-    let blocks =
-        code.chunk_by(|this, next| !is_jump(this) && this.mnemonic != "ret" && !targets.contains(&next.address));
-    // objdump names the target of exactly the operands that are fixups.
-    let count_fixups = |block: &[&Instruction]| block.iter().filter(|found| found.operands.contains('<')).count();
-    let expected: Vec<_> =
-        blocks.map(|block| (block[0].address - code[0].address, block, count_fixups(block))).collect();
+    let mut code = disassemble(dir, tools.cpu, "--disassemble=collatz blocks");
+    code.retain(|found| !found.mnemonic.contains("nop") && found.mnemonic != "xchg");
+    let targets: BTreeSet<u64> = code.iter().filter(|found| is_jump(found)).filter_map(Instruction::target).collect();
+    let expected: Vec<&[Instruction]> = code
+        .chunk_by(|this, next| !is_jump(this) && this.mnemonic != "ret" && !targets.contains(&next.address))
+        .collect();
     assert!(expected.len() > 3, "the test is broken: {code:#?}");
 
-    let reported: Vec<Vec<u64>> = output.lines().filter_map(block_numbers).collect();
+    let reported: Vec<PrintedBlock> = output.lines().filter_map(PrintedBlock::parse).collect();
     assert_eq!(reported.len(), expected.len(), "{output}");
-    // A block may also hold the padding around its instructions.
-    for (offset, block, fixups) in expected {
-        let last = block.last().unwrap().end() - code[0].address;
-        let matches = |row: &Vec<u64>| row[0] <= offset && last <= row[0] + row[1] && row[2] == fixups as u64;
-        assert!(reported.iter().any(matches), "no block at +{offset:#x} with {fixups} fixups in {output}");
+    for block in expected {
+        let start = block[0].address - code[0].address;
+        let end = block.last().unwrap().end() - code[0].address;
+        // objdump names the target of exactly the operands that are fixups.
+        let fixups = block.iter().filter(|found| found.operands.contains('<')).count();
+        // A block may also hold the padding around its instructions.
+        let printed = reported.iter().find(|row| row.offset <= start && end <= row.offset + row.size);
+        assert_eq!(printed.map(|row| row.fixups), Some(fixups), "the block at +{start:#x} in {output}");
     }
 }
 
-/// The offset, size and fixup count in a line of the blocks example.
-fn block_numbers(line: &str) -> Option<Vec<u64>> {
-    let (offset, rest) = line.strip_prefix("block at +0x")?.split_once(' ')?;
-    let counts = rest.split(' ').filter_map(|word| word.parse().ok());
-    Some(u64::from_str_radix(offset, 16).into_iter().chain(counts).collect())
+fn is_jump(found: &Instruction) -> bool {
+    found.mnemonic.starts_with('j')
+}
+
+/// A line of the blocks example.
+struct PrintedBlock {
+    offset: u64,
+    size: u64,
+    fixups: usize,
+}
+
+impl PrintedBlock {
+    fn parse(line: &str) -> Option<PrintedBlock> {
+        let (offset, rest) = line.strip_prefix("block at +0x")?.split_once(' ')?;
+        let mut counts = rest.split(' ').filter_map(|word| word.parse::<u64>().ok());
+        let offset = u64::from_str_radix(offset, 16).ok()?;
+        Some(PrintedBlock { offset, size: counts.next()?, fixups: counts.next()? as usize })
+    }
 }
 
 fn tagged_loads(dir: &Scratch, tools: Toolchain) {
     let output = make(dir, "tagged-loads");
-    let (map, code) = (dir.map("packet"), disassemble(dir, tools.cpu, "packet"));
+    let map = dir.map("packet");
+    let code = disassemble(dir, tools.cpu, "packet");
     assert_eq!(map.marks.len(), 4, "{output}");
     // Each field has a width of its own, so the instruction shows which one it loads.
     for (offset, expected) in [(0, "ldr x"), (8, "ldr w"), (12, "ldrh w"), (14, "ldrb w")] {
         let mark = map.live("field").into_iter().find(|mark| mark.value == Some(offset)).expect("the field is marked");
         let load = code.iter().find(|found| Some(found.address) == mark.address).expect("the mark is on code");
         assert!(format!("{} {}", load.mnemonic, load.operands).starts_with(expected), "{load:?} for {mark:?}");
-        let shown = |line: &str| line.contains(&format!("{:x}", load.address)) && line.contains("packet");
-        assert!(mark.note == "packet" && output.lines().any(shown), "{output}");
+        let row = output.lines().find(|line| first_address(line) == mark.address);
+        assert!(mark.note == "packet" && row.is_some_and(|row| row.contains("packet")), "{output}");
     }
     assert!(dir.read("packet") == dir.read("packet-plain"), "the pass changed the program");
     assert_eq!(tools.execute(dir, "packet"), "");

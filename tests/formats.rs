@@ -67,7 +67,8 @@ fn damaged_files_never_make_a_parser_panic() {
         for _ in 0..300 {
             let mut bytes = original.clone();
             for _ in 0..random.usize(1..6) {
-                let (at, length) = (random.usize(..bytes.len() - 8), random.usize(1..=8));
+                let at = random.usize(..bytes.len() - 8);
+                let length = random.usize(1..=8);
                 bytes[at..at + length].fill([0, 1, 0x80, 0xff, random.u8(..)][random.usize(..5)]);
             }
             bytes.truncate(if random.u8(..8) == 0 { random.usize(..bytes.len()) } else { bytes.len() });

@@ -26,11 +26,13 @@ fn block(language: &str) -> String {
 
 /// Addresses and instructions depend on the compiler's version, so rows are compared by mark, function and source.
 fn essence(output: &str) -> Vec<String> {
-    let row = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [address, mark, function, .., source] if address.starts_with("0x") => format!("{mark} {function} {source}"),
-        ref words => words.join(" "),
-    };
-    let mut rows: Vec<String> = output.lines().map(row).collect();
+    let mut rows = Vec::new();
+    for line in output.lines() {
+        rows.push(match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [address, mark, function, .., source] if address.starts_with("0x") => format!("{mark} {function} {source}"),
+            ref words => words.join(" "),
+        });
+    }
     rows.sort();
     rows
 }
@@ -60,7 +62,8 @@ fn the_readme_links_to_every_page() {
 }
 
 fn every_command_has_an_example_and_a_man_page(dir: &Scratch) {
-    let (help, completions) = (dir.run("ldmark --help").stdout, dir.run("ldmark completions bash").stdout);
+    let help = dir.run("ldmark --help").stdout;
+    let completions = dir.run("ldmark completions bash").stdout;
     let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
     let commands: Vec<_> =
         listed.filter_map(|line| line.split_whitespace().next()).filter(|name| *name != "help").collect();

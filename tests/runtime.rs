@@ -62,7 +62,8 @@ fn macros(dir: &Scratch, tools: Toolchain, source: &str, flags: &str) {
     assert_eq!(value("spread value"), Some(0xfedc_ba98_7654_3210));
     assert_eq!(map.only("100% {a|b}").note, "\"quoted\" \\ $0 AB\n");
     assert_eq!(map.only("point").source, format!("{source}:36"));
-    let (range, inside) = (map.only("range"), map.only("instruction").address);
+    let range = map.only("range");
+    let inside = map.only("instruction").address;
     assert!(range.address <= inside && inside < range.end);
     assert_accesses(dir, tools.cpu, &map, &["inner", "outer", "get", "spread load"], &["put", "spread store"]);
     if source.ends_with(".cc") {
@@ -130,7 +131,8 @@ fn expected_dump(dir: &Scratch, cpu: Cpu, map: &Map) -> Vec<String> {
         lines.push(format!("block {:x} {} {}{successors}", block.address, block.size, block.fixups));
     }
     for fixup in &map.fixups {
-        let (target, relative) = (fixup.target.unwrap_or(0), u8::from(fixup.pc_relative));
+        let target = fixup.target.unwrap_or(0);
+        let relative = u8::from(fixup.pc_relative);
         lines.push(format!("fixup {:x} {} {target:x} {} {relative}", fixup.address, fixup.size, fixup.r#type));
     }
     let beacons = beacon::find(&dir.read("app"), cpu, 1);
@@ -140,7 +142,8 @@ fn expected_dump(dir: &Scratch, cpu: Cpu, map: &Map) -> Vec<String> {
 
 /// The program's view of its table equals the JSON map's, and its search finds the beacons.
 fn assert_dump(dir: &Scratch, tools: Toolchain, first_line: &str) -> Map {
-    let (output, map) = (tools.execute(dir, "app"), dir.map("app.ldmark.json"));
+    let output = tools.execute(dir, "app");
+    let map = dir.map("app.ldmark.json");
     let expected = [vec![first_line.to_owned()], expected_dump(dir, tools.cpu, &map)].concat();
     assert!(!map.calls.is_empty() && !map.blocks.is_empty() && !map.fixups.is_empty());
     assert_eq!(output.lines().zip(&expected).find(|(printed, expected)| printed != expected), None);
@@ -189,7 +192,8 @@ fn rust_with_no_table(dir: &Scratch, tools: Toolchain) {
 fn modules(dir: &Scratch, tools: Toolchain, room: &str, options: &str) {
     dir.write("main.c", include_str!("runtime/modules.c"));
     dir.write("room.S", "#include \"ldmark.h\"\nLDMARK_RESERVE(16384)\n.section .note.GNU-stack,\"\",%progbits\n");
-    let (options, inputs) = (format!("--emit=calls {options}"), format!("-O2 -fPIC main.c {room} -Wl,--gc-sections"));
+    let options = format!("--emit=calls {options}");
+    let inputs = format!("-O2 -fPIC main.c {room} -Wl,--gc-sections");
     tools.link_wrapped(dir, &options, &format!("{inputs} -DLIBRARY -shared"));
     dir.run("mv app library.so");
     tools.link_wrapped(dir, &options, &inputs);

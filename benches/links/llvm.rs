@@ -42,7 +42,8 @@ fn driver_command(dir: &Scratch, statement: &str) -> String {
     let main = format!("void *LLVMContextCreate(void); int main(void) {{ {statement} return !LLVMContextCreate(); }}");
     GCC.compile(dir, "main.c", &format!("#include \"ldmark.h\"\n{main}"), "");
     let config = |query| dir.run(format!("llvm-config-22 --link-static {query}")).stdout.replace('\n', " ");
-    let (archives, system) = (config("--libfiles all"), config("--system-libs"));
+    let archives = config("--libfiles all");
+    let system = config("--system-libs");
     format!("clang++-22 main.o -Wl,--whole-archive {archives} -Wl,--no-whole-archive {system} -ledit -lffi -o app")
 }
 
@@ -85,7 +86,8 @@ fn disassemble(dir: &Scratch) -> String {
     let objdump = Line::split("objdump -d app").seconds(dir);
     let time = |command: &str| {
         let line = Line::split(command);
-        let (memory, seconds) = (line.peak_memory(dir), line.median_seconds(dir, 3));
+        let memory = line.peak_memory(dir);
+        let seconds = line.median_seconds(dir, 3);
         format!("\n{seconds:5.1} s   {command}: {:.1}x as fast  {memory}", objdump / seconds)
     };
     format!("{objdump:5.1} s   objdump -d app") + &time("ldmark disasm app --no-demangle") + &time("ldmark disasm app")
@@ -99,6 +101,7 @@ fn compare_calls_with_objdump(dir: &Scratch) -> String {
     let truth: BTreeSet<_> = calls.map(|call| (call.address, call.end())).collect();
     let found: BTreeSet<_> =
         dir.map("app").calls.iter().filter_map(|call| Some((call.address, call.return_address?))).collect();
-    let (missing, extra) = (truth.difference(&found).count(), found.difference(&truth).count());
+    let missing = truth.difference(&found).count();
+    let extra = found.difference(&truth).count();
     format!("objdump finds {} calls and ldmark {}: {missing} missing, {extra} extra", truth.len(), found.len())
 }

@@ -25,7 +25,8 @@ fn link_marks(dir: &Scratch, objects: usize) -> String {
 
     let cost = compare(dir, &bare, &wrapped, 7);
     let marks = (objects * FUNCTIONS_PER_OBJECT * MARKS_PER_FUNCTION) as f64;
-    let (nanoseconds, bytes) = (cost.added * 1e9 / marks, cost.memory.heap_kib as f64 * 1024.0 / marks);
+    let nanoseconds = cost.added * 1e9 / marks;
+    let bytes = cost.memory.heap_kib as f64 * 1024.0 / marks;
     format!("{cost}\na mark costs {nanoseconds:.0} ns and {bytes:.0} bytes of heap")
 }
 

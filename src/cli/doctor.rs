@@ -1,14 +1,16 @@
 //! `ldmark doctor`: a test link, bare and wrapped, through the compiler and linker that a build would use.
 
-use std::ffi::OsString;
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::fmt::Display;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::{driver, fail, header, print, run};
+use super::streams::{fail, print};
+use super::{driver, header, run};
 use crate::link::options::KEYS;
-
 use crate::linker::{Scratch, response, shims};
 use crate::map::MapFile;
 
@@ -23,7 +25,71 @@ pub struct Doctor {
     compiler: Vec<OsString>,
 }
 
-fn row(name: &str, value: impl std::fmt::Display) -> Result<()> {
+impl Doctor {
+    pub fn run(self) -> Result<ExitCode> {
+        let compiler = if self.compiler.is_empty() { default_compiler() } else { self.compiler };
+        print_row("ldmark", format_args!("{} ({})", env::current_exe()?.display(), env!("CARGO_PKG_VERSION")))?;
+        print_row("shims", shims::install()?.display())?;
+        for key in &KEYS {
+            if let Some(value) = env::var_os(key.variable()) {
+                print_row("option", format_args!("{}={}", key.variable(), value.display()))?;
+            }
+        }
+        let command_line = compiler.join(" ".as_ref());
+        print_row("compiler", format_args!("{} ({})", command_line.display(), version_of(&compiler[0])))?;
+
+        let scratch = Scratch::default();
+        match test_link(&compiler, &scratch.new_folder()?) {
+            Ok(()) => Ok(ExitCode::SUCCESS),
+            Err(error) => Ok(fail(&error.context("the test link"), 1)),
+        }
+    }
+}
+
+fn default_compiler() -> Vec<OsString> {
+    let from_cc = response::split(env::var_os("CC").unwrap_or_default().as_encoded_bytes());
+    if from_cc.is_empty() || env::var_os("LDMARK_CC").is_some() { driver::real_driver() } else { from_cc }
+}
+
+fn test_link(compiler: &[OsString], folder: &Path) -> Result<()> {
+    let source = folder.join("main.c");
+    let object = folder.join("main.o");
+    let program = folder.join("app");
+    std::fs::write(folder.join("ldmark.h"), header::text())?;
+    std::fs::write(&source, PROGRAM)?;
+    output_of(bare(compiler).arg("-c").arg(&source).arg("-o").arg(&object))?;
+    output_of(bare(compiler).arg(&object).arg("-o").arg(&program))?;
+    let plain = std::fs::read(&program)?;
+
+    let mut wrapped = run::wrapped(compiler)?;
+    for key in KEYS.iter().filter(|key| key.name != "linker") {
+        wrapped.env_remove(key.variable());
+    }
+    let said = output_of(wrapped.env("LDMARK_VERBOSE", "1").arg(&object).arg("-o").arg(&program))?;
+    let Some(linker) = said.lines().find_map(|line| line.strip_prefix("ldmark: the real linker is ")) else {
+        bail!("the compiler did not run ldmark; if it names its linker by a full path, name ldmark-ld there");
+    };
+    print_row("linker", format_args!("{linker} ({})", version_of(linker.as_ref())))?;
+
+    // A linker of the user's choice may be another than the plain link ran.
+    let mut comparison = "";
+    if env::var_os("LDMARK_LINKER").is_none() {
+        ensure!(std::fs::read(&program)? == plain, "the output differs from a plain link's");
+        comparison = ", and the output equals a plain link's";
+    }
+    let file = MapFile::find(&program, None)?;
+    let map = file.document();
+    let Some(mark) = map.marks_named(b"doctor").next() else { bail!("its mark is not live: {}", said.trim()) };
+    print_row("test link", format_args!("ok: its mark is at {}{comparison}", mark.address))
+}
+
+fn bare(compiler: &[OsString]) -> Command {
+    let mut command = Command::new(&compiler[0]);
+    command.args(&compiler[1..]);
+    command
+}
+
+fn print_row(name: &str, value: impl Display) -> Result<()> {
     print(format!("{name:<10} {value}\n").as_bytes())
 }
 
@@ -36,65 +102,7 @@ fn output_of(command: &mut Command) -> Result<String> {
     Ok(text)
 }
 
-fn version_of(program: impl AsRef<std::ffi::OsStr>) -> String {
-    output_of(Command::new(program).arg("--version"))
-        .ok()
-        .and_then(|text| Some(text.lines().next()?.to_owned()))
-        .unwrap_or_default()
-}
-
-impl Doctor {
-    pub fn run(self) -> Result<ExitCode> {
-        let from_cc = std::env::var_os("CC").filter(|_| std::env::var_os("LDMARK_CC").is_none());
-        let choices =
-            [self.compiler, response::split(from_cc.unwrap_or_default().as_encoded_bytes()), driver::real_driver()];
-        let compiler = choices.into_iter().find(|words| !words.is_empty()).unwrap_or_default();
-        row("ldmark", format_args!("{} ({})", std::env::current_exe()?.display(), env!("CARGO_PKG_VERSION")))?;
-        row("shims", shims::install()?.display())?;
-        for (variable, value) in KEYS.iter().filter_map(|key| Some((key.variable(), std::env::var_os(key.variable())?)))
-        {
-            row("option", format_args!("{variable}={}", value.display()))?;
-        }
-        row("compiler", format_args!("{} ({})", compiler.join(" ".as_ref()).display(), version_of(&compiler[0])))?;
-        let scratch = Scratch::default();
-        Ok(test_link(&compiler, &scratch.new_folder()?)
-            .map_or_else(|error| fail(&error.context("the test link"), 1), |()| ExitCode::SUCCESS))
-    }
-}
-
-fn test_link(compiler: &[OsString], folder: &Path) -> Result<()> {
-    let [source, object, program] = ["main.c", "main.o", "app"].map(|name| folder.join(name));
-    std::fs::write(folder.join("ldmark.h"), header::text())?;
-    std::fs::write(&source, PROGRAM)?;
-    let bare = || {
-        let mut command = Command::new(&compiler[0]);
-        command.args(&compiler[1..]);
-        command
-    };
-    output_of(bare().arg("-c").arg(&source).arg("-o").arg(&object))?;
-    output_of(bare().arg(&object).arg("-o").arg(&program))?;
-    let plain = std::fs::read(&program)?;
-    let mut wrapped = run::wrapped(compiler)?;
-    KEYS.iter().filter(|key| key.name != "linker").for_each(|key| _ = wrapped.env_remove(key.variable()));
-    let said = output_of(wrapped.env("LDMARK_VERBOSE", "1").arg(&object).arg("-o").arg(&program))?;
-    let linker = said.lines().find_map(|line| line.strip_prefix("ldmark: the real linker is "));
-    let linker = linker
-        .context("the compiler did not run ldmark; if it names its linker by a full path, name ldmark-ld there")?;
-    row("linker", format_args!("{linker} ({})", version_of(linker)))?;
-    let is_chosen = std::env::var_os("LDMARK_LINKER").is_some();
-    ensure!(is_chosen || std::fs::read(&program)? == plain, "the output differs from a plain link's");
-    let map = MapFile::find(&program, None)?;
-    let mark = *map
-        .document()
-        .marks_named(b"doctor")
-        .next()
-        .with_context(|| format!("its mark is not live: {}", said.trim()))?;
-    row(
-        "test link",
-        format_args!(
-            "ok: its mark is at {}{}",
-            mark.address,
-            if is_chosen { "" } else { ", and the output equals a plain link's" }
-        ),
-    )
+fn version_of(program: &OsStr) -> String {
+    let text = output_of(Command::new(program).arg("--version")).unwrap_or_default();
+    text.lines().next().unwrap_or_default().to_owned()
 }

@@ -1,16 +1,18 @@
 //! `ldmark-cc`: the real compiler driver, with the shims in front of whichever linker it picks.
 
+use std::convert::Infallible;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 
+use super::streams::fail;
 use crate::link::options;
 use crate::linker::arguments::with_path;
-use crate::linker::{response, shims};
+use crate::linker::{programs, response, shims};
 
 /// The driver that `LDMARK_CC` names, with any arguments that it gives.
 pub fn real_driver() -> Vec<OsString> {
@@ -21,26 +23,27 @@ pub fn real_driver() -> Vec<OsString> {
 
 pub fn run(words: Vec<OsString>) -> ExitCode {
     let Err(error) = become_driver(words);
-    super::fail(&error, 1)
+    fail(&error, 1)
 }
 
-fn become_driver(words: Vec<OsString>) -> Result<std::convert::Infallible> {
-    let (driver, shims) = (real_driver(), shims::install()?);
-    let found =
-        shims::search_path("PATH").into_iter().map(|folder| folder.join(&driver[0])).find(|path| path.is_file());
-    ensure!(
-        !found.is_some_and(|path| shims::is_ldmark(&path)),
-        "{} is ldmark itself; set LDMARK_CC to the real compiler",
-        driver[0].display()
-    );
-    let mut command = Command::new(&driver[0]);
+fn become_driver(words: Vec<OsString>) -> Result<Infallible> {
+    let driver = real_driver();
+    let name = &driver[0];
+    let on_path = programs::search_path("PATH").into_iter().map(|folder| folder.join(name)).find(|path| path.is_file());
+    if on_path.is_some_and(|path| programs::is_ldmark(&path)) {
+        bail!("{} is ldmark itself; set LDMARK_CC to the real compiler", name.display());
+    }
+    let mut command = Command::new(name);
     // Ours is the first `-B`, so that it is searched before rustc's.
-    command.args(&driver[1..]).arg(with_path("-B", &shims));
-    for (index, word) in words.iter().enumerate() {
-        let is_bare =
-            word.as_bytes().starts_with(options::PREFIX.as_bytes()) && (index == 0 || words[index - 1] != "-Xlinker");
-        command.args(is_bare.then_some("-Xlinker")).arg(word);
+    command.args(&driver[1..]).arg(with_path("-B", &shims::install()?));
+    let mut follows_xlinker = false;
+    for word in &words {
+        if word.as_bytes().starts_with(options::PREFIX.as_bytes()) && !follows_xlinker {
+            command.arg("-Xlinker");
+        }
+        command.arg(word);
+        follows_xlinker = word == "-Xlinker";
     }
     Err(command.exec())
-        .with_context(|| format!("{}: cannot run the real compiler; name it in LDMARK_CC", driver[0].display()))
+        .with_context(|| format!("{}: cannot run the real compiler; name it in LDMARK_CC", name.display()))
 }

@@ -3,9 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::CommandFactory;
-
-use super::Arguments;
 
 /// Print the man page, or write one for each command
 #[derive(clap::Args)]
@@ -17,12 +14,12 @@ pub struct Man {
 }
 
 impl Man {
-    pub fn text(&self) -> Result<Vec<u8>> {
+    pub fn text(&self, definition: clap::Command) -> Result<Vec<u8>> {
         let mut page = Vec::new();
         match &self.into {
-            None => clap_mangen::Man::new(Arguments::command()).render(&mut page)?,
+            None => clap_mangen::Man::new(definition).render(&mut page)?,
             Some(folder) => std::fs::create_dir_all(folder)
-                .and_then(|()| clap_mangen::generate_to(Arguments::command(), folder))
+                .and_then(|()| clap_mangen::generate_to(definition, folder))
                 .with_context(|| folder.display().to_string())?,
         }
         Ok(page)
@@ -37,9 +34,9 @@ pub struct Completions {
 }
 
 impl Completions {
-    pub fn text(&self) -> Vec<u8> {
+    pub fn text(&self, mut definition: clap::Command) -> Vec<u8> {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Arguments::command(), "ldmark", &mut script);
+        clap_complete::generate(self.shell, &mut definition, "ldmark", &mut script);
         script
     }
 }

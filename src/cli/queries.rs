@@ -18,7 +18,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::{fail, tell};
+use super::streams::{fail, tell};
 use crate::map::Stale;
 
 #[derive(clap::Subcommand)]

@@ -7,7 +7,8 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result};
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, value_parser};
 
-use super::{fail, run_log, tell};
+use super::run_log;
+use super::streams::{fail, tell};
 use crate::link::options::{KEYS, Key, Options};
 use crate::linker::{Scratch, process, shims};
 

@@ -37,9 +37,9 @@ pub fn record(report: &Report) {
 pub fn summary(log: &str, has_requirements: bool) -> Vec<String> {
     let links: Vec<LoggedLink> = log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
     let mut lines = Vec::new();
-    let is_examined = |link: &LoggedLink| matches!(link.outcome, Outcome::Examined(_));
+    let was_any_examined = links.iter().any(|link| matches!(link.outcome, Outcome::Examined(_)));
     let failed: Vec<&LoggedLink> = links.iter().filter(|link| matches!(link.outcome, Outcome::Failed)).collect();
-    if has_requirements && failed.is_empty() && !links.iter().any(is_examined) {
+    if has_requirements && failed.is_empty() && !was_any_examined {
         lines.push(unchecked_requirements(&links));
     }
     if !failed.is_empty() {

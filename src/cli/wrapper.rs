@@ -6,7 +6,8 @@ use std::process::{ExitCode, ExitStatus};
 
 use anyhow::Result;
 
-use super::{fail, run_log, tell};
+use super::run_log;
+use super::streams::{fail, tell};
 use crate::link::{Outcome, Report, link};
 use crate::linker::{lto, process};
 

@@ -3,6 +3,17 @@
 //! A bitcode file is a stream of bits: nested blocks of records, where a block may define abbreviations for its
 //! records. Blocks have lengths and can be skipped, but the module's own records must be walked.
 
+/// Every entry of a block starts with one of these numbers. A higher one picks an abbreviation.
+const END_BLOCK: u64 = 0;
+const ENTER_BLOCK: u64 = 1;
+const DEFINE_ABBREVIATION: u64 = 2;
+const PLAIN_RECORD: u64 = 3;
+const FIRST_ABBREVIATION: u64 = 4;
+
+const MAGIC_BITS: u64 = 32;
+/// How many bits an entry's number has outside any block.
+const TOP_LEVEL_WIDTH: u64 = 2;
+
 const MODULE_BLOCK: u64 = 8;
 const THIN_SUMMARY_BLOCK: u64 = 20;
 const MODULE_HASH_RECORD: u64 = 17;
@@ -18,66 +29,87 @@ pub enum Module {
 
 /// The file's modules; a split LTO unit has one of each kind. `None` if it is malformed.
 pub fn modules(data: &[u8]) -> Option<Vec<Module>> {
-    let (mut bits, mut modules) = (Bits { data, at: 32 }, Vec::new());
+    let mut bits = BitReader { data, at: MAGIC_BITS };
+    let mut modules = Vec::new();
     // Archives pad their members, so a few stray bytes may follow the last block.
-    while bits.at + 64 < data.len() as u64 * 8 && bits.fixed(2)? == 1 {
-        let (id, width, end) = bits.enter_block()?;
-        if id == MODULE_BLOCK {
-            modules.push(module(&mut bits, width)?);
+    while bits.at + 64 < data.len() as u64 * 8 && bits.fixed(TOP_LEVEL_WIDTH)? == ENTER_BLOCK {
+        let block = bits.block_header()?;
+        if block.id == MODULE_BLOCK {
+            modules.push(read_module(&mut bits, block.entry_width)?);
         }
-        bits.at = end;
+        bits.at = block.end;
     }
     Some(modules)
 }
 
-#[derive(Clone, Copy)]
-enum Field {
-    Literal(u64),
-    Fixed(u64),
-    Variable(u64),
-    Array,
-    Blob,
-}
-
-fn module(bits: &mut Bits, width: u64) -> Option<Module> {
-    let (mut abbreviations, mut is_thin, mut hashed) = (Vec::new(), false, false);
+fn read_module(bits: &mut BitReader, entry_width: u64) -> Option<Module> {
+    let mut abbreviations = Vec::new();
+    let mut is_thin = false;
+    let mut hashed = false;
     loop {
-        match bits.fixed(width)? {
-            0 => return Some(if is_thin { Module::Thin { hashed } } else { Module::Full }),
-            1 => {
-                let (id, _, end) = bits.enter_block()?;
-                is_thin |= id == THIN_SUMMARY_BLOCK;
-                bits.at = end;
+        match bits.fixed(entry_width)? {
+            END_BLOCK => return Some(if is_thin { Module::Thin { hashed } } else { Module::Full }),
+            ENTER_BLOCK => {
+                let block = bits.block_header()?;
+                is_thin |= block.id == THIN_SUMMARY_BLOCK;
+                bits.at = block.end;
             }
-            2 => {
-                abbreviations.push((0..bits.variable(5)?).map(|_| bits.field_definition()).collect::<Option<Vec<_>>>()?)
-            }
-            3 => {
+            DEFINE_ABBREVIATION => abbreviations.push(bits.abbreviation()?),
+            PLAIN_RECORD => {
                 hashed |= bits.variable(6)? == MODULE_HASH_RECORD;
-                (0..bits.variable(6)?).try_for_each(|_| bits.variable(6).map(drop))?;
+                bits.skip_array(FieldEncoding::Variable(6))?;
             }
-            id => bits.skip_record(abbreviations.get(id as usize - 4)?)?,
+            number => bits.skip_record(abbreviations.get((number - FIRST_ABBREVIATION) as usize)?)?,
         }
     }
 }
 
-struct Bits<'a> {
+struct BlockHeader {
+    id: u64,
+    /// How many bits the number of each entry has.
+    entry_width: u64,
+    /// In bits, from the start of the file.
+    end: u64,
+}
+
+/// One field of an abbreviation.
+#[derive(Clone, Copy)]
+enum FieldEncoding {
+    /// The value is in the abbreviation, and takes no bits in the record.
+    Literal,
+    Fixed(u64),
+    Variable(u64),
+    /// The next field gives the encoding of its elements.
+    Array,
+    Blob,
+}
+
+struct BitReader<'a> {
     data: &'a [u8],
     at: u64,
 }
 
-impl Bits<'_> {
+impl BitReader<'_> {
     fn fixed(&mut self, width: u64) -> Option<u64> {
+        if width > 64 {
+            return None;
+        }
         let mut value = 0;
-        for bit in 0..Some(width).filter(|width| *width <= 64)? {
-            value |= u64::from(self.data.get(usize::try_from(self.at / 8).ok()?)? >> (self.at % 8) & 1) << bit;
+        for position in 0..width {
+            let byte = self.data.get(usize::try_from(self.at / 8).ok()?)?;
+            value |= u64::from((byte >> (self.at % 8)) & 1) << position;
             self.at += 1;
         }
         Some(value)
     }
 
+    /// A number in chunks of `width` bits. The top bit of each says whether another follows.
     fn variable(&mut self, width: u64) -> Option<u64> {
-        let (payload, mut value) = (width.checked_sub(1).filter(|payload| (1..32).contains(payload))?, 0);
+        if !(2..=32).contains(&width) {
+            return None;
+        }
+        let payload = width - 1;
+        let mut value = 0;
         for shift in (0..64).step_by(payload as usize) {
             value |= self.fixed(payload)? << shift;
             if self.fixed(1)? == 0 {
@@ -87,54 +119,72 @@ impl Bits<'_> {
         None
     }
 
-    /// The block's id, the width of its abbreviation numbers, and where it ends.
-    fn enter_block(&mut self) -> Option<(u64, u64, u64)> {
-        let (id, width) = (self.variable(8)?, self.variable(4)?);
+    fn block_header(&mut self) -> Option<BlockHeader> {
+        let id = self.variable(8)?;
+        let entry_width = self.variable(4)?;
         self.at = self.at.next_multiple_of(32);
         let words = self.fixed(32)?;
-        Some((id, width, self.at + 32 * words))
+        Some(BlockHeader { id, entry_width, end: self.at + 32 * words })
     }
 
-    fn field_definition(&mut self) -> Option<Field> {
-        if self.fixed(1)? == 1 {
-            return self.variable(8).map(Field::Literal);
+    fn abbreviation(&mut self) -> Option<Vec<FieldEncoding>> {
+        let mut fields = Vec::new();
+        for _ in 0..self.variable(5)? {
+            fields.push(self.field_encoding()?);
         }
-        match self.fixed(3)? {
-            1 => self.variable(5).map(Field::Fixed),
-            2 => self.variable(5).map(|width| if width == 0 { Field::Literal(0) } else { Field::Variable(width) }),
-            3 => Some(Field::Array),
-            4 => Some(Field::Fixed(6)),
-            5 => Some(Field::Blob),
-            _ => None,
+        Some(fields)
+    }
+
+    fn field_encoding(&mut self) -> Option<FieldEncoding> {
+        let is_literal = self.fixed(1)? == 1;
+        if is_literal {
+            self.variable(8)?;
+            return Some(FieldEncoding::Literal);
+        }
+        let encoding = match self.fixed(3)? {
+            1 => FieldEncoding::Fixed(self.variable(5)?),
+            2 => FieldEncoding::Variable(self.variable(5)?),
+            3 => FieldEncoding::Array,
+            4 => FieldEncoding::Fixed(6),
+            5 => FieldEncoding::Blob,
+            _ => return None,
+        };
+        match encoding {
+            FieldEncoding::Fixed(0) | FieldEncoding::Variable(0) => Some(FieldEncoding::Literal),
+            _ => Some(encoding),
         }
     }
 
-    fn scalar(&mut self, field: Field) -> Option<u64> {
-        match field {
-            Field::Literal(value) => Some(value),
-            Field::Fixed(width) => self.fixed(width),
-            Field::Variable(width) => self.variable(width),
-            Field::Array | Field::Blob => None,
-        }
-    }
-
-    fn skip_record(&mut self, fields: &[Field]) -> Option<()> {
+    fn skip_record(&mut self, fields: &[FieldEncoding]) -> Option<()> {
         let mut fields = fields.iter().copied();
         while let Some(field) = fields.next() {
             match field {
-                Field::Array => {
-                    // An element with no width would let a corrupt length spin.
-                    let element =
-                        fields.next().filter(|element| !matches!(element, Field::Literal(_) | Field::Fixed(0)))?;
-                    (0..self.variable(6)?).try_for_each(|_| self.scalar(element).map(drop))?;
-                }
-                Field::Blob => {
+                FieldEncoding::Literal => {}
+                FieldEncoding::Array => self.skip_array(fields.next()?)?,
+                FieldEncoding::Blob => {
                     let length = u32::try_from(self.variable(6)?).ok()?;
                     self.at = (self.at.next_multiple_of(32) + 8 * u64::from(length)).next_multiple_of(32);
                 }
-                _ => _ = self.scalar(field)?,
+                FieldEncoding::Fixed(_) | FieldEncoding::Variable(_) => self.skip_number(field)?,
             }
         }
+        Some(())
+    }
+
+    fn skip_array(&mut self, element: FieldEncoding) -> Option<()> {
+        for _ in 0..self.variable(6)? {
+            self.skip_number(element)?;
+        }
+        Some(())
+    }
+
+    /// Fails for a literal too: as an array's element it would take no bits, and let a corrupt length spin.
+    fn skip_number(&mut self, encoding: FieldEncoding) -> Option<()> {
+        match encoding {
+            FieldEncoding::Fixed(width) => self.fixed(width)?,
+            FieldEncoding::Variable(width) => self.variable(width)?,
+            FieldEncoding::Literal | FieldEncoding::Array | FieldEncoding::Blob => return None,
+        };
         Some(())
     }
 }

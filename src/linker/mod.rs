@@ -11,6 +11,7 @@ mod invocation;
 pub mod lto;
 mod pipes;
 pub mod process;
+pub mod programs;
 mod real;
 pub mod response;
 pub mod script;

@@ -2,7 +2,6 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io::Read;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -10,14 +9,13 @@ use std::process::Command;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::arguments::{split_flavor, with_path};
+use super::programs::{SCRIPTS_VARIABLE, find_in, is_ldmark, is_program, search_path};
 use super::temporary::Scratch;
 use super::{driver, response, shims};
 
 /// Counts the ldmarks above this process. A link inside a link (gcc's LTO makes them) passes through.
 const DEPTH_VARIABLE: &str = "_LDMARK_DEPTH";
 const DEEPEST: u32 = 8;
-/// The scripts that the ldmarks above ran as their linker. If one of them calls ldmark, it is not the real linker.
-const SCRIPTS_VARIABLE: &str = "_LDMARK_SCRIPTS";
 /// Longer command lines go through a response file. Linux allows at least 128 KiB.
 const LONGEST_COMMAND_LINE: usize = 100_000;
 
@@ -26,17 +24,6 @@ pub struct Linker {
     pub path: PathBuf,
     /// What the linker calls itself in its messages.
     called_as: OsString,
-}
-
-fn is_program(path: &Path) -> bool {
-    path.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
-}
-
-/// The first program of this name, other than ldmark, in the folders that `variable` lists.
-pub(super) fn find_in(variable: &str, name: &OsStr) -> Option<PathBuf> {
-    let tried = shims::search_path(SCRIPTS_VARIABLE);
-    let mut paths = shims::search_path(variable).into_iter().map(|folder| folder.join(name));
-    paths.find(|path| is_program(path) && !shims::is_ldmark(path) && !tried.contains(path))
 }
 
 fn is_script(path: &Path) -> bool {
@@ -51,8 +38,8 @@ fn callers_choice(called_as: &Path, name: &str) -> Option<PathBuf> {
     }
     // A wrapper script that calls `ld.bfd` inherits gcc's variables, but gcc did not call it.
     let is_gccs_call = Linker::depth() == 0 || called_as.ends_with("real-ld");
-    if is_gccs_call && let Some(found) = driver::gcc_linker() {
-        return Some(found.unwrap_or_else(PathBuf::from));
+    if is_gccs_call && let Some(path) = driver::gcc_linker() {
+        return Some(path);
     }
     if let Some(target) = shims::target_of(called_as)
         && let Some(path) = find_in("PATH", format!("{target}-{name}").as_ref())
@@ -106,7 +93,7 @@ impl Linker {
             bail!("{}: cannot find the real linker; install it, or name one with --ldmark-linker=PATH", name.display());
         };
         ensure!(
-            !shims::is_ldmark(&path),
+            !is_ldmark(&path),
             "{}: this is ldmark itself; name the real linker with --ldmark-linker=PATH",
             path.display()
         );
@@ -129,7 +116,7 @@ impl Linker {
         let mut command = Command::new(&self.path);
         command.arg0(&self.called_as).env(DEPTH_VARIABLE, (Linker::depth() + 1).to_string());
         if is_script(&self.path) {
-            let scripts = shims::search_path(SCRIPTS_VARIABLE).into_iter().chain([self.path.clone()]);
+            let scripts = search_path(SCRIPTS_VARIABLE).into_iter().chain([self.path.clone()]);
             command.env(SCRIPTS_VARIABLE, std::env::join_paths(scripts).unwrap_or_default());
         }
         // GNU ld looks for itself in PATH to find its scripts and its sysroot.

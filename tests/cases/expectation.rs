@@ -41,7 +41,8 @@ pub fn check(link: &Link, expectation: &str) -> Result<(), String> {
 }
 
 fn holds(link: &Link, mark: &Mark, key: &str, value: &str) -> bool {
-    let (address, cpu) = (mark.address.unwrap(), link.tools.cpu);
+    let address = mark.address.unwrap();
+    let cpu = link.tools.cpu;
     let beacon_at = |number, copy: usize| beacon::find(&link.output, cpu, number)[copy - 1].address;
     let named_beacon = || beacon_at(value.parse().unwrap(), 1);
     match (key, value) {

@@ -54,10 +54,12 @@ fn sources_name_the_right_line(link: &Link) {
 }
 
 fn functions_agree_with_nm(link: &Link) {
-    let symbols = objdump::symbols(link.dir, link.tools.cpu, "app");
     // Among same-named functions, and for a definition that lost, the symbol may be another function's.
-    let is_unambiguous = link.case.variants("unit").len() == 1;
-    for mark in link.map.marks.iter().filter(|_| is_unambiguous) {
+    if link.case.variants("unit").len() > 1 {
+        return;
+    }
+    let symbols = objdump::symbols(link.dir, link.tools.cpu, "app");
+    for mark in &link.map.marks {
         if let (Some(address), Some(extent)) = (mark.address, symbols.get(&mark.function)) {
             assert!((extent.start..=extent.end).contains(&address), "nm says {extent:x?} of {mark:#x?}");
         }

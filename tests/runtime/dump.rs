@@ -40,13 +40,17 @@ fn main() {
     let table = Table::own();
     println!("{:?}", ldmark_runtime::tables());
     for mark in table.marks() {
-        let (address, end, value) = (linked(mark.address), linked(mark.end), mark.value.unwrap_or(0));
+        let address = linked(mark.address);
+        let end = linked(mark.end);
+        let value = mark.value.unwrap_or(0);
         println!("mark {address:x} {} {end:x} {value:x} {} {}", text(mark.name), text(mark.note), text(mark.function));
         assert!(table.marks_at(mark.address).any(|found| found.name == mark.name));
         assert!(table.find(text(mark.name)).any(|found| found.address == mark.address));
     }
     for call in table.calls() {
-        let (address, back, target) = (linked(call.address), linked(call.return_address), linked(call.target));
+        let address = linked(call.address);
+        let back = linked(call.return_address);
+        let target = linked(call.target);
         println!("call {address:x} {back:x} {target:x} {}", text(call.callee));
         if let Some(pc) = call.return_address {
             assert!(ldmark_runtime::is_return_address(pc) && !ldmark_runtime::is_return_address(pc - 1));
@@ -59,7 +63,8 @@ fn main() {
         assert_eq!(table.fixups_in(block.address..block.address + block.size).len(), block.fixups);
     }
     for fixup in table.fixups() {
-        let (address, target) = (linked(fixup.address), linked(fixup.target));
+        let address = linked(fixup.address);
+        let target = linked(fixup.target);
         println!("fixup {address:x} {} {target:x} {} {}", fixup.size, text(fixup.kind), u8::from(fixup.pc_relative));
     }
     if let [first, second] = ldmark_runtime::find("twice").collect::<Vec<_>>()[..] {

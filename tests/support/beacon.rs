@@ -18,7 +18,9 @@ pub fn encoding(cpu: Cpu, number: u32) -> Vec<u8> {
         Cpu::Riscv64 => (0x6b00_0037 | number << 12).to_le_bytes().into(),
         Cpu::Arm => (0xe34b_c000 | number).to_le_bytes().into(),
         Cpu::Thumb => {
-            let (high, middle, low) = (number >> 11, number >> 8 & 7, number & 0xff);
+            let high = number >> 11;
+            let middle = number >> 8 & 7;
+            let low = number & 0xff;
             (0x0c00_f2cb | high << 10 | middle << 28 | low << 16).to_le_bytes().into()
         }
         Cpu::Powerpc64 => (0x2b0d_b000 | number).to_be_bytes().into(),
@@ -53,7 +55,8 @@ pub fn reported(map: &Map, name: &str) -> Vec<Place> {
 /// Asserts that the map of `file` puts each mark on every copy of its beacon, and nowhere else.
 #[track_caller]
 pub fn assert_marked(dir: &Scratch, file: &str, cpu: Cpu, marks: &[(&str, u32)]) {
-    let (map, bytes) = (dir.map(file), dir.read(file));
+    let map = dir.map(file);
+    let bytes = dir.read(file);
     for &(name, number) in marks {
         let truth = find(&bytes, cpu, number);
         assert!(!truth.is_empty(), "the test is broken: beacon {number} is not in {file}");

@@ -40,7 +40,8 @@ pub fn disassemble_at(dir: &Scratch, cpu: Cpu, place: Place, length: u64) -> Vec
 }
 
 pub fn parse(listing: &str) -> impl Iterator<Item = Instruction> {
-    let (mut section, mut symbol) = ("", "");
+    let mut section = "";
+    let mut symbol = "";
     listing.lines().filter_map(move |line| {
         if let Some(name) = line.strip_prefix("Disassembly of section ") {
             section = name.trim_end_matches(':');
@@ -129,13 +130,16 @@ impl Instruction {
 #[track_caller]
 pub fn symbols(dir: &Scratch, cpu: Cpu, file: &str) -> BTreeMap<String, Range<u64>> {
     let listing = dir.run(format!("{} -P --defined-only --special-syms '{file}'", cpu.tool("nm"))).stdout;
-    let parse = |line: &str| {
-        let mut fields = line.split(' ');
-        let (name, kind) = (fields.next()?, fields.next()?);
-        let mut numbers = fields.map(|field| u64::from_str_radix(field, 16).unwrap_or(0));
-        let thumb_bit = u64::from(cpu == Cpu::Thumb && matches!(kind, "t" | "T" | "W"));
-        let start = numbers.next()? & !thumb_bit;
-        Some((name.to_owned(), start..start + numbers.next().unwrap_or(0)))
-    };
-    listing.lines().filter_map(parse).collect()
+    listing.lines().filter_map(|line| parse_symbol(line, cpu)).collect()
+}
+
+/// `NAME KIND ADDRESS SIZE`, where the size may be missing.
+fn parse_symbol(line: &str, cpu: Cpu) -> Option<(String, Range<u64>)> {
+    let mut fields = line.split(' ');
+    let name = fields.next()?;
+    let kind = fields.next()?;
+    let mut numbers = fields.map(|field| u64::from_str_radix(field, 16).unwrap_or(0));
+    let thumb_bit = u64::from(cpu == Cpu::Thumb && matches!(kind, "t" | "T" | "W"));
+    let start = numbers.next()? & !thumb_bit;
+    Some((name.to_owned(), start..start + numbers.next().unwrap_or(0)))
 }

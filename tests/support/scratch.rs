@@ -109,8 +109,9 @@ impl Scratch {
     pub fn attempt(&self, line: impl AsRef<str>) -> Outcome {
         let line = line.as_ref();
         let output = self.command("sh").args(["-c", line]).output().expect("sh starts");
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        Outcome { line: line.into(), status: output.status, stdout: text(&output.stdout), stderr: text(&output.stderr) }
+        let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
+        let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
+        Outcome { line: line.into(), status: output.status, stdout, stderr }
     }
 
     /// Runs a line of shell, which must succeed.

@@ -230,7 +230,8 @@ impl Toolchain {
     #[track_caller]
     pub fn link(self, dir: &Scratch, options: &str, arguments: &str) -> Map {
         let plain = dir.run(self.link_command(arguments));
-        let (plain_bytes, plain_files) = (dir.read("app"), dir.files());
+        let plain_bytes = dir.read("app");
+        let plain_files = dir.files();
         dir.remove("app");
         let wrapped = self.link_wrapped(dir, options, arguments);
         assert_eq!((&wrapped.stdout, wrapped.foreign_stderr()), (&plain.stdout, plain.foreign_stderr()), "{wrapped}");

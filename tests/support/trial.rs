@@ -1,5 +1,6 @@
 //! Tests that name the tools they need, so that a missing tool never passes for success.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use libtest_mimic::{Arguments, Completion, Trial};
@@ -31,7 +32,33 @@ pub fn trial(
 
 /// The whole of a test program's `main`.
 pub fn run_trials(trials: Vec<Trial>) -> ! {
-    libtest_mimic::run(&Arguments::from_args(), trials).exit()
+    libtest_mimic::run(&Arguments::from_args(), ignore_all_but_a_sample(trials)).exit()
+}
+
+/// The whole matrix of tests and toolchains takes too long for every day, so it waits for `--include-ignored`. Without
+/// that, a test runs with its first toolchain and one other. The other changes from test to test, so that each
+/// toolchain gets its share.
+fn ignore_all_but_a_sample(trials: Vec<Trial>) -> Vec<Trial> {
+    let mut variants: BTreeMap<String, Vec<Trial>> = BTreeMap::new();
+    for trial in trials {
+        variants.entry(without_toolchain(trial.name()).to_owned()).or_default().push(trial);
+    }
+    let mut sampled = Vec::new();
+    for (test_number, variants) in variants.into_values().enumerate() {
+        let other = 1 + test_number % (variants.len() - 1).max(1);
+        for (position, trial) in variants.into_iter().enumerate() {
+            sampled.push(trial.with_ignored_flag(position != 0 && position != other));
+        }
+    }
+    sampled
+}
+
+/// A toolchain is the last part of a name, and reads `CPU-COMPILER-LINKER`.
+fn without_toolchain(name: &str) -> &str {
+    match name.rsplit_once("::") {
+        Some((test, last)) if last.contains("-gcc-") || last.contains("-clang-") => test,
+        _ => name,
+    }
 }
 
 pub fn is_installed(need: &str) -> bool {
