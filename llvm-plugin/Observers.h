@@ -120,7 +120,8 @@ struct WarnOfTypeTests : llvm::PassInfoMixin<WarnOfTypeTests> {
     bool IsForLto = M.getModuleFlag("EnableSplitLTOUnit");
     if (HasTypeTests && !IsForLto)
       M.getContext().diagnose(llvm::DiagnosticInfoInlineAsm(
-          /*LocCookie=*/0, "ldmark: -fwhole-program-vtables changes the code; export LDMARK_PASS before running `ldmark pass-flags`",
+          /*LocCookie=*/0,
+          "ldmark: -fwhole-program-vtables changes the code; export LDMARK_PASS before running `ldmark pass-flags`",
           llvm::DS_Warning));
     return llvm::PreservedAnalyses::all();
   }

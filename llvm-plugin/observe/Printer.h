@@ -1,4 +1,4 @@
-// The last step: a label on each instruction that carries marks, and the records of the function's marks.
+// The last step: a label on each instruction that carries marks, and a record for each mark.
 //
 // This runs inside the asm printer, as debug information does, so no pass ever sees a label. The labels are temporary
 // ones, which do not reach the symbol table.
@@ -52,30 +52,41 @@ public:
   void endFunction(const llvm::MachineFunction *MF) override {
     if (!Entries)
       return;
-    llvm::MCStreamer &Out = *Printer.OutStreamer;
-    Out.pushSection();
-    Out.switchSection(sectionFor(*MF));
+    llvm::MCSection *Section = sectionFor(*MF);
     for (auto [MarkNode, LastStage] : Entries->Marks) {
-      Record Described = recordOf(*MarkNode);
       auto Arrivals = Labels.find(MarkNode);
       if (Arrivals == Labels.end()) {
         // With the function as its place, the record shares the function's fate in the link.
-        write(Described, Kind::Lost, FunctionStart, LastStage);
+        Pending.push_back({Section, MarkNode, Kind::Lost, FunctionStart, LastStage});
         continue;
       }
       for (const llvm::MCSymbol *Label : Arrivals->second)
-        write(Described, Kind::Instruction, Label, "");
+        Pending.push_back({Section, MarkNode, Kind::Instruction, Label, ""});
     }
-    Out.popSection();
 
     Labels.clear();
     Entries = nullptr;
     Printer.getAnalysisIfAvailable<Ledger>()->close(MF->getFunction());
   }
 
-  void endModule() override {}
+  // Leaving the code's section between functions would add mapping symbols, so the records come last.
+  void endModule() override {
+    for (const PendingRecord &Next : Pending) {
+      Printer.OutStreamer->switchSection(Next.Section);
+      write(recordOf(*Next.MarkNode), Next.RecordKind, Next.Place, Next.Operand);
+    }
+    Pending.clear();
+  }
 
 private:
+  struct PendingRecord {
+    llvm::MCSection *Section;
+    const llvm::MDNode *MarkNode;
+    Kind RecordKind;
+    const llvm::MCSymbol *Place;
+    llvm::StringRef Operand;
+  };
+
   bool canLabel(llvm::LLVMContext &Context) {
     const char *Obstacle = nullptr;
     if (Printer.OutContext.getObjectFileType() != llvm::MCContext::IsELF)
@@ -126,6 +137,7 @@ private:
 
   llvm::AsmPrinter &Printer;
   bool HasRefused = false;
+  std::vector<PendingRecord> Pending;
 
   // Of the function being printed. `Entries` is null if it has no marks.
   FunctionLedger *Entries = nullptr;

@@ -47,9 +47,9 @@ KEEP void by_value(struct large copy) { sink = copy.words[0] != 0; }
 /* The three cases end alike, so the backend keeps one call of each function for all of them. */
 KEEP int calls_merged(int which, const struct large *large) {
     switch (which) {
-    case 1: sink = 10; first(which); second(2); first(3); break;
-    case 5: sink = sink + 1; first(7); second(2); first(3); break;
-    case 9: by_value(*large); first(8); second(2); first(3); break;
+    case 1: sink = 10; first(which); second(2); first(3); __builtin_trap();
+    case 5: sink = sink + 1; first(7); second(2); first(3); __builtin_trap();
+    case 9: by_value(*large); first(8); second(2); first(3); __builtin_trap();
     }
     return sink;
 }
@@ -68,8 +68,7 @@ int main(int count, char **words) {
     static struct large large;
     long *volatile opaque = cells;
     long *p = opaque;
-    (void)words;
     cell_stored_in_a_pair(p, count, 2), cell_updated(p), cell_joined(p);
     long sum = cell_paired(p) + cell_narrowed(p) + cell_repeated(p) + (long)split((__int128 *)p);
-    return sum + cell_coloured(p) + calls_merged(count, &large) + atomics(p) != 17;
+    return sum + cell_coloured(p) + calls_merged(!words, &large) + atomics(p) != 14;
 }

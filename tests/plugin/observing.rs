@@ -126,7 +126,10 @@ fn displacement(found: &Instruction) -> u64 {
 
 /// Otherwise the test would pass on a compiler that no longer merged or split anything.
 fn assert_the_hard_cases_occurred(map: &Map, cpu: Cpu) {
-    assert_eq!(count_marks_and_addresses(map, "store", "cell_joined"), (2, 1));
+    // RISC-V joins two stores only if it knows them to be aligned.
+    if cpu != Cpu::Riscv64 {
+        assert_eq!(count_marks_and_addresses(map, "store", "cell_joined"), (2, 1));
+    }
     if cpu == Cpu::Aarch64 {
         assert_eq!(count_marks_and_addresses(map, "load", "cell_paired"), (2, 1));
     } else {
