@@ -2,16 +2,12 @@
  *
  * For C99, C++11 and preprocessed assembly, with gcc or clang, on ELF. `ldmark header` prints it as one file.
  * A marked program builds and runs without ldmark: marks add no bytes to it, and its table reads as empty.
+ * Define LDMARK_MARKS_ONLY to get only the marking macros, with no functions and no other header.
  * Names that end in an underscore are private.
  * SPDX-License-Identifier: MIT
  */
 #ifndef LDMARK_H
 #define LDMARK_H
-
-#ifndef __ASSEMBLER__
-#include <stddef.h>
-#include <stdint.h>
-#endif
 
 #ifdef __cplusplus
 #define LDMARK_CAST_(type, value) static_cast<type>(value)
@@ -20,12 +16,35 @@
 #else
 #define LDMARK_CAST_(type, value) ((type)(value))
 #define LDMARK_BITS_(type, value) ((type)(value))
-#define LDMARK_NULL_ NULL
+#define LDMARK_NULL_ ((void *)0)
+#endif
+
+/* Whether there is a dynamic loader, and so other modules. The Linux kernel is compiled as hosted, but has none. */
+#if defined(__linux__) && __STDC_HOSTED__ && !defined(__KERNEL__)
+#define LDMARK_HAS_LOADER_ 1
+#else
+#define LDMARK_HAS_LOADER_ 0
 #endif
 
 #include "ldmark/marks.h"
 
-#ifndef __ASSEMBLER__
+#if !defined(__ASSEMBLER__) && !defined(LDMARK_MARKS_ONLY)
+
+#if !defined(__KERNEL__) && __has_include(<stddef.h>) && __has_include(<stdint.h>)
+#include <stddef.h>
+#include <stdint.h>
+#else
+/* A program without the standard headers has its own idea of these types, or none. A typedef could clash with it. */
+#define LDMARK_BORROWS_TYPE_NAMES_
+#define size_t __SIZE_TYPE__
+#define uintptr_t __UINTPTR_TYPE__
+#define uint16_t __UINT16_TYPE__
+#define uint32_t __UINT32_TYPE__
+#define uint64_t __UINT64_TYPE__
+#define int32_t __INT32_TYPE__
+#define int64_t __INT64_TYPE__
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -39,5 +58,16 @@ extern "C" {
 #ifdef __cplusplus
 }
 #endif
-#endif /* __ASSEMBLER__ */
+
+#ifdef LDMARK_BORROWS_TYPE_NAMES_
+#undef size_t
+#undef uintptr_t
+#undef uint16_t
+#undef uint32_t
+#undef uint64_t
+#undef int32_t
+#undef int64_t
+#endif
+
+#endif /* the readers */
 #endif /* LDMARK_H */

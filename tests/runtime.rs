@@ -15,12 +15,14 @@ fn main() {
         GCC.trial("rust::debug", ["rustc"], |dir, tools| rust(dir, tools, "-Copt-level=0")),
         GCC.trial("rust::release", ["rustc"], |dir, tools| rust(dir, tools, "-Copt-level=3 -Clto")),
         GCC.trial("rust::no_table", ["rustc"], rust_with_no_table),
+        GCC.trial("rust::too_little_room", ["rustc"], rust_with_too_little_room),
         AARCH64_CLANG.trial("big_endian", ["qemu-aarch64_be"], big_endian),
     ];
     for cpu in EVERY_CPU {
         let tools = cpu.gcc(Linker::Bfd);
         trials.push(tools.trial("no_warnings", ["clang-14", "clang-19", "clang-22"], no_warnings));
         trials.push(tools.trial("no_libc", ["clang-22"], no_libc));
+        trials.push(tools.trial("no_headers", ["clang-22"], no_headers));
         trials.push(tools.trial("readers", [], |dir, tools| readers(dir, tools, "")));
         for tools in [tools, cpu.clang(Linker::Lld)] {
             trials.push(tools.trial("macros::O0", ["c++"], |dir, tools| macros(dir, tools, "main.c", "-O0")));
@@ -34,6 +36,7 @@ fn main() {
     for tools in EVERY_LINKER.into_iter().chain([AARCH64]) {
         trials.push(tools.trial("modules::reserved", [], |dir, tools| modules(dir, tools, "room.S", "")));
         trials.push(tools.trial("modules::embedded", [], |dir, tools| modules(dir, tools, "", "--embed")));
+        trials.push(tools.trial("modules::after_patchelf", ["patchelf"], modules_after_patchelf));
     }
     for tools in [GCC, CLANG, AARCH64, AARCH64_CLANG] {
         trials.push(tools.trial("moving", [], moving));
@@ -107,6 +110,26 @@ fn no_libc(dir: &Scratch, tools: Toolchain) {
         assert_eq!(undefined, "__start_ldmark_table\n__stop_ldmark_table\n");
         assert!(!dir.run(format!("readelf -S {object}")).stdout.contains(".note.ldmark"));
     }
+}
+
+/// As in the Linux kernel, which has no standard headers, and its own idea of `inline` and of `uint64_t`.
+fn no_headers(dir: &Scratch, tools: Toolchain) {
+    let prelude = "#define inline inline __attribute__((__gnu_inline__, __unused__))
+        #define __inline__ inline
+        typedef unsigned long long uint64_t;
+        #include \"ldmark.h\"
+        extern uint64_t unchanged;
+        extern unsigned long long unchanged;
+        long peek(long *p) { LDMARK_VALUE(\"valued\", 1); return LDMARK_LOAD(\"load\", p); }\n";
+    for tools in [tools, tools.cpu.clang(Linker::Lld)] {
+        let flags = "-nostdinc -Wall -Wextra -Wdeclaration-after-statement -Werror";
+        let reading = format!("{prelude}int has_table(void) {{ return ldmark_tables() != 0; }}");
+        tools.compile(dir, "main.c", &reading, flags);
+        tools.compile(dir, "main.c", &reading, &format!("{flags} -D__KERNEL__"));
+    }
+    dir.write("main.c", "#include \"ldmark.h\"");
+    let expanded = dir.run(format!("{} -DLDMARK_MARKS_ONLY -E -P main.c", tools.cc()));
+    assert_eq!(expanded.stdout.trim(), "", "the header declared or included something");
 }
 
 fn big_endian(dir: &Scratch, _: Toolchain) {
@@ -189,6 +212,12 @@ fn rust_with_no_table(dir: &Scratch, tools: Toolchain) {
     assert_eq!(tools.execute(dir, "app"), "1");
 }
 
+fn rust_with_too_little_room(dir: &Scratch, _: Toolchain) {
+    dir.write("main.rs", r#"ldmark_runtime::reserve!(8); fn main() { ldmark_runtime::mark!("here") }"#);
+    let outcome = dir.attempt(format!("ldmark run -- {}", rustc(dir, "-O")));
+    outcome.assert_refused(&["write reserve!("]);
+}
+
 fn modules(dir: &Scratch, tools: Toolchain, room: &str, options: &str) {
     dir.write("main.c", include_str!("runtime/modules.c"));
     dir.write("room.S", "#include \"ldmark.h\"\nLDMARK_RESERVE(16384)\n.section .note.GNU-stack,\"\",%progbits\n");
@@ -197,6 +226,13 @@ fn modules(dir: &Scratch, tools: Toolchain, room: &str, options: &str) {
     tools.link_wrapped(dir, &options, &format!("{inputs} -DLIBRARY -shared"));
     dir.run("mv app library.so");
     tools.link_wrapped(dir, &options, &inputs);
+    tools.execute(dir, "app");
+}
+
+/// A longer search path does not fit, so patchelf moves the notes, one of which leads to the table.
+fn modules_after_patchelf(dir: &Scratch, tools: Toolchain) {
+    modules(dir, tools, "", "--embed");
+    dir.run(format!("patchelf --set-rpath /{} app library.so", "long/".repeat(500)));
     tools.execute(dir, "app");
 }
 

@@ -19,7 +19,7 @@
 #define LDMARK_STRING_(...) LDMARK_QUOTE_(__VA_ARGS__)
 
 /* The note leads other modules to the table. Firmware has none, since a stray section can upset its linker script. */
-#if defined(__linux__) && __STDC_HOSTED__
+#if LDMARK_HAS_LOADER_
 #define LDMARK_LOCATOR_                                                                            \
     .pushsection .note.ldmark,"a","note"; .balign 4; .long 7, 4, 1; .asciz "ldmark"; .balign 4;    \
     .hidden __start_ldmark_table; .long __start_ldmark_table - .; .popsection
@@ -49,9 +49,10 @@
 /* The assembler works out the size, so it may hold arithmetic but no `sizeof`. */
 #define LDMARK_RESERVE(size) __asm__(LDMARK_STRING_(LDMARK_ROOM_(size)))
 
-/* Without `inline`, gcc counts a record's lines as instructions and stops inlining the function. */
+/* Without `inline`, gcc counts a record's lines as instructions and stops inlining the function. Linux
+ * redefines every spelling of the keyword but this one. */
 #if defined(__clang__) ? __clang_major__ >= 11 : __GNUC__ >= 9
-#define LDMARK_EMIT_ __asm__ __volatile__ __inline__
+#define LDMARK_EMIT_ __asm__ __volatile__ __inline
 #else
 #define LDMARK_EMIT_ __asm__ __volatile__
 #endif
@@ -104,7 +105,8 @@
 #else
 #define LDMARK_HALVES_ "%0,%1"
 #endif
-#define LDMARK_HALF_(value, shift) "i"(LDMARK_CAST_(int32_t, (LDMARK_CAST_(uint64_t, value) >> shift) & 0xffffffffu))
+#define LDMARK_HALF_(value, shift)                                                                 \
+    "i"(LDMARK_CAST_(__INT32_TYPE__, (LDMARK_CAST_(__UINT64_TYPE__, value) >> shift) & 0xffffffffu))
 
 #define LDMARK_VALUE(name, ...) do { LDMARK_COUNTED_(LDMARK_VALUE_, name, (__VA_ARGS__)) } while (0)
 #define LDMARK_VALUE_(id, count, name, value)                                                      \

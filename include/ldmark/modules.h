@@ -4,14 +4,14 @@
  * ones included, starting with the caller's. They take the loader's lock, so they are NOT safe in a signal handler:
  * collect the tables beforehand. A table is valid until its module is unloaded.
  */
-#if defined(__linux__) && __STDC_HOSTED__
+#if LDMARK_HAS_LOADER_
 
 /* Returns 0 to go on to the next table. */
 typedef int ldmark_visitor(const struct ldmark_table *table, void *context);
 
 /* <link.h> declares these only if _GNU_SOURCE came before every other header, so they are spelled out here. */
 struct ldmark_segment_ {
-#if UINTPTR_MAX > 0xffffffff
+#if __UINTPTR_MAX__ > 0xffffffff
     uint32_t type, flags;
     uint64_t offset, address, load_address, file_size, size, align;
 #else
@@ -32,19 +32,72 @@ struct ldmark_note_ {
     char owner[8];
     int32_t distance; /* from this field to the table */
 };
-enum { LDMARK_PT_NOTE_ = 4 };
+enum { LDMARK_PT_LOAD_ = 1, LDMARK_PT_NOTE_ = 4, LDMARK_PF_R_ = 4 };
 
 /* Tries every fourth byte. Going from note to note fails on mold, which puts notes of two alignments in one segment. */
-static inline const struct ldmark_table *ldmark_table_in_notes_(uintptr_t start, size_t size) {
+static inline const struct ldmark_note_ *ldmark_note_in_(uintptr_t start, size_t size) {
     for (uintptr_t at = start; at + sizeof(struct ldmark_note_) <= start + size; at += 4) {
         const struct ldmark_note_ *note = LDMARK_BITS_(const struct ldmark_note_ *, at);
         if (note->type == 1 && note->owner_size == 7 && note->size == 4 &&
-            __builtin_memcmp(note->owner, "ldmark", 7) == 0) {
-            uintptr_t table = LDMARK_BITS_(uintptr_t, &note->distance) + LDMARK_CAST_(uintptr_t, note->distance);
-            return ldmark_open(LDMARK_BITS_(const void *, table), SIZE_MAX);
-        }
+            __builtin_memcmp(note->owner, "ldmark", 7) == 0)
+            return note;
     }
     return LDMARK_NULL_;
+}
+
+/* How many bytes of the module can be read from `at` on. */
+static inline size_t ldmark_readable_(const struct ldmark_module_ *loaded, uintptr_t at) {
+    for (size_t i = 0; i < loaded->segment_count; i++) {
+        const struct ldmark_segment_ *segment = &loaded->segments[i];
+        size_t offset = at - loaded->bias - segment->address;
+        if (segment->type == LDMARK_PT_LOAD_ && (segment->flags & LDMARK_PF_R_) && offset < segment->file_size)
+            return segment->file_size - offset;
+    }
+    return 0;
+}
+
+/* The module's table, if it starts at `at`. A table states its own address, which a stray magic number does not. */
+static inline const struct ldmark_table *ldmark_table_at_(const struct ldmark_module_ *loaded, uintptr_t at) {
+    const struct ldmark_table *table = ldmark_open(LDMARK_BITS_(const void *, at), ldmark_readable_(loaded, at));
+    return table && ldmark_bias_(table) == loaded->bias ? table : LDMARK_NULL_;
+}
+
+/* Whether `at` looks like room that was never filled, as in a module that was linked without ldmark. */
+static inline int ldmark_is_blank_(const struct ldmark_module_ *loaded, uintptr_t at) {
+    size_t zeros = 0;
+    if (ldmark_readable_(loaded, at) < LDMARK_HEADER_SIZE_) return 0;
+    while (zeros < LDMARK_HEADER_SIZE_ && !LDMARK_BITS_(const char *, at)[zeros]) zeros++;
+    return zeros == LDMARK_HEADER_SIZE_;
+}
+
+/* Tries each address at which a table could start. */
+static inline const struct ldmark_table *ldmark_search_module_(const struct ldmark_module_ *loaded) {
+    for (size_t i = 0; i < loaded->segment_count; i++) {
+        const struct ldmark_segment_ *segment = &loaded->segments[i];
+        uintptr_t start = loaded->bias + segment->address;
+        if (segment->type != LDMARK_PT_LOAD_ || (segment->flags & ~1u) != LDMARK_PF_R_) continue;
+        for (uintptr_t at = (start + 7) / 8 * 8; at < start + segment->file_size; at += 8)
+            if (*LDMARK_BITS_(const char *, at) == 0x7f && ldmark_table_at_(loaded, at))
+                return ldmark_table_at_(loaded, at);
+    }
+    return LDMARK_NULL_;
+}
+
+static inline const struct ldmark_table *ldmark_table_of_(const struct ldmark_module_ *loaded) {
+    const struct ldmark_note_ *note = LDMARK_NULL_;
+    const struct ldmark_table *table;
+    uintptr_t at;
+    for (size_t i = 0; !note && i < loaded->segment_count; i++) {
+        const struct ldmark_segment_ *segment = &loaded->segments[i];
+        uintptr_t start = loaded->bias + segment->address;
+        if (segment->type == LDMARK_PT_NOTE_ && ldmark_readable_(loaded, start) >= segment->size)
+            note = ldmark_note_in_(start, segment->size);
+    }
+    if (!note) return LDMARK_NULL_;
+    at = LDMARK_BITS_(uintptr_t, &note->distance) + LDMARK_CAST_(uintptr_t, note->distance);
+    table = ldmark_table_at_(loaded, at);
+    /* patchelf and its like move the note and leave the table, and then the distance leads astray. */
+    return table || ldmark_is_blank_(loaded, at) ? table : ldmark_search_module_(loaded);
 }
 
 struct ldmark_visit_ {
@@ -54,13 +107,8 @@ struct ldmark_visit_ {
 
 static inline int ldmark_visit_module_(struct ldmark_module_ *loaded, size_t size, void *context) {
     const struct ldmark_visit_ *visit = LDMARK_CAST_(const struct ldmark_visit_ *, context);
-    const struct ldmark_table *table = LDMARK_NULL_;
+    const struct ldmark_table *table = ldmark_table_of_(loaded);
     (void)size;
-    for (size_t i = 0; !table && i < loaded->segment_count; i++) {
-        const struct ldmark_segment_ *segment = &loaded->segments[i];
-        if (segment->type == LDMARK_PT_NOTE_)
-            table = ldmark_table_in_notes_(loaded->bias + segment->address, segment->size);
-    }
     return table && table != ldmark_own_table() ? visit->visitor(table, visit->context) : 0;
 }
 
@@ -113,4 +161,4 @@ static inline size_t ldmark_find_anywhere(const char *name, const void **out, si
     return search.copies;
 }
 
-#endif /* hosted on Linux */
+#endif /* LDMARK_HAS_LOADER_ */

@@ -36,8 +36,8 @@ enum {
 
 /* Subtracts `amount` from the signed field of `width` bits that starts at bit `shift` of `word`. */
 static inline enum ldmark_move_status ldmark_subtract_(uint64_t *word, int shift, int width, int64_t amount) {
-    int64_t limit = INT64_C(1) << (width - 1);
-    uint64_t mask = (UINT64_C(1) << width) - 1;
+    int64_t limit = LDMARK_CAST_(int64_t, 1) << (width - 1);
+    uint64_t mask = (LDMARK_CAST_(uint64_t, 1) << width) - 1;
     int64_t field = (LDMARK_CAST_(int64_t, *word >> shift & mask) ^ limit) - limit - amount;
     *word = (*word & ~(mask << shift)) | (LDMARK_CAST_(uint64_t, field) & mask) << shift;
     return -limit <= field && field < limit ? LDMARK_MOVED : LDMARK_OUT_OF_REACH;

@@ -51,9 +51,9 @@ struct ldmark_fixup {
 /* The entries of the map's directory. */
 enum ldmark_part_ {
     LDMARK_STRINGS_, LDMARK_MARKS_, LDMARK_NAMES_, LDMARK_CALLS_, LDMARK_BLOCKS_, LDMARK_SUCCESSORS_, LDMARK_FIXUPS_,
-    LDMARK_FUNCTIONS_, LDMARK_SECTIONS_, LDMARK_UNCOVERED_, LDMARK_DATA_, LDMARK_CODE_, LDMARK_PARTS_
+    LDMARK_FUNCTIONS_, LDMARK_SECTIONS_, LDMARK_UNCOVERED_, LDMARK_DATA_, LDMARK_CODE_
 };
-enum { LDMARK_DIRECTORY_ = 88, LDMARK_ENTRY_SIZE_ = 16 };
+enum { LDMARK_DIRECTORY_ = 88, LDMARK_ENTRY_SIZE_ = 16, LDMARK_HEADER_SIZE_ = 280 };
 
 /* The map is little-endian on every CPU. */
 static inline uint32_t ldmark_u32_(const void *record, size_t offset) {
@@ -68,7 +68,7 @@ static inline uint64_t ldmark_u64_(const void *record, size_t offset) {
 }
 
 static inline uintptr_t ldmark_word_(const void *record, size_t offset) {
-    return ldmark_u64_(record, offset) & UINTPTR_MAX;
+    return ldmark_u64_(record, offset) & __UINTPTR_MAX__;
 }
 
 /* A sidecar has no address of its own, so its addresses stay as they were linked. */
@@ -131,7 +131,7 @@ static inline int ldmark_holds_(const struct ldmark_table *table, const void *re
 
 /* The table in `size` bytes of memory. Null if they hold none, or one of another version. The contents are trusted. */
 static inline const struct ldmark_table *ldmark_open(const void *bytes, size_t size) {
-    if (size < LDMARK_DIRECTORY_ + LDMARK_ENTRY_SIZE_ * LDMARK_CAST_(size_t, LDMARK_PARTS_)) return LDMARK_NULL_;
+    if (size < LDMARK_HEADER_SIZE_) return LDMARK_NULL_;
     if (ldmark_u32_(bytes, 0) != 0x4d444c7f || ldmark_u32_(bytes, 4) != 0x004b5241) return LDMARK_NULL_;
     if (ldmark_u32_(bytes, 8) != 1 || ldmark_u64_(bytes, 16) > size) return LDMARK_NULL_;
     return LDMARK_CAST_(const struct ldmark_table *, bytes);

@@ -21,6 +21,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use self::streams::{fail, print};
 use crate::linker::{lto, shims};
+use crate::map::json;
 
 /// Reports the final address of marked instructions, by standing in for the linker.
 #[derive(Parser)]
@@ -43,6 +44,9 @@ enum Command {
     /// Print ldmark.h
     #[command(after_help = "Example:\n  ldmark header >ldmark.h")]
     Header,
+    /// Print the JSON Schema of the map
+    #[command(after_help = "Example:\n  ldmark schema >ldmark.schema.json")]
+    Schema,
     PassFlags(pass_flags::PassFlags),
     Doctor(doctor::Doctor),
     Man(manual::Man),
@@ -72,6 +76,7 @@ fn subcommand(command: Command) -> Result<ExitCode> {
         Command::Doctor(doctor) => return doctor.run(),
         Command::Shims => [shims::install()?.as_os_str().as_bytes(), b"\n"].concat(),
         Command::Header => header::text().into(),
+        Command::Schema => json::SCHEMA.into(),
         Command::PassFlags(flags) => flags.text()?,
         Command::Man(man) => man.text(Arguments::command())?,
         Command::Completions(completions) => completions.text(Arguments::command()),

@@ -2,6 +2,7 @@
 
 mod blocks;
 mod calls;
+mod diff;
 mod disasm;
 mod export;
 mod fixups;
@@ -26,6 +27,7 @@ pub enum Query {
     Show(show::Show),
     Lookup(lookup::Lookup),
     Verify(verify::Verify),
+    Diff(diff::Diff),
     Calls(calls::Calls),
     Blocks(blocks::Blocks),
     Fixups(fixups::Fixups),
@@ -67,6 +69,7 @@ fn answer(query: Query, out: &mut Out) -> Result<Outcome> {
         Query::Show(query) => query.run(out),
         Query::Lookup(query) => query.run(out),
         Query::Verify(query) => query.run(out),
+        Query::Diff(query) => query.run(out),
         Query::Calls(query) => query.records.print(out, &query),
         Query::Blocks(query) => query.records.print(out, &query),
         Query::Fixups(query) => query.records.print(out, &query),

@@ -104,6 +104,7 @@ fn as_variable(key: &Key, values: &[OsString]) -> Result<OsString> {
     let last = values.last().cloned().unwrap_or_default();
     Ok(match key.name {
         "map" if last != "none" => std::path::absolute(last)?.into(),
+        "store" => std::path::absolute(last)?.into(),
         "linker" if last.as_bytes().contains(&b'/') => std::path::absolute(last)?.into(),
         "map" | "linker" | "format" => last,
         _ => values.join(",".as_ref()),

@@ -19,7 +19,9 @@ pub fn run(called_as: &Path, words: Vec<OsString>) -> ExitCode {
     for line in &report.lines {
         tell(line);
     }
-    if !status.as_ref().is_ok_and(ExitStatus::success) {
+    // Build tools try out flags on a link to /dev/null, and its failure is no news.
+    let is_probe = report.output.as_deref() == Some(Path::new("/dev/null"));
+    if !is_probe && !status.as_ref().is_ok_and(ExitStatus::success) {
         report.outcome = Outcome::Failed;
     }
     run_log::record(&report);

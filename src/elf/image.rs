@@ -46,6 +46,12 @@ impl<'a> Image<'a> {
         self.loaded.iter().filter(|(_, section)| section.is_code() && section.size > 0)
     }
 
+    /// Whether this is what `objcopy --only-keep-debug` leaves: sections of code that have no bytes.
+    pub fn is_debug_file(&self) -> bool {
+        self.code_sections().next().is_none()
+            && self.loaded.iter().any(|(_, section)| section.flags.contains(elf::SHF_EXECINSTR) && section.size > 0)
+    }
+
     pub fn sections_at(&self, address: Address) -> impl Iterator<Item = &(SectionIndex, Section)> {
         self.loaded.iter().filter(move |(_, section)| section.contains(address))
     }

@@ -25,6 +25,8 @@ pub(super) struct Description {
     pub pieces: Pieces,
     /// An input has `LDMARK_RESERVE`.
     pub has_reservation: bool,
+    /// What the user's language calls that macro, where we know.
+    pub reserving_macro: Option<&'static str>,
     /// What `strict` turns into errors.
     shortfalls: Vec<String>,
     warnings: Vec<String>,
@@ -66,7 +68,8 @@ impl Description {
         }
         let Analysis { mut document, pieces, mut selected, warnings } = analysis;
         marks.append(&mut selected);
-        let has_reservation = survey.has_reservation || crate::map::embedded::Room::find(image).is_some();
+        let reserving_macro = survey.reserving_macro;
+        let has_reservation = reserving_macro.is_some() || crate::map::embedded::Room::find(image).is_some();
         // The process is about to end, which frees them faster.
         std::mem::forget((survey, placement));
         if marks.is_empty() && !options.analyses_code() && !has_reservation {
@@ -88,7 +91,7 @@ impl Description {
             shortfalls.push(format!("{size} bytes of code are not covered, from {}: {reason}", first.address));
         }
         report.lap("resolving marks, and hashing the code");
-        Ok(Description { document, pieces, has_reservation, shortfalls, warnings })
+        Ok(Description { document, pieces, has_reservation, reserving_macro, shortfalls, warnings })
     }
 
     pub fn layout(&self, address: Address) -> Result<Layout<'_>> {

@@ -39,8 +39,10 @@ pub(super) fn missing_room(description: &Description, options: &Options, image: 
         Some(room) if room.size >= needed => Ok(None),
         room if options.embed && (description.has_content(options) || room.is_some()) => Ok(Some(enough)),
         Some(Room { size, .. }) => {
+            let reserve = description.reserving_macro.unwrap_or("LDMARK_RESERVE");
             bail!(
-                "the table needs {needed} bytes but has {size}; write LDMARK_RESERVE({enough}) or pass --ldmark-embed"
+                "the table needs {needed} bytes but has {size}; write {reserve}({enough}), or pass --ldmark-embed or \
+                 set LDMARK_EMBED=1"
             )
         }
         None if description.has_reservation => {

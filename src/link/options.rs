@@ -20,7 +20,7 @@ pub struct Key {
 }
 
 #[rustfmt::skip]
-pub const KEYS: [Key; 12] = [
+pub const KEYS: [Key; 13] = [
     Key { name: "linker", value: Some("PATH"), help: "The real linker [default: the compiler driver's]" },
     Key { name: "label", value: Some("GLOBS"), help: "Symbols that count as marks [default: __ldmark_*]" },
     Key { name: "emit", value: Some("TABLES"), help: "Tables besides marks: calls, blocks, fixups" },
@@ -28,6 +28,7 @@ pub const KEYS: [Key; 12] = [
     Key { name: "import", value: Some("SOURCES"), help: "pcsections:SECTION[:SCHEMA], usdt, patchable" },
     Key { name: "map", value: Some("PATH"), help: "The sidecar, or `none` [default: OUTPUT.ldmark.json]" },
     Key { name: "format", value: Some("FORMAT"), help: "json (the default) or binary" },
+    Key { name: "store", value: Some("FOLDER"), help: "Also file the map here, for queries on an installed copy" },
     Key { name: "embed", value: None, help: "Add a table of the right size to the output" },
     Key { name: "require", value: Some("GLOBS"), help: "Fail unless each matches a live mark" },
     Key { name: "strict", value: None, help: "Fail on an unresolved mark or uncovered code" },
@@ -57,6 +58,7 @@ pub struct Options {
     pub selectors: Vec<Selector>,
     pub sidecar: SidecarPath,
     pub format: Format,
+    pub store: Option<PathBuf>,
     pub embed: bool,
     pub strict: bool,
     pub verbose: bool,
@@ -111,6 +113,7 @@ impl Options {
             "format" if last == "json" => self.format = Format::Json,
             "format" if last == "binary" => self.format = Format::Binary,
             "format" => bail!("{last:?} is not a format; write json or binary"),
+            "store" => self.store = Some(last.into()),
             "embed" => self.embed = switch(last)?,
             "require" => {
                 self.required.clear();
@@ -147,13 +150,19 @@ impl Options {
         hash.iter().all(u8::is_ascii_hexdigit) && (self.only.matches(stem) || self.only.matches(&dashed))
     }
 
-    pub fn check_required(&self, map: &Document) -> Result<()> {
+    /// The globs of `require` that match no live mark.
+    pub fn unmet_requirements(&self, map: &Document) -> Vec<&str> {
         let mut unmet = Vec::new();
         for (text, globs) in &self.required {
             if !map.live_marks().iter().any(|mark| globs.matches(map.bytes(mark.name))) {
                 unmet.push(text.as_str());
             }
         }
+        unmet
+    }
+
+    pub fn check_required(&self, map: &Document) -> Result<()> {
+        let unmet = self.unmet_requirements(map);
         ensure!(
             unmet.is_empty(),
             "no live mark matches the required {}; if other links share this option, narrow it with `only`",

@@ -1,21 +1,22 @@
 //! The map beside the program. Only a map of ours is ever removed or replaced, and nobody sees half of one.
 
 use std::fs::{self, File};
-use std::io::{ErrorKind, Read};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::describe::Description;
 use super::options::{Options, SidecarPath};
-use crate::elf::FileId;
+use crate::elf::{FileId, Mapping};
 use crate::linker::{Arguments, RemoveOnDrop};
-use crate::map::{Format, binary};
+use crate::map::{Format, binary, json, store};
 
 pub(super) struct Sidecar {
     /// Absent if the user wants none.
     path: Option<PathBuf>,
     format: Format,
+    store: Option<PathBuf>,
     /// Maps of the program that the link is about to replace.
     old_maps: Vec<PathBuf>,
 }
@@ -35,7 +36,10 @@ impl Sidecar {
             }
         };
         old_maps.retain(|path| is_our_map(path));
-        Ok(Sidecar { path, format: options.format, old_maps })
+        if let Some(store) = &options.store {
+            fs::create_dir_all(store).with_context(|| format!("{}: cannot make the store", store.display()))?;
+        }
+        Ok(Sidecar { path, format: options.format, store: options.store.clone(), old_maps })
     }
 
     pub fn old_maps(&self) -> &[PathBuf] {
@@ -57,6 +61,10 @@ impl Sidecar {
 
     /// `opened` are the files that the linker read.
     pub fn write(&self, description: &mut Description, opened: &[PathBuf]) -> Result<()> {
+        if let Some(store) = &self.store {
+            let path = store::path_for(store, &description.document);
+            file_in_store(&path, description).with_context(|| format!("cannot write {}", path.display()))?;
+        }
         let Some(path) = &self.path else { return Ok(()) };
         self.write_to(path, description, opened).with_context(|| format!("cannot write {}", path.display()))
     }
@@ -71,11 +79,20 @@ impl Sidecar {
             ensure!(!opened.iter().any(|input| FileId::of(input) == Some(existing)), IS_IN_USE);
             ensure!(may_replace(path), IS_NOT_OURS);
         }
-        let path = behind_symbolic_link(path);
-        let (draft, file) = RemoveOnDrop::file_beside(&path)?;
-        self.format.write(&mut description.document, &mut description.pieces, &file)?;
-        Ok(fs::rename(draft.path(), path)?)
+        replace(&behind_symbolic_link(path), self.format, description)
     }
+}
+
+fn file_in_store(path: &Path, description: &mut Description) -> Result<()> {
+    fs::create_dir_all(path.with_file_name(""))?;
+    replace(path, store::FORMAT, description)
+}
+
+/// A rename is atomic, so parallel links and queries need no lock.
+fn replace(path: &Path, format: Format, description: &mut Description) -> Result<()> {
+    let (draft, file) = RemoveOnDrop::file_beside(path)?;
+    format.write(&mut description.document, &mut description.pieces, &file)?;
+    Ok(fs::rename(draft.path(), path)?)
 }
 
 const IS_IN_USE: &str = "the map would overwrite a file that the link reads or writes; name another with `map`";
@@ -117,14 +134,10 @@ fn may_replace(path: &Path) -> bool {
 }
 
 fn is_our_map(path: &Path) -> bool {
-    let mut head = Vec::new();
-    if !path.is_file() || File::open(path).and_then(|file| file.take(64).read_to_end(&mut head)).is_err() {
-        return false;
-    }
-    if head.starts_with(&binary::MAGIC) {
+    let Ok(contents) = Mapping::open(path) else { return false };
+    if contents.starts_with(&binary::MAGIC) || contents.starts_with(br#"{"format":"ldmark""#) {
         return true;
     }
-    // The user may have run it through a formatter.
-    head.retain(|byte| !byte.is_ascii_whitespace());
-    head.starts_with(br#"{"format":"ldmark""#)
+    // The user may have run it through a formatter, which can also sort its keys.
+    json::parse(&contents).is_ok()
 }

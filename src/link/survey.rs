@@ -17,15 +17,15 @@ pub(super) struct Survey<'f> {
     pub goal: Goal,
     /// Why some inputs could not be read. They may hold marks.
     pub problems: Vec<String>,
-    /// An input has `LDMARK_RESERVE`.
-    pub has_reservation: bool,
+    /// The macro with which an input reserved room for the table, if one did.
+    pub reserving_macro: Option<&'static str>,
     /// Absent until there is something to place.
     pub index: Option<Index<'f>>,
 }
 
 /// What one object holds.
 enum Finding<'f> {
-    Readable { sites: Vec<Site<'f>>, has_reservation: bool },
+    Readable { sites: Vec<Site<'f>>, reserving_macro: Option<&'static str> },
     Unreadable(String),
 }
 
@@ -39,7 +39,7 @@ impl<'f> Survey<'f> {
             code_pointers: options.tables.has(Tables::FIXUPS),
         };
         let problems = inputs.problems.iter().map(|(path, cause)| format!("{}: {cause}", path.display())).collect();
-        let mut survey = Survey { inputs, marks: Vec::new(), goal, problems, has_reservation: false, index: None };
+        let mut survey = Survey { inputs, marks: Vec::new(), goal, problems, reserving_macro: None, index: None };
         for (position, finding) in findings.into_iter().enumerate() {
             survey.add(ObjectIndex::new(position), finding?);
         }
@@ -61,8 +61,8 @@ impl<'f> Survey<'f> {
     fn add(&mut self, object: ObjectIndex, finding: Finding<'f>) {
         match finding {
             Finding::Unreadable(problem) => self.problems.push(problem),
-            Finding::Readable { sites, has_reservation } => {
-                self.has_reservation |= has_reservation;
+            Finding::Readable { sites, reserving_macro } => {
+                self.reserving_macro = self.reserving_macro.or(reserving_macro);
                 for place in sites.iter().filter_map(|site| site.place) {
                     self.goal.marked.push(SectionId { object, section: place.section });
                 }
@@ -93,12 +93,19 @@ fn examine<'f>(input: &Input<'f>, options: &Options) -> Result<Finding<'f>> {
         // If the linker needs this object, it will have its own words for it.
         Err(error) => return Ok(Finding::Unreadable(format!("{}: {error}", readable(&input.name)))),
     };
-    let has_reservation =
-        input.linkage == Linkage::Always && file.sections_named(embedded::SECTION.as_bytes()).next().is_some();
+    let mut reserving_macro = None;
+    if input.linkage == Linkage::Always && file.sections_named(embedded::SECTION.as_bytes()).next().is_some() {
+        reserving_macro = Some(if is_from_rustc(&file) { "reserve!" } else { "LDMARK_RESERVE" });
+    }
     let mut sites = Vec::new();
     if options.wanted.may_be_in(&file) {
         let found = Object::new(file).and_then(|object| options.wanted.sites(&object));
         sites = found.with_context(|| readable(&input.name).into_owned())?;
     }
-    Ok(Finding::Readable { sites, has_reservation })
+    Ok(Finding::Readable { sites, reserving_macro })
+}
+
+fn is_from_rustc(file: &Elf) -> bool {
+    let mut comments = file.sections_named(b".comment").filter_map(|(index, _)| file.contents(index).ok());
+    comments.any(|comment| memchr::memmem::find(comment, b"rustc version").is_some())
 }

@@ -21,8 +21,17 @@ pub fn of(image: &Image) -> String {
     hash(&sections)
 }
 
+/// The file's build ID as a map spells it; empty if it has none.
+pub fn build_id_of(image: &Image) -> String {
+    image.build_id().unwrap_or_default().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 /// Whether `map` describes this file's code.
 pub fn matches(map: &Document, image: &Image) -> bool {
+    // A debug file has no code to hash, but it has the build ID of its link.
+    if image.is_debug_file() {
+        return image.build_id().is_some() && build_id_of(image) == map.string(map.output.build_id);
+    }
     let has_section_headers = !image.loaded.is_empty();
     let actual = if has_section_headers { of(image) } else { of_listed_sections(map, image) };
     actual.as_bytes() == map.bytes(map.output.code_hash)

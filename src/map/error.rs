@@ -11,7 +11,10 @@ pub enum Error {
     #[error("{path}: {cause}")]
     Io { path: PathBuf, cause: io::Error },
     /// The linked file has neither a sidecar nor an embedded table. `sidecar` is the usual place for one.
-    #[error("{program}: no map: found neither {sidecar} nor an embedded table; link it through ldmark, or pass --map")]
+    #[error(
+        "{program}: no map: found neither {sidecar} nor an embedded table; link it through ldmark, pass --map, or set \
+         LDMARK_STORE to the store that holds it"
+    )]
     NoMap { program: PathBuf, sidecar: PathBuf },
     #[error(transparent)]
     Stale(Stale),

@@ -10,10 +10,8 @@ use super::document::Document;
 use super::error::{Error, FormatError, Stale};
 use super::map_view::MapView;
 use super::sidecar::Format;
-use super::{code_hash, embedded, json, search};
+use super::{code_hash, embedded, json, search, store};
 use crate::elf::{Address, Elf, Image, Mapping};
-
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// The bytes of a binary map.
 enum Storage {
@@ -34,6 +32,7 @@ pub struct MapFile {
 
 impl MapFile {
     /// Opens the map of `file`, which is a linked file or a sidecar. `sidecar` names one that is kept elsewhere.
+    /// Without it, the map is sought beside the file, inside it, and in the store that `LDMARK_STORE` names.
     ///
     /// Fails with [`Error::Stale`] if the code has changed since the map was made.
     pub fn load(file: &Path, sidecar: Option<&Path>) -> Result<MapFile, Error> {
@@ -45,6 +44,10 @@ impl MapFile {
             Ok(image) => image,
             Err(error) => return Err(Error::BadProgram { path: file.to_owned(), reason: format!("{error:#}") }),
         };
+        if image.is_debug_file() && image.build_id().is_none() {
+            let reason = "a debug file with no build ID cannot be matched to a map; name the program instead".into();
+            return Err(Error::BadProgram { path: file.to_owned(), reason });
+        }
 
         let sidecars = match sidecar {
             Some(path) => vec![path.to_owned()],
@@ -66,6 +69,16 @@ impl MapFile {
                 return Ok(map.with_program(file));
             }
             first_stale.get_or_insert(map.path);
+        }
+        if sidecar.is_none()
+            && let Some(folder) = store::from_environment()
+            && let Some(path) = store::find(&folder, &image)
+        {
+            let map = MapFile::load_unchecked(&path)?;
+            if map.describes(&image) {
+                return Ok(map.with_program(file));
+            }
+            first_stale.get_or_insert(path);
         }
 
         let program = file.to_owned();
@@ -158,7 +171,10 @@ impl Storage {
         if let Some(start) = embedded::table_in_raw(&file) {
             return Ok(Storage::Mapped { file, start });
         }
-        let text = file.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&file).trim_ascii_start();
+        if file.starts_with(b"\xff\xfe") || file.starts_with(b"\xfe\xff") {
+            return Err(FormatError::NotAMap("this text is UTF-16; save it as UTF-8".into()));
+        }
+        let text = json::without_byte_order_mark(&file).trim_ascii_start();
         if !text.starts_with(b"{") {
             return Err(FormatError::NotAMap("neither a linked ELF file nor a map".into()));
         }

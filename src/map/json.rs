@@ -20,6 +20,8 @@ use super::rows::{BlockRow, CallRow, FixupRow, FunctionRow, MarkRow, OutputRow, 
 use super::strings::Strings;
 
 pub const VERSION: u32 = 1;
+/// The JSON Schema of this form.
+pub const SCHEMA: &str = include_str!("schema.json");
 
 /// How many records one parallel task formats.
 const RECORDS_PER_TASK: usize = 4096;
@@ -111,6 +113,18 @@ struct JsonMap<'a> {
 }
 
 impl JsonMap<'_> {
+    /// Searches rely on the order of addresses, and the file may have been through a tool that changed it.
+    fn sort(&mut self) {
+        self.code.sort_by_key(|row| row.address.0);
+        self.calls.as_deref_mut().unwrap_or_default().sort_by_key(|row| row.address.0);
+        self.blocks.as_deref_mut().unwrap_or_default().sort_by_key(|row| row.address.0);
+        self.fixups.as_deref_mut().unwrap_or_default().sort_by_key(|row| row.address.0);
+        self.functions.sort_by_key(|row| row.address.0);
+        self.sections.sort_by_key(|row| row.address.0);
+        self.data.sort_by_key(|row| row.address.0);
+        self.uncovered.sort_by_key(|row| row.address.0);
+    }
+
     fn tables(&self) -> Tables {
         let mut tables = Tables::MARKS;
         if self.calls.is_some() {
@@ -141,8 +155,13 @@ pub fn read(bytes: &[u8]) -> anyhow::Result<Document<'static>> {
     Ok(parse(bytes)?)
 }
 
+pub(super) fn without_byte_order_mark(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
+}
+
 pub fn parse(bytes: &[u8]) -> Result<Document<'static>, FormatError> {
-    let rows: JsonMap = match serde_json::from_slice(bytes) {
+    let bytes = without_byte_order_mark(bytes);
+    let mut rows: JsonMap = match serde_json::from_slice(bytes) {
         Ok(rows) => rows,
         Err(error) => {
             // A later version's fields may differ, and the version is the better explanation.
@@ -157,6 +176,7 @@ pub fn parse(bytes: &[u8]) -> Result<Document<'static>, FormatError> {
         return Err(FormatError::Corrupt("exactly its live marks must have an address".into()));
     }
 
+    rows.sort();
     let mut strings = Strings::default();
     let mut successors = Vec::new();
     let marks = rows.marks.iter().map(|row| row.record(&mut strings)).collect();

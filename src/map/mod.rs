@@ -32,6 +32,7 @@ mod reservation;
 pub mod rows;
 mod search;
 mod sidecar;
+pub mod store;
 mod strings;
 
 pub use document::{Coverage, Document, Output, Tables};

@@ -1,6 +1,7 @@
 //! Questions about a finished map, and what every answer to a person needs: readable names and source lines.
 
 pub mod bias;
+pub mod diff;
 mod lines;
 pub mod lookup;
 pub mod mobility;

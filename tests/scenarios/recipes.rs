@@ -101,6 +101,24 @@ fn cargo(dir: &Scratch, _: Toolchain) {
     assert!(build() == first, "a second build gave another map");
 }
 
+scenario!(go, on [GCC], needs "go");
+fn go(dir: &Scratch, tools: Toolchain) {
+    let commands = set_up(dir, "Go");
+    dir.remove("main.c");
+    dir.write("go.mod", "module shop\n");
+    dir.write("main.go", "package main\n// int work(void);\nimport \"C\"\nfunc main() { C.work() }\n");
+    let cache = format!("export GOCACHE='{}/go-cache' GOFLAGS=-buildvcs=false", env!("CARGO_TARGET_TMPDIR"));
+    dir.run(format!("{cache}\n{commands}\nldmark show app --json >found && mv found app.ldmark.json"));
+    assert_marked(dir, "app", tools.cpu, &[("work", 2)]);
+}
+
+scenario!(an_installed_program, on[GCC]);
+fn an_installed_program(dir: &Scratch, tools: Toolchain) {
+    let commands = set_up(dir, "An installed program");
+    dir.run(format!("{commands}\nldmark show prefix/bin/shop --json >found && mv found prefix/bin/shop.ldmark.json"));
+    assert_marked(dir, "prefix/bin/shop", tools.cpu, &[("start", 1), ("work", 2)]);
+}
+
 scenario!(bare_metal, on[Cpu::Thumb.gcc(Linker::Bfd)]);
 fn bare_metal(dir: &Scratch, tools: Toolchain) {
     assert_builds_a_marked_program(dir, tools, "Bare metal", "firmware");

@@ -23,7 +23,9 @@ pub struct Map {
 impl Map {
     #[track_caller]
     pub fn parse(json: &str) -> Self {
-        serde_json::from_str(json).expect("the map follows the documented format")
+        let value = serde_json::from_str(json).expect("the map is JSON");
+        super::schema::assert_valid(&value);
+        serde_json::from_value(value).expect("the map follows the documented format")
     }
 
     pub fn marks_named(&self, name: &str) -> Vec<&Mark> {

@@ -19,6 +19,7 @@ pub mod crowds;
 pub mod map;
 pub mod objdump;
 mod scenario;
+pub mod schema;
 mod scratch;
 mod toolchain;
 mod trial;
