@@ -49,6 +49,8 @@
 extern "C" {
 #endif
 
+#include "ldmark/rows.h"
+
 #include "ldmark/table.h"
 
 #include "ldmark/modules.h"

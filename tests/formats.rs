@@ -41,6 +41,25 @@ fn a_version_1_embedded_table_opens_whole() {
 }
 
 #[test]
+fn a_version_1_compact_table_opens_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let alone = folder.path().join("sample");
+    std::fs::copy(fixture("compact-v1/sample"), &alone).unwrap();
+    let table = as_json(&MapFile::find(&alone, None).unwrap());
+    let mut expected: Value =
+        serde_json::from_slice(&std::fs::read(fixture("compact-v1/sample.ldmark.json")).unwrap()).unwrap();
+    for name in ["calls", "blocks", "fixups"] {
+        for row in expected[name].as_array_mut().unwrap() {
+            row.as_object_mut().unwrap().retain(|key, _| !["function", "callee", "symbol", "addend"].contains(&&**key));
+        }
+        assert_eq!(table[name], expected[name], "{name}");
+    }
+    for field in ["name", "address", "note"] {
+        assert_eq!(table["marks"][0][field], expected["marks"][0][field]);
+    }
+}
+
+#[test]
 fn version_1_records_open_whole() {
     let bytes = std::fs::read(fixture("v1/sample.o")).unwrap();
     let object = Object::new(Elf::parse(&bytes).unwrap()).unwrap();
@@ -62,8 +81,8 @@ fn version_1_records_open_whole() {
 #[test]
 fn damaged_files_never_make_a_parser_panic() {
     let mut random = fastrand::Rng::with_seed(1);
-    for name in ["sample.o", "sample", "sample.ldmark", "sample.ldmark.json"] {
-        let original = std::fs::read(fixture("v1").join(name)).unwrap();
+    for name in ["v1/sample.o", "v1/sample", "v1/sample.ldmark", "v1/sample.ldmark.json", "compact-v1/sample"] {
+        let original = std::fs::read(fixture(name)).unwrap();
         for _ in 0..300 {
             let mut bytes = original.clone();
             for _ in 0..random.usize(1..6) {

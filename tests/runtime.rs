@@ -8,20 +8,24 @@ use support::{CLANG, Cpu, EVERY_CPU, EVERY_LINKER, GCC, Linker, Map, Scratch, To
 const AARCH64: Toolchain = Cpu::Aarch64.gcc(Linker::Bfd);
 const AARCH64_CLANG: Toolchain = Cpu::Aarch64.clang(Linker::Lld);
 const EVERY_TABLE: &str = "--emit=calls,blocks,fixups";
+const RUST_TABLES: &str = "Tables { marks: true, calls: true, blocks: true, fixups: true }";
 
 fn main() {
     let mut trials = vec![
         CLANG.trial("text_that_would_change_is_refused", [], text_that_would_change_is_refused),
         GCC.trial("rust::debug", ["rustc"], |dir, tools| rust(dir, tools, "-Copt-level=0")),
         GCC.trial("rust::release", ["rustc"], |dir, tools| rust(dir, tools, "-Copt-level=3 -Clto")),
+        GCC.trial("rust::compact", ["rustc"], rust_with_a_compact_table),
         GCC.trial("rust::no_table", ["rustc"], rust_with_no_table),
         GCC.trial("rust::too_little_room", ["rustc"], rust_with_too_little_room),
+        CLANG.trial("readers::block_ids", [], |dir, tools| compact_readers(dir, tools, "-fbasic-block-address-map")),
         AARCH64_CLANG.trial("big_endian", ["qemu-aarch64_be"], big_endian),
     ];
     for cpu in EVERY_CPU {
         let tools = cpu.gcc(Linker::Bfd);
         trials.push(tools.trial("no_warnings", ["clang-14", "clang-19", "clang-22"], no_warnings));
         trials.push(tools.trial("no_libc", ["clang-22"], no_libc));
+        trials.push(tools.trial("readers::compact", [], |dir, tools| compact_readers(dir, tools, "")));
         trials.push(tools.trial("no_headers", ["clang-22"], no_headers));
         trials.push(tools.trial("readers", [], |dir, tools| readers(dir, tools, "")));
         for tools in [tools, cpu.clang(Linker::Lld)] {
@@ -135,7 +139,9 @@ fn no_headers(dir: &Scratch, tools: Toolchain) {
 fn big_endian(dir: &Scratch, _: Toolchain) {
     dir.write("main.c", include_str!("runtime/freestanding.c"));
     let flags = "--target=aarch64_be-linux-gnu -O2 -ffreestanding -nostdlib -static -fuse-ld=lld";
-    dir.run(format!("ldmark run -- clang-22 {flags} main.c -o app && qemu-aarch64_be ./app"));
+    for form in ["full", "compact"] {
+        dir.run(format!("ldmark run --table={form} -- clang-22 {flags} main.c -o app && qemu-aarch64_be ./app"));
+    }
 }
 
 /// What the dump programs print after their first line.
@@ -164,9 +170,8 @@ fn expected_dump(dir: &Scratch, cpu: Cpu, map: &Map) -> Vec<String> {
 }
 
 /// The program's view of its table equals the JSON map's, and its search finds the beacons.
-fn assert_dump(dir: &Scratch, tools: Toolchain, first_line: &str) -> Map {
+fn assert_dump(dir: &Scratch, tools: Toolchain, first_line: &str, map: Map) -> Map {
     let output = tools.execute(dir, "app");
-    let map = dir.map("app.ldmark.json");
     let expected = [vec![first_line.to_owned()], expected_dump(dir, tools.cpu, &map)].concat();
     assert!(!map.calls.is_empty() && !map.blocks.is_empty() && !map.fixups.is_empty());
     assert_eq!(output.lines().zip(&expected).find(|(printed, expected)| printed != expected), None);
@@ -182,7 +187,23 @@ fn readers(dir: &Scratch, tools: Toolchain, flags: &str) {
     dir.run(tools.link_command(&arguments));
     assert_eq!(tools.execute(dir, "app"), "tables 0, called properly 0\n");
     tools.link_wrapped(dir, EVERY_TABLE, &arguments);
-    assert_dump(dir, tools, "tables 15, called properly 1");
+    assert_dump(dir, tools, "tables 15, called properly 1", dir.map("app.ldmark.json"));
+}
+
+fn compact_readers(dir: &Scratch, tools: Toolchain, flags: &str) {
+    let object = tools.compile(dir, "main.c", include_str!("runtime/dump.c"), flags);
+    tools.link_wrapped(dir, &format!("{EVERY_TABLE} --table=compact"), &object);
+    assert_dump(dir, tools, "tables 15, called properly 1", compact_table(dir));
+}
+
+/// The table in `app`, which must be its sidecar without the names.
+fn compact_table(dir: &Scratch) -> Map {
+    let expected = dir.map("app.ldmark.json").without_names();
+    dir.remove("app.ldmark.json");
+    let table = dir.map("app");
+    assert!(table.fixups.len() > 64, "the test is broken: there is only one group");
+    assert!(table == expected, "the compact table differs from the sidecar");
+    table
 }
 
 /// Builds the crate, and returns the command that builds `app` from `main.rs`.
@@ -196,10 +217,16 @@ fn rust(dir: &Scratch, tools: Toolchain, flags: &str) {
     dir.write("main.rs", include_str!("runtime/dump.rs"));
     let outcome = dir.run(format!("ldmark run {EVERY_TABLE} -- {}", rustc(dir, flags)));
     assert!(!outcome.warns(), "{outcome}");
-    let map = assert_dump(dir, tools, "Tables { marks: true, calls: true, blocks: true, fixups: true }");
+    let map = assert_dump(dir, tools, RUST_TABLES, dir.map("app.ldmark.json"));
     assert_eq!(map.only("é sorts last").note, r#"100% {a|b} $0 "q" \"#);
     assert_eq!(map.only("valued").source, "main.rs:34");
     assert_accesses(dir, tools.cpu, &map, &["get"], &["put"]);
+}
+
+fn rust_with_a_compact_table(dir: &Scratch, tools: Toolchain) {
+    dir.write("main.rs", include_str!("runtime/dump.rs"));
+    dir.run(format!("ldmark run {EVERY_TABLE} --table=compact -- {}", rustc(dir, "-O")));
+    assert_dump(dir, tools, RUST_TABLES, compact_table(dir));
 }
 
 fn rust_with_no_table(dir: &Scratch, tools: Toolchain) {
@@ -241,6 +268,8 @@ fn moving(dir: &Scratch, tools: Toolchain) {
     let objects = format!("{main} {}", tools.compile(dir, "movable.S", include_str!("runtime/movable.S"), ""));
     tools.link_wrapped(dir, "", &objects);
     assert!(tools.execute(dir, "app").contains("--ldmark-emit=fixups"));
-    tools.link_wrapped(dir, "--emit=fixups", &objects);
-    assert_eq!(tools.execute(dir, "app"), "all moved\n");
+    for form in ["full", "compact"] {
+        tools.link_wrapped(dir, &format!("--emit=fixups --table={form}"), &objects);
+        assert_eq!(tools.execute(dir, "app"), "all moved\n");
+    }
 }

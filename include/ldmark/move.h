@@ -87,10 +87,12 @@ static inline enum ldmark_move_status ldmark_apply_(const struct ldmark_fixup *f
 
 /* Whether the range lies in one code section, and holds no bytes that ldmark could not account for. */
 static inline int ldmark_covers_range_(const struct ldmark_table *table, const char *begin, const char *end) {
-    const char *code = ldmark_row_(table, LDMARK_CODE_, ldmark_last_(table, LDMARK_CODE_, begin));
-    const char *gap = ldmark_row_(table, LDMARK_UNCOVERED_, ldmark_last_(table, LDMARK_UNCOVERED_, end - 1));
-    return begin <= end && code && ldmark_linked_(table, end) - ldmark_word_(code, 0) <= ldmark_word_(code, 8) &&
-           !(gap && ldmark_word_(gap, 0) + ldmark_word_(gap, 8) > ldmark_linked_(table, begin));
+    uintptr_t from = ldmark_linked_(table, begin), to = ldmark_linked_(table, end);
+    struct ldmark_row_ row;
+    if (from > to || !ldmark_read_(table, LDMARK_CODE_, ldmark_last_(table, LDMARK_CODE_, begin), &row)) return 0;
+    if (to > row.address + row.second) return 0;
+    return !ldmark_read_(table, LDMARK_UNCOVERED_, ldmark_last_(table, LDMARK_UNCOVERED_, end - 1), &row) ||
+           row.address + row.second <= from;
 }
 
 /* Copies the instructions from `begin` up to `end` into `copy`, which is where they will run, and applies their fixups.

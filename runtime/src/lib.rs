@@ -6,6 +6,7 @@ mod access;
 mod encoded;
 mod fields;
 mod marks;
+mod packed;
 mod records;
 mod table;
 #[doc(hidden)]

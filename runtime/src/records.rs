@@ -2,8 +2,7 @@
 
 use core::ffi::CStr;
 
-use crate::encoded::EncodedMap;
-use crate::fields::Fields;
+use crate::encoded::{EncodedMap, Row};
 
 /// One copy of a live mark.
 #[derive(Clone, Copy, Debug)]
@@ -34,13 +33,14 @@ impl<'a> Mark<'a> {
     const HAS_END: u16 = 2;
     const HAS_VALUE: u16 = 4;
 
-    pub(crate) fn read(map: EncodedMap<'a>, record: Fields) -> Self {
+    pub(crate) fn read(map: EncodedMap<'a>, row: Row) -> Self {
+        let record = row.fields;
         let flags = record.u16(86);
         Mark {
             name: map.text(record, 48),
-            address: map.address(record, 0),
+            address: row.address,
             size: record.u8(84).into(),
-            end: (flags & Self::HAS_END != 0).then_some(map.address(record, 8)),
+            end: (flags & Self::HAS_END != 0).then_some(row.other_address),
             value: (flags & Self::HAS_VALUE != 0).then_some(record.u64(40)),
             note: map.text(record, 64),
             function: map.text(record, 52),
@@ -88,9 +88,10 @@ impl<'a> Call<'a> {
     const LIKELY_VIRTUAL: u8 = 8;
     const HAS_SLOT: u8 = 16;
 
-    pub(crate) fn read(map: EncodedMap<'a>, record: Fields) -> Self {
+    pub(crate) fn read(map: EncodedMap<'a>, row: Row) -> Self {
+        let record = row.fields;
         let flags = record.u8(31);
-        let address = map.address(record, 0);
+        let address = row.address;
         let end = address.wrapping_add(record.u8(30).into());
         let dispatch = if flags & Self::VIRTUAL != 0 {
             Some(Dispatch::Virtual)
@@ -102,7 +103,7 @@ impl<'a> Call<'a> {
         Call {
             address,
             return_address: (flags & Self::TAIL == 0).then_some(end),
-            target: (flags & Self::INDIRECT == 0).then_some(map.address(record, 8)),
+            target: (flags & Self::INDIRECT == 0).then_some(row.other_address),
             callee: map.text(record, 20),
             function: map.text(record, 16),
             dispatch,
@@ -123,18 +124,19 @@ pub struct Block<'a> {
     pub fixups: usize,
     /// The symbol of the function that holds it.
     pub function: &'a CStr,
-    pub(crate) first_successor: usize,
+    pub(crate) index: usize,
     pub(crate) successor_count: usize,
 }
 
 impl<'a> Block<'a> {
-    pub(crate) fn read(map: EncodedMap<'a>, record: Fields) -> Self {
+    pub(crate) fn read(map: EncodedMap<'a>, row: Row) -> Self {
+        let record = row.fields;
         Block {
-            address: map.address(record, 0),
-            size: record.u32(8) as usize,
+            address: row.address,
+            size: row.other_address.wrapping_sub(row.address),
             fixups: record.u32(12) as usize,
             function: map.text(record, 16),
-            first_successor: record.u32(24) as usize,
+            index: row.index,
             successor_count: record.u32(28) as usize,
         }
     }
@@ -175,12 +177,13 @@ impl<'a> Fixup<'a> {
     const RELAXED: u8 = 8;
     const VIA_GOT: u8 = 16;
 
-    pub(crate) fn read(map: EncodedMap<'a>, record: Fields) -> Self {
+    pub(crate) fn read(map: EncodedMap<'a>, row: Row) -> Self {
+        let record = row.fields;
         let flags = record.u8(31);
         Fixup {
-            address: map.address(record, 0),
+            address: row.address,
             size: record.u8(28).into(),
-            target: (flags & Self::HAS_TARGET != 0).then_some(map.address(record, 8)),
+            target: (flags & Self::HAS_TARGET != 0).then_some(row.other_address),
             symbol: map.text(record, 16),
             addend: record.u32(20) as i32,
             kind: map.text(record, 24),

@@ -2,8 +2,7 @@
 
 use core::ops::Range;
 
-use crate::encoded::{Array, EncodedMap};
-use crate::fields::Fields;
+use crate::encoded::{partition_point, Array, EncodedMap, Row};
 use crate::records::{Block, Call, Fixup, Mark};
 
 /// Which tables are present.
@@ -49,14 +48,18 @@ impl Table<'static> {
         let [start, stop] = core::hint::black_box([&raw const __start_ldmark_table, &raw const __stop_ldmark_table]);
         match stop as usize - start as usize {
             0 => Table::default(),
-            // SAFETY: the linker put these symbols around a read-only section of this module.
-            size => Table::new(unsafe { core::slice::from_raw_parts(start.cast(), size) }),
+            size => {
+                // SAFETY: the linker put these symbols around a read-only section of this module.
+                let map = unsafe { EncodedMap::in_place(core::slice::from_raw_parts(start.cast(), size)) };
+                Table { map: map.unwrap_or_default() }
+            }
         }
     }
 }
 
 impl<'a> Table<'a> {
-    /// The table at the start of `bytes`. Empty if they hold none, or one of another version.
+    /// The table at the start of `bytes`. Empty if they hold none, or one of another version. A compact table
+    /// refers to its code, so only [`Table::own`] reads one.
     ///
     /// A binary sidecar can be read too. It gives link-time addresses.
     pub fn new(bytes: &'a [u8]) -> Self {
@@ -125,51 +128,30 @@ impl<'a> Table<'a> {
     /// The mark that has `rank` others before it in the order of their names.
     fn mark_by_name(self, rank: usize) -> Mark<'a> {
         let index = self.map.record(Array::MarksByName, rank).u32(0);
-        Mark::read(self.map, self.map.record(Array::Marks, index as usize))
+        Mark::read(self.map, self.map.row(Array::Marks, index as usize))
     }
 
-    fn records(self, array: Array) -> impl ExactSizeIterator<Item = Fields<'a>> {
-        (0..self.map.count(array)).map(move |index| self.map.record(array, index))
+    fn records(self, array: Array) -> impl ExactSizeIterator<Item = Row<'a>> {
+        (0..self.map.count(array)).map(move |index| self.map.row(array, index))
     }
 
-    fn records_in(self, array: Array, addresses: Range<usize>) -> impl ExactSizeIterator<Item = Fields<'a>> {
-        let first = self.count_below(array, addresses.start);
-        let end = self.count_below(array, addresses.end);
-        (first..end).map(move |index| self.map.record(array, index))
+    fn records_in(self, array: Array, addresses: Range<usize>) -> impl ExactSizeIterator<Item = Row<'a>> {
+        let first = self.map.count_below(array, addresses.start);
+        let end = self.map.count_below(array, addresses.end);
+        (first..end).map(move |index| self.map.row(array, index))
     }
 
-    fn last_record_below(self, array: Array, limit: usize) -> Option<Fields<'a>> {
-        let index = self.count_below(array, limit).checked_sub(1)?;
-        Some(self.map.record(array, index))
-    }
-
-    /// How many records have an address below `limit`. The address is the first field of each.
-    fn count_below(self, array: Array, limit: usize) -> usize {
-        partition_point(self.map.count(array), |index| self.map.address(self.map.record(array, index), 0) < limit)
+    fn last_record_below(self, array: Array, limit: usize) -> Option<Row<'a>> {
+        let index = self.map.count_below(array, limit).checked_sub(1)?;
+        Some(self.map.row(array, index))
     }
 }
 
 impl<'a> Block<'a> {
     /// The addresses of the blocks that can run next. `table` is the one that this block came from.
     pub fn successors(self, table: Table<'a>) -> impl ExactSizeIterator<Item = usize> + 'a {
-        let indices = self.first_successor..self.first_successor.saturating_add(self.successor_count);
-        indices.map(move |index| table.map.address(table.map.record(Array::Successors, index), 0))
+        (0..self.successor_count).map(move |successor| table.map.successor(self.index, successor))
     }
-}
-
-/// The first index below `count` that `is_before` rejects.
-fn partition_point(count: usize, is_before: impl Fn(usize) -> bool) -> usize {
-    let mut low = 0;
-    let mut high = count;
-    while low < high {
-        let middle = low + (high - low) / 2;
-        if is_before(middle) {
-            low = middle + 1;
-        } else {
-            high = middle;
-        }
-    }
-    low
 }
 
 fn without_thumb_bit(pc: usize) -> usize {

@@ -1,8 +1,9 @@
 //! `ldmark header`: the files of `include/` as one.
 
 const ROOT: &str = include_str!("../../include/ldmark.h");
-const PARTS: [(&str, &str); 4] = [
+const PARTS: [(&str, &str); 5] = [
     ("marks.h", include_str!("../../include/ldmark/marks.h")),
+    ("rows.h", include_str!("../../include/ldmark/rows.h")),
     ("table.h", include_str!("../../include/ldmark/table.h")),
     ("modules.h", include_str!("../../include/ldmark/modules.h")),
     ("move.h", include_str!("../../include/ldmark/move.h")),

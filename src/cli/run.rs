@@ -106,7 +106,7 @@ fn as_variable(key: &Key, values: &[OsString]) -> Result<OsString> {
         "map" if last != "none" => std::path::absolute(last)?.into(),
         "store" => std::path::absolute(last)?.into(),
         "linker" if last.as_bytes().contains(&b'/') => std::path::absolute(last)?.into(),
-        "map" | "linker" | "format" => last,
+        "map" | "linker" | "format" | "table" => last,
         _ => values.join(",".as_ref()),
     })
 }

@@ -13,7 +13,7 @@ use crate::elf::{Address, Image};
 use crate::linker::Invocation;
 use crate::linker::inputs::tidy;
 use crate::map::binary::Layout;
-use crate::map::{Document, Output, Pieces, Span, Status, Strings, Tables, Text, code_hash};
+use crate::map::{Document, Output, Pieces, Span, Status, Strings, Tables, Text, code_hash, compact};
 use crate::scan;
 
 /// How many unresolved marks a link names.
@@ -23,6 +23,8 @@ const MOST_NAMED: usize = 10;
 pub(super) struct Description {
     pub document: Document<'static>,
     pub pieces: Pieces,
+    /// What to embed in place of the document, with `table=compact`.
+    compact_table: Option<Vec<u8>>,
     /// An input has `LDMARK_RESERVE`.
     pub has_reservation: bool,
     /// What the user's language calls that macro, where we know.
@@ -66,7 +68,7 @@ impl Description {
             }
             marks = analyze::marks::resolve(linked, &survey.marks, &mut analysis.pieces, &mut strings);
         }
-        let Analysis { mut document, pieces, mut selected, warnings } = analysis;
+        let Analysis { mut document, mut pieces, mut selected, warnings } = analysis;
         marks.append(&mut selected);
         let reserving_macro = survey.reserving_macro;
         let has_reservation = reserving_macro.is_some() || crate::map::embedded::Room::find(image).is_some();
@@ -91,11 +93,20 @@ impl Description {
             shortfalls.push(format!("{size} bytes of code are not covered, from {}: {reason}", first.address));
         }
         report.lap("resolving marks, and hashing the code");
-        Ok(Description { document, pieces, has_reservation, reserving_macro, shortfalls, warnings })
+        let mut compact_table = None;
+        if options.compact && (options.embed || has_reservation) {
+            pieces.move_into(&mut document);
+            compact_table = Some(compact::encode(&document, image)?);
+            report.lap("packing the table");
+        }
+        Ok(Description { document, pieces, compact_table, has_reservation, reserving_macro, shortfalls, warnings })
     }
 
     pub fn layout(&self, address: Address) -> Result<Layout<'_>> {
-        Layout::with_pieces(&self.document, &self.pieces, address)
+        match &self.compact_table {
+            Some(bytes) => Ok(Layout::of_encoded(bytes, address)),
+            None => Layout::with_pieces(&self.document, &self.pieces, address),
+        }
     }
 
     /// Whether there is anything to put in a sidecar.

@@ -20,7 +20,7 @@ pub struct Key {
 }
 
 #[rustfmt::skip]
-pub const KEYS: [Key; 13] = [
+pub const KEYS: [Key; 14] = [
     Key { name: "linker", value: Some("PATH"), help: "The real linker [default: the compiler driver's]" },
     Key { name: "label", value: Some("GLOBS"), help: "Symbols that count as marks [default: __ldmark_*]" },
     Key { name: "emit", value: Some("TABLES"), help: "Tables besides marks: calls, blocks, fixups" },
@@ -30,6 +30,7 @@ pub const KEYS: [Key; 13] = [
     Key { name: "format", value: Some("FORMAT"), help: "json (the default) or binary" },
     Key { name: "store", value: Some("FOLDER"), help: "Also file the map here, for queries on an installed copy" },
     Key { name: "embed", value: None, help: "Add a table of the right size to the output" },
+    Key { name: "table", value: Some("FORM"), help: "The embedded table: full (the default), or compact and without names" },
     Key { name: "require", value: Some("GLOBS"), help: "Fail unless each matches a live mark" },
     Key { name: "strict", value: None, help: "Fail on an unresolved mark or uncovered code" },
     Key { name: "only", value: Some("GLOBS"), help: "Act on these outputs, and pass other links through" },
@@ -60,6 +61,8 @@ pub struct Options {
     pub format: Format,
     pub store: Option<PathBuf>,
     pub embed: bool,
+    /// The embedded table has the compact form.
+    pub compact: bool,
     pub strict: bool,
     pub verbose: bool,
     required: Vec<(String, Globs)>,
@@ -115,6 +118,8 @@ impl Options {
             "format" => bail!("{last:?} is not a format; write json or binary"),
             "store" => self.store = Some(last.into()),
             "embed" => self.embed = switch(last)?,
+            "table" if last == "full" || last == "compact" => self.compact = last == "compact",
+            "table" => bail!("{last:?} is not a form of table; write full or compact"),
             "require" => {
                 self.required.clear();
                 for glob in list(values)? {

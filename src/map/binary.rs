@@ -123,6 +123,13 @@ impl<'a> Layout<'a> {
         Ok(Layout { header, body })
     }
 
+    /// A table that is encoded already, at `address`.
+    #[doc(hidden)]
+    pub fn of_encoded(bytes: &'a [u8], address: Address) -> Layout<'a> {
+        let (header, rest) = bytes.split_at(size_of::<Header>());
+        Layout { header: Header { address, ..bytemuck::pod_read_unaligned(header) }, body: vec![rest] }
+    }
+
     pub fn size(&self) -> u64 {
         self.header.size
     }
@@ -161,10 +168,11 @@ impl<'a> Layout<'a> {
 
 /// Reads only the header, and checks that the rest of the map is there.
 pub fn header(bytes: &[u8]) -> Result<Header> {
-    Ok(parse_header(bytes)?)
+    Ok(header_of_version(bytes, VERSION)?)
 }
 
-fn parse_header(bytes: &[u8]) -> Result<Header, FormatError> {
+/// The compact form has the same header, under another version.
+pub(super) fn header_of_version(bytes: &[u8], version: u32) -> Result<Header, FormatError> {
     if !bytes.starts_with(&MAGIC) {
         return Err(FormatError::NotAMap("not a binary map".into()));
     }
@@ -173,8 +181,11 @@ fn parse_header(bytes: &[u8]) -> Result<Header, FormatError> {
         return Err(FormatError::Truncated { size, needed: size_of::<Header>() as u64 });
     };
     let header: Header = bytemuck::pod_read_unaligned(header_bytes);
-    if header.version != VERSION {
+    if header.version != version {
         return Err(FormatError::UnsupportedVersion { found: header.version, supported: VERSION });
+    }
+    if header.size < size_of::<Header>() as u64 {
+        return Err(FormatError::Corrupt("it is smaller than its own header".into()));
     }
     if header.size > size {
         return Err(FormatError::Truncated { size, needed: header.size });
@@ -189,7 +200,7 @@ pub fn read(bytes: &[u8]) -> Result<Document<'_>> {
 
 /// Reads a map in place, in constant time.
 pub fn parse(bytes: &[u8]) -> Result<Document<'_>, FormatError> {
-    let Header { tables, output, coverage, directory, .. } = parse_header(bytes)?;
+    let Header { tables, output, coverage, directory, .. } = header_of_version(bytes, VERSION)?;
     Ok(Document {
         tables,
         output,

@@ -33,18 +33,20 @@ pub fn matches(map: &Document, image: &Image) -> bool {
         return image.build_id().is_some() && build_id_of(image) == map.string(map.output.build_id);
     }
     let has_section_headers = !image.loaded.is_empty();
-    let actual = if has_section_headers { of(image) } else { of_listed_sections(map, image) };
-    actual.as_bytes() == map.bytes(map.output.code_hash)
+    if !has_section_headers {
+        return matches_bytes(map, &|address| image.bytes_from(address).unwrap_or_default());
+    }
+    of(image).as_bytes() == map.bytes(map.output.code_hash)
 }
 
-fn of_listed_sections(map: &Document, image: &Image) -> String {
+/// Hashes the sections that the map lists. `bytes_from` gives the program's bytes from an address on.
+pub(super) fn matches_bytes<'a>(map: &Document, bytes_from: &dyn Fn(Address) -> &'a [u8]) -> bool {
     let mut sections = Vec::new();
     for span in map.code.iter() {
-        let rest = image.bytes_from(span.address).unwrap_or_default();
-        let bytes = usize::try_from(span.size).ok().and_then(|size| rest.get(..size));
+        let bytes = usize::try_from(span.size).ok().and_then(|size| bytes_from(span.address).get(..size));
         sections.push((span.address, bytes.unwrap_or_default()));
     }
-    hash(&sections)
+    hash(&sections).as_bytes() == map.bytes(map.output.code_hash)
 }
 
 fn hash(sections: &[(Address, &[u8])]) -> String {

@@ -3,9 +3,9 @@
 use object::Endian;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::binary;
 use super::reservation::{NOTE_OWNER, NOTE_TYPE};
 pub use super::reservation::{SECTION, reservation};
+use super::{binary, compact};
 use crate::elf::{Address, FileOffset, Image};
 
 /// The reserved bytes of a linked file.
@@ -77,7 +77,8 @@ fn search_segments(image: &Image) -> Option<usize> {
         let Some(bytes) = image.elf.bytes_at(segment.offset, segment.file_size) else { continue };
         for at in memchr::memmem::find_iter(bytes, &binary::MAGIC) {
             let start = segment.offset.0 as usize + at;
-            if let Ok(header) = binary::header(&image.elf.data[start..])
+            let table = &image.elf.data[start..];
+            if let Some(header) = binary::header(table).ok().or_else(|| compact::header(table))
                 && image.file_offset(header.address) == Some(FileOffset(start as u64))
             {
                 return Some(start);
@@ -89,7 +90,8 @@ fn search_segments(image: &Image) -> Option<usize> {
 
 /// Where a table starts in a raw memory image, as `objcopy -O binary` writes.
 pub fn table_in_raw(bytes: &[u8]) -> Option<usize> {
-    memchr::memmem::find_iter(bytes, &binary::MAGIC).find(|at| binary::parse(&bytes[*at..]).is_ok())
+    let mut candidates = memchr::memmem::find_iter(bytes, &binary::MAGIC);
+    candidates.find(|at| binary::parse(&bytes[*at..]).is_ok() || compact::header(&bytes[*at..]).is_some())
 }
 
 /// A build ID of the same length that depends on the old one and on the table, in every byte.

@@ -10,14 +10,14 @@ use super::document::Document;
 use super::error::{Error, FormatError, Stale};
 use super::map_view::MapView;
 use super::sidecar::Format;
-use super::{code_hash, embedded, json, search, store};
+use super::{code_hash, compact, embedded, json, search, store};
 use crate::elf::{Address, Elf, Image, Mapping};
 
 /// The bytes of a binary map.
 enum Storage {
     /// The map starts at `start` in a file.
     Mapped { file: Mapping, start: usize },
-    /// A JSON map, converted. Words keep the records aligned.
+    /// A JSON map or a compact table, converted. Words keep the records aligned.
     Converted(Vec<u64>),
 }
 
@@ -64,7 +64,7 @@ impl MapFile {
         if sidecar.is_none()
             && let Some(start) = embedded::table_in(&image)
         {
-            let map = MapFile::new(file, Storage::Mapped { file: open_file(file)?, start })?;
+            let map = MapFile::embedded_in(file, &image, start)?;
             if map.describes(&image) {
                 return Ok(map.with_program(file));
             }
@@ -126,6 +126,18 @@ impl MapFile {
         binary::parse(self.storage.bytes()).unwrap_or_default()
     }
 
+    /// The table that starts at `start` in a linked file.
+    fn embedded_in(path: &Path, image: &Image, start: usize) -> Result<MapFile, Error> {
+        let table = &image.elf.data[start..];
+        if compact::header(table).is_none() {
+            return MapFile::new(path, Storage::Mapped { file: open_file(path)?, start });
+        }
+        match compact::expand(table, &|address| image.bytes_from(address).unwrap_or_default()) {
+            Ok(words) => MapFile::new(path, Storage::Converted(words)),
+            Err(cause) => Err(Error::BadMap { path: path.to_owned(), cause }),
+        }
+    }
+
     fn new(path: &Path, storage: Storage) -> Result<MapFile, Error> {
         let path = path.to_owned();
         if let Err(cause) = binary::parse(storage.bytes()) {
@@ -165,11 +177,12 @@ impl MapFile {
 impl Storage {
     /// Finds the map in a binary sidecar, a raw memory image or a JSON sidecar.
     fn of(file: Mapping) -> Result<Storage, FormatError> {
-        if file.starts_with(&binary::MAGIC) {
-            return Ok(Storage::Mapped { file, start: 0 });
-        }
-        if let Some(start) = embedded::table_in_raw(&file) {
-            return Ok(Storage::Mapped { file, start });
+        let start = if file.starts_with(&binary::MAGIC) { Some(0) } else { embedded::table_in_raw(&file) };
+        if let Some(start) = start {
+            return match compact::header(&file[start..]) {
+                Some(header) => Storage::of_compact_in_raw(&file, start, header.address),
+                None => Ok(Storage::Mapped { file, start }),
+            };
         }
         if file.starts_with(b"\xff\xfe") || file.starts_with(b"\xfe\xff") {
             return Err(FormatError::NotAMap("this text is UTF-16; save it as UTF-8".into()));
@@ -181,6 +194,20 @@ impl Storage {
         let document = json::parse(text)?;
         let layout = Layout::of(&document, Address(0)).map_err(|error| FormatError::Corrupt(error.to_string()))?;
         Ok(Storage::Converted(layout.to_words()))
+    }
+
+    /// A raw image has no headers, so the code is sought by its distance from the table.
+    fn of_compact_in_raw(image: &[u8], start: usize, table_address: Address) -> Result<Storage, FormatError> {
+        let bytes_from = &|address: Address| {
+            let offset = start.wrapping_add(address.since(table_address) as usize);
+            image.get(offset..).unwrap_or_default()
+        };
+        let storage = Storage::Converted(compact::expand(&image[start..], bytes_from)?);
+        if !code_hash::matches_bytes(&binary::parse(storage.bytes())?, bytes_from) {
+            let reason = "a compact table needs its code, which is not at its address in this file; name the ELF file";
+            return Err(FormatError::NotAMap(reason.into()));
+        }
+        Ok(storage)
     }
 
     fn bytes(&self) -> &[u8] {

@@ -17,6 +17,8 @@
 
 pub mod binary;
 pub mod code_hash;
+#[doc(hidden)]
+pub mod compact;
 mod document;
 pub mod embedded;
 mod encoding;

@@ -25,9 +25,16 @@ impl Pieces {
 
     pub fn move_into(&mut self, document: &mut Document) {
         let pieces = std::mem::take(self);
-        document.calls = pieces.calls.concat().into();
-        document.blocks = pieces.blocks.concat().into();
-        document.successors = pieces.successors.concat().into();
-        document.fixups = pieces.fixups.concat().into();
+        append(document.calls.to_mut(), pieces.calls);
+        append(document.blocks.to_mut(), pieces.blocks);
+        append(document.successors.to_mut(), pieces.successors);
+        append(document.fixups.to_mut(), pieces.fixups);
+    }
+}
+
+fn append<T>(table: &mut Vec<T>, pieces: Vec<Vec<T>>) {
+    table.reserve(pieces.iter().map(Vec::len).sum());
+    for mut piece in pieces {
+        table.append(&mut piece);
     }
 }

@@ -6,7 +6,7 @@ use ldmark::elf::{Elf, Image, SectionIndex, archive, unwind};
 use ldmark::linker::arguments::OptionNames;
 use ldmark::linker::{Arguments, bitcode, dependency_file, response, script};
 use ldmark::map::binary::{self, Layout};
-use ldmark::map::{Address, Document, embedded, json};
+use ldmark::map::{Address, Document, compact, embedded, json};
 use ldmark::place::linker_map::LinkerMap;
 use ldmark::scan::{Import, Object, Wanted, spelling};
 
@@ -28,17 +28,21 @@ pub fn feed_all(bytes: &[u8]) {
         use_object(&object);
     }
     if let Ok(image) = Image::parse(bytes) {
-        let _ = (image.kind(), image.build_id(), embedded::table_in(&image));
+        let _ = (image.kind(), image.build_id());
+        if let Some(start) = embedded::table_in(&image) {
+            let _ = compact::expand(&bytes[start..], &|address| image.bytes_from(address).unwrap_or_default());
+        }
         unwind::frames(&image).iter().for_each(|frame| drop(frame.landing_pads(&image)));
     }
 }
 
+fn as_json(map: &Document) -> Vec<u8> {
+    let mut text = Vec::new();
+    json::write(map, &mut text).unwrap();
+    text
+}
+
 fn use_map(map: &Document) {
-    let as_json = |map: &Document| {
-        let mut text = Vec::new();
-        json::write(map, &mut text).unwrap();
-        text
-    };
     let words = Layout::of(map, Address(0)).unwrap().to_words();
     let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
     assert_eq!(as_json(&binary::read(&bytes).unwrap()), as_json(map));

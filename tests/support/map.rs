@@ -28,6 +28,27 @@ impl Map {
         serde_json::from_value(value).expect("the map follows the documented format")
     }
 
+    /// What a compact table keeps.
+    pub fn without_names(mut self) -> Map {
+        let mut names = vec![&mut self.output.build_id];
+        for mark in &mut self.marks {
+            names.extend([&mut mark.function, &mut mark.object, &mut mark.section]);
+            names.extend([&mut mark.source, &mut mark.instruction]);
+        }
+        for call in &mut self.calls {
+            names.extend([&mut call.function, &mut call.callee, &mut call.class]);
+        }
+        for span in self.functions.iter_mut().chain(&mut self.sections) {
+            names.extend([&mut span.name, &mut span.object, &mut span.section]);
+        }
+        names.extend(self.blocks.iter_mut().map(|block| &mut block.function));
+        names.extend(self.fixups.iter_mut().map(|fixup| &mut fixup.symbol));
+        for name in names {
+            name.clear();
+        }
+        self
+    }
+
     pub fn marks_named(&self, name: &str) -> Vec<&Mark> {
         self.marks.iter().filter(|mark| mark.name == name).collect()
     }
