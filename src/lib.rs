@@ -10,13 +10,13 @@ pub mod map;
 pub mod elf;
 
 #[cfg(feature = "programs")]
-mod analyze;
-#[cfg(feature = "programs")]
 #[doc(hidden)]
 pub mod arch;
 #[cfg(feature = "programs")]
 #[doc(hidden)]
 pub mod cli;
+#[cfg(feature = "programs")]
+mod code;
 #[cfg(feature = "programs")]
 mod export;
 #[cfg(feature = "programs")]
@@ -30,10 +30,14 @@ mod listing;
 #[doc(hidden)]
 pub mod place;
 #[cfg(feature = "programs")]
-mod query;
+#[doc(hidden)]
+pub mod query;
 #[cfg(feature = "programs")]
 #[doc(hidden)]
 pub mod scan;
+#[cfg(feature = "programs")]
+#[doc(hidden)]
+pub mod tables;
 
 /// Compiles the examples of the library's page.
 #[cfg(doctest)]

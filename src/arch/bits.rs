@@ -16,3 +16,12 @@ pub fn word_at(bytes: &[u8], at: usize) -> Option<u32> {
 pub fn half_at(bytes: &[u8], at: usize) -> Option<u32> {
     Some(u16::from_le_bytes(*bytes.get(at..)?.first_chunk()?).into())
 }
+
+pub fn bit(word: u32, index: u32) -> bool {
+    word >> index & 1 == 1
+}
+
+/// Bits `high` down to `low`, as a signed number.
+pub fn signed_bits(word: u32, high: u32, low: u32) -> i64 {
+    sign_extend(bits(word, high, low).into(), high - low + 1)
+}

@@ -6,8 +6,11 @@ use object::elf::RelocationType;
 
 use super::bits::sign_extend;
 use super::decoder::Decoder;
+use super::encoding::Encoding;
+use super::instruction::InstructionSet;
 use super::relocation::{FieldValue, RelocClass, Rewrite, Role};
 use super::shrinker::Shrinking;
+use crate::elf::unwind::{self, UnwindEntry};
 use crate::elf::{Address, Elf, Image, Reloc, Symbol};
 
 pub trait Arch: Sync {
@@ -69,6 +72,11 @@ pub trait Arch: Sync {
         false
     }
 
+    /// Whether the loader calls the function at this dynamic relocation's addend, and stores what that returns.
+    fn calls_resolver(&self, _kind: RelocationType) -> bool {
+        false
+    }
+
     /// The relocation for a plain pointer of `size` bytes.
     fn pointer_relocation(&self, _size: u8) -> Option<RelocationType> {
         None
@@ -77,6 +85,16 @@ pub trait Arch: Sync {
     /// Whether a PC-relative high half is completed by a [`Role::LowOfLabel`].
     fn pairs_by_label(&self) -> bool {
         false
+    }
+
+    /// How the field of a relocation is stored, where no decoded operand says so.
+    fn encoding(&self, kind: RelocationType) -> Encoding {
+        self.classify(kind).plain_encoding()
+    }
+
+    /// The entries of unwind tables in a format of the CPU's own.
+    fn own_unwind_entries(&self, _image: &Image) -> Vec<UnwindEntry> {
+        Vec::new()
     }
 
     /// Whether the linker puts thunks between input sections.
@@ -95,39 +113,77 @@ impl dyn Arch {
         if symbol.is_function() { symbol.value & !self.mode_bit() } else { symbol.value }
     }
 
+    /// The instruction set that a function's symbol declares.
+    pub fn instruction_set(&self, symbol: &Symbol) -> InstructionSet {
+        if symbol.value & self.mode_bit() == 0 { InstructionSet::Main } else { InstructionSet::Alternate }
+    }
+
+    /// Where a pointer to code leads, without the instruction-set bit.
+    pub fn code_address(&self, pointer: Address) -> Address {
+        Address(pointer.0 & !self.mode_bit())
+    }
+
+    /// The entries of all of a file's unwind tables, sorted by address.
+    pub fn unwind_entries(&self, image: &Image) -> Vec<UnwindEntry> {
+        let mut entries = self.own_unwind_entries(image);
+        for (index, section) in image.elf.sections_named(b".eh_frame") {
+            let bytes = image.elf.contents(index).unwrap_or_default();
+            entries.extend(unwind::dwarf_entries(&image.elf, bytes, section.address));
+        }
+        entries.sort_by_key(|entry| entry.range.start);
+        entries
+    }
+
     /// The addend of `reloc`, wherever `file` keeps it. `input` is the section that it applies to.
     pub fn addend(&self, file: &Elf, reloc: &Reloc, input: &[u8]) -> i64 {
-        let in_place = || {
-            let field = input.get(usize::try_from(reloc.offset).ok()?..)?;
-            self.instruction_addend(reloc.kind, field).or_else(|| {
-                let size = self.classify(reloc.kind).size.clamp(1, 8);
-                Some(sign_extend(file.number(field, 0, size)?, u32::from(size) * 8))
-            })
-        };
-        reloc.addend.or_else(in_place).unwrap_or(0)
+        reloc.addend.or_else(|| self.addend_in_place(file, reloc, input)).unwrap_or(0)
+    }
+
+    fn addend_in_place(&self, file: &Elf, reloc: &Reloc, input: &[u8]) -> Option<i64> {
+        let field = input.get(usize::try_from(reloc.offset).ok()?..)?;
+        if let Some(addend) = self.instruction_addend(reloc.kind, field) {
+            return Some(addend);
+        }
+        let size = self.classify(reloc.kind).size.clamp(1, 8);
+        Some(sign_extend(file.number(field, 0, size)?, u32::from(size) * 8))
+    }
+
+    /// Whether the field is a plain number, rather than bits of an instruction.
+    #[inline]
+    pub fn is_plain_number(&self, class: RelocClass) -> bool {
+        class.role == Role::Word || class.role == Role::Branch && self.reads_branches_as_words()
     }
 
     /// Reads back the field at `place`, whose bytes start `field`.
     #[inline]
     pub fn read_back(&self, image: &Image, kind: RelocationType, field: &[u8], place: Address) -> Option<FieldValue> {
         let class = self.classify(kind);
-        if !(class.role == Role::Word || class.role == Role::Branch && self.reads_branches_as_words()) {
+        if !self.is_plain_number(class) {
             return self.read_instruction_field(kind, field, place);
         }
-        let raw = image.elf.number(field, 0, class.size)?;
-        let signed = sign_extend(raw, u32::from(class.size) * 8);
-        let loaded = || image.dynamic_relocations().at(place);
-        let value = match (class.pc_relative, class.size == image.elf.pointer_size()) {
-            (true, _) => place.offset(signed).0,
-            (false, true) => match loaded() {
-                Some(reloc) if self.is_relative(reloc.kind) => reloc.addend.map_or(raw, |addend| addend as u64),
-                Some(_) => return None,
-                None => raw,
-            },
+        let pointer_size = image.elf.pointer_size();
+        let stored = image.elf.number(field, 0, class.size)?;
+        let signed = sign_extend(stored, u32::from(class.size) * 8);
+        let value = if class.pc_relative {
+            place.offset(signed).0
+        } else if class.size == pointer_size {
+            self.loaded_pointer(image, place, stored)?
+        } else if place.0 >> 63 == 1 {
             // A narrow absolute field is sign-extended exactly when the code lives at the top of memory.
-            (false, false) if place.0 >> 63 == 1 => signed as u64,
-            (false, false) => raw,
+            signed as u64
+        } else {
+            stored
         };
-        Some(FieldValue::Whole(Address(value & (u64::MAX >> (64 - 8 * u32::from(image.elf.pointer_size()))))))
+        let mask = u64::MAX >> (64 - 8 * u32::from(pointer_size));
+        Some(FieldValue::Whole(Address(value & mask)))
+    }
+
+    /// The pointer that the loader leaves at `place`, where the file holds `stored`. `None` if it looks a symbol up.
+    pub fn loaded_pointer(&self, image: &Image, place: Address, stored: u64) -> Option<u64> {
+        match image.dynamic_relocations().at(place) {
+            Some(reloc) if self.is_relative(reloc.kind) => Some(reloc.addend.map_or(stored, |addend| addend as u64)),
+            Some(_) => None,
+            None => Some(stored),
+        }
     }
 }

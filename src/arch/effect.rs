@@ -1,26 +1,209 @@
 //! What an instruction does to memory and to registers.
+//!
+//! To find where an indirect jump goes, the model has to follow a value back through the instructions that made it.
+//! So that it can do this once for all CPUs, each decoder spells the few instructions that compute addresses as
+//! [`Step`]s. x86's `add 8(%rbx,%rax,4),%rcx` becomes:
+//!
+//! ```text
+//! Load   { to: SCRATCH, address: rbx + (rax << 2) + 8 }
+//! Assign { to: rcx,     value:   rcx + SCRATCH }
+//! ```
+//!
+//! Every other instruction is a [`Step::Clobber`] of the registers that it writes.
+
+use crate::elf::Address;
 
 /// A general register, by the number that its CPU encodes it with.
-pub type Register = u8;
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Register(pub u8);
 
-/// Where a value comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ValueSource {
-    /// A register plus a constant.
-    Register(Register, i64),
-    /// The pointer stored at a register plus a constant.
-    Memory(Register, i64),
+impl Register {
+    /// Carries a value from one step of an instruction to the next.
+    pub const SCRATCH: Register = Register(32);
+    /// Receives the address that an indirect jump or call goes to.
+    pub const TARGET: Register = Register(33);
 }
 
-/// What one instruction does to memory and to the general registers.
+/// A bit for each register.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RegisterSet(pub u32);
+
+impl RegisterSet {
+    pub const ALL: RegisterSet = RegisterSet(u32::MAX);
+
+    pub fn only(register: Register) -> RegisterSet {
+        RegisterSet::default().with(register)
+    }
+
+    pub fn with(self, register: Register) -> RegisterSet {
+        RegisterSet(self.0 | 1_u32.checked_shl(register.0.into()).unwrap_or(0))
+    }
+
+    pub fn contains(self, register: Register) -> bool {
+        self.0 & RegisterSet::only(register).0 != 0
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Effect {
     pub loads: bool,
     pub stores: bool,
     /// The register that the accessed address is based on.
     pub base: Option<Register>,
-    /// A bit for each register written.
-    pub writes: u32,
-    /// The value that is written to the one register in `writes`, or branched to, when it is this simple.
-    pub source: Option<ValueSource>,
+    pub writes: RegisterSet,
+}
+
+impl Effect {
+    pub(super) fn writing(register: Register) -> Effect {
+        Effect { writes: RegisterSet::only(register), ..Effect::default() }
+    }
+
+    /// A load into `registers`, or else a store from them.
+    pub(super) fn transfer(loads: bool, base: Register, registers: RegisterSet) -> Effect {
+        let writes = if loads { registers } else { RegisterSet::default() };
+        Effect { loads, stores: !loads, base: Some(base), writes }
+    }
+}
+
+/// `base + (index << shift) + constant`. The PC is known, so it counts as part of the constant.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Sum {
+    pub base: Option<Register>,
+    pub index: Option<Register>,
+    pub shift: u8,
+    pub constant: i64,
+}
+
+impl Sum {
+    pub fn of(register: Register) -> Sum {
+        Sum { base: Some(register), ..Sum::default() }
+    }
+
+    pub fn constant(constant: i64) -> Sum {
+        Sum { constant, ..Sum::default() }
+    }
+
+    pub fn address(address: Address) -> Sum {
+        Sum::constant(address.0 as i64)
+    }
+
+    pub fn plus(self, constant: i64) -> Sum {
+        Sum { constant: self.constant.wrapping_add(constant), ..self }
+    }
+
+    pub fn indexed(self, index: Register, shift: u32) -> Sum {
+        Sum { index: Some(index), shift: shift as u8, ..self }
+    }
+
+    /// The register and the constant, if there is no more to the sum.
+    pub fn as_offset(self) -> Option<(Register, i64)> {
+        match (self.base, self.index) {
+            (Some(base), None) => Some((base, self.constant)),
+            _ => None,
+        }
+    }
+
+    pub fn as_address(self) -> Option<Address> {
+        match (self.base, self.index) {
+            (None, None) => Some(Address(self.constant as u64)),
+            _ => None,
+        }
+    }
+}
+
+/// The size of a number in bytes, and how it is widened to fill a register.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Width {
+    pub size: u8,
+    pub signed: bool,
+}
+
+impl Width {
+    pub fn unsigned(size: u8) -> Width {
+        Width { size, signed: false }
+    }
+
+    pub fn signed(size: u8) -> Width {
+        Width { size, signed: true }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Step {
+    Assign {
+        to: Register,
+        value: Sum,
+    },
+    /// Sets the upper part of an address, relative to the PC. Another instruction adds the rest.
+    AssignHigh {
+        to: Register,
+        value: Address,
+    },
+    /// Widens the low bytes of `from`.
+    Extend {
+        to: Register,
+        from: Register,
+        width: Width,
+    },
+    ShiftRight {
+        to: Register,
+        from: Register,
+        by: u8,
+    },
+    /// Keeps some bits of `from`.
+    Mask {
+        to: Register,
+        from: Register,
+        mask: u64,
+    },
+    SubtractFrom {
+        to: Register,
+        from: Register,
+        constant: i64,
+    },
+    /// Copies one of two registers, as a condition decides.
+    Select {
+        to: Register,
+        from: [Register; 2],
+    },
+    Load {
+        to: Register,
+        address: Sum,
+        width: Width,
+    },
+    Store {
+        from: Register,
+        address: Sum,
+    },
+    /// Writes the registers in a way that is not worth following.
+    Clobber(RegisterSet),
+}
+
+impl Step {
+    /// Adds a constant to a register.
+    pub(super) fn advance(register: Register, distance: i64) -> Step {
+        Step::Assign { to: register, value: Sum::of(register).plus(distance) }
+    }
+
+    pub fn writes(&self, register: Register) -> bool {
+        match *self {
+            Step::Assign { to, .. }
+            | Step::AssignHigh { to, .. }
+            | Step::Extend { to, .. }
+            | Step::ShiftRight { to, .. }
+            | Step::Mask { to, .. }
+            | Step::SubtractFrom { to, .. }
+            | Step::Select { to, .. }
+            | Step::Load { to, .. } => to == register,
+            Step::Store { .. } => false,
+            Step::Clobber(registers) => registers.contains(register),
+        }
+    }
+}
+
+/// Where a value is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Holder {
+    Register(Register),
+    Memory(Sum),
 }

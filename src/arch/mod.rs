@@ -2,6 +2,17 @@
 //!
 //! [`Arch`] is enough to place sections: it says which bytes a linker may rewrite and reads relocated fields back.
 //! [`Decoder`] adds instructions, for the five CPUs that have one.
+//!
+//! Each CPU has a folder with the same files, which `docs/adding-a-cpu.md` walks through:
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `relocations.rs` | The [`Arch`] |
+//! | `decoder.rs` | The [`Decoder`], which hands each question to one of the files below |
+//! | `instructions.rs` | Lengths, control flow, and operands that are relative to the PC |
+//! | `effects.rs` | What instructions do to memory and registers |
+//! | `idioms.rs` | What compilers and linkers write over several instructions: padding, range checks, address pairs |
+//! | `text.rs` | The printer |
 
 mod aarch64;
 mod arm;
@@ -12,7 +23,7 @@ mod decoder;
 mod effect;
 mod encoding;
 mod generic;
-pub mod idioms;
+mod halves;
 mod instruction;
 pub mod reach;
 mod relocation;
@@ -26,10 +37,11 @@ use object::elf::{self, RelocationType};
 pub use self::bits::sign_extend;
 pub use self::contents::{Contents, mapping_symbol};
 pub use self::cpu::Arch;
-pub use self::decoder::{Decoder, Forecast, TableAt, TableShape};
-pub use self::effect::{Effect, Register, ValueSource};
+pub use self::decoder::{Addressing, Conventions, Decoder, Helper, ImpliedOperand, RangeCheck, RelativeLiteral};
+pub use self::effect::{Effect, Holder, Register, RegisterSet, Step, Sum, Width};
 pub use self::encoding::Encoding;
-pub use self::instruction::{Code, Flow, Instruction, Reference};
+pub use self::generic::NoDecoder;
+pub use self::instruction::{Code, Flow, Instruction, InstructionSet, RelativeOperand};
 pub use self::relocation::{FieldValue, RelocClass, Rewrite, Role};
 pub use self::shrinker::{Piece, Shrinker, Shrinking};
 use crate::elf::Elf;
@@ -42,8 +54,7 @@ pub fn of(file: &Elf) -> &'static dyn Arch {
         (elf::EM_386, _) => &x86::I386,
         (elf::EM_AARCH64, 8) => &aarch64::AArch64,
         (elf::EM_ARM, _) if !big_endian => &arm::Arm,
-        (elf::EM_RISCV, 8) if !big_endian => &riscv::RV64,
-        (elf::EM_RISCV, _) if !big_endian => &riscv::RV32,
+        (elf::EM_RISCV, _) if !big_endian => riscv::for_file(file),
         (machine, _) => generic::for_machine(machine),
     }
 }
@@ -71,6 +82,13 @@ pub fn name(file: &Elf) -> String {
 
 /// The psABI's name for a relocation.
 pub fn relocation_name(machine: elf::Machine, kind: RelocationType) -> String {
-    let current = (machine == elf::EM_ARM).then(|| arm::current_name(kind)).flatten();
-    current.or(elf::machine_names(machine).r.name(kind)).map_or_else(|| format!("R_{}", kind.0), String::from)
+    if machine == elf::EM_ARM
+        && let Some(name) = arm::current_name(kind)
+    {
+        return name.into();
+    }
+    match elf::machine_names(machine).r.name(kind) {
+        Some(name) => name.into(),
+        None => format!("R_{}", kind.0),
+    }
 }

@@ -17,7 +17,7 @@ pub fn slack(encoding: Encoding, field: Address, is_in_code: bool, target: Addre
         // An immediate may follow the field.
         Rel32 => (4..=8, 1),
         A64Page => (-0xfff..=0xfff, 4),
-        A64Branch26 | A64Imm19 | A64Branch14 | A64Adr => (0..=0, 4),
+        A64Branch26 | A64Imm19 | A64Branch14 | A64Branch9 | A64Adr => (0..=0, 4),
         RiscvHigh => (-0x800..=-0x800, 2),
         ArmBranch => (8..=8, 4),
         ArmLiteral => (1..=9, 4),
@@ -26,11 +26,12 @@ pub fn slack(encoding: Encoding, field: Address, is_in_code: bool, target: Addre
         ThumbBranch24 => (2..=4, 4),
         _ => (0..=0, 2),
     };
-    let distance = |origin: &i64| target.since(field.offset(*origin)) as i64;
-    let (down, up) =
-        (least.saturating_sub(distance(origins.end())), greatest.saturating_sub(distance(origins.start())));
+    let shortest = target.since(field.offset(*origins.end())) as i64;
+    let longest = target.since(field.offset(*origins.start())) as i64;
     // The distance that the operand holds now is one that fits.
-    Some((down.min(0) / step * step, up.max(0) / step * step))
+    let down = least.saturating_sub(shortest).min(0);
+    let up = greatest.saturating_sub(longest).max(0);
+    Some((down / step * step, up / step * step))
 }
 
 #[cfg(test)]

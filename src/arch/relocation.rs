@@ -1,5 +1,6 @@
 //! Relocations, classified once into terms that are the same on every CPU.
 
+use super::encoding::Encoding;
 use crate::elf::Address;
 
 /// What a relocation's field holds.
@@ -25,6 +26,8 @@ pub enum Role {
     Subtrahend,
     ThreadLocal,
     Other,
+    /// No psABI that we know has it.
+    Unknown,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +40,9 @@ pub struct RelocClass {
 }
 
 impl RelocClass {
+    /// Most fields have four bytes.
+    pub(super) const UNKNOWN: RelocClass = RelocClass::absolute(Role::Unknown, 4);
+
     pub(super) const fn absolute(role: Role, size: u8) -> RelocClass {
         RelocClass { role, size, pc_relative: false, via_got: false }
     }
@@ -47,6 +53,19 @@ impl RelocClass {
 
     pub(super) const fn got(self) -> RelocClass {
         RelocClass { via_got: true, ..self }
+    }
+
+    /// The encoding of the fields that are stored alike on every CPU.
+    pub(super) fn plain_encoding(self) -> Encoding {
+        match (self.role, self.pc_relative, self.size) {
+            (Role::Low | Role::LowOfLabel, ..) => Encoding::LowHalf,
+            (Role::Word | Role::High, false, _) => Encoding::Absolute,
+            (Role::Word, true, 1) => Encoding::Rel8,
+            (Role::Word, true, 4) => Encoding::Rel32,
+            (Role::Word, true, 8) => Encoding::Rel64,
+            (Role::Unknown, ..) => Encoding::Unknown,
+            _ => Encoding::Other,
+        }
     }
 }
 

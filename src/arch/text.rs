@@ -38,22 +38,17 @@ pub struct OperandName<'a> {
 
 impl OperandName<'_> {
     pub const NONE: Self = OperandName { offset: 0, text: "", part: Part::Whole, pc_relative: false, via_got: false };
-
-    pub(super) fn write_x86(&self, out: &mut String) {
-        out.push_str(self.text);
-        out.push_str(match self.part {
-            _ if self.via_got => "@GOT",
-            Part::ThreadLocal => "@TLS",
-            Part::FromGot => "@GOTOFF",
-            _ => "",
-        });
-    }
 }
 
 pub trait Printer {
     /// Appends the instruction at the start of `code`; false if it does not decode.
     /// Instructions of one run must be given in order.
     fn print(&mut self, code: Code, names: &[OperandName], text: &mut String) -> bool;
+
+    /// Whether the instruction's text can depend on the instructions before it.
+    fn needs_context(&self, _code: Code) -> bool {
+        false
+    }
 }
 
 /// Puts `name` in place of the last number in the operands of `text[start..]`.
@@ -77,13 +72,16 @@ pub(super) fn put_literal(text: &mut String, start: usize, name: &str) -> bool {
 }
 
 fn last_number(text: &str, from: usize) -> Option<Range<usize>> {
-    let (mut found, mut start, mut previous) = (None, from, "");
+    let mut found = None;
+    let mut start = from;
+    let mut previous = "";
     for token in text[from..].split([' ', ',', '[', ']', '(', ')', '!']) {
         let is_number = token.trim_start_matches(['#', '-']).starts_with(|first: char| first.is_ascii_digit());
         if is_number && previous != "lsl" {
             found = Some(start..start + token.len());
         }
-        (start, previous) = (start + token.len() + 1, token);
+        start += token.len() + 1;
+        previous = token;
     }
     found
 }

@@ -1,5 +1,6 @@
 //! The subcommands that read a map or list code. Each has a file, with its arguments and a `run`.
 
+mod basis;
 mod blocks;
 mod calls;
 mod diff;
@@ -21,6 +22,7 @@ use anyhow::Result;
 
 use super::streams::{fail, tell};
 use crate::map::Stale;
+use crate::query::ordered;
 
 #[derive(clap::Subcommand)]
 pub enum Query {
@@ -90,11 +92,27 @@ fn write_json_line(out: &mut Out, value: &impl serde::Serialize) -> io::Result<(
     writeln!(out)
 }
 
-fn write_json_array(out: &mut Out, rows: impl Iterator<Item = impl serde::Serialize>) -> io::Result<()> {
+/// One row a line.
+fn write_json_array<T: Sync, Row: serde::Serialize>(
+    out: &mut Out,
+    items: &[T],
+    row: impl Fn(&T) -> Row + Sync,
+) -> io::Result<()> {
+    let tasks: Vec<&[T]> = items.chunks(table::ROWS_PER_TASK).collect();
+    let mut skipped = ",".len();
     write!(out, "[")?;
-    for (index, row) in rows.enumerate() {
-        writeln!(out, "{}", if index == 0 { "" } else { "," })?;
-        serde_json::to_writer(&mut *out, &row)?;
-    }
+    ordered::for_each(
+        &tasks,
+        || (),
+        |(), items| {
+            let mut page = Vec::new();
+            for item in *items {
+                page.extend_from_slice(b",\n");
+                serde_json::to_writer(&mut page, &row(item))?;
+            }
+            Ok(page)
+        },
+        |_, page: io::Result<Vec<u8>>| out.write_all(&page?[std::mem::take(&mut skipped)..]),
+    )?;
     writeln!(out, "\n]")
 }

@@ -3,7 +3,7 @@
 use object::elf;
 
 use super::file::Elf;
-use super::items::{Address, Reloc, SymbolIndex};
+use super::items::{Address, Reloc};
 
 /// Sorted by address.
 pub struct DynamicRelocations(Vec<Reloc>);
@@ -26,17 +26,7 @@ impl DynamicRelocations {
         Some(&self.0[index])
     }
 
-    /// Each slot that the loader fills from a symbol, with the symbol's name.
-    pub fn named_slots<'a>(&self, file: &Elf<'a>) -> Vec<(Address, &'a [u8])> {
-        let mut slots = Vec::new();
-        let Ok(dynamic) = Elf::parse_dynamic(file.data) else { return slots };
-        for reloc in &self.0 {
-            if reloc.symbol != SymbolIndex::NULL
-                && let Some(symbol) = dynamic.symbol(reloc.symbol)
-            {
-                slots.push((Address(reloc.offset), dynamic.symbol_name(&symbol)));
-            }
-        }
-        slots
+    pub fn all(&self) -> &[Reloc] {
+        &self.0
     }
 }

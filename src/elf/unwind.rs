@@ -1,125 +1,210 @@
-//! Function bounds and landing pads from a linked file's unwind tables, which survive stripping.
+//! Function bounds and landing pads from unwind tables, which survive stripping.
 
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CieOrFde, CommonInformationEntry, EhFrame, EhFrameOffset, EndianSlice, Pointer, Reader,
-    RunTimeEndian, UnwindSection,
+    BaseAddresses, CieOrFde, CommonInformationEntry, DwEhPe, EhFrame, EndianSlice, Pointer, Reader, RunTimeEndian,
+    UnwindSection,
 };
-use object::{Endian, elf};
+use object::Endian;
 
-use super::{Address, Image};
+use super::file::Elf;
+use super::image::Image;
+use super::items::Address;
 
 type Bytes<'a> = EndianSlice<'a, RunTimeEndian>;
 
-/// The code that one unwind entry covers.
-pub struct Frame {
+/// The code that one entry of an unwind table covers.
+pub struct UnwindEntry {
     pub range: Range<Address>,
+    /// Where the table holds the start of the range.
+    pub start_field: PointerField,
     /// The table of exception handlers (the LSDA).
-    handlers: Option<Address>,
+    pub handlers: Option<Address>,
 }
 
-/// All frames, sorted by address. A malformed entry ends the list.
-pub fn frames(image: &Image) -> Vec<Frame> {
-    let mut frames = dwarf_frames(image);
-    if image.elf.machine() == elf::EM_ARM {
-        frames.extend(arm_frames(image));
+#[derive(Clone, Copy)]
+pub struct PointerField {
+    pub address: Address,
+    pub size: u8,
+    pub form: PointerForm,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum PointerForm {
+    Absolute,
+    /// From the field itself.
+    Relative,
+    /// The same, with the top bit left for other uses.
+    Relative31,
+    Other,
+}
+
+impl PointerField {
+    fn new(file: &Elf, address: Address, encoding: DwEhPe) -> PointerField {
+        let size = match encoding.format() {
+            gimli::DW_EH_PE_absptr => file.pointer_size(),
+            gimli::DW_EH_PE_udata4 | gimli::DW_EH_PE_sdata4 => 4,
+            gimli::DW_EH_PE_udata8 | gimli::DW_EH_PE_sdata8 => 8,
+            _ => return PointerField { address, size: 1, form: PointerForm::Other },
+        };
+        let form = match encoding.application() {
+            gimli::DW_EH_PE_absptr => PointerForm::Absolute,
+            gimli::DW_EH_PE_pcrel => PointerForm::Relative,
+            _ => PointerForm::Other,
+        };
+        PointerField { address, size, form }
     }
-    frames.sort_by_key(|frame| frame.range.start);
-    frames
+
+    fn read(self, file: &Elf, bytes: &[u8]) -> Option<Address> {
+        let number = file.number(bytes, 0, self.size)?;
+        match self.form {
+            PointerForm::Relative if self.size == 4 => Some(self.address.offset((number as i32).into())),
+            PointerForm::Relative => Some(self.address + number),
+            _ => Some(Address(number)),
+        }
+    }
 }
 
-fn endian(image: &Image) -> RunTimeEndian {
-    if image.elf.endian.is_big_endian() { RunTimeEndian::Big } else { RunTimeEndian::Little }
+/// A file whose sections have addresses, and whose pointers are filled in.
+pub trait Loaded {
+    fn elf(&self) -> &Elf<'_>;
+
+    /// The bytes from `address` on, as far as they are contiguous.
+    fn loaded_bytes(&self, address: Address) -> Option<&[u8]>;
 }
 
-fn dwarf_frames(image: &Image) -> Vec<Frame> {
-    let Some((index, section)) = image.elf.sections_named(b".eh_frame").next() else { return Vec::new() };
-    let mut table = EhFrame::new(image.elf.contents(index).unwrap_or_default(), endian(image));
-    table.set_address_size(image.elf.pointer_size());
-    let bases = BaseAddresses::default().set_eh_frame(section.address.0);
-    let (mut entries, mut frames) = (table.entries(&bases), Vec::new());
-    // Thousands of entries in a row share one CIE.
-    let mut last: Option<CommonInformationEntry<Bytes>> = None;
-    let mut common = |table: &EhFrame<_>, bases: &BaseAddresses, offset: EhFrameOffset| match &last {
-        Some(known) if known.offset() == offset.0 => Ok(known.clone()),
-        _ => table.cie_from_offset(bases, offset).inspect(|new| last = Some(new.clone())),
-    };
+impl Loaded for Image<'_> {
+    fn elf(&self) -> &Elf<'_> {
+        &self.elf
+    }
+
+    fn loaded_bytes(&self, address: Address) -> Option<&[u8]> {
+        self.bytes_from(address)
+    }
+}
+
+fn endian(file: &Elf) -> RunTimeEndian {
+    if file.endian.is_big_endian() { RunTimeEndian::Big } else { RunTimeEndian::Little }
+}
+
+/// The entries of an `.eh_frame` section at `address`, up to the first malformed one.
+pub fn dwarf_entries(file: &Elf, section: &[u8], address: Address) -> Vec<UnwindEntry> {
+    let mut found = Vec::new();
+    let mut table = EhFrame::new(section, endian(file));
+    table.set_address_size(file.pointer_size());
+    let bases = BaseAddresses::default().set_eh_frame(address.0);
+    // Thousands of entries in a row share their common part.
+    let mut last_common: Option<CommonInformationEntry<Bytes>> = None;
+    let mut entries = table.entries(&bases);
     while let Ok(Some(entry)) = entries.next() {
         let CieOrFde::Fde(partial) = entry else { continue };
-        let Ok(entry) = partial.parse(&mut common) else { continue };
+        let parsed = partial.parse(|table, bases, offset| match &last_common {
+            Some(common) if common.offset() == offset.0 => Ok(common.clone()),
+            _ => table.cie_from_offset(bases, offset).inspect(|common| last_common = Some(common.clone())),
+        });
+        let Ok(entry) = parsed else { continue };
         let start = Address(entry.initial_address());
         let handlers = match entry.lsda() {
             Some(Pointer::Direct(address)) => Some(Address(address)),
             _ => None,
         };
-        frames.push(Frame { range: start..start + entry.len(), handlers });
+        // The start follows the entry's length and the distance to its common part.
+        let header_size = u64::from(entry.cie().encoding().format.initial_length_size()) + 4;
+        let encoding = entry.cie().fde_address_encoding().unwrap_or(gimli::DW_EH_PE_absptr);
+        let start_field = PointerField::new(file, address + entry.offset() as u64 + header_size, encoding);
+        found.push(UnwindEntry { range: start..start + entry.len(), start_field, handlers });
     }
-    frames
+    found
 }
 
-/// ARM's index has two words a function: its start, and unwind codes or a pointer to them.
-fn arm_frames(image: &Image) -> Vec<Frame> {
-    let word = |at: Address| image.elf.number(image.bytes_from(at)?, 0, 4).map(|word| word as u32);
-    let pointer = |at: Address| {
-        let word = word(at).filter(|word| word >> 31 == 0 && *word != 1)?;
-        Some(Address(at.offset(i64::from((word << 1) as i32 >> 1)).0 & 0xffff_fffe))
-    };
-    let handlers = |entry: Address| {
-        let table = pointer(entry + 4)?;
-        pointer(table)?;
-        Some(table + 8 + 4 * u64::from(word(table + 4)? >> 24))
-    };
-    let tables = image.loaded.iter().filter(|(_, section)| section.kind == elf::SHT_ARM_EXIDX);
-    let entries = tables.flat_map(|(_, table)| (0..table.size / 8).map(|index| table.address + 8 * index));
-    let starts: Vec<_> = entries.filter_map(|entry| Some((pointer(entry)?, handlers(entry)))).collect();
-    let frame = |(index, &(start, handlers)): (usize, &(Address, Option<Address>))| {
-        let end = starts.get(index + 1).map(|next| next.0);
-        let end = end.or_else(|| image.sections_at(start).next().map(|(_, section)| section.range().end))?;
-        Some(Frame { range: start..end, handlers })
-    };
-    starts.iter().enumerate().filter_map(frame).collect()
+/// The personality routines that an `.eh_frame` section points straight at, each with the field that does.
+pub fn personalities(file: &Elf, section: &[u8], address: Address) -> Vec<(PointerField, Address)> {
+    let mut found = Vec::new();
+    let mut table = EhFrame::new(section, endian(file));
+    table.set_address_size(file.pointer_size());
+    let bases = BaseAddresses::default().set_eh_frame(address.0);
+    let mut entries = table.entries(&bases);
+    while let Ok(Some(entry)) = entries.next() {
+        let CieOrFde::Cie(common) = entry else { continue };
+        let Some((encoding, Pointer::Direct(routine))) = common.personality_with_encoding() else { continue };
+        // gimli does not say where the pointer is, but its encoding comes right before it.
+        for offset in common.offset() + 1..section.len().min(common.offset() + common.entry_len()) {
+            let field = PointerField::new(file, address + offset as u64, encoding);
+            if section[offset - 1] == encoding.0 && field.read(file, &section[offset..]) == Some(Address(routine)) {
+                found.push((field, Address(routine)));
+                break;
+            }
+        }
+    }
+    found
 }
 
-impl Frame {
-    /// Where exceptions thrown in this frame land.
-    pub fn landing_pads(&self, image: &Image) -> Vec<Address> {
-        let mut pads = Vec::new();
-        if let Some(table) = self.handlers {
-            self.read_call_sites(image, table, &mut pads);
-        }
-        pads
-    }
+/// A row of `.eh_frame_hdr`'s search table holds a function's start and its entry, both as distances from the section.
+pub const INDEX_ROW_SIZE: usize = 8;
 
-    fn read_call_sites(&self, image: &Image, table: Address, pads: &mut Vec<Address>) -> Option<()> {
-        const OMITTED: u8 = 0xff;
-        const PC_RELATIVE: u8 = 0x10;
-        let mut bytes = Bytes::new(image.bytes_from(table)?, endian(image));
-        let number = |bytes: &mut Bytes, encoding: u8| match encoding & 0xf {
-            0 => bytes.read_address(image.elf.pointer_size()).ok(),
-            1 => bytes.read_uleb128().ok(),
-            2 => bytes.read_u16().ok().map(u64::from),
-            3 => bytes.read_u32().ok().map(u64::from),
-            4 | 12 => bytes.read_u64().ok(),
-            11 => bytes.read_i32().ok().map(|value| value as u64),
-            _ => None,
-        };
-        let base = match bytes.read_u8().ok()? {
-            OMITTED => self.range.start,
-            encoding if encoding & 0x70 == PC_RELATIVE => table + 1 + number(&mut bytes, encoding)?,
-            encoding => Address(number(&mut bytes, encoding)?),
-        };
-        if bytes.read_u8().ok()? != OMITTED {
-            bytes.read_uleb128().ok()?;
+/// Where the search table is in `.eh_frame_hdr`. Empty unless it has the one form that unwinders search.
+pub fn index_rows(file: &Elf, section: &[u8]) -> Range<usize> {
+    const VERSION_AND_ENCODINGS: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
+    const HEADER_SIZE: usize = 12;
+    match file.number(section, 8, 4) {
+        Some(count) if section.starts_with(&VERSION_AND_ENCODINGS) => {
+            HEADER_SIZE..section.len().min(HEADER_SIZE + count as usize * INDEX_ROW_SIZE)
         }
-        let encoding = bytes.read_u8().ok()?;
-        let length = bytes.read_uleb128().ok()?;
-        let mut sites = bytes.split(usize::try_from(length).ok()?).ok()?;
-        while !sites.is_empty() {
-            let [_start, _length, pad] = [(); 3].map(|()| number(&mut sites, encoding));
-            sites.read_uleb128().ok()?;
-            pads.extend(pad.filter(|pad| *pad != 0).map(|pad| base + pad));
+        _ => 0..0,
+    }
+}
+
+/// Where exceptions land, sorted. A malformed table of handlers gives the pads before its fault.
+pub fn landing_pads(file: &dyn Loaded, entries: &[UnwindEntry]) -> Vec<Address> {
+    let mut pads = Vec::new();
+    for entry in entries {
+        if let Some(table) = entry.handlers {
+            read_call_sites(file, table, entry.range.start, &mut pads);
         }
-        Some(())
+    }
+    pads.sort_unstable();
+    pads.dedup();
+    pads
+}
+
+fn read_call_sites(file: &dyn Loaded, table: Address, function: Address, pads: &mut Vec<Address>) -> Option<()> {
+    const OMITTED: u8 = 0xff;
+    const PC_RELATIVE: u8 = 0x10;
+    let mut bytes = Bytes::new(file.loaded_bytes(table)?, endian(file.elf()));
+    let base = match bytes.read_u8().ok()? {
+        OMITTED => function,
+        encoding if encoding & 0x70 == PC_RELATIVE => table + 1 + read_number(file.elf(), &mut bytes, encoding)?,
+        encoding => Address(read_number(file.elf(), &mut bytes, encoding)?),
+    };
+    let has_types = bytes.read_u8().ok()? != OMITTED;
+    if has_types {
+        bytes.read_uleb128().ok()?;
+    }
+    let encoding = bytes.read_u8().ok()?;
+    let length = bytes.read_uleb128().ok()?;
+    let mut sites = bytes.split(usize::try_from(length).ok()?).ok()?;
+    while !sites.is_empty() {
+        let _start = read_number(file.elf(), &mut sites, encoding)?;
+        let _length = read_number(file.elf(), &mut sites, encoding)?;
+        let pad = read_number(file.elf(), &mut sites, encoding)?;
+        let _action = sites.read_uleb128().ok()?;
+        if pad != 0 {
+            pads.push(base + pad);
+        }
+    }
+    Some(())
+}
+
+/// Reads a number in one of DWARF's `DW_EH_PE_` formats.
+fn read_number(file: &Elf, bytes: &mut Bytes, encoding: u8) -> Option<u64> {
+    match encoding & 0xf {
+        0 => bytes.read_address(file.pointer_size()).ok(),
+        1 => bytes.read_uleb128().ok(),
+        2 => bytes.read_u16().ok().map(u64::from),
+        3 => bytes.read_u32().ok().map(u64::from),
+        4 | 12 => bytes.read_u64().ok(),
+        11 => bytes.read_i32().ok().map(|value| value as u64),
+        _ => None,
     }
 }

@@ -1,20 +1,21 @@
 //! From placed sections to the map of a link, and whether that map meets the user's conditions.
 
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use anyhow::{Result, bail};
 
 use super::evidence::Proof;
 use super::options::Options;
 use super::report::{Outcome, Report, Tally};
-use crate::analyze::{self, Analysis, Linked, Request};
-use crate::arch;
 use crate::elf::{Address, Image};
 use crate::linker::Invocation;
 use crate::linker::inputs::tidy;
 use crate::map::binary::Layout;
-use crate::map::{Document, Output, Pieces, Span, Status, Strings, Tables, Text, code_hash, compact};
+use crate::map::{Document, Pieces, Status, Strings, Tables, Text, compact};
 use crate::scan;
+use crate::tables::{self, Analysis, Linked, Request};
 
 /// How many unresolved marks a link names.
 const MOST_NAMED: usize = 10;
@@ -61,14 +62,13 @@ impl Description {
                     tables: options.tables,
                     selectors: &options.selectors,
                     wrapped: &invocation.arguments.wrapped_symbols(),
-                    folds: placement.placed().any(|(_, location)| location.folded),
                 };
-                analysis = analyze::analyze(linked, &request, &mut strings)?;
+                analysis = tables::of_link(linked, &request, &mut strings)?;
                 report.lap("decoding");
             }
-            marks = analyze::marks::resolve(linked, &survey.marks, &mut analysis.pieces, &mut strings);
+            marks = tables::marks::resolve(linked, &survey.marks, &mut analysis.pieces, &mut strings);
         }
-        let Analysis { mut document, mut pieces, mut selected, warnings } = analysis;
+        let Analysis { mut document, mut pieces, mut selected, warnings, .. } = analysis;
         marks.append(&mut selected);
         let reserving_macro = survey.reserving_macro;
         let has_reservation = reserving_macro.is_some() || crate::map::embedded::Room::find(image).is_some();
@@ -83,7 +83,9 @@ impl Description {
             document = Document::default();
         }
         document.tables = Tables(Tables::MARKS.0 | options.tables.0);
-        describe_output(invocation, image, &mut document, &mut strings);
+        let path = tidy(&invocation.arguments.output());
+        tables::describe_output(Path::new(OsStr::from_bytes(&path)), image, &mut document, &mut strings);
+        document.output.linker = strings.intern(invocation.linker.name().as_bytes());
         document.strings = strings.finish()?.into();
         document.set_marks(marks);
         shortfalls.extend(unresolved_marks(&document, options.strict));
@@ -149,23 +151,6 @@ impl Description {
         }
         options.check_required(&self.document)
     }
-}
-
-fn describe_output(invocation: &Invocation, image: &Image, document: &mut Document, strings: &mut Strings) {
-    let mut code = Vec::new();
-    for (_, section) in image.code_sections() {
-        code.push(Span::new(section.address, section.size, strings.intern(image.elf.section_name(section))));
-    }
-    code.sort_by_key(|span| span.address);
-    document.code = code.into();
-    document.output = Output {
-        path: strings.intern(tidy(&invocation.arguments.output())),
-        arch: strings.intern(arch::name(&image.elf)),
-        kind: strings.intern(image.kind()),
-        build_id: Text::default(),
-        code_hash: strings.intern(code_hash::of(image)),
-        linker: strings.intern(invocation.linker.name().as_bytes()),
-    };
 }
 
 /// Every large program that a compiler pass observes loses a few marks, so only `strict` complains of those.

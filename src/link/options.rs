@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::analyze::Selector;
 use crate::map::{Document, Format, Tables};
 use crate::scan::{Globs, Import, Wanted};
+use crate::tables::Selector;
 
 pub const PREFIX: &str = "--ldmark-";
 

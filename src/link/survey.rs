@@ -4,12 +4,12 @@ use anyhow::{Context, Result};
 use rayon::prelude::*;
 
 use super::options::Options;
-use crate::analyze::marks::{self, Sites};
 use crate::elf::Elf;
 use crate::linker::inputs::Inputs;
 use crate::map::{Tables, embedded, readable};
 use crate::place::{Extent, Goal, Index, Input, Linkage, ObjectIndex, SectionId};
 use crate::scan::{Object, Site};
+use crate::tables::marks::{self, Sites};
 
 pub(super) struct Survey<'f> {
     pub inputs: Inputs<'f>,

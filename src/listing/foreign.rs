@@ -12,19 +12,26 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::body::cut_data;
-use super::source::{Location, Piece};
 use crate::arch::text::OperandName;
-use crate::arch::{Code, Encoding, Instruction, Reference};
-use crate::elf::Address;
+use crate::arch::{Code, Encoding, Instruction};
+use crate::elf::{Address, SectionIndex};
 use crate::map::readable;
 use crate::query::names::printable;
 
-/// Sorted by location.
-pub struct Foreign(Vec<Line>);
+/// A section that objdump will list.
+pub struct ForeignSection<'a> {
+    pub index: SectionIndex,
+    pub name: &'a [u8],
+    /// Our address for what objdump calls 0.
+    pub origin: Address,
+}
 
-struct Line {
-    location: Location,
+/// Sorted by section and address.
+pub struct Foreign(Vec<ForeignInstruction>);
+
+struct ForeignInstruction {
+    section: SectionIndex,
+    address: Address,
     text: String,
     /// An address that objdump printed with a name, and where the two are in the text.
     target: Option<(Address, Range<usize>)>,
@@ -32,7 +39,7 @@ struct Line {
 
 impl Foreign {
     /// Disassembles `data`, which is the file at `path` unless it is a member of an archive.
-    pub fn run(objdump: &Path, path: Option<&Path>, data: &[u8], pieces: &[Piece]) -> Result<Foreign> {
+    pub fn run(objdump: &Path, path: Option<&Path>, data: &[u8], sections: Vec<ForeignSection>) -> Result<Foreign> {
         let mut command = Command::new(objdump);
         command.args(["-d", "-z", "--no-show-raw-insn"]).env("LC_ALL", "C");
         let mut copy = None;
@@ -48,37 +55,37 @@ impl Foreign {
         let name = objdump.display();
         let output = command.output().with_context(|| format!("cannot run {name}"))?;
         ensure!(output.status.success(), "{name} failed: {}", readable(output.stderr.trim_ascii()));
-        let mut lines = parse(&readable(&output.stdout), pieces);
+        let mut lines = parse(&readable(&output.stdout), sections);
         ensure!(!lines.is_empty(), "{name} printed no instructions; it must take and print what `objdump -d` does");
-        lines.sort_by_key(|line| line.location);
+        lines.sort_by_key(|line| (line.section, line.address));
         Ok(Foreign(lines))
     }
 
-    fn from(&self, location: Location) -> &[Line] {
-        &self.0[self.0.partition_point(|line| line.location < location)..]
+    fn from(&self, section: SectionIndex, address: Address) -> &[ForeignInstruction] {
+        &self.0[self.0.partition_point(|line| (line.section, line.address) < (section, address))..]
     }
 
-    /// An instruction lasts until the next one. Bytes that objdump skipped become data.
-    pub fn decode(&self, section: u32, code: Code, instructions: &mut Vec<Instruction>) {
-        let (start, end) = (Location { section, address: code.address }, code.address + code.bytes.len() as u64);
-        let mut lines = self.from(start).iter().take_while(|line| line.location < start.with(end)).peekable();
-        let mut done = code.address;
+    /// An instruction lasts until the next one.
+    pub fn decode(&self, section: SectionIndex, code: Code, instructions: &mut Vec<Instruction>) {
+        let end = code.range().end;
+        let lines = self.from(section, code.address).iter();
+        let mut lines = lines.take_while(|line| line.section == section && line.address < end).peekable();
         while let Some(line) = lines.next() {
-            let address = line.location.address;
-            let length = lines.peek().map_or(end, |next| next.location.address).since(address);
+            let length = lines.peek().map_or(end, |next| next.address).since(line.address);
             let Ok(size @ 1..) = u8::try_from(length) else { continue };
-            cut_data(code.from(done).take(address.since(done)), instructions);
-            let reference =
-                line.target.as_ref().map(|it| Reference { target: it.0, encoding: Encoding::Other, offset: 0, size });
-            instructions.push(Instruction { reference, ..Instruction::plain(address, size) });
-            done = address + length;
+            let instruction = Instruction::plain(line.address, size);
+            instructions.push(match line.target {
+                Some((target, _)) => instruction.with_operand(target, Encoding::Other),
+                None => instruction,
+            });
         }
-        cut_data(code.from(done), instructions);
     }
 
     /// Appends the instruction, and tells whether the names found a place in it. Of several, the last is the target's.
-    pub fn print(&self, location: Location, names: &[OperandName], text: &mut String) -> bool {
-        let Some(line) = self.from(location).first() else { return false };
+    pub fn print(&self, section: SectionIndex, address: Address, names: &[OperandName], text: &mut String) -> bool {
+        let Some(line) = self.from(section, address).first().filter(|line| line.address == address) else {
+            return false;
+        };
         let (Some((_, place)), Some(name)) = (&line.target, names.last()) else {
             text.push_str(&line.text);
             return false;
@@ -89,21 +96,21 @@ impl Foreign {
 }
 
 /// Sections may share a name, so they are matched to ours in order.
-fn parse(listing: &str, pieces: &[Piece]) -> Vec<Line> {
-    let mut sections: Vec<_> = pieces.iter().filter(|piece| piece.ends_section).collect();
-    let (mut section, mut lines) = (None, Vec::new());
+fn parse(listing: &str, mut sections: Vec<ForeignSection>) -> Vec<ForeignInstruction> {
+    let mut current = None;
+    let mut instructions = Vec::new();
     for line in listing.lines() {
         if let Some(name) = line.strip_prefix("Disassembly of section ").and_then(|rest| rest.strip_suffix(':')) {
-            let index = sections.iter().position(|piece| readable(piece.section_name) == name);
-            section = index.map(|index| sections.remove(index).start.section);
-        } else if let Some(section) = section {
-            lines.extend(parse_instruction(section, line));
+            let index = sections.iter().position(|section| readable(section.name) == name);
+            current = index.map(|index| sections.remove(index));
+        } else if let Some(section) = &current {
+            instructions.extend(parse_instruction(section, line));
         }
     }
-    lines
+    instructions
 }
 
-fn parse_instruction(section: u32, line: &str) -> Option<Line> {
+fn parse_instruction(section: &ForeignSection, line: &str) -> Option<ForeignInstruction> {
     let (address, rest) = line.split_once(':')?;
     let address = Address(u64::from_str_radix(address.trim_start(), 16).ok()?);
     let mut words = rest.split_whitespace();
@@ -111,11 +118,14 @@ fn parse_instruction(section: u32, line: &str) -> Option<Line> {
     let mut text = printable(text.trim_end()).into_owned();
     let mut target = named_address(&text).or_else(|| own_address(&text, address));
     // Only objdump knows this CPU's PLT.
-    if let Some((_, place)) = target.take_if(|_| text.ends_with("@plt>")) {
+    if text.ends_with("@plt>")
+        && let Some((_, place)) = target.take()
+    {
         let name = text[place.clone()].split(['<', '>']).nth(1)?.to_owned();
         text.replace_range(place, &name);
     }
-    Some(Line { location: Location { section, address }, text, target })
+    let target = target.map(|(target, place)| (section.origin + target.0, place));
+    Some(ForeignInstruction { section: section.index, address: section.origin + address.0, text, target })
 }
 
 /// Finds `2c <work+0x2c>` or `0x2c <work+0x2c>`.

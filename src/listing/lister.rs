@@ -1,153 +1,225 @@
-//! Turns each instruction of a studied function into a row: its text with names in it, and what goes around it.
+//! Turns each instruction of a region into a row: its text with names in it, and what goes around it.
 
 use std::fmt::Write;
-use std::ops::Range;
 
-use super::body::Body;
+use object::elf::Machine;
+
+use super::file::{Job, MarkAt, overlaps};
 use super::memo::Memo;
 use super::namer::{Namer, separate};
-use super::source::{Operand, Piece};
-use super::spelling::Spellings;
-use super::style::{Page, Row};
-use super::unit::Unit;
-use super::{Options, blocks};
-use crate::arch::idioms::Idioms;
+use super::options::Options;
+use super::page::{BlockNote, Page, Row};
+use super::passage::{self, Body, Passage};
+use super::spelling::write_name;
 use crate::arch::text::OperandName;
-use crate::arch::{Flow, Instruction};
+use crate::arch::{Code, Flow, Instruction};
+use crate::code::{Graph, Model, Reference, Source};
+use crate::elf::Address;
+use crate::query::names::Demangler;
 
 /// One thread's tools and buffers.
-pub struct Lister<'l, 'a> {
+pub struct Lister<'l> {
     options: &'l Options,
-    spellings: &'l Spellings,
-    /// The members of an archive need not all be for one CPU.
-    printer: Option<(Idioms, Memo)>,
-    body: Body<'a>,
+    demangler: &'l Demangler<'l>,
+    /// With the CPU and pointer size that it is for: the members of an archive may differ in those.
+    printer: Option<((Machine, u8), Memo)>,
     names: [String; 2],
     text: String,
     comment: String,
 }
 
-impl<'l, 'a> Lister<'l, 'a> {
-    pub fn new(options: &'l Options, spellings: &'l Spellings) -> Self {
-        let (body, names, text, comment) = Default::default();
-        Lister { options, spellings, printer: None, body, names, text, comment }
+impl<'l> Lister<'l> {
+    pub fn new(options: &'l Options, demangler: &'l Demangler<'l>) -> Self {
+        let names = Default::default();
+        Lister { options, demangler, printer: None, names, text: String::new(), comment: String::new() }
     }
 
-    pub fn list(&mut self, unit: &Unit<'a>, batch: Range<usize>) -> Vec<u8> {
-        if self.printer.as_ref().is_none_or(|(idioms, _)| *idioms != unit.idioms) {
-            let printer = unit.arch.decoder().map(|decoder| decoder.printer(self.options.syntax));
-            self.printer = printer.map(|printer| (unit.idioms, Memo::new(printer)));
+    /// The page is empty if nothing in the region was asked for.
+    pub fn list(&mut self, job: &Job<'l>) -> Vec<u8> {
+        let source = job.file.source;
+        let cpu = (source.elf().machine(), source.elf().pointer_size());
+        if self.printer.as_ref().is_none_or(|(known, _)| *known != cpu) {
+            self.printer = Some((cpu, Memo::new(source.decoder().printer(self.options.syntax))));
         }
-        let mut page = Page::new(self.options, unit, unit.pieces[batch.clone()].iter().map(|it| it.bytes.len()).sum());
-        for index in batch {
-            let piece = &unit.pieces[index];
+        match &job.model {
+            Some(model) => self.list_model(job, model),
+            None => self.list_model(job, &model_of(job)),
+        }
+    }
+
+    fn list_model(&mut self, job: &Job<'l>, model: &Model<'l>) -> Vec<u8> {
+        let references = model.references();
+        let blocks = if self.options.blocks { blocks_of(job, model, &references) } else { Vec::new() };
+        let mut page = Page::new(self.options, job);
+        for passage in passage::cut(model) {
+            let marks = marks_of(job, &passage);
+            if !self.is_chosen(job, &passage, &marks) {
+                continue;
+            }
             self.text.clear();
-            piece.name.inspect(|name| self.spellings.write(*name, &mut self.text));
-            page.begin(piece, index.checked_sub(1).map(|previous| &unit.pieces[previous]), &self.text);
-            self.body.study(unit, piece);
-            self.list_body(unit, piece, &mut page);
+            if let Some(function) = passage.name {
+                write_name(self.demangler, model.source, function, &mut self.text);
+            }
+            page.begin(&self.text);
+            let body = Body::of(model, &passage, &references);
+            let blocks = &blocks[blocks.partition_point(|(address, _)| *address < passage.range.start)..];
+            let namer = Namer { model, body: &body, demangler: self.demangler, style: self.options.style };
+            self.list_body(job, &namer, &marks, blocks, &mut page);
         }
         page.finish()
     }
 
-    fn list_body(&mut self, unit: &Unit<'a>, piece: &Piece<'a>, page: &mut Page) {
-        let blocks = if self.options.blocks { blocks::of(unit, piece, &self.body) } else { Vec::new() };
-        let (marks, wanted) = (unit.marks_in(piece), &self.options.addresses);
-        let (mut marks, mut blocks) = (&marks[..], &blocks[..]);
-        let mut lines = &unit.lines[unit.lines.partition_point(|line| line.location < piece.start)..];
-        let (mut first_operand, mut next_label, mut line) = (0, 0, None);
-        for index in 0..self.body.instructions.len() {
-            let instruction = self.body.instructions[index];
-            let (address, end) = (instruction.address, instruction.end());
-            let count = self.body.operands[first_operand..].iter().take_while(|it| it.field < end).count();
-            let operands = first_operand..first_operand + count;
-            first_operand += count;
-            let is_labelled = self.body.labels.get(next_label) == Some(&address);
-            next_label += usize::from(is_labelled);
-            let own_marks = take_while(&mut marks, |mark| mark.location.address < end);
-            let block = take_while(&mut blocks, |block| block.0 <= address).last().map(|block| block.1);
-            line = take_while(&mut lines, |line| line.location <= piece.start.with(address)).last().or(line);
-            if end <= wanted.start || address >= wanted.end {
+    fn is_chosen(&self, job: &Job, passage: &Passage, marks: &[&MarkAt]) -> bool {
+        let options = self.options;
+        let bytes = job.listed.region.code.slice(&passage.range).bytes;
+        let is_padding = passage.name.is_none() && job.file.source.decoder().padding_run(bytes) == bytes.len();
+        overlaps(&job.listed.shown(&passage.range), &options.addresses)
+            && (!is_padding || !marks.is_empty() || options.blocks && passage.is_run_through)
+            && (options.marks.is_empty() || marks.iter().any(|mark| mark.matches(&options.marks)))
+            && (options.functions.is_empty()
+                || passage.name.is_some_and(|name| job.file.is_named(name, &options.functions)))
+    }
+
+    fn list_body(
+        &mut self,
+        job: &Job,
+        namer: &Namer<'_, 'l>,
+        mut marks: &[&MarkAt],
+        mut blocks: &[(Address, BlockNote)],
+        page: &mut Page,
+    ) {
+        let body = namer.body;
+        let region = &job.listed.region;
+        let mut references = body.references;
+        let mut labels = (1..).zip(&body.labels).peekable();
+        for instruction in &body.instructions {
+            let extent = instruction.address..instruction.end();
+            let operands = take_while(&mut references, |reference| reference.field < extent.end);
+            let shown = job.listed.shown(&extent);
+            let code = Code { address: shown.start, ..region.code.of(instruction) };
+            let mut row = Row {
+                address: shown.start,
+                bytes: code.bytes,
+                label: labels.next_if(|(_, label)| **label == extent.start).map(|(number, _)| number),
+                marks: take_while(&mut marks, |mark| mark.address < extent.end),
+                blocks: take_while(&mut blocks, |(address, _)| *address < extent.end),
+                ..Row::default()
+            };
+            if !overlaps(&shown, &self.options.addresses) {
                 continue;
             }
-            let is_bare =
-                operands.is_empty() && !is_labelled && own_marks.is_empty() && block.is_none() && line.is_none();
-            if is_bare
-                && page.takes_bare_rows()
-                && let Some(text) = self.recall(unit, piece, &instruction)
-            {
-                page.bare_row(address, text);
-                continue;
+            if self.options.lines {
+                row.line = job.file.line_at(region.section, extent.start);
             }
-            self.spell(unit, piece, &instruction, operands);
-            page.row(&Row {
-                address,
-                bytes: piece.code().of(&instruction).bytes,
-                label: is_labelled.then_some(next_label),
-                marks: own_marks,
-                block,
-                line,
-                text: &self.text,
-                comment: &self.comment,
-            });
+            // A far call's name goes in both of its instructions.
+            let shared = if instruction.field() < extent.start { body.reference_at(instruction.field()) } else { None };
+            self.spell(job, namer, instruction, code, shared.map_or(operands, std::slice::from_ref));
+            page.row(&Row { text: &self.text, comment: &self.comment, ..row });
         }
-        if piece.range().end <= wanted.end {
-            page.end(piece.range().end, marks);
+        let end = job.listed.shown(&body.range).end;
+        if end <= self.options.addresses.end && !marks.is_empty() {
+            page.row(&Row { address: end, marks, ..Row::default() });
         }
     }
 
-    /// The remembered text of an instruction that needs no comment.
-    fn recall(&mut self, unit: &Unit, piece: &Piece, instruction: &Instruction) -> Option<&[u8]> {
-        let is_ordinary = unit.foreign.is_none() && !matches!(instruction.flow, Flow::Invalid | Flow::IndirectJump);
-        self.printer.as_mut().filter(|_| is_ordinary)?.1.recall(instruction, piece.code().from(instruction.address))
-    }
-
-    /// Fills `text` and `comment`.
-    fn spell(&mut self, unit: &Unit<'a>, piece: &Piece<'a>, instruction: &Instruction, operands: Range<usize>) {
-        let namer = Namer { unit, piece, body: &self.body, spellings: self.spellings, style: self.options.style };
-        let (code, operands) = (piece.code().of(instruction), &self.body.operands[operands]);
+    /// Fills `text` and `comment`. `code` has the address that is shown.
+    fn spell(
+        &mut self,
+        job: &Job,
+        namer: &Namer<'_, 'l>,
+        instruction: &Instruction,
+        code: Code,
+        operands: &[Reference<'l>],
+    ) {
         self.text.clear();
         self.comment.clear();
+        let is_data = instruction.flow == Flow::Invalid;
         let mut names = const { [OperandName::NONE; 2] };
         let mut count = 0;
         for (operand, text) in operands.iter().zip(&mut self.names) {
             text.clear();
-            let Some(via_got) = namer.write(operand, text) else { continue };
-            let Operand { field, part, pc_relative, .. } = *operand;
-            names[count] = OperandName { offset: field.since(code.address) as u8, text, part, pc_relative, via_got };
-            count += 1;
+            if namer.write(operand, is_data, text) {
+                let Reference { field, part, pc_relative, via_got, .. } = *operand;
+                let offset = field.max(instruction.address).since(instruction.address) as u8;
+                names[count] = OperandName { offset, text, part, pc_relative, via_got };
+                count += 1;
+            }
         }
         let names = &names[..count];
-        let is_placed = match (&unit.foreign, &mut self.printer) {
-            _ if instruction.flow == Flow::Invalid => false,
-            (Some(foreign), _) => foreign.print(piece.start.with(code.address), names, &mut self.text),
-            (None, printer) => printer.as_mut().is_some_and(|it| it.1.print(instruction, code, names, &mut self.text)),
+        let has_names = match (&job.file.foreign, &mut self.printer) {
+            _ if is_data => false,
+            (Some(foreign), _) => foreign.print(job.listed.region.section, instruction.address, names, &mut self.text),
+            (None, Some((_, printer))) => printer.print(instruction, code, names, &mut self.text),
+            (None, None) => false,
         };
         if self.text.is_empty() {
-            write_data(unit, code.bytes, &mut self.text);
+            write_data(job.file.source, code.bytes, &mut self.text);
         }
-        for name in names.iter().filter(|_| !is_placed) {
-            separate(&mut self.comment).push_str(name.text);
+        if !has_names {
+            for name in names {
+                separate(&mut self.comment).push_str(name.text);
+            }
         }
-        for operand in operands {
-            namer.describe_target(operand, instruction, &mut self.comment);
+        if instruction.target().is_none() {
+            for operand in operands {
+                namer.describe_target(operand, is_data, &mut self.comment);
+            }
         }
         if instruction.flow == Flow::IndirectJump {
-            namer.write_cases(instruction, &mut self.comment);
+            namer.write_targets(instruction.address, &mut self.comment);
         }
     }
 }
 
-fn write_data(unit: &Unit, bytes: &[u8], text: &mut String) {
-    let word = if matches!(unit.idioms, Idioms::X86 { .. } | Idioms::Unknown) { ".long" } else { ".word" };
+fn model_of<'a>(job: &Job<'a>) -> Model<'a> {
+    let region = job.listed.region.clone();
+    let section = region.section;
+    match &job.file.foreign {
+        Some(foreign) => Model::borrowed(job.file.source, region, |code, found| foreign.decode(section, code, found)),
+        None => Model::alone(job.file.source, region),
+    }
+}
+
+/// The map's blocks if it has them, since the link knew more than the file does.
+fn blocks_of(job: &Job, model: &Model, references: &[Reference]) -> Vec<(Address, BlockNote)> {
+    if let Some(map) = job.listed.blocks {
+        let blocks = map.blocks_in(model.region.code.range()).iter();
+        return blocks
+            .map(|block| (block.address, BlockNote { size: block.size.into(), fixups: block.fixups }))
+            .collect();
+    }
+    let mut graph = Graph::default();
+    model.find_blocks(references, &mut graph);
+    let notes = graph.blocks.iter().map(|block| {
+        (block.range.start, BlockNote { size: block.range.end.since(block.range.start), fixups: block.reference_count })
+    });
+    notes.collect()
+}
+
+/// A mark on the border between two passages goes with the later one, and the end of a range with the earlier.
+fn marks_of<'j>(job: &Job<'j>, passage: &Passage) -> Vec<&'j MarkAt> {
+    let region = &job.listed.region;
+    let ends_section = passage.range.end == region.code.range().end && region.next.is_none();
+    let marks = job.file.marks_in(region.section, &passage.range).iter();
+    let own = marks.filter(|mark| {
+        if mark.is_end {
+            mark.address != passage.range.start
+        } else {
+            mark.address != passage.range.end || ends_section
+        }
+    });
+    own.collect()
+}
+
+fn write_data(source: &dyn Source, bytes: &[u8], text: &mut String) {
     let (directive, size) = match bytes.len() {
-        4 => (word, 4),
+        4 => (source.decoder().conventions().word_directive, 4),
         2 => (".short", 2),
         _ => (".byte", 1),
     };
     let _ = write!(text, "{directive:6}");
     for (index, item) in bytes.chunks(size).enumerate() {
-        let value = unit.elf.number(item, 0, size as u8).unwrap_or_default();
+        let value = source.elf().number(item, 0, size as u8).unwrap_or_default();
         let _ = write!(text, "{}{value:#0width$x}", if index == 0 { " " } else { "," }, width = 2 + 2 * size);
     }
 }

@@ -1,112 +1,73 @@
-//! Disassembly with names in the operands.
+//! Disassembly with names in the operands. The model of the code has worked everything out; this only formats it.
 //!
-//! A [`source::Source`] says what a file knows: an object has relocations, and a linked file has a map or symbols.
-//! Each function is studied as a [`body::Body`], spelled by a [`lister::Lister`], and laid out by a [`style`].
+//! A [`ListedFile`] holds what goes around the code: marks, source lines, and a borrowed disassembler's text. Each
+//! region of it is a job for a [`Lister`], which cuts the region's model into passages and writes a page of rows.
 
-mod blocks;
-mod body;
-mod directory;
+mod file;
 mod foreign;
-mod inference;
-mod jump_tables;
 mod lines;
-mod linked;
 mod lister;
 mod memo;
 mod namer;
-mod object;
-mod ordered;
-mod source;
+mod options;
+mod page;
+mod passage;
 mod spelling;
-mod style;
-mod unit;
 
 use std::io::Write;
-use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use self::file::{Job, ListedFile};
 use self::lister::Lister;
-use self::source::Piece;
-pub use self::style::Style;
-use self::unit::Unit;
-use crate::arch::text::Syntax;
-use crate::elf::archive::{self, Contents};
-use crate::elf::{Address, Elf, Mapping, is_bitcode};
+pub use self::options::{Options, Style};
+use self::page::Binder;
+use crate::code::sources::{FIRST_OBJECT_ADDRESS, LinkedSource, ObjectSource};
+use crate::elf::{Image, Mapping};
 use crate::map::{Document, readable};
-use crate::query::Pattern;
-
-pub struct Options {
-    /// Empty lists choose everything.
-    pub functions: Vec<Pattern>,
-    pub marks: Vec<Pattern>,
-    pub addresses: Range<Address>,
-    pub demangle: bool,
-    pub syntax: Syntax,
-    pub bytes: bool,
-    pub blocks: bool,
-    pub lines: bool,
-    pub objdump: Option<PathBuf>,
-    pub style: Style,
-}
+use crate::query::names::Demangler;
+use crate::query::objects::{self, ObjectFile};
+use crate::query::ordered;
 
 /// Lists an object, an archive or a linked file, and tells whether there was any code to list.
 pub fn write(path: &Path, map: Option<&Document>, options: &Options, out: &mut impl Write) -> Result<bool> {
     let contents = Mapping::open(path)?;
-    if !archive::is_archive(&contents) {
-        let unit = Unit::new(path, None, &contents, map, options).with_context(|| path.display().to_string())?;
-        return write_units(&[unit], options, out);
+    if objects::is_unlinked(&contents) {
+        return write_objects(path, options, out);
     }
-    let members: Result<Vec<_>> = archive::members(path, &contents).into_iter().collect();
-    let members = members.with_context(|| path.display().to_string())?;
-    let open = |member: &archive::Member| -> Result<Box<dyn AsRef<[u8]>>> {
-        Ok(match &member.contents {
-            Contents::Inside(range) => Box::new(&contents[range.clone()]),
-            Contents::Outside(path) => Box::new(Mapping::open(path)?.to_vec()),
-        })
-    };
-    let opened: Vec<_> = members.iter().map(open).collect::<Result<_>>()?;
-    let mut units = Vec::new();
-    for (member, bytes) in members.iter().zip(&opened) {
-        let (name, bytes) = (readable(member.name), (**bytes).as_ref());
-        let place = || format!("{}({name})", path.display());
-        // An archive may hold other things too, as a Rust library holds its metadata.
-        if Elf::is_elf(bytes) || is_bitcode(bytes) {
-            units.push(Unit::new(path, Some(name.to_string()), bytes, None, options).with_context(place)?);
-        }
-    }
-    write_units(&units, options, out)
+    let name = path.display().to_string();
+    let image = Image::parse(&contents).context(name.clone())?;
+    let source = LinkedSource::new(&image, map).context(name.clone())?;
+    let file = ListedFile::linked(path, &source, map, options).context(name)?;
+    write_files(&[file], options, out)
 }
 
-fn write_units(units: &[Unit], options: &Options, out: &mut impl Write) -> Result<bool> {
-    let batches: Vec<_> = units.iter().flat_map(|unit| std::iter::repeat(unit).zip(batches(&unit.pieces))).collect();
-    let spellings = spelling::Spellings::new(options.demangle);
-    let (opening, mut surplus, closing) = options.style.frame();
-    out.write_all(opening.as_bytes())?;
-    ordered::for_each(
-        &batches,
-        || Lister::new(options, &spellings),
-        |lister, (unit, batch)| lister.list(unit, batch.clone()),
-        |text| match text.get(surplus..) {
-            Some(rest) => out.write_all(rest).map(|()| surplus = 0),
-            None => Ok(()),
-        },
-    )?;
-    out.write_all(closing.as_bytes())?;
-    Ok(!batches.is_empty())
+fn write_objects(path: &Path, options: &Options, out: &mut impl Write) -> Result<bool> {
+    let container = ObjectFile::open(path)?;
+    let objects = container.objects()?;
+    let mut sources = Vec::new();
+    for named in &objects {
+        let source = ObjectSource::new(&named.object, FIRST_OBJECT_ADDRESS);
+        let mut source = source.with_context(|| readable(&named.name).into_owned())?;
+        if options.blocks {
+            // Decoded blocks stand in for a block address map that cannot be read.
+            let _ = source.use_compiler_blocks();
+        }
+        sources.push(source);
+    }
+    let mut files = Vec::new();
+    for (named, source) in objects.iter().zip(&sources) {
+        let file = ListedFile::object(path, named.member, source, options);
+        files.push(file.with_context(|| readable(&named.name).into_owned())?);
+    }
+    write_files(&files, options, out)
 }
 
-/// Runs of pieces, each a fair share of work for one thread.
-fn batches(pieces: &[Piece]) -> Vec<Range<usize>> {
-    const CODE_BYTES: usize = 8 << 10;
-    let (mut batches, mut start, mut size) = (Vec::new(), 0, 0);
-    for (piece, end) in pieces.iter().zip(1..) {
-        size += piece.bytes.len();
-        if size >= CODE_BYTES || end == pieces.len() {
-            batches.push(start..end);
-            (start, size) = (end, 0);
-        }
-    }
-    batches
+fn write_files(files: &[ListedFile], options: &Options, out: &mut impl Write) -> Result<bool> {
+    let jobs: Vec<Job> = files.iter().flat_map(|file| file.jobs(options)).collect();
+    let demangler = Demangler::new(options.demangle);
+    let mut binder = Binder::open(out, options.style)?;
+    ordered::for_each(&jobs, || Lister::new(options, &demangler), Lister::list, |job, page| binder.add(job, &page))?;
+    Ok(binder.close()?)
 }

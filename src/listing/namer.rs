@@ -1,86 +1,100 @@
-//! Spells what the operands of one function refer to: labels, names, strings and the targets of jump tables.
+//! Spells what the operands of one passage refer to: labels, names, strings and the targets of jump tables.
 
 use std::fmt::Write;
 
-use super::body::Body;
-use super::source::{Location, Name, Operand, Piece};
-use super::spelling::{Spellings, write_label, write_string};
-use super::style::{Paint, Style};
-use super::unit::Unit;
-use crate::arch::idioms::Idioms;
+use super::options::{Paint, Style};
+use super::passage::Body;
+use super::spelling::{write_label, write_name, write_string};
 use crate::arch::text::Part;
-use crate::arch::{Flow, Instruction};
-use crate::query::names::Addend;
+use crate::code::{Model, Reference, Symbolic};
+use crate::elf::Address;
+use crate::query::names::{Addend, Demangler};
 
 pub struct Namer<'n, 'a> {
-    pub unit: &'n Unit<'a>,
-    pub piece: &'n Piece<'a>,
-    pub body: &'n Body<'a>,
-    pub spellings: &'n Spellings,
+    pub model: &'n Model<'a>,
+    pub body: &'n Body<'n, 'a>,
+    pub demangler: &'a Demangler<'a>,
     pub style: Style,
 }
 
 impl<'a> Namer<'_, 'a> {
-    /// Appends the operand's label or name, if it has either, and tells whether it goes through the GOT.
-    pub fn write(&self, operand: &Operand<'a>, text: &mut String) -> Option<bool> {
-        if let Some(label) = operand.target.filter(|_| !operand.via_got).and_then(|it| self.body.label(self.piece, it))
-        {
-            self.style.paint(text, Paint::Label, |text| write_label(label, text));
-            return Some(false);
+    /// Appends the operand's label or name, and tells whether it has either.
+    pub fn write(&self, operand: &Reference<'a>, is_in_data: bool, text: &mut String) -> bool {
+        // The linker has put another instruction here, which may have nothing to do with the symbol.
+        if operand.relaxed && operand.target.is_none() {
+            return false;
         }
-        let ((name, addend), via_got) = match operand.meaning {
-            Some(meaning) => (meaning, operand.via_got),
-            None => match self.unit.source.got_slot(operand.target?) {
-                Some(name) => ((name, 0), true),
-                None => (self.unit.source.name(operand.target?)?, false),
-            },
-        };
-        self.style.paint(text, Paint::Name, |text| {
-            self.spellings.write(name, text);
-            if addend != 0 && !self.is_bias(operand, name) {
-                let _ = write!(text, "{}", Addend(addend));
-            }
-        });
-        Some(via_got)
+        if !operand.via_got && operand.target.is_some_and(|target| self.write_label(target, text)) {
+            return true;
+        }
+        let Some(mut symbolic) = operand.symbolic.or_else(|| self.model.name_of(operand.target?)) else { return false };
+        // These addends only make up for where the field is, in a way that no relocation type declares.
+        if symbolic.addend != 0
+            && (is_in_data && operand.part == Part::ThreadLocal
+                || *self.model.source.text(symbolic.name) == *b"_GLOBAL_OFFSET_TABLE_")
+        {
+            symbolic.addend = 0;
+        }
+        self.write_symbolic(symbolic, text);
+        true
     }
 
-    /// Whether the addend only makes up for where the field is, in a way that no relocation type declares.
-    fn is_bias(&self, operand: &Operand, name: Name) -> bool {
-        name == Name::Symbol(b"_GLOBAL_OFFSET_TABLE_")
-            || operand.part == Part::ThreadLocal && self.unit.idioms == Idioms::Arm
+    fn write_label(&self, target: Address, text: &mut String) -> bool {
+        let Some(number) = self.body.label(target) else { return false };
+        text.push_str(self.style.start(Paint::Label));
+        write_label(number, text);
+        text.push_str(self.style.end());
+        true
+    }
+
+    fn write_symbolic(&self, symbolic: Symbolic<'a>, text: &mut String) {
+        text.push_str(self.style.start(Paint::Name));
+        write_name(self.demangler, self.model.source, symbolic.name, text);
+        if symbolic.addend != 0 {
+            let _ = write!(text, "{}", Addend(symbolic.addend));
+        }
+        text.push_str(self.style.end());
     }
 
     /// Appends the string that an operand points to, or what the literal that it loads refers to.
-    pub fn describe_target(&self, operand: &Operand<'a>, instruction: &Instruction, comment: &mut String) {
-        let is_plain = !operand.via_got && !matches!(operand.part, Part::High | Part::ThreadLocal);
-        let Some(target) = operand.target.filter(|_| is_plain && instruction.target().is_none()) else { return };
+    pub fn describe_target(&self, operand: &Reference<'a>, is_in_data: bool, comment: &mut String) {
+        let Some(target) = operand.target else { return };
+        if operand.via_got || matches!(operand.part, Part::High | Part::ThreadLocal) {
+            return;
+        }
         let length = comment.len();
-        if let Some(bytes) = self.unit.source.constants(target) {
-            let start = separate(comment).len();
-            write_string(bytes, comment);
-            comment.truncate(if comment.len() == start { length } else { comment.len() });
-        } else if let Some(literal) = self.literal_at(target).filter(|_| instruction.flow != Flow::Invalid) {
-            if self.write(literal, separate(comment)).is_none() {
-                comment.truncate(length);
+        if self.body.range.contains(&target) {
+            if !is_in_data
+                && self.model.instructions.extent_over(target).is_none()
+                && let Some(literal) = self.body.reference_at(target)
+            {
+                if !self.write(literal, true, separate(comment)) {
+                    comment.truncate(length);
+                }
+                self.describe_target(literal, true, comment);
             }
-            self.describe_target(literal, &Instruction { flow: Flow::Invalid, ..*instruction }, comment);
+        } else if let Some(memory) = self.model.source.memory(target)
+            && !memory.is_code
+            && !memory.is_writable
+            && !write_string(memory.bytes, separate(comment))
+        {
+            comment.truncate(length);
         }
     }
 
-    fn literal_at(&self, target: Location) -> Option<&Operand<'a>> {
-        let is_data = self.piece.holds(target) && self.body.instruction_at(target.address)?.flow == Flow::Invalid;
-        self.body.operands_in(target.address..target.address + 1).first().filter(|_| is_data)
-    }
-
-    pub fn write_cases(&self, jump: &Instruction, comment: &mut String) {
-        let cases = &self.body.cases[self.body.cases.partition_point(|case| case.0 < jump.address)..];
-        for (index, (_, target)) in cases.iter().take_while(|case| case.0 == jump.address).enumerate() {
+    pub fn write_targets(&self, jump: Address, comment: &mut String) {
+        let Some(jump) = self.model.indirect_jump(jump) else { return };
+        for (index, target) in jump.targets().enumerate() {
             if index == 0 {
                 separate(comment).push_str("targets:");
             }
             comment.push(' ');
-            if self.write(&Operand::pointing(jump.address, Some(*target), Part::Whole), comment).is_none() {
-                let _ = write!(comment, "{}", target.address);
+            if self.write_label(target, comment) {
+                continue;
+            }
+            match self.model.name_of(target) {
+                Some(symbolic) => self.write_symbolic(symbolic, comment),
+                None => _ = write!(comment, "{target}"),
             }
         }
     }
@@ -88,6 +102,8 @@ impl<'a> Namer<'_, 'a> {
 
 /// Makes room for another item in a comment.
 pub fn separate(comment: &mut String) -> &mut String {
-    comment.push_str(if comment.is_empty() { "" } else { " " });
+    if !comment.is_empty() {
+        comment.push(' ');
+    }
     comment
 }

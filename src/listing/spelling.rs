@@ -1,44 +1,22 @@
 //! Names and strings as a listing spells them.
 
+use std::borrow::Cow;
 use std::fmt::Write;
-use std::sync::{Mutex, PoisonError};
 
-use foldhash::HashMap;
-
-use super::source::Name;
+use crate::code::{Name, Source};
 use crate::map::readable;
-use crate::query::names::{demangled, printable};
+use crate::query::names::{Demangler, printable};
 
-/// Demangling a name costs as much as printing a hundred instructions, so the threads share what they have done.
-pub struct Spellings {
-    demangles: bool,
-    /// By where the name is in memory.
-    shards: Vec<Mutex<HashMap<usize, Box<str>>>>,
-}
+const SHORTEST_STRING: usize = 2;
+const LONGEST_STRING: usize = 60;
 
-impl Spellings {
-    pub fn new(demangles: bool) -> Spellings {
-        Spellings { demangles, shards: (0..251).map(|_| Mutex::default()).collect() }
+pub fn write_name<'a>(demangler: &Demangler<'a>, source: &'a dyn Source, name: Name<'a>, text: &mut String) {
+    match source.text(name) {
+        Cow::Borrowed(symbol) => text.push_str(&demangler.spell(symbol)),
+        Cow::Owned(made_up) => text.push_str(&printable(&readable(&made_up))),
     }
-
-    pub fn write(&self, name: Name, text: &mut String) {
-        match name {
-            Name::Symbol(symbol) => self.write_symbol(symbol, text),
-            Name::Plt(symbol) => {
-                self.write_symbol(symbol, text);
-                text.push_str("@plt");
-            }
-            Name::Unnamed(address) => _ = write!(text, "sub_{:x}", address.0),
-        }
-    }
-
-    fn write_symbol(&self, symbol: &[u8], text: &mut String) {
-        if !self.demangles || !symbol.starts_with(b"_") {
-            return text.push_str(&printable(&readable(symbol)));
-        }
-        let key = symbol.as_ptr().addr();
-        let mut shard = self.shards[key % self.shards.len()].lock().unwrap_or_else(PoisonError::into_inner);
-        text.push_str(shard.entry(key).or_insert_with(|| printable(&demangled(symbol)).into()));
+    if matches!(name, Name::Stub(_)) {
+        text.push_str("@plt");
     }
 }
 
@@ -51,18 +29,18 @@ pub fn write_label(number: usize, text: &mut String) {
     text.push(char::from(b'0' + (number % 10) as u8));
 }
 
-/// Appends the string at the start of `bytes` in quotes, if they look like one.
-pub fn write_string(bytes: &[u8], text: &mut String) {
-    const SHORTEST: usize = 2;
-    const LONGEST: usize = 60;
-    let window = &bytes[..bytes.len().min(LONGEST)];
+/// Appends the string at the start of `bytes` in quotes, and tells whether they look like one.
+pub fn write_string(bytes: &[u8], text: &mut String) -> bool {
+    let window = &bytes[..bytes.len().min(LONGEST_STRING)];
     let end = memchr::memchr(0, window);
-    let Some(chunk) = window[..end.unwrap_or(window.len())].utf8_chunks().next() else { return };
+    let Some(chunk) = window[..end.unwrap_or(window.len())].utf8_chunks().next() else { return false };
     let string = chunk.valid();
     // The window may end inside a character.
-    let is_whole = end.map_or(string.len() + 4 > LONGEST, |end| string.len() == end);
-    let is_text = |character: char| !character.is_control() || "\t\n\r\x1b".contains(character);
-    if is_whole && string.len() >= SHORTEST && string.chars().all(is_text) {
-        let _ = write!(text, "{string:?}{}", if end.is_some() { "" } else { "..." });
+    let is_whole = end.map_or(string.len() + 4 > LONGEST_STRING, |end| string.len() == end);
+    let is_text = string.chars().all(|character| !character.is_control() || "\t\n\r\x1b".contains(character));
+    if !is_whole || !is_text || string.len() < SHORTEST_STRING {
+        return false;
     }
+    let _ = write!(text, "{string:?}{}", if end.is_some() { "" } else { "..." });
+    true
 }

@@ -3,6 +3,7 @@
 //! ```text
 //! header      magic, version, tables present, size, own address, output, coverage
 //! directory   for each table: offset from the header, record count, record size
+//! supplement  more entries of the directory, if the header says so; a reader that does not know of them passes over them
 //! tables      each aligned to 8 bytes
 //! ```
 
@@ -20,6 +21,9 @@ use crate::elf::Address;
 pub const MAGIC: [u8; 8] = *b"\x7fLDMARK\0";
 pub const VERSION: u32 = 1;
 const TABLE_COUNT: usize = 12;
+/// In the header's `tables`: the directory goes on after the header, with this many entries.
+const HAS_SUPPLEMENT: Tables = Tables(1 << 16);
+const SUPPLEMENT_COUNT: usize = 2;
 const TABLE_ALIGNMENT: usize = 8;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -72,7 +76,8 @@ impl<'a> TableBytes<'a> {
 /// A document ready to be written.
 pub struct Layout<'a> {
     header: Header,
-    /// All that follows the header: the tables' pieces, and the padding after each table.
+    supplement: Vec<DirectoryEntry>,
+    /// All that follows the directory: the tables' pieces, and the padding after each table.
     body: Vec<&'a [u8]>,
 }
 
@@ -85,7 +90,7 @@ impl<'a> Layout<'a> {
     }
 
     pub fn with_pieces(document: &'a Document, pieces: &'a Pieces, address: Address) -> Result<Layout<'a>> {
-        let tables: [TableBytes; TABLE_COUNT] = [
+        let mut tables = vec![
             TableBytes::new(&document.strings, &[]),
             TableBytes::new(&document.marks, &[]),
             TableBytes::new(&document.by_name, &[]),
@@ -109,8 +114,16 @@ impl<'a> Layout<'a> {
             coverage: document.coverage,
             directory: Default::default(),
         };
+        let mut supplement = Vec::new();
+        if !document.open_blocks.is_empty() || !document.landing_pads.is_empty() {
+            tables.push(TableBytes::new(&document.open_blocks, &[]));
+            tables.push(TableBytes::new(&document.landing_pads, &[]));
+            supplement = vec![DirectoryEntry::default(); SUPPLEMENT_COUNT];
+            header.tables.0 |= HAS_SUPPLEMENT.0;
+            header.size += size_of_val(&supplement[..]) as u64;
+        }
         let mut body = Vec::new();
-        for (entry, table) in header.directory.iter_mut().zip(tables) {
+        for (entry, table) in header.directory.iter_mut().chain(&mut supplement).zip(tables) {
             let length: usize = table.pieces.iter().map(|piece| piece.len()).sum();
             let count = u32::try_from(length / table.record_size).context("a table has more than 2^32 records")?;
             *entry = DirectoryEntry { offset: header.size, count, record_size: table.record_size as u32 };
@@ -120,14 +133,18 @@ impl<'a> Layout<'a> {
             body.push(&[0; TABLE_ALIGNMENT][..padded_length - length]);
             header.size += padded_length as u64;
         }
-        Ok(Layout { header, body })
+        Ok(Layout { header, supplement, body })
     }
 
     /// A table that is encoded already, at `address`.
     #[doc(hidden)]
     pub fn of_encoded(bytes: &'a [u8], address: Address) -> Layout<'a> {
         let (header, rest) = bytes.split_at(size_of::<Header>());
-        Layout { header: Header { address, ..bytemuck::pod_read_unaligned(header) }, body: vec![rest] }
+        Layout {
+            header: Header { address, ..bytemuck::pod_read_unaligned(header) },
+            supplement: Vec::new(),
+            body: vec![rest],
+        }
     }
 
     pub fn size(&self) -> u64 {
@@ -136,7 +153,8 @@ impl<'a> Layout<'a> {
 
     /// The encoding, part by part.
     pub fn parts(&self) -> impl Iterator<Item = &[u8]> {
-        std::iter::once(bytemuck::bytes_of(&self.header)).chain(self.body.iter().copied())
+        let directory = [bytemuck::bytes_of(&self.header), bytemuck::cast_slice(&self.supplement)];
+        directory.into_iter().chain(self.body.iter().copied())
     }
 
     pub fn write(&self, mut out: impl Write) -> io::Result<()> {
@@ -201,8 +219,8 @@ pub fn read(bytes: &[u8]) -> Result<Document<'_>> {
 /// Reads a map in place, in constant time.
 pub fn parse(bytes: &[u8]) -> Result<Document<'_>, FormatError> {
     let Header { tables, output, coverage, directory, .. } = header_of_version(bytes, VERSION)?;
-    Ok(Document {
-        tables,
+    let mut document = Document {
+        tables: Tables(tables.0 & !HAS_SUPPLEMENT.0),
         output,
         coverage,
         strings: table(bytes, directory[0])?,
@@ -217,7 +235,17 @@ pub fn parse(bytes: &[u8]) -> Result<Document<'_>, FormatError> {
         uncovered: table(bytes, directory[9])?,
         data: table(bytes, directory[10])?,
         code: table(bytes, directory[11])?,
-    })
+        ..Document::default()
+    };
+    if tables.has(HAS_SUPPLEMENT) {
+        let Some(entries) = bytes[size_of::<Header>()..].get(..SUPPLEMENT_COUNT * size_of::<DirectoryEntry>()) else {
+            return Err(FormatError::Corrupt("its directory is cut short".into()));
+        };
+        let [open_blocks, landing_pads]: [DirectoryEntry; SUPPLEMENT_COUNT] = bytemuck::pod_read_unaligned(entries);
+        document.open_blocks = table(bytes, open_blocks)?;
+        document.landing_pads = table(bytes, landing_pads)?;
+    }
+    Ok(document)
 }
 
 fn table<T: Pod>(bytes: &[u8], entry: DirectoryEntry) -> Result<Cow<'_, [T]>, FormatError> {

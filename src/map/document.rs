@@ -76,6 +76,10 @@ pub struct Document<'a> {
     pub data: Cow<'a, [Span]>,
     /// The output sections that `code_hash` covers, each with its name.
     pub code: Cow<'a, [Span]>,
+    /// The blocks that end in a jump whose targets are not all known.
+    pub open_blocks: Cow<'a, [Address]>,
+    /// The blocks at which the unwinder enters.
+    pub landing_pads: Cow<'a, [Address]>,
 }
 
 impl Document<'_> {
@@ -127,6 +131,14 @@ impl Document<'_> {
     pub fn successors_of(&self, block: &Block) -> &[Address] {
         let rest = self.successors.get(block.first_successor as usize..).unwrap_or_default();
         rest.get(..block.successor_count as usize).unwrap_or_default()
+    }
+
+    pub fn is_open(&self, block: &Block) -> bool {
+        block.size > 0 && self.open_blocks.binary_search(&block.address).is_ok()
+    }
+
+    pub fn is_landing_pad(&self, block: &Block) -> bool {
+        self.landing_pads.binary_search(&block.address).is_ok()
     }
 
     pub fn function_at(&self, address: Address) -> Option<&Function> {

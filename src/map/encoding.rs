@@ -29,6 +29,12 @@ pub enum Encoding {
     ThumbBranch24 = 21,
     ThumbCompareBranch = 22,
     ThumbLiteral = 23,
+    /// A distance from a base that is elsewhere, perhaps scaled.
+    TableEntry = 24,
+    A64Branch9 = 25,
+    Rel31 = 26,
+    /// The relocation is one that ldmark does not know, so the field may even be relative to the PC.
+    Unknown = 27,
 }
 
 /// The least and the greatest distance that a field holds, if it holds a distance.
@@ -39,7 +45,7 @@ const fn signed_bits(bits: u32) -> DistanceRange {
 }
 
 /// Each encoding with its name and reach, in the order of the enum.
-const ENCODINGS: [(Encoding, &str, DistanceRange); 24] = [
+const ENCODINGS: [(Encoding, &str, DistanceRange); 28] = [
     (Encoding::Other, "other", None),
     (Encoding::Absolute, "absolute", None),
     (Encoding::Rel8, "rel8", signed_bits(8)),
@@ -64,6 +70,10 @@ const ENCODINGS: [(Encoding, &str, DistanceRange); 24] = [
     (Encoding::ThumbBranch24, "t-branch24", signed_bits(25)),
     (Encoding::ThumbCompareBranch, "t-cbz6", Some((4, 130))),
     (Encoding::ThumbLiteral, "literal8", Some((4, 1020))),
+    (Encoding::TableEntry, "table-entry", None),
+    (Encoding::A64Branch9, "branch9", signed_bits(11)),
+    (Encoding::Rel31, "rel31", signed_bits(31)),
+    (Encoding::Unknown, "unknown", None),
 ];
 
 impl Encoding {
@@ -88,6 +98,11 @@ impl Encoding {
     pub fn name(self) -> &'static str {
         let (_, name, _) = ENCODINGS[self as usize];
         name
+    }
+
+    /// Whether it is a distance in pages, which a low half completes.
+    pub(crate) fn is_page(self) -> bool {
+        self == Encoding::A64Page
     }
 
     /// The least and greatest distance to the target, for an encoding that is a distance.

@@ -2,6 +2,7 @@
 
 use super::document::Output;
 use super::encoding::{Encoding, Part};
+use super::origin::Origin;
 use super::records::{Block, Call, Fixup, Function, Mark, Placed, Span};
 use super::rows::{BlockRow, CallRow, FixupRow, FunctionRow, Hex, MarkRow, OutputRow, PlacedRow, SpanRow};
 use super::strings::Strings;
@@ -107,7 +108,7 @@ impl FixupRow<'_> {
             part: Part::from_name(&self.part) as u8,
             flags: flag_if(self.pc_relative, Fixup::PC_RELATIVE)
                 | flag_if(self.target.is_some(), Fixup::HAS_TARGET)
-                | flag_if(self.origin == "assembler", Fixup::BY_ASSEMBLER)
+                | Origin::from_name(&self.origin).flag()
                 | flag_if(self.relaxed, Fixup::RELAXED)
                 | flag_if(self.via_got, Fixup::VIA_GOT),
         }
@@ -116,7 +117,7 @@ impl FixupRow<'_> {
 
 impl FunctionRow<'_> {
     pub fn record(&self, strings: &mut Strings) -> Function {
-        let flags = flag_if(self.thumb, Function::THUMB);
+        let flags = flag_if(self.thumb, Function::THUMB) | flag_if(self.address_taken, Function::ADDRESS_TAKEN);
         Function { address: Address(self.address.0), size: self.size, name: strings.intern(&*self.name), flags }
     }
 }
@@ -125,7 +126,7 @@ impl PlacedRow<'_> {
     pub fn record(&self, strings: &mut Strings) -> Placed {
         let object = strings.intern(&*self.object);
         let section = strings.intern(&*self.section);
-        let flags = flag_if(self.one_of_copies, Placed::ONE_OF_COPIES);
+        let flags = flag_if(self.one_of_copies, Placed::ONE_OF_COPIES) | self.align.map_or(0, Placed::alignment_flags);
         Placed { address: Address(self.address.0), size: self.size, object, section, flags }
     }
 }

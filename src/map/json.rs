@@ -18,6 +18,7 @@ use super::error::FormatError;
 use super::records::Status;
 use super::rows::{BlockRow, CallRow, FixupRow, FunctionRow, MarkRow, OutputRow, PlacedRow, SpanRow};
 use super::strings::Strings;
+use crate::elf::Address;
 
 pub const VERSION: u32 = 1;
 /// The JSON Schema of this form.
@@ -125,6 +126,13 @@ impl JsonMap<'_> {
         self.uncovered.sort_by_key(|row| row.address.0);
     }
 
+    fn blocks_where(&self, test: fn(&BlockRow) -> bool) -> Vec<Address> {
+        let chosen = self.blocks.iter().flatten().filter(|row| test(row));
+        let mut addresses: Vec<Address> = chosen.map(|row| Address(row.address.0)).collect();
+        addresses.dedup();
+        addresses
+    }
+
     fn tables(&self) -> Tables {
         let mut tables = Tables::MARKS;
         if self.calls.is_some() {
@@ -193,6 +201,8 @@ pub fn parse(bytes: &[u8]) -> Result<Document<'static>, FormatError> {
         data: rows.data.iter().map(|row| row.record(&mut strings)).collect(),
         code: rows.code.iter().map(|row| row.record(&mut strings)).collect(),
         successors: successors.into(),
+        open_blocks: rows.blocks_where(|row| row.open).into(),
+        landing_pads: rows.blocks_where(|row| row.landing_pad).into(),
         strings: strings.finish().map_err(|error| FormatError::Corrupt(error.to_string()))?.into(),
         ..Document::default()
     };

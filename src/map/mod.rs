@@ -27,6 +27,7 @@ mod find;
 mod from_rows;
 pub mod json;
 mod map_view;
+mod origin;
 mod pieces;
 mod record_views;
 mod records;
@@ -42,6 +43,7 @@ pub use encoding::{Encoding, Part};
 pub use error::{Error, FormatError, Stale};
 pub use find::MapFile;
 pub use map_view::{BlockTable, CallTable, FixupTable, FunctionTable, MapView};
+pub use origin::Origin;
 pub use pieces::Pieces;
 pub use record_views::{
     BlockView, CallView, Dispatch, FixupView, FunctionView, MarkView, OutputView, PlacedView, UncoveredView,

@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use super::document::Document;
 use super::encoding::{Encoding, Part};
+use super::origin::Origin;
 use super::records::{Block, Call, Fixup, Function, Mark, Placed, Span, Status};
 use super::strings::Text;
 use crate::elf::{Address, FileOffset};
@@ -131,14 +132,17 @@ pub struct CallView<'a> {
 }
 
 impl<'a> CallView<'a> {
-    pub fn of(map: &'a Document, call: &Call) -> Self {
-        let dispatch = if call.has(Call::VIRTUAL) {
+    pub(crate) fn dispatch_of(call: &Call) -> Option<Dispatch> {
+        if call.has(Call::VIRTUAL) {
             Some(Dispatch::Virtual)
         } else if call.has(Call::LIKELY_VIRTUAL) {
             Some(Dispatch::LikelyVirtual)
         } else {
             None
-        };
+        }
+    }
+
+    pub fn of(map: &'a Document, call: &Call) -> Self {
         CallView {
             address: call.address,
             size: call.size,
@@ -146,7 +150,7 @@ impl<'a> CallView<'a> {
             target: if call.has(Call::INDIRECT) { None } else { Some(call.target) },
             callee: optional(map, call.callee),
             function: optional(map, call.function),
-            dispatch,
+            dispatch: CallView::dispatch_of(call),
             slot: call.has(Call::HAS_SLOT).then_some(call.slot),
             class: optional(map, call.class),
         }
@@ -165,6 +169,10 @@ pub struct BlockView<'a> {
     pub function: Option<Cow<'a, str>>,
     /// The compiler's number for the block. Absent for one that ldmark found by decoding.
     pub id: Option<u32>,
+    /// Whether it ends in a jump that may go elsewhere than to its successors.
+    pub open: bool,
+    /// Whether the unwinder enters here.
+    pub landing_pad: bool,
 }
 
 impl<'a> BlockView<'a> {
@@ -176,6 +184,8 @@ impl<'a> BlockView<'a> {
             successors: map.successors_of(block),
             function: optional(map, block.function),
             id: if block.id == Block::DECODED { None } else { Some(block.id) },
+            open: map.is_open(block),
+            landing_pad: map.is_landing_pad(block),
         }
     }
 }
@@ -201,6 +211,7 @@ pub struct FixupView<'a> {
     pub via_got: bool,
     /// Whether the assembler resolved it, and left no relocation.
     pub by_assembler: bool,
+    pub origin: Origin,
     /// Whether the linker rewrote the instruction.
     pub relaxed: bool,
 }
@@ -219,6 +230,7 @@ impl<'a> FixupView<'a> {
             part: fixup.part(),
             via_got: fixup.has(Fixup::VIA_GOT),
             by_assembler: fixup.has(Fixup::BY_ASSEMBLER),
+            origin: fixup.origin(),
             relaxed: fixup.has(Fixup::RELAXED),
         }
     }
@@ -231,6 +243,8 @@ pub struct FunctionView<'a> {
     pub address: Address,
     pub size: u64,
     pub thumb: bool,
+    /// Whether a pointer, a stub or another module may lead to it. Known only in a map that has fixups.
+    pub address_taken: bool,
 }
 
 impl<'a> FunctionView<'a> {
@@ -239,7 +253,8 @@ impl<'a> FunctionView<'a> {
             name: optional(map, function.name),
             address: function.address,
             size: function.size,
-            thumb: function.flags & Function::THUMB != 0,
+            thumb: function.has(Function::THUMB),
+            address_taken: function.has(Function::ADDRESS_TAKEN),
         }
     }
 }
@@ -254,6 +269,8 @@ pub struct PlacedView<'a> {
     pub size: u64,
     /// Several objects hold the same bytes, and nothing shows which copy is here.
     pub one_of_copies: bool,
+    /// What the input asked its address to be a multiple of.
+    pub align: Option<u64>,
 }
 
 impl<'a> PlacedView<'a> {
@@ -264,6 +281,7 @@ impl<'a> PlacedView<'a> {
             address: placed.address,
             size: placed.size,
             one_of_copies: placed.flags & Placed::ONE_OF_COPIES != 0,
+            align: placed.alignment(),
         }
     }
 }

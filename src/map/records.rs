@@ -7,6 +7,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::encoding::{Encoding, Part};
+use super::origin::Origin;
 use super::strings::Text;
 use crate::elf::{Address, FileOffset};
 
@@ -153,9 +154,17 @@ impl Fixup {
     pub const BY_ASSEMBLER: u8 = 4;
     pub const RELAXED: u8 = 8;
     pub const VIA_GOT: u8 = 16;
+    /// The linker made the reference, as it does those in a GOT or an unwind table.
+    pub const BY_LINKER: u8 = 32;
+    /// It was read from linked code alone, which does not tell who filled it in.
+    pub const DECODED: u8 = 64;
 
     pub fn has(&self, flag: u8) -> bool {
         self.flags & flag != 0
+    }
+
+    pub fn origin(&self) -> Origin {
+        Origin::from_flags(self.flags)
     }
 
     pub fn target(&self) -> Option<Address> {
@@ -182,6 +191,12 @@ pub struct Function {
 
 impl Function {
     pub const THUMB: u32 = 1;
+    /// Something other than a direct call or jump refers to its start. Set only in a map that has fixups.
+    pub const ADDRESS_TAKEN: u32 = 2;
+
+    pub fn has(&self, flag: u32) -> bool {
+        self.flags & flag != 0
+    }
 }
 
 /// An input section at its final address.
@@ -198,6 +213,18 @@ pub struct Placed {
 impl Placed {
     /// Several objects hold the same bytes, and nothing shows which copy is here.
     pub const ONE_OF_COPIES: u64 = 1;
+    /// The byte of `flags` from this bit on is one more than the alignment's logarithm, or 0 if that is not recorded.
+    const ALIGNMENT_SHIFT: u32 = 8;
+
+    /// The flags that record an alignment.
+    pub fn alignment_flags(alignment: u64) -> u64 {
+        u64::from(alignment.max(1).ilog2() + 1) << Placed::ALIGNMENT_SHIFT
+    }
+
+    pub fn alignment(&self) -> Option<u64> {
+        let stored = (self.flags >> Placed::ALIGNMENT_SHIFT) as u8;
+        1_u64.checked_shl(stored.checked_sub(1)?.into())
+    }
 }
 
 /// A range of addresses, with a word about it.

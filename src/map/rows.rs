@@ -119,6 +119,8 @@ row! {
         function: Str<'a>,
         origin: Str<'a>,
         id: Option<u32>,
+        open: bool,
+        landing_pad: bool,
         source: Str<'a>,
     }
 }
@@ -151,6 +153,7 @@ row! {
     }
     optional {
         thumb: bool,
+        address_taken: bool,
     }
 }
 
@@ -163,6 +166,7 @@ row! {
     }
     optional {
         one_of_copies: bool,
+        align: Option<u64>,
     }
 }
 
@@ -255,6 +259,8 @@ impl<'a> BlockRow<'a> {
             function: block.function.unwrap_or_default(),
             origin: origin.into(),
             id: block.id,
+            open: block.open,
+            landing_pad: block.landing_pad,
             source: Str::default(),
         }
     }
@@ -264,7 +270,6 @@ impl<'a> FixupRow<'a> {
     pub fn of(map: &'a Document, fixup: &Fixup) -> Self {
         let fixup = FixupView::of(map, fixup);
         let part = if fixup.part == Part::Whole { "" } else { fixup.part.name() };
-        let origin = if fixup.by_assembler { "assembler" } else { "relocation" };
         FixupRow {
             address: hex(fixup.address),
             size: fixup.size,
@@ -276,7 +281,7 @@ impl<'a> FixupRow<'a> {
             addend: fixup.addend,
             part: part.into(),
             via_got: fixup.via_got,
-            origin: origin.into(),
+            origin: fixup.origin.name().into(),
             relaxed: fixup.relaxed,
             source: Str::default(),
         }
@@ -285,15 +290,15 @@ impl<'a> FixupRow<'a> {
 
 impl<'a> FunctionRow<'a> {
     pub fn of(map: &'a Document, function: &Function) -> Self {
-        let FunctionView { name, address, size, thumb } = FunctionView::of(map, function);
-        FunctionRow { name: name.unwrap_or_default(), address: hex(address), size, thumb }
+        let FunctionView { name, address, size, thumb, address_taken } = FunctionView::of(map, function);
+        FunctionRow { name: name.unwrap_or_default(), address: hex(address), size, thumb, address_taken }
     }
 }
 
 impl<'a> PlacedRow<'a> {
     pub fn of(map: &'a Document, placed: &Placed) -> Self {
-        let PlacedView { object, section, address, size, one_of_copies } = PlacedView::of(map, placed);
-        PlacedRow { object, section, address: hex(address), size, one_of_copies }
+        let PlacedView { object, section, address, size, one_of_copies, align } = PlacedView::of(map, placed);
+        PlacedRow { object, section, address: hex(address), size, one_of_copies, align }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The bytes that a linker writes between input sections: padding and thunks.
 
-use crate::arch::{self, Code, Decoder, Flow};
+use crate::arch::{self, Code, Decoder, Flow, InstructionSet};
 use crate::elf::{Address, Image, SectionIndex};
 
 /// The length of the no-op or filler at the start of `bytes`, or 0.
@@ -18,7 +18,7 @@ pub(super) fn is_all_padding(image: &Image, bytes: &[u8]) -> bool {
 
 /// Where the instruction at `address` leads, if it is an unconditional direct jump.
 pub(super) fn jump_target(image: &Image, address: Address) -> Option<Address> {
-    let code = Code { bytes: image.bytes_from(address)?, address, thumb: false };
+    let code = Code::new(image.bytes_from(address)?, address);
     let jump = arch::of(&image.elf).decoder()?.first(code)?;
     if jump.flow != Flow::Jump || jump.conditional {
         return None;
@@ -36,14 +36,14 @@ pub(super) fn thunk_length(image: &Image, output: SectionIndex, address: Address
     let bytes = image.section_bytes(output, address)?;
     let pointer_size = u64::from(image.elf.pointer_size());
     if address.0.is_multiple_of(4)
-        && let Some(length) = length_as(decoder, Code { bytes, address, thumb: false }, pointer_size)
+        && let Some(length) = length_as(decoder, Code::new(bytes, address), pointer_size)
     {
         return Some(length);
     }
     if arch.mode_bit() == 0 {
         return None;
     }
-    length_as(decoder, Code { bytes, address, thumb: true }, pointer_size)
+    length_as(decoder, Code::new(bytes, address).in_set(InstructionSet::Alternate), pointer_size)
 }
 
 fn length_as(decoder: &dyn Decoder, code: Code, pointer_size: u64) -> Option<u64> {
@@ -52,7 +52,7 @@ fn length_as(decoder: &dyn Decoder, code: Code, pointer_size: u64) -> Option<u64
     for instruction in decoder.instructions(code.take(LONGEST)) {
         length = length.max(instruction.end().since(code.address));
         if instruction.target().is_none()
-            && let Some(literal) = instruction.reference
+            && let Some(literal) = instruction.operand
             && literal.target.since(code.address) <= LONGEST - pointer_size
         {
             length = length.max(literal.target.since(code.address) + pointer_size);
@@ -61,7 +61,10 @@ fn length_as(decoder: &dyn Decoder, code: Code, pointer_size: u64) -> Option<u64
             return matches!(instruction.flow, Flow::Jump | Flow::IndirectJump).then_some(length);
         }
         // Code read in the wrong instruction set is mostly conditional, and no thunk in the main one is.
-        if instruction.is_call() || instruction.flow == Flow::Return || instruction.conditional && !code.thumb {
+        if instruction.is_call()
+            || instruction.flow == Flow::Return
+            || instruction.conditional && code.set == InstructionSet::Main
+        {
             return None;
         }
     }

@@ -46,6 +46,13 @@ impl MapFindings {
         (*other == output && address < range.end).then_some((range.end, *kind))
     }
 
+    /// Where the next data or code of the linker's starts after `address`, unless a row starts at `address`.
+    pub fn next_other(&self, output: SectionIndex, address: Address) -> Option<Address> {
+        let before = self.others.partition_point(|(other, range, _)| (*other, range.start) <= (output, address));
+        let (other, range, _) = self.others.get(before)?;
+        (*other == output && !self.starts.contains(&(output, address))).then_some(range.start)
+    }
+
     /// Whether the map has a row for everything that is known to be in the output, and the code is all explained.
     pub fn accounts_for(&self, placement: &Placement) -> bool {
         let mut placed = placement.placed().filter(|(_, location)| location.size > 0);

@@ -127,6 +127,14 @@ impl<'l> Tiler<'l> {
         if let Some((end, kind)) = self.map.and_then(|map| map.other_at(gap.output, start)) {
             return Ok(other(end.since(start), kind));
         }
+        // A script may put data among the code, and the linker aligns that with zeros.
+        if let Some(next) = self.map.and_then(|map| map.next_other(gap.output, start))
+            && bytes_of(link.image, gap)
+                .get(..next.since(start) as usize)
+                .is_some_and(|bytes| bytes.iter().all(|byte| *byte == 0))
+        {
+            return Ok(other(next.since(start), GapKind::Padding));
+        }
         let Some(mut matches) = self.matches(placement, gap)? else { return Ok(None) };
         let thunk = thunk_length(link.image, gap.output, start);
         let padding = padding_length(link.image, bytes_of(link.image, gap));

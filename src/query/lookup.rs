@@ -14,31 +14,38 @@ pub enum Found<'a> {
     Return(&'a Call),
 }
 
-/// A record, and the link-time address that it answers with. Only a mark that is not live has none.
-pub type Answer<'a> = (Option<Address>, Found<'a>);
+pub struct Answer<'a> {
+    /// The link-time address that the record answers with. Only a mark that is not live has none.
+    pub address: Option<Address>,
+    pub found: Found<'a>,
+}
 
 pub fn by_name<'a>(map: &'a Document, pattern: &Pattern) -> Vec<Answer<'a>> {
-    let (live, others) = map.marks.split_at(map.live_marks().len());
-    let matches = |mark: &&Mark| pattern.matches(map.bytes(mark.name));
-    let live: Vec<_> = match pattern.literal() {
-        Some(name) => map.marks_named(name.as_bytes()).collect(),
-        None => live.iter().filter(matches).collect(),
-    };
-    let functions = functions_matching(map, std::slice::from_ref(pattern));
-    (live.into_iter().map(|mark| (Some(mark.address), Found::Mark(mark))))
-        .chain(others.iter().filter(matches).map(|mark| (None, Found::Mark(mark))))
-        .chain(functions.into_iter().map(|function| (Some(function.address), Found::Function(function))))
-        .collect()
+    let mut marks: Vec<&Mark> = Vec::new();
+    let mut unindexed = &map.marks[..];
+    if let Some(name) = pattern.literal() {
+        marks.extend(map.marks_named(name.as_bytes()));
+        unindexed = &unindexed[map.live_marks().len()..];
+    }
+    marks.extend(unindexed.iter().filter(|mark| pattern.matches(map.bytes(mark.name))));
+
+    let mut answers = Vec::new();
+    for mark in marks {
+        answers.push(Answer { address: mark.is_live().then_some(mark.address), found: Found::Mark(mark) });
+    }
+    for function in functions_matching(map, std::slice::from_ref(pattern)) {
+        answers.push(Answer { address: Some(function.address), found: Found::Function(function) });
+    }
+    answers
 }
 
 pub fn by_address<'a>(map: &'a Document, address: Address) -> Vec<Answer<'a>> {
     let here = address..address + 1;
-    (map.marks_in(here.clone()).iter().map(Found::Mark))
-        .chain(map.function_at(address).map(Found::Function))
-        .chain(map.block_at(address).map(Found::Block))
-        .chain(map.section_at(address).map(Found::Section))
-        .chain(map.calls_in(here).iter().map(Found::Call))
-        .chain(map.call_returning_to(address).map(Found::Return))
-        .map(|found| (Some(address), found))
-        .collect()
+    let mut found: Vec<Found> = map.marks_in(here.clone()).iter().map(Found::Mark).collect();
+    found.extend(map.function_at(address).map(Found::Function));
+    found.extend(map.block_at(address).map(Found::Block));
+    found.extend(map.section_at(address).map(Found::Section));
+    found.extend(map.calls_in(here).iter().map(Found::Call));
+    found.extend(map.call_returning_to(address).map(Found::Return));
+    found.into_iter().map(|found| Answer { address: Some(address), found }).collect()
 }

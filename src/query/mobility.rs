@@ -75,8 +75,10 @@ fn is_relative(fixup: &Fixup) -> bool {
 }
 
 fn direction(fixup: &Fixup, code: &Range<Address>) -> Option<Direction> {
-    let is_plain_distance = is_relative(fixup) && fixup.encoding() != Encoding::A64Page;
+    let is_plain_distance = is_relative(fixup) && !fixup.encoding().is_page();
     match (code.contains(&fixup.address), fixup.target().is_some_and(|target| code.contains(&target))) {
+        // The entry and its base move with the code that the table is for.
+        (_, true) if fixup.encoding() == Encoding::TableEntry => None,
         (true, false) => Some(Direction::Leaves),
         (false, true) => Some(Direction::Enters),
         (true, true) if !is_plain_distance => Some(Direction::Within),
@@ -85,7 +87,11 @@ fn direction(fixup: &Fixup, code: &Range<Address>) -> Option<Direction> {
 }
 
 fn freedom(map: &Document, fixup: &Fixup, direction: Direction) -> Freedom {
-    let (encoding, is_relative) = (fixup.encoding(), is_relative(fixup));
+    let encoding = fixup.encoding();
+    let is_relative = is_relative(fixup);
+    if encoding == Encoding::Unknown {
+        return Freedom::Unknown;
+    }
     // A low half holds whatever its high half leaves over.
     if encoding == Encoding::LowHalf || direction == if is_relative { Direction::Within } else { Direction::Leaves } {
         return Freedom::Unlimited;

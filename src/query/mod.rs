@@ -6,10 +6,14 @@ mod lines;
 pub mod lookup;
 pub mod mobility;
 pub mod names;
+pub mod objects;
+pub mod ordered;
 mod pattern;
+mod places;
 
-pub use lines::SourceLines;
+pub use lines::{LineRow, ObjectDwarf, SourceLines};
 pub use pattern::Pattern;
+pub use places::Places;
 
 use std::ops::Range;
 
@@ -27,9 +31,10 @@ pub fn parse_address(text: &str) -> Option<Address> {
 
 /// The functions that match any of the patterns, by address.
 pub fn functions_matching<'a>(map: &'a Document, patterns: &[Pattern]) -> Vec<&'a Function> {
-    let matches =
-        |function: &&Function| patterns.iter().any(|pattern| pattern.matches_symbol(map.bytes(function.name)));
-    map.functions.par_iter().filter(matches).collect()
+    let functions = map.functions.par_iter();
+    functions
+        .filter(|function| patterns.iter().any(|pattern| pattern.matches_symbol(map.bytes(function.name))))
+        .collect()
 }
 
 /// The extents of the matching functions, in order. With no patterns, all addresses.
@@ -47,7 +52,7 @@ pub fn ranges_of(map: &Document, patterns: &[Pattern]) -> Vec<Range<Address>> {
 /// What the source meant by a fixup, as `name+0x10`; empty when it has no symbol.
 pub fn meaning(names: &names::Names, fixup: &Fixup) -> String {
     let symbol = names.get(fixup.symbol);
-    if symbol.is_empty() { symbol } else { format!("{symbol}{}", names::Addend(fixup.addend.into())) }
+    if symbol.is_empty() { String::new() } else { format!("{symbol}{}", names::Addend(fixup.addend.into())) }
 }
 
 /// The function that holds `address`, as `name+0x10`.

@@ -1,17 +1,16 @@
 //! Names for people: demangled, and safe to print. A name comes from a file, so it may hold any bytes.
 
 use std::borrow::Cow;
-use std::cell::RefCell;
 use std::fmt::{self, Write};
+use std::marker::PhantomData;
 
 use cpp_demangle::DemangleOptions;
-use foldhash::HashMap;
+use elsa::sync::FrozenMap;
 
 use crate::map::{Document, Text, readable};
 
 /// Escapes what a terminal would act on: control characters, and those that reverse the direction of text.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let is_active = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let is_plain_ascii = text.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'));
     if is_plain_ascii || !text.contains(is_active) {
         return text.into();
@@ -21,6 +20,10 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         if is_active(character) { safe.extend(character.escape_default()) } else { safe.push(character) }
     }
     safe.into()
+}
+
+fn is_active(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// A C++ or Rust symbol as its source spells it. Other names stay as they are.
@@ -38,9 +41,10 @@ fn demangle(symbol: &[u8], options: DemangleOptions) -> Option<String> {
     let mut name = Bounded(String::with_capacity(2 * text.len()));
     // Rust's older scheme is a subset of C++'s, told apart by the hash at its end.
     let may_be_rust = text.starts_with("_R") || text.contains("17h");
-    match may_be_rust.then(|| rustc_demangle::try_demangle(text).ok()).flatten() {
-        Some(rust) => write!(name, "{rust:#}").ok()?,
-        None => cpp_demangle::Symbol::new(symbol).ok()?.structured_demangle(&mut name, &options).ok()?,
+    if may_be_rust && let Ok(rust) = rustc_demangle::try_demangle(text) {
+        write!(name, "{rust:#}").ok()?;
+    } else {
+        cpp_demangle::Symbol::new(symbol).ok()?.structured_demangle(&mut name, &options).ok()?;
     }
     Some(name.0)
 }
@@ -56,21 +60,49 @@ impl Write for Bounded {
     }
 }
 
-/// The symbol names of a map, each demangled once.
+/// Spells symbols for people. Demangling one costs as much as printing a hundred instructions, so each is done once,
+/// for all threads.
+pub struct Demangler<'a> {
+    is_on: bool,
+    /// By where the symbol is in memory, which spares hashing its bytes.
+    known: FrozenMap<(usize, usize), Box<str>>,
+    symbols: PhantomData<&'a [u8]>,
+}
+
+impl<'a> Demangler<'a> {
+    pub fn new(is_on: bool) -> Demangler<'a> {
+        Demangler { is_on, known: FrozenMap::new(), symbols: PhantomData }
+    }
+
+    /// The result is [`printable`].
+    pub fn spell<'s>(&'s self, symbol: &'a [u8]) -> Cow<'s, str>
+    where
+        'a: 's,
+    {
+        if !self.is_on || !symbol.starts_with(b"_") {
+            return match readable(symbol) {
+                Cow::Borrowed(text) => printable(text),
+                Cow::Owned(text) => printable(&text).into_owned().into(),
+            };
+        }
+        let key = (symbol.as_ptr().addr(), symbol.len());
+        self.known.get(&key).unwrap_or_else(|| self.known.insert(key, printable(&demangled(symbol)).into())).into()
+    }
+}
+
+/// The symbol names of a map.
 pub struct Names<'a> {
     map: &'a Document<'a>,
-    demangles: bool,
-    known: RefCell<HashMap<Text, String>>,
+    demangler: Demangler<'a>,
 }
 
 impl<'a> Names<'a> {
     pub fn new(map: &'a Document<'a>, demangles: bool) -> Names<'a> {
-        Names { map, demangles, known: RefCell::default() }
+        Names { map, demangler: Demangler::new(demangles) }
     }
 
-    pub fn get(&self, name: Text) -> String {
-        let spell = if self.demangles { demangled } else { readable };
-        self.known.borrow_mut().entry(name).or_insert_with(|| spell(self.map.bytes(name)).into()).clone()
+    pub fn get(&self, name: Text) -> Cow<'_, str> {
+        self.demangler.spell(self.map.bytes(name))
     }
 }
 

@@ -132,7 +132,9 @@ impl<'a> Object<'a> {
     pub fn outline(&self, section: SectionIndex) -> &Outline {
         static EMPTY: Outline = Outline::EMPTY;
         match self.outlines.get(section.index()) {
-            Some(cell) => cell.get_or_init(|| Box::new(Outline::of(self, section))),
+            Some(cell) => cell.get_or_init(|| {
+                Box::new(Outline::new(&self.elf, self.arch, self.symbols_in(section), self.bytes(section).len() as u64))
+            }),
             None => &EMPTY,
         }
     }

@@ -83,7 +83,7 @@ impl DefinedSymbols {
 }
 
 /// Whether a person wrote this name, rather than an assembler or a mark.
-pub(super) fn is_real_name(elf: &Elf, symbol: &Symbol) -> bool {
+pub fn is_real_name(elf: &Elf, symbol: &Symbol) -> bool {
     if !symbol.names_a_place() {
         return false;
     }

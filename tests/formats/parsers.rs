@@ -2,13 +2,17 @@
 
 use std::path::Path;
 
-use ldmark::elf::{Elf, Image, SectionIndex, archive, unwind};
+use ldmark::elf::{Elf, Image, SectionIndex, archive};
 use ldmark::linker::arguments::OptionNames;
 use ldmark::linker::{Arguments, bitcode, dependency_file, response, script};
 use ldmark::map::binary::{self, Layout};
-use ldmark::map::{Address, Document, compact, embedded, json};
+use ldmark::map::{Address, Document, Tables, compact, embedded, json};
 use ldmark::place::linker_map::LinkerMap;
+use ldmark::query::objects::NamedObject;
 use ldmark::scan::{Import, Object, Wanted, spelling};
+use ldmark::tables;
+
+const EVERY_TABLE: Tables = Tables(Tables::CALLS.0 | Tables::BLOCKS.0 | Tables::FIXUPS.0);
 
 /// Panics if a parser does, or if what it read does not survive being written and read again.
 pub fn feed_all(bytes: &[u8]) {
@@ -26,13 +30,18 @@ pub fn feed_all(bytes: &[u8]) {
     }
     if let Ok(object) = Elf::parse(bytes).and_then(Object::new) {
         use_object(&object);
+        let _ = tables::of_objects(
+            Path::new("a.o"),
+            &[NamedObject { name: b"a.o".into(), member: None, object }],
+            EVERY_TABLE,
+        );
     }
     if let Ok(image) = Image::parse(bytes) {
         let _ = (image.kind(), image.build_id());
         if let Some(start) = embedded::table_in(&image) {
             let _ = compact::expand(&bytes[start..], &|address| image.bytes_from(address).unwrap_or_default());
         }
-        unwind::frames(&image).iter().for_each(|frame| drop(frame.landing_pads(&image)));
+        let _ = tables::of_linked_file(Path::new("app"), &image, None, EVERY_TABLE);
     }
 }
 
@@ -55,7 +64,6 @@ fn use_object(object: &Object) {
         let _ = Wanted { imports: vec![Import::parse(import).unwrap()], ..Wanted::default() }.sites(object);
     }
     for (index, _) in object.elf.sections() {
-        object.outline(index).runs(0..object.bytes(index).len() as u64).count();
         for reloc in object.relocations(index).unwrap_or_default() {
             object.meaning(&reloc, 4);
         }

@@ -104,15 +104,12 @@ fn jump_tables(dir: &Scratch, tools: Toolchain) {
     for file in ["main.o", "app"] {
         let rows = rows(dir, &format!("{file} -f pick"));
         let targets = rows.iter().find_map(|row| row["comment"].as_str()?.split_once("targets: "));
-        let Some((_, targets)) = targets else {
-            // In A32, gcc writes a list of branches in place of a table.
-            let branches = rows.iter().filter(|row| row["text"].as_str().unwrap().starts_with("b      .L"));
-            assert!(tools.cpu == Cpu::Arm && branches.count() >= CASES as usize, "{file} shows no targets");
-            continue;
-        };
+        let (_, targets) = targets.unwrap_or_else(|| panic!("{file} shows no targets"));
+        let from = |label: &str| rows.iter().position(|row| row["label"] == label).unwrap();
         let reached = |label: &str| {
-            let mut later = rows.iter().skip_while(|row| row["label"] != label);
-            later.find_map(|row| beacons.iter().position(|beacon| row["bytes"] == **beacon))
+            // In A32, gcc writes a row of branches in place of a table.
+            let label = rows[from(label)]["text"].as_str().unwrap().strip_prefix("b      ").unwrap_or(label);
+            rows[from(label)..].iter().find_map(|row| beacons.iter().position(|beacon| row["bytes"] == **beacon))
         };
         let reached: Vec<_> = targets.split(' ').map(reached).collect();
         assert_eq!(reached, (0..CASES as usize).map(Some).collect::<Vec<_>>(), "{file}: {targets}");

@@ -61,7 +61,9 @@ fn function(dir: &Scratch, tools: Toolchain) {
         references.iter().any(|it| it["direction"] == way && it["target"] == target && it["reach"] == reach)
     };
     assert!(has("leaves", "counter", "limited") && has("enters", "spin", "limited"), "{report:#}");
-    assert!(has("enters", "spin", "unlimited") && references.len() == 3, "{report:#}");
+    let of_inputs = references.iter().filter(|reference| reference["origin"] != "linker");
+    assert!(has("enters", "spin", "unlimited") && of_inputs.count() == 3, "{report:#}");
+    assert!(references.iter().any(|reference| reference["type"] == "unwind"), "{report:#}");
     assert!(dir.run("ldmark movable app -f spin").stdout.contains("A copy may go 0x7ff"));
     assert_eq!(dir.attempt("ldmark movable app --range absent").status.code(), Some(1));
 }

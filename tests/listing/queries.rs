@@ -48,7 +48,9 @@ fn show(dir: &Scratch, tools: Toolchain) {
     assert_eq!(line("ready").find("ns::work(int)"), line("ADDRESS").find("FUNCTION"), "{table}");
     assert!(!table.contains('\x1b') && line("odd").contains("\\u{1b}[2J"), "{table}");
     assert_eq!(dir.run("ldmark show app --json").stdout, dir.read_text("app.ldmark.json"));
-    dir.attempt("ldmark calls app").assert_refused(&["ldmark: error: app: ", "emit=calls"]);
+    assert!(dir.run("ldmark calls app").stderr.contains("app: the map has no calls"));
+    dir.run("mkdir away && mv app.ldmark.json away && rm app");
+    dir.attempt("ldmark calls away/app.ldmark.json").assert_refused(&["ldmark: error: away/app", "emit=calls"]);
 }
 
 fn lookup(dir: &Scratch, tools: Toolchain) {

@@ -78,14 +78,14 @@ fn exit_codes(dir: &Scratch, tools: Toolchain) {
         assert!(outcome.status.code() == Some(code) && (code < 2 || !outcome.stderr.is_empty()), "{outcome}");
     }
     tools.link_wrapped(dir, "", "main.o pick.o");
-    dir.attempt("ldmark calls app").assert_refused(&["emit"]);
+    dir.attempt("ldmark movable app --function main").assert_refused(&["emit"]);
 }
 
 scenario!(a_map_can_be_named, on[GCC]);
 fn a_map_can_be_named(dir: &Scratch, tools: Toolchain) {
     let map = link(dir, tools);
     dir.run("mv app.ldmark.json kept.json");
-    dir.attempt("ldmark show app").assert_refused(&["app", "--map"]);
+    assert!(dir.run("ldmark show app").stderr.contains("--map"));
     assert_eq!(Map::parse(&dir.run("ldmark show app --map kept.json --json").stdout), map);
 }
 

@@ -1,60 +1,194 @@
 //! AArch64: what instructions do to memory and registers.
 
-use super::instructions::{is_add_immediate, low_half};
-use crate::arch::bits::{bits, sign_extend, word_at};
-use crate::arch::effect::{Effect, Register, ValueSource};
-use crate::arch::instruction::Code;
+use super::instructions::{decode, is_literal_load, is_register_branch, low_half};
+use crate::arch::bits::{bit, bits, signed_bits};
+use crate::arch::effect::{Effect, Register, RegisterSet, Step, Sum, Width};
+use crate::elf::Address;
+
+/// As a base, and in an `add` of a constant, number 31 is the stack pointer. Elsewhere it reads as zero.
+pub const SP: Register = Register(31);
+
+/// The register whose number starts at bit `low`.
+pub fn register_at(word: u32, low: u32) -> Register {
+    Register(bits(word, low + 4, low) as u8)
+}
 
 /// Whether the instruction (loads, stores).
-pub fn access(word: u32) -> (bool, bool) {
-    let bit = |index: u32| word >> index & 1 == 1;
-    let (one_way, is_vector) = (|loads: bool| (loads, !loads), bit(26));
-    if bits(word, 28, 25) == 0b0010 && bit(31) {
-        return one_way(bits(word, 30, 29) != 0b11);
+fn access(word: u32) -> (bool, bool) {
+    const LOAD: (bool, bool) = (true, false);
+    const STORE: (bool, bool) = (false, true);
+    const NEITHER: (bool, bool) = (false, false);
+    let is_vector = bit(word, 26);
+    let is_sve = bits(word, 28, 25) == 0b0010 && bit(word, 31);
+    if is_sve {
+        return if bits(word, 30, 29) == 0b11 { STORE } else { LOAD };
     }
     if word & 0x0a00_0000 != 0x0800_0000 {
-        return (false, false);
+        return NEITHER;
     }
+    let by_load_bit = if bit(word, 22) { LOAD } else { STORE };
+    let by_opcode = if bits(word, 23, 22) == 0 { STORE } else { LOAD };
+    let has_register_form = !bit(word, 24) && bit(word, 21);
     match bits(word, 29, 28) {
-        0b00 if !is_vector && bit(21) && (bit(23) || !bit(31)) => (true, true),
-        0b00 | 0b10 => one_way(bit(22)),
-        0b01 if !bit(24) => (is_vector || word >> 30 != 0b11, false),
-        0b01 => one_way(bits(word, 23, 22) != 0),
-        _ if is_vector => one_way(bit(22)),
-        _ if !bit(24) && bit(21) && bits(word, 11, 10) == 0 => (true, bits(word, 15, 12) != 0b1100),
-        _ if !bit(24) && bit(21) && bit(10) => (true, false),
-        _ if word >> 30 == 0b11 && bits(word, 23, 22) == 0b10 => (false, false),
-        _ => one_way(bits(word, 23, 22) != 0),
+        // Compare and swap.
+        0b00 if !is_vector && bit(word, 21) && (bit(word, 23) || !bit(word, 31)) => (true, true),
+        0b00 | 0b10 => by_load_bit,
+        // A literal, unless it is only prefetched.
+        0b01 if !bit(word, 24) => (is_vector || word >> 30 != 0b11, false),
+        0b01 => by_opcode,
+        _ if is_vector => by_load_bit,
+        // Atomic operations, of which `ldapr` only loads.
+        _ if has_register_form && bits(word, 11, 10) == 0 => (true, bits(word, 15, 12) != 0b1100),
+        // `ldraa`
+        _ if has_register_form && bit(word, 10) => LOAD,
+        // `prfm`
+        _ if word >> 30 == 0b11 && bits(word, 23, 22) == 0b10 => NEITHER,
+        _ => by_opcode,
     }
 }
 
-pub fn effect(code: Code) -> Effect {
-    let Some(word) = word_at(code.bytes, 0) else { return Effect::default() };
-    let [first, base, second, index] = [0, 5, 10, 16].map(|low| bits(word, low + 4, low) as Register);
+pub fn effect(word: u32) -> Effect {
     let (loads, stores) = access(word);
-    let is_literal = word & 0x3b00_0000 == 0x1800_0000;
-    let writes = match bits(word, 28, 25) {
-        _ if loads && word >> 26 & 1 == 0 => 1 << first | u32::from(bits(word, 29, 27) == 0b101) << second,
-        0b1000 | 0b1001 | 0b0101 | 0b1101 => 1 << first,
-        _ if word & 0x5f20_fc00 == 0x1e20_0000 || word & 0xfff0_0000 == 0xd530_0000 => 1 << first,
-        _ => 0,
-    };
-    let source = if word & 0xffc0_0000 == 0xf940_0000 {
-        low_half(word).map(|offset| ValueSource::Memory(base, offset))
-    } else if word & 0xffe0_0c00 == 0xf840_0000 {
-        Some(ValueSource::Memory(base, sign_extend(bits(word, 20, 12).into(), 9)))
-    } else if is_add_immediate(word) {
-        low_half(word).map(|constant| ValueSource::Register(base, constant))
-    } else if word & 0xffe0_ffe0 == 0xaa00_03e0 {
-        Some(ValueSource::Register(index, 0))
+    let is_arithmetic = matches!(bits(word, 28, 25), 0b1000 | 0b1001 | 0b0101 | 0b1101);
+    let is_from_vector_or_system = word & 0x5f20_fc00 == 0x1e20_0000 || word & 0xfff0_0000 == 0xd530_0000;
+    let mut writes = RegisterSet::default();
+    if loads && !bit(word, 26) {
+        writes = writes.with(register_at(word, 0));
+        if is_pair(word) {
+            writes = writes.with(register_at(word, 10));
+        }
+    } else if is_arithmetic || is_from_vector_or_system {
+        writes = writes.with(register_at(word, 0));
+    }
+    let has_base = (loads || stores) && !is_literal_load(word);
+    let base = has_base.then_some(register_at(word, 5));
+    Effect { loads, stores, base, writes: RegisterSet(writes.0 & !(1 << SP.0)) }
+}
+
+fn is_pair(word: u32) -> bool {
+    bits(word, 29, 27) == 0b101 && !bit(word, 25)
+}
+
+pub fn steps(word: u32, address: Address, steps: &mut Vec<Step>) {
+    let to = register_at(word, 0);
+    let first = register_at(word, 5);
+    let second = register_at(word, 16);
+    if is_register_branch(word) {
+        steps.push(Step::Assign { to: Register::TARGET, value: Sum::of(first) });
+    } else if word & 0x3f80_0000 == 0x1100_0000 {
+        // `add` or `sub` of a constant.
+        let constant = i64::from(bits(word, 21, 10)) << if bit(word, 22) { 12 } else { 0 };
+        steps.push(Step::Assign { to, value: Sum::of(first).plus(if bit(word, 30) { -constant } else { constant }) });
+    } else if word & 0x7fe0_0000 == 0x0b20_0000 {
+        // `add` of an extended register.
+        let width = Width { size: 1 << bits(word, 14, 13), signed: bit(word, 15) };
+        steps.push(Step::Extend { to: Register::SCRATCH, from: second, width });
+        steps.push(Step::Assign { to, value: Sum::of(first).indexed(Register::SCRATCH, bits(word, 12, 10)) });
+    } else if is_pair(word) {
+        pair_steps(word, steps);
+    } else if word & 0x3a00_0000 == 0x3800_0000 {
+        transfer_steps(word, steps);
+    } else if to != SP
+        && let Some(step) = arithmetic_step(word, address)
+    {
+        steps.push(step);
     } else {
-        (word & 0xfe1f_0000 == 0xd61f_0000).then_some(ValueSource::Register(base, 0))
+        steps.push(Step::Clobber(effect(word).writes));
+    }
+}
+
+fn arithmetic_step(word: u32, address: Address) -> Option<Step> {
+    let to = register_at(word, 0);
+    let first = register_at(word, 5);
+    let second = register_at(word, 16);
+    if word & 0x1f00_0000 == 0x1000_0000 {
+        let value = decode(word, address).operand?.target;
+        let is_page = bit(word, 31);
+        return Some(if is_page {
+            Step::AssignHigh { to, value }
+        } else {
+            Step::Assign { to, value: Sum::address(value) }
+        });
+    }
+    if word & 0x7fe0_0000 == 0x0b00_0000 && first != SP && second != SP {
+        return Some(Step::Assign { to, value: Sum::of(first).indexed(second, bits(word, 15, 10)) });
+    }
+    if word & 0x7fe0_ffe0 == 0x2a00_03e0 && second != SP {
+        // `mov`
+        return Some(Step::Assign { to, value: Sum::of(second) });
+    }
+    if word & 0x7fe0_0c00 == 0x1a80_0000 && first != SP && second != SP {
+        // `csel`
+        return Some(Step::Select { to, from: [first, second] });
+    }
+    if word & 0x3f80_0000 != 0x1300_0000 || first == SP {
+        return None;
+    }
+    // The bit-field moves that are spelled `sxtb`, `uxth`, `lsl` and `sbfiz`.
+    let rotation = bits(word, 21, 16);
+    let top_bit = bits(word, 15, 10);
+    if rotation == 0 && matches!(top_bit, 7 | 15 | 31) {
+        let width = Width { size: (top_bit as u8 + 1) / 8, signed: !bit(word, 30) };
+        return Some(Step::Extend { to, from: first, width });
+    }
+    let register_bits = if bit(word, 31) { 64_u32 } else { 32 };
+    let shift = register_bits.checked_sub(rotation)?;
+    (top_bit < rotation).then_some(Step::Assign { to, value: Sum::default().indexed(first, shift) })
+}
+
+/// A load or store of one register.
+fn transfer_steps(word: u32, steps: &mut Vec<Step>) {
+    let value = register_at(word, 0);
+    let base = register_at(word, 5);
+    let size_bits = bits(word, 31, 30);
+    let short_offset = signed_bits(word, 20, 12);
+    let mut advance = None;
+    let address = match (low_half(word), bit(word, 21), bits(word, 11, 10)) {
+        (Some(offset), ..) => Sum::of(base).plus(offset),
+        (None, true, 0b10) => Sum::of(base).indexed(register_at(word, 16), if bit(word, 12) { size_bits } else { 0 }),
+        (None, true, _) => return steps.push(Step::Clobber(effect(word).writes)),
+        (None, false, mode) => {
+            if mode & 1 == 1 {
+                advance = Some(Step::advance(base, short_offset));
+            }
+            Sum::of(base).plus(if mode == 0b01 { 0 } else { short_offset })
+        }
     };
-    Effect {
-        loads,
-        stores,
-        base: ((loads || stores) && !is_literal).then_some(base),
-        writes: writes & !(1 << 31),
-        source,
+    if !bit(word, 26) && value != SP {
+        let width = Width { size: 1 << size_bits, signed: bit(word, 23) };
+        match access(word) {
+            (true, _) => steps.push(Step::Load { to: value, address, width }),
+            (_, true) => steps.push(Step::Store { from: value, address }),
+            _ => {}
+        }
+    }
+    steps.extend(advance);
+}
+
+/// `ldp` and `stp`
+fn pair_steps(word: u32, steps: &mut Vec<Step>) {
+    let base = register_at(word, 5);
+    let is_vector = bit(word, 26);
+    let size = 4_u8 << if is_vector { bits(word, 31, 30) } else { word >> 31 };
+    let offset = signed_bits(word, 21, 15) * i64::from(size);
+    let is_post_indexed = bits(word, 24, 23) == 0b01;
+    let start = Sum::of(base).plus(if is_post_indexed { 0 } else { offset });
+    let mut halves = [(register_at(word, 0), start), (register_at(word, 10), start.plus(size.into()))];
+    // Both loads use the base as it was.
+    if halves[0].0 == base {
+        halves.reverse();
+    }
+    for (value, address) in halves {
+        if is_vector || value == SP {
+            continue;
+        }
+        if bit(word, 22) {
+            steps.push(Step::Load { to: value, address, width: Width { size, signed: bit(word, 30) } });
+        } else {
+            steps.push(Step::Store { from: value, address });
+        }
+    }
+    if bit(word, 23) {
+        steps.push(Step::advance(base, offset));
     }
 }

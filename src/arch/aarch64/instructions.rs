@@ -1,6 +1,6 @@
 //! AArch64: where instructions lead.
 
-use crate::arch::bits::{bits, sign_extend};
+use crate::arch::bits::{bit, bits, sign_extend, signed_bits};
 use crate::arch::encoding::Encoding;
 use crate::arch::instruction::{Flow, Instruction};
 use crate::elf::Address;
@@ -9,9 +9,18 @@ pub fn is_add_immediate(word: u32) -> bool {
     word & 0x7fc0_0000 == 0x1100_0000
 }
 
-/// The constant of `add` or of a load or store with an unsigned offset.
+/// `br`, `blr`, `ret` and their forms with pointer authentication.
+pub fn is_register_branch(word: u32) -> bool {
+    word & 0xfe1f_0000 == 0xd61f_0000
+}
+
+pub fn is_literal_load(word: u32) -> bool {
+    word & 0x3b00_0000 == 0x1800_0000
+}
+
+/// The constant of `add`, or of a load or store with an unsigned offset.
 pub fn low_half(word: u32) -> Option<i64> {
-    let is_quad = bits(word, 26, 26) & bits(word, 23, 23) == 1;
+    let is_quad = bit(word, 26) && bit(word, 23);
     let scale = match word & 0x3b00_0000 {
         _ if is_add_immediate(word) => 0,
         0x3900_0000 if is_quad => 4,
@@ -23,30 +32,47 @@ pub fn low_half(word: u32) -> Option<i64> {
 
 pub fn decode(word: u32, address: Address) -> Instruction {
     let plain = Instruction::plain(address, 4);
-    let words_away =
-        |high: u32, low: u32| address.offset(sign_extend(bits(word, high, low).into(), high - low + 1) << 2);
+    let branch = plain.with_flow(Flow::Jump).conditional();
     if word & 0x7c00_0000 == 0x1400_0000 {
-        let flow = if word >> 31 == 1 { Flow::Call } else { Flow::Jump };
-        plain.flowing(flow).referring(words_away(25, 0), Encoding::A64Branch26)
+        let flow = if bit(word, 31) { Flow::Call } else { Flow::Jump };
+        plain.with_flow(flow).with_operand(words_away(address, word, 25, 0), Encoding::A64Branch26)
     } else if word >> 24 == 0x54 || word & 0x7e00_0000 == 0x3400_0000 {
-        plain.flowing(Flow::Jump).conditional().referring(words_away(23, 5), Encoding::A64Imm19)
+        // `b.cond`, `cbz` and `cbnz`
+        branch.with_operand(words_away(address, word, 23, 5), Encoding::A64Imm19)
     } else if word & 0x7e00_0000 == 0x3600_0000 {
-        plain.flowing(Flow::Jump).conditional().referring(words_away(18, 5), Encoding::A64Branch14)
-    } else if word & 0xfe1f_0000 == 0xd61f_0000 {
-        plain.flowing(
-            [Flow::IndirectJump, Flow::IndirectCall].get(bits(word, 23, 21) as usize).copied().unwrap_or(Flow::Return),
-        )
+        // `tbz` and `tbnz`
+        branch.with_operand(words_away(address, word, 18, 5), Encoding::A64Branch14)
+    } else if word & 0x7e00_0000 == 0x7400_0000 {
+        // `cbgt` and the other branches that compare.
+        branch.with_operand(words_away(address, word, 13, 5), Encoding::A64Branch9)
+    } else if is_register_branch(word) {
+        plain.with_flow(match bits(word, 23, 21) {
+            0 => Flow::IndirectJump,
+            1 => Flow::IndirectCall,
+            _ => Flow::Return,
+        })
+    } else if matches!(word & 0xffc0_001f, 0x5500_001f | 0xf380_001f) {
+        // `retaasppc` and `autiasppc` name the instruction that signed the return address.
+        let signer = address.offset(-4 * i64::from(bits(word, 20, 5)));
+        let flow = if bit(word, 31) { Flow::Next } else { Flow::Return };
+        plain.with_flow(flow).with_operand(signer, Encoding::Other)
     } else if word & 0x1f00_0000 == 0x1000_0000 {
         let distance = sign_extend((bits(word, 23, 5) << 2 | bits(word, 30, 29)).into(), 21);
-        match word >> 31 {
-            0 => plain.referring(address.offset(distance), Encoding::A64Adr),
-            _ => plain.referring(Address(address.0 & !0xfff).offset(distance << 12), Encoding::A64Page),
+        if bit(word, 31) {
+            plain.with_operand(Address(address.0 & !0xfff).offset(distance << 12), Encoding::A64Page)
+        } else {
+            plain.with_operand(address.offset(distance), Encoding::A64Adr)
         }
-    } else if word & 0x3b00_0000 == 0x1800_0000 {
-        plain.referring(words_away(23, 5), Encoding::A64Imm19)
+    } else if is_literal_load(word) {
+        plain.with_operand(words_away(address, word, 23, 5), Encoding::A64Imm19)
     } else if word & 0xffe0_001f == 0xd420_0000 || word >> 16 == 0 {
-        plain.flowing(Flow::Trap)
+        // `brk` and `udf`
+        plain.with_flow(Flow::Trap)
     } else {
         plain
     }
+}
+
+fn words_away(address: Address, word: u32, high: u32, low: u32) -> Address {
+    address.offset(signed_bits(word, high, low) << 2)
 }

@@ -2,6 +2,7 @@
 
 mod decoder;
 mod effects;
+mod idioms;
 mod instructions;
 mod relocations;
 mod text;

@@ -41,8 +41,11 @@ impl Arch for AArch64 {
             elf::R_AARCH64_LD64_GOTPAGE_LO15 | elf::R_AARCH64_LD64_GOTOFF_LO15 => Class::absolute(Other, 4).got(),
             elf::R_AARCH64_GOTREL64 => Class::absolute(Other, 8),
             RelocationType(287..=293) => Class::relative(Other, 4),
+            // The quarters of an address or of a GOT offset, and `R_AARCH64_GOTREL32`.
+            RelocationType(263..=272 | 300..=306 | 308) => Class::absolute(Other, 4),
+            RelocationType(512 | 513 | 517 | 518 | 522 | 541 | 543 | 560..=562) => Class::relative(ThreadLocal, 4),
             RelocationType(512..=573) => Class::absolute(ThreadLocal, 4),
-            _ => Class::absolute(Other, 4),
+            _ => Class::UNKNOWN,
         }
     }
 
@@ -58,15 +61,27 @@ impl Arch for AArch64 {
 
     fn read_instruction_field(&self, kind: RelocationType, field: &[u8], place: Address) -> Option<FieldValue> {
         let word = word_at(field, 0)?;
-        let reference = decode(word, place).reference;
-        match (self.classify(kind).role, reference.map(|reference| (reference.encoding, reference.target))) {
+        let operand = decode(word, place).operand;
+        match (self.classify(kind).role, operand.map(|operand| (operand.encoding, operand.target))) {
             (Role::Branch | Role::Field, Some((_, target))) => Some(FieldValue::Whole(target)),
             // An erratum fix may compute the page with `adr`; a relaxed pair computes the whole address with it.
             (Role::High, Some((Encoding::A64Page, page))) => Some(FieldValue::High(page)),
             (Role::High, Some((Encoding::A64Adr, page))) if page.0 & 0xfff == 0 => Some(FieldValue::High(page)),
             (Role::High | Role::Low, Some((Encoding::A64Adr, target))) => Some(FieldValue::Whole(target)),
-            (Role::Low, None) => low_half(word).map(FieldValue::Low),
+            (_, None) if self.encoding(kind) == Encoding::LowHalf => low_half(word).map(FieldValue::Low),
             _ => None,
+        }
+    }
+
+    fn encoding(&self, kind: RelocationType) -> Encoding {
+        match kind {
+            elf::R_AARCH64_LD64_GOTPAGE_LO15
+            | elf::R_AARCH64_TLSGD_ADD_LO12_NC
+            | elf::R_AARCH64_TLSLD_ADD_LO12_NC
+            | elf::R_AARCH64_TLSIE_LD64_GOTTPREL_LO12_NC
+            | elf::R_AARCH64_TLSDESC_LD64_LO12
+            | elf::R_AARCH64_TLSDESC_ADD_LO12 => Encoding::LowHalf,
+            _ => self.classify(kind).plain_encoding(),
         }
     }
 
@@ -95,16 +110,20 @@ impl Arch for AArch64 {
 
     /// Errata 843419 and 835769: the instruction becomes a branch to a copy of itself, which branches back.
     fn veneer(&self, code: Rewrite, image: &Image) -> Option<Address> {
-        let jump = |word: u32, at: Address| (word >> 26 == 0b00_0101).then(|| decode(word, at).target()).flatten();
         if decode(word_at(code.input, 0)?, code.address).flow != Flow::Next {
             return None;
         }
-        let veneer = jump(word_at(code.output, 0)?, code.address)?;
-        (jump(word_at(image.bytes_from(veneer)?, 4)?, veneer + 4)? == code.address + 4).then_some(veneer)
+        let veneer = plain_jump(word_at(code.output, 0)?, code.address)?;
+        let way_back = plain_jump(word_at(image.bytes_from(veneer)?, 4)?, veneer + 4)?;
+        (way_back == code.address + 4).then_some(veneer)
     }
 
     fn pointer_relocation(&self, _size: u8) -> Option<RelocationType> {
         Some(elf::R_AARCH64_ABS64)
+    }
+
+    fn calls_resolver(&self, kind: RelocationType) -> bool {
+        kind == elf::R_AARCH64_IRELATIVE
     }
 
     fn is_relative(&self, kind: RelocationType) -> bool {
@@ -118,4 +137,9 @@ impl Arch for AArch64 {
     fn decoder(&self) -> Option<&dyn Decoder> {
         Some(&A64Decoder)
     }
+}
+
+/// The target of a `b`.
+fn plain_jump(word: u32, address: Address) -> Option<Address> {
+    if word >> 26 == 0b00_0101 { decode(word, address).target() } else { None }
 }

@@ -15,8 +15,9 @@ impl A64Printer {
 
 impl Printer for A64Printer {
     fn print(&mut self, code: Code, names: &[OperandName], text: &mut String) -> bool {
-        let decoded = self.0.as_ref().and_then(|capstone| capstone.disasm_count(code.bytes, code.address.0, 1).ok());
-        let Some(instruction) = decoded.as_ref().and_then(|decoded| decoded.first()) else { return false };
+        let Some(capstone) = &self.0 else { return false };
+        let Ok(decoded) = capstone.disasm_count(code.bytes, code.address.0, 1) else { return false };
+        let Some(instruction) = decoded.first() else { return false };
         let start = text.len();
         let mnemonic = match instruction.mnemonic().unwrap_or_default() {
             "b.hs" => "b.cs",

@@ -3,11 +3,14 @@
 use object::elf::{self, RelocationType};
 
 use super::decoder::ArmDecoder;
-use crate::arch::bits::{bits, sign_extend, word_at};
+use super::instructions::{self, A32, THUMB};
+use super::{thumb, unwind};
+use crate::arch::bits::{bit, bits, half_at, sign_extend, word_at};
 use crate::arch::cpu::Arch;
 use crate::arch::decoder::Decoder;
 use crate::arch::instruction::Code;
 use crate::arch::relocation::{FieldValue, RelocClass, Rewrite, Role};
+use crate::elf::unwind::UnwindEntry;
 use crate::elf::{Address, Image};
 
 pub struct Arm;
@@ -31,20 +34,43 @@ fn applies_to_thumb(kind: RelocationType) -> bool {
 
 /// The 16-bit constant of `movw` or `movt`, for the relocations that apply to one.
 fn move_constant(kind: RelocationType, field: &[u8]) -> Option<u32> {
-    let word = word_at(field, 0)?;
     match kind.0 {
-        43..=46 => Some(bits(word, 19, 16) << 12 | bits(word, 11, 0)),
-        47..=50 => {
-            Some(bits(word, 3, 0) << 12 | bits(word, 10, 10) << 11 | bits(word, 30, 28) << 8 | bits(word, 23, 16))
-        }
+        43..=46 | 84..=86 => Some(instructions::move_constant(word_at(field, 0)?)),
+        47..=50 | 87..=89 => Some(thumb::move_constant(half_at(field, 0)?, half_at(field, 2)?)),
         _ => None,
     }
+}
+
+/// The constant in an instruction that is neither a branch nor a 16-bit move. The numbers are those of AAELF32.
+fn split_constant(kind: RelocationType, field: &[u8]) -> Option<i64> {
+    let first = half_at(field, 0)?;
+    let word = word_at(field, 0).unwrap_or(first);
+    let second = word >> 16;
+    let (magnitude, is_added) = match kind.0 {
+        // `add` and `sub`, then `ldr`, `ldrh` and `ldc`, from the PC or from the static base.
+        57..=61 | 70..=74 => (instructions::rotated(word) as u32, bit(word, 23)),
+        4 | 6 | 62 | 63 | 75..=77 => (bits(word, 11, 0), bit(word, 23)),
+        64..=66 | 78..=80 => (bits(word, 11, 8) << 4 | bits(word, 3, 0), bit(word, 23)),
+        67..=69 | 81..=83 => (bits(word, 7, 0) << 2, bit(word, 23)),
+        // Thumb's `adr.w` and `ldr.w`, and its short `ldr`, in which the greatest offset stands for -4.
+        53 => (thumb::constant_bits(first, second), !bit(first, 7)),
+        54 => (bits(second, 11, 0), bit(first, 7)),
+        11 => return Some(i64::from(((bits(first, 7, 0) << 2) + 4) & 0x3ff) - 4),
+        // `movs` and `adds` of one byte of an address.
+        132..=135 => (bits(first, 7, 0), true),
+        42 => return Some(sign_extend(word.into(), 31)),
+        // These only mark the instructions of a call through a descriptor.
+        91..=93 | 129 | 130 => (0, true),
+        _ => return None,
+    };
+    Some(if is_added { magnitude.into() } else { -i64::from(magnitude) })
 }
 
 impl Arm {
     /// Symbol plus addend, for a branch at `place`.
     fn branch_value(&self, kind: RelocationType, field: &[u8], place: Address) -> Option<Address> {
-        let code = Code { bytes: field, address: place, thumb: applies_to_thumb(kind) };
+        let set = if applies_to_thumb(kind) { THUMB } else { A32 };
+        let code = Code::new(field, place).in_set(set);
         Some((&ArmDecoder as &dyn Decoder).first(code.take(4))?.target()?.offset(-self.pc_bias(kind, 0)))
     }
 }
@@ -71,7 +97,9 @@ impl Arch for Arm {
             RelocationType(4 | 25 | 42 | 45 | 46 | 49 | 50 | 53 | 54 | 57..=69) => Class::relative(Other, 4),
             RelocationType(17..=19 | 90..=93 | 104..=111 | 129 | 130) => Class::absolute(ThreadLocal, 4),
             RelocationType(132..=135) => Class::absolute(Other, 2),
-            _ => Class::absolute(Other, 4),
+            // Offsets from the static base, and `R_ARM_ABS12`.
+            RelocationType(6 | 9 | 70..=89) => Class::absolute(Other, 4),
+            _ => Class::UNKNOWN,
         }
     }
 
@@ -89,13 +117,18 @@ impl Arch for Arm {
         if self.classify(kind).role == Role::Branch {
             return Some(self.branch_value(kind, field, FAR_FROM_THE_ENDS)?.since(FAR_FROM_THE_ENDS) as i64);
         }
-        move_constant(kind, field).map(|constant| sign_extend(constant.into(), 16))
+        move_constant(kind, field)
+            .map(|constant| sign_extend(constant.into(), 16))
+            .or_else(|| split_constant(kind, field))
     }
 
     fn pc_bias(&self, kind: RelocationType, _to_end: u64) -> i64 {
         match self.classify(kind).role {
             Role::Branch if applies_to_thumb(kind) => 4,
             Role::Branch => 8,
+            // The first instruction of a group reads the PC, and the second comes four bytes after it.
+            _ if matches!(kind.0, 4 | 57 | 58 | 64 | 67) => 8,
+            _ if matches!(kind.0, 11 | 53 | 54 | 59 | 60 | 62 | 65 | 68) => 4,
             _ => 0,
         }
     }
@@ -109,11 +142,19 @@ impl Arch for Arm {
 
     /// The Cortex-A8 fix redirects a Thumb branch that straddles two pages.
     fn skip_known_patch(&self, section: Rewrite, at: usize, _image: &Image) -> Option<usize> {
-        let start =
-            at.checked_sub(((section.address + at as u64).0 + 2) as usize & 0xfff).filter(|start| at - start < 4)?;
-        let branches =
-            |bytes: &[u8]| self.branch_value(elf::R_ARM_THM_JUMP24, &bytes[start..], section.address).is_some();
-        (branches(section.input) && branches(section.output)).then_some(start + 4)
+        let into_branch = ((section.address + at as u64).0 + 2) as usize & 0xfff;
+        if into_branch >= 4 {
+            return None;
+        }
+        let start = at.checked_sub(into_branch)?;
+        for bytes in [section.input, section.output] {
+            self.branch_value(elf::R_ARM_THM_JUMP24, &bytes[start..], section.address)?;
+        }
+        Some(start + 4)
+    }
+
+    fn own_unwind_entries(&self, image: &Image) -> Vec<UnwindEntry> {
+        unwind::index_entries(image)
     }
 
     fn mode_bit(&self) -> u64 {
@@ -122,6 +163,10 @@ impl Arch for Arm {
 
     fn pointer_relocation(&self, _size: u8) -> Option<RelocationType> {
         Some(elf::R_ARM_ABS32)
+    }
+
+    fn calls_resolver(&self, kind: RelocationType) -> bool {
+        kind == elf::R_ARM_IRELATIVE
     }
 
     fn is_relative(&self, kind: RelocationType) -> bool {

@@ -1,13 +1,12 @@
-//! The Thumb instruction set. A 32-bit instruction is two halfwords, and `it` makes the next few conditional.
+//! ARM: where Thumb instructions lead. A 32-bit one is two halfwords, and `it` makes the next few conditional.
 
-use super::instructions::{LR, PC, SP};
-use crate::arch::bits::{bits, half_at, sign_extend};
-use crate::arch::effect::{Effect, Register, ValueSource};
+use super::instructions::{LR, PC, SP, THUMB, register_at, return_or_jump};
+use crate::arch::bits::{bit, bits, half_at, sign_extend, signed_bits};
 use crate::arch::encoding::Encoding;
 use crate::arch::instruction::{Code, Flow, Instruction};
 use crate::elf::Address;
 
-fn is_wide(first: u32) -> bool {
+pub fn is_wide(first: u32) -> bool {
     first >> 11 > 0b11100
 }
 
@@ -16,157 +15,133 @@ pub fn block_length(half: u32) -> u8 {
     if half >> 8 == 0xbf && half & 0xf != 0 { 4 - half.trailing_zeros() as u8 } else { 0 }
 }
 
-/// `add register, pc`
-pub fn adds_pc_to(half: u32) -> Option<Register> {
-    (half & 0xff78 == 0x4478).then_some((bits(half, 7, 7) << 3 | half & 7) as Register)
+/// `tbb` or `tbh`
+pub fn is_table_branch(first: u32, second: u32) -> bool {
+    first & 0xfff0 == 0xe8d0 && second & 0xffe0 == 0xf000
+}
+
+/// The twelve bits that wide data-processing instructions make their constant from.
+pub fn constant_bits(first: u32, second: u32) -> u32 {
+    bits(first, 10, 10) << 11 | bits(second, 14, 12) << 8 | second & 0xff
+}
+
+/// The constant of `movw` or `movt`.
+pub fn move_constant(first: u32, second: u32) -> u32 {
+    bits(first, 3, 0) << 12 | constant_bits(first, second)
+}
+
+/// What literals are measured from.
+pub fn aligned_pc(address: Address) -> Address {
+    Address((address + 4).0 & !3)
 }
 
 pub fn decode(code: Code, instructions: &mut Vec<Instruction>) {
-    let (mut at, mut conditional) = (0, 0);
+    let mut at = 0;
+    let mut conditional_left = 0_u8;
     while at < code.bytes.len() {
-        let plain = |size: u8| Instruction { thumb: true, ..Instruction::plain(code.address + at as u64, size) };
+        let short = Instruction { set: THUMB, ..Instruction::plain(code.address + at as u64, 2) };
         let first = half_at(code.bytes, at);
         let mut instruction = match (first, half_at(code.bytes, at + 2)) {
-            (Some(half), _) if !is_wide(half) => narrow(half, plain(2)),
-            (Some(first), Some(second)) => wide(first, second, plain(4)),
-            _ => plain((code.bytes.len() - at) as u8).flowing(Flow::Invalid),
+            (Some(half), _) if !is_wide(half) => narrow(half, short),
+            (Some(first), Some(second)) => wide(first, second, Instruction { size: 4, ..short }),
+            _ => Instruction { size: (code.bytes.len() - at) as u8, flow: Flow::Invalid, ..short },
         };
-        instruction.conditional |= conditional > 0;
-        conditional = first.map_or(0, block_length).max(conditional.max(1) - 1);
+        instruction.conditional |= conditional_left > 0;
+        conditional_left = first.map_or(0, block_length).max(conditional_left.saturating_sub(1));
         at += usize::from(instruction.size);
         instructions.push(instruction);
     }
 }
 
-fn aligned_pc(instruction: Instruction) -> Address {
-    Address((instruction.address + 4).0 & !3)
+/// A jump by a number of halfwords.
+fn jump(plain: Instruction, halfwords: i64, encoding: Encoding) -> Instruction {
+    plain.with_flow(Flow::Jump).with_operand(plain.address.offset(4 + 2 * halfwords), encoding)
+}
+
+fn literal(plain: Instruction, adds: bool, magnitude: u32, encoding: Encoding) -> Instruction {
+    let distance = if adds { magnitude.into() } else { -i64::from(magnitude) };
+    plain.with_operand(aligned_pc(plain.address).offset(distance), encoding)
 }
 
 fn narrow(half: u32, plain: Instruction) -> Instruction {
-    let pc = plain.address + 4;
-    let jump = |distance: i64, encoding| plain.flowing(Flow::Jump).referring(pc.offset(distance << 1), encoding);
     match half >> 8 {
-        0xde => plain.flowing(Flow::Trap),
-        0xd0..=0xdd => jump(sign_extend((half & 0xff).into(), 8), Encoding::ThumbBranch8).conditional(),
-        0xe0..=0xe7 => jump(sign_extend((half & 0x7ff).into(), 11), Encoding::ThumbBranch11),
+        0xde => plain.with_flow(Flow::Trap),
+        0xd0..=0xdd => jump(plain, signed_bits(half, 7, 0), Encoding::ThumbBranch8).conditional(),
+        0xe0..=0xe7 => jump(plain, signed_bits(half, 10, 0), Encoding::ThumbBranch11),
         0xb1 | 0xb3 | 0xb9 | 0xbb => {
-            jump((bits(half, 9, 9) << 5 | bits(half, 7, 3)).into(), Encoding::ThumbCompareBranch).conditional()
+            let halfwords = bits(half, 9, 9) << 5 | bits(half, 7, 3);
+            jump(plain, halfwords.into(), Encoding::ThumbCompareBranch).conditional()
         }
-        0xbd => plain.flowing(Flow::Return),
-        0x47 if half & 0x80 != 0 => plain.flowing(Flow::IndirectCall),
+        // `pop` with the PC in its list.
+        0xbd => plain.with_flow(Flow::Return),
+        0x47 if bit(half, 7) => plain.with_flow(Flow::IndirectCall),
+        // `add` and `mov` jump when they write the PC, as `bx` always does.
         0x44 | 0x46 if half & 0x87 != 0x87 => plain,
-        0x44 | 0x46 | 0x47 => plain.flowing(if bits(half, 6, 3) == LR { Flow::Return } else { Flow::IndirectJump }),
-        0x48..=0x4f | 0xa0..=0xa7 => {
-            plain.referring(aligned_pc(plain) + u64::from(half & 0xff) * 4, Encoding::ThumbLiteral)
-        }
+        0x44 | 0x46 | 0x47 => plain.with_flow(return_or_jump(register_at(half, 3) == LR)),
+        0x48..=0x4f | 0xa0..=0xa7 => literal(plain, true, (half & 0xff) << 2, Encoding::ThumbLiteral),
         _ => plain,
     }
 }
 
 fn wide(first: u32, second: u32, plain: Instruction) -> Instruction {
-    if first >> 11 == 0b11110 && second >> 15 == 1 {
+    if first >> 11 == 0b11110 && bit(second, 15) {
         return branch(first, second, plain);
     }
-    let literal = |adds: bool, magnitude: u32, encoding| {
-        plain.referring(aligned_pc(plain).offset(if adds { magnitude.into() } else { -i64::from(magnitude) }), encoding)
-    };
-    let (base, adds, writes_pc) = (first & 0xf, first & 0x80 != 0, second >> 12 == PC);
-    let leaving = plain.flowing(if base == SP { Flow::Return } else { Flow::IndirectJump });
-    match first {
-        _ if first & 0xfff0 == 0xe8d0 && second & 0xffe0 == 0xf000 => plain.flowing(Flow::IndirectJump),
-        _ if matches!(first & 0xffd0, 0xe890 | 0xe910) && second >> 15 == 1 => leaving,
-        _ if first & 0xff70 == 0xf850 && writes_pc && base != PC => leaving,
-        0xf85f | 0xf8df if writes_pc => literal(adds, second & 0xfff, Encoding::ArmLiteral).flowing(Flow::IndirectJump),
-        _ if first & 0xfe1f == 0xf81f => literal(adds, second & 0xfff, Encoding::ArmLiteral),
-        _ if first & 0xff7f == 0xe95f || first & 0xff3f == 0xed1f => {
-            literal(adds, (second & 0xff) << 2, Encoding::ThumbLiteral)
-        }
-        _ if matches!(first & 0xfbff, 0xf20f | 0xf2af) => {
-            let magnitude = bits(first, 10, 10) << 11 | bits(second, 14, 12) << 8 | second & 0xff;
-            literal(!adds, magnitude, Encoding::ArmLiteral)
-        }
-        _ => plain,
+    let base = register_at(first, 0);
+    let adds = bit(first, 7);
+    let loads_pc = first & 0xff70 == 0xf850 && register_at(second, 12) == PC;
+    let loads_list_with_pc = matches!(first & 0xffd0, 0xe890 | 0xe910) && bit(second, 15);
+    if is_table_branch(first, second) {
+        plain.with_flow(Flow::IndirectJump)
+    } else if loads_list_with_pc || loads_pc && base != PC {
+        plain.with_flow(return_or_jump(base == SP))
+    } else if first & 0xfe1f == 0xf81f {
+        let flow = if loads_pc { Flow::IndirectJump } else { Flow::Next };
+        literal(plain, adds, second & 0xfff, Encoding::ArmLiteral).with_flow(flow)
+    } else if first & 0xff7f == 0xe95f || first & 0xff3f == 0xed1f {
+        // `ldrd` and `vldr`
+        literal(plain, adds, (second & 0xff) << 2, Encoding::ThumbLiteral)
+    } else if matches!(first & 0xfbff, 0xf20f | 0xf2af) {
+        // `adr`, in which the same bit means the opposite.
+        literal(plain, !adds, constant_bits(first, second), Encoding::ArmLiteral)
+    } else {
+        plain
     }
 }
 
 fn branch(first: u32, second: u32, plain: Instruction) -> Instruction {
-    let (sign, j1, j2) = (bits(first, 10, 10), bits(second, 13, 13), bits(second, 11, 11));
-    let (pc, low) = (plain.address + 4, second & 0x7ff);
+    let sign = bits(first, 10, 10);
+    let j1 = bits(second, 13, 13);
+    let j2 = bits(second, 11, 11);
+    let low = second & 0x7ff;
     let far = sign << 23 | (1 ^ j1 ^ sign) << 22 | (1 ^ j2 ^ sign) << 21 | (first & 0x3ff) << 11 | low;
-    let far = sign_extend(far.into(), 24) << 1;
+    let far = sign_extend(far.into(), 24);
     match second & 0x5000 {
-        0x5000 => plain.flowing(Flow::Call).referring(pc.offset(far), Encoding::ThumbBranch24),
-        0x4000 => plain.flowing(Flow::Call).referring(aligned_pc(plain).offset(far), Encoding::ThumbBranch24),
-        0x1000 => plain.flowing(Flow::Jump).referring(pc.offset(far), Encoding::ThumbBranch24),
-        _ if bits(first, 9, 7) != 0b111 => {
-            let near = sign_extend((sign << 19 | j2 << 18 | j1 << 17 | (first & 0x3f) << 11 | low).into(), 20) << 1;
-            plain.flowing(Flow::Jump).conditional().referring(pc.offset(near), Encoding::ThumbBranch20)
+        0x5000 => jump(plain, far, Encoding::ThumbBranch24).with_flow(Flow::Call),
+        // `blx` goes to a whole word, which leaves its lowest bit to Armv8.1-M's loops.
+        0x4000 if bit(second, 0) => loop_branch(first, second, plain),
+        0x4000 => {
+            let target = aligned_pc(plain.address).offset(2 * far);
+            plain.with_flow(Flow::Call).with_operand(target, Encoding::ThumbBranch24)
         }
-        _ if first & 0xfff0 == 0xf7f0 && second >> 12 == 0xa => plain.flowing(Flow::Trap),
+        0x1000 => jump(plain, far, Encoding::ThumbBranch24),
+        _ if bits(first, 9, 7) != 0b111 => {
+            let near = sign << 19 | j2 << 18 | j1 << 17 | (first & 0x3f) << 11 | low;
+            jump(plain, sign_extend(near.into(), 20), Encoding::ThumbBranch20).conditional()
+        }
+        _ if first & 0xfff0 == 0xf7f0 && second >> 12 == 0xa => plain.with_flow(Flow::Trap),
         _ => plain,
     }
 }
 
-fn memory(loads: bool, base: u32, registers: u32) -> Effect {
-    Effect {
-        loads,
-        stores: !loads,
-        base: Some(base as Register),
-        writes: if loads { registers } else { 0 },
-        source: None,
+/// `wls` skips a loop that has no rounds, and `le` goes back to its start. `dls` and the hints beside them go nowhere.
+fn loop_branch(first: u32, second: u32, plain: Instruction) -> Instruction {
+    const ENDLESS_LE: u32 = 0xf02f;
+    if bit(second, 13) || bits(first, 10, 7) != 0 {
+        return plain;
     }
-}
-
-fn writing(register: u32, source: Option<ValueSource>) -> Effect {
-    Effect { writes: 1 << register, source, ..Effect::default() }
-}
-
-fn word_load(base: u32, result: u32, offset: u32) -> Effect {
-    Effect { source: Some(ValueSource::Memory(base as Register, offset.into())), ..memory(true, base, 1 << result) }
-}
-
-pub fn effect(bytes: &[u8]) -> Option<Effect> {
-    let half = half_at(bytes, 0)?;
-    if is_wide(half) {
-        return Some(wide_effect(half, half_at(bytes, 2)?));
-    }
-    let (low, middle, high, load_bit) = (half & 7, bits(half, 5, 3), bits(half, 10, 8), bits(half, 11, 11) == 1);
-    let any = |register: u32, constant: u32| Some(ValueSource::Register(register as Register, constant.into()));
-    Some(match half >> 8 {
-        0x28..=0x2f | 0x45 => Effect::default(),
-        0x42 if half & 0xc0 != 0x40 => Effect::default(),
-        0x1c | 0x1d => writing(low, any(middle, bits(half, 8, 6))),
-        0x30..=0x37 => writing(high, any(high, half & 0xff)),
-        0x20..=0x3f | 0xa0..=0xaf => writing(high, None),
-        0x44 => writing(bits(half, 7, 7) << 3 | low, None),
-        0x46 => writing(bits(half, 7, 7) << 3 | low, any(bits(half, 6, 3), 0)),
-        0x47 => Effect { source: any(bits(half, 6, 3), 0), ..Effect::default() },
-        0x00..=0x43 | 0xb2 | 0xba => writing(low, None),
-        0x48..=0x4f => memory(true, PC, 1 << high),
-        0x50..=0x5f => memory(bits(half, 11, 9) >= 3, middle, 1 << low),
-        0x68..=0x6f => word_load(middle, low, bits(half, 10, 6) << 2),
-        0x60..=0x8f => memory(load_bit, middle, 1 << low),
-        0x98..=0x9f => word_load(SP, high, (half & 0xff) << 2),
-        0x90..=0x97 => memory(false, SP, 0),
-        0xb4 | 0xb5 | 0xbc | 0xbd => memory(load_bit, SP, half & 0xff),
-        0xc0..=0xcf => memory(load_bit, high, half & 0xff),
-        _ => Effect::default(),
-    })
-}
-
-fn wide_effect(first: u32, second: u32) -> Effect {
-    let (base, value, load_bit) = (first & 0xf, second >> 12, first & 0x10 != 0);
-    match first >> 8 {
-        0xe8 | 0xe9 if first & 0x40 == 0 => memory(load_bit, base, second),
-        0xe8 | 0xe9 => memory(load_bit, base, 1 << value | 1 << bits(second, 11, 8)),
-        0xec | 0xed if first & 0x1e0 != 0x040 => memory(load_bit, base, 0),
-        0xf9 if !load_bit => memory(first & 0x20 != 0, base, 0),
-        // A byte or halfword load into the PC is a prefetch.
-        0xf8 | 0xf9 if load_bit && value == PC && first & 0x60 != 0x40 => Effect::default(),
-        0xf8 if first & 0xf0 == 0xd0 && base != PC => word_load(base, value, second & 0xfff),
-        0xf8 | 0xf9 => memory(load_bit, base, 1 << value),
-        0xf0..=0xf7 if second >> 15 == 1 => Effect::default(),
-        0xea | 0xeb | 0xf0..=0xf7 | 0xfa | 0xfb => writing(bits(second, 11, 8), None),
-        _ => Effect::default(),
-    }
+    let halfwords = i64::from(bits(second, 10, 1) << 1 | bits(second, 11, 11));
+    let is_loop_end = register_at(first, 0) == PC;
+    let branch = jump(plain, if is_loop_end { -halfwords } else { halfwords }, Encoding::Other);
+    if first == ENDLESS_LE { branch } else { branch.conditional() }
 }

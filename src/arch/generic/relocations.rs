@@ -40,12 +40,19 @@ impl Arch for Generic {
     }
 
     fn skip_known_patch(&self, section: Rewrite, at: usize, _image: &Image) -> Option<usize> {
-        let reversed = |size: usize| {
-            let unit = at & !(size - 1)..(at | (size - 1)) + 1;
-            let same = section.input.get(unit.clone())?.iter().rev().eq(section.output.get(unit.clone())?);
-            same.then_some(unit.end)
-        };
-        reversed(4).or_else(|| reversed(2)).filter(|_| self.is_arm)
+        if !self.is_arm {
+            return None;
+        }
+        for size in [4, 2] {
+            let start = at - at % size;
+            let unit = start..start + size;
+            if let (Some(before), Some(after)) = (section.input.get(unit.clone()), section.output.get(unit))
+                && before.iter().rev().eq(after)
+            {
+                return Some(start + size);
+            }
+        }
+        None
     }
 
     fn shrinking(&self) -> Shrinking {

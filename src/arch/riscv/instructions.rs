@@ -1,87 +1,162 @@
-//! RISC-V: where instructions lead.
+//! RISC-V: where instructions start, and where they lead.
 
-use crate::arch::bits::{bits, sign_extend};
+use crate::arch::bits::{bit, bits, half_at, sign_extend, word_at};
 use crate::arch::encoding::Encoding;
-use crate::arch::instruction::{Flow, Instruction, Reference};
+use crate::arch::instruction::{Code, Flow, Instruction, RelativeOperand};
 use crate::elf::Address;
 
 pub const LUI: u32 = 0x37;
 pub const AUIPC: u32 = 0x17;
 pub const JAL: u32 = 0x6f;
 pub const JALR: u32 = 0x67;
+pub const BRANCH: u32 = 0x63;
 
-/// The width of the registers, and so of addresses.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Width {
-    Bits32,
-    Bits64,
+/// What the same bits mean depends on these.
+#[derive(Clone, Copy)]
+pub struct Variant {
+    pub is_64: bool,
+    /// Zcmp or Zcmt, which take over the encoding of `c.fsdsp`.
+    pub has_code_size_extensions: bool,
 }
 
-impl Width {
+impl Variant {
     pub fn wrap(self, address: Address) -> Address {
-        match self {
-            Width::Bits32 => Address(address.0 & 0xffff_ffff),
-            Width::Bits64 => address,
-        }
+        if self.is_64 { address } else { Address(address.0 & 0xffff_ffff) }
+    }
+
+    pub fn is_code_size_instruction(self, half: u32) -> bool {
+        self.has_code_size_extensions && half & 0xe003 == 0xa002
     }
 }
 
 /// The 12-bit constant of a load, store or arithmetic instruction.
 pub fn immediate(word: u32) -> i64 {
     let is_store = matches!(word & 0x7f, 0x23 | 0x27);
-    sign_extend(if is_store { bits(word, 31, 25) << 5 | bits(word, 11, 7) } else { word >> 20 }.into(), 12)
+    let field = if is_store { bits(word, 31, 25) << 5 | bits(word, 11, 7) } else { word >> 20 };
+    sign_extend(field.into(), 12)
 }
 
-/// Joins scattered bit ranges, most significant first.
-pub fn gather(word: u32, ranges: &[(u32, u32)]) -> (u64, u32) {
-    let join = |(value, width): (u64, u32), &(high, low): &(u32, u32)| {
-        (value << (high - low + 1) | u64::from(bits(word, high, low)), width + high - low + 1)
-    };
-    ranges.iter().fold((0, 0), join)
+/// The constant of `lui` or `auipc`.
+pub fn upper_immediate(word: u32) -> i64 {
+    ((word & !0xfff) as i32).into()
 }
 
-/// `upper` is the word before this one, if that is an `auipc`.
-pub fn decode_one(width: Width, word: u32, plain: Instruction, upper: Option<u32>) -> Instruction {
-    let away = |ranges: &[(u32, u32)]| {
-        let (value, length) = gather(word, ranges);
-        width.wrap(plain.address.offset(sign_extend(value, length) << 1))
-    };
-    let (link, base) = (bits(word, 11, 7), bits(word, 19, 15));
-    let direct = |links: bool| plain.flowing(if links { Flow::Call } else { Flow::Jump });
-    let through = |links: bool, register: u32| match (links, register) {
-        (true, _) => plain.flowing(Flow::IndirectCall),
-        (false, 1) => plain.flowing(Flow::Return),
-        _ => plain.flowing(Flow::IndirectJump),
-    };
-    if plain.size == 2 {
-        let jump = [(12, 12), (8, 8), (10, 9), (6, 6), (7, 7), (2, 2), (11, 11), (5, 3)];
-        return match (word & 3, bits(word, 15, 13)) {
-            _ if word == 0 || word == 0x9002 => plain.flowing(Flow::Trap),
-            (1, 5) => direct(false).referring(away(&jump), Encoding::RiscvShortJump),
-            (1, 1) if width == Width::Bits32 => direct(true).referring(away(&jump), Encoding::RiscvShortJump),
-            (1, 6 | 7) => {
-                let target = away(&[(12, 12), (6, 5), (2, 2), (11, 10), (4, 3)]);
-                direct(false).conditional().referring(target, Encoding::RiscvShortBranch)
-            }
-            (2, 4) if bits(word, 6, 2) == 0 && link != 0 => through(bits(word, 12, 12) == 1, link),
-            _ => plain,
-        };
+/// Joins scattered ranges of bits, the most significant first.
+pub fn gather(word: u32, ranges: &[(u32, u32)]) -> i64 {
+    let mut value = 0;
+    for &(high, low) in ranges {
+        value = value << (high - low + 1) | i64::from(bits(word, high, low));
     }
-    match (word & 0x7f, upper.filter(|upper| bits(*upper, 11, 7) == base)) {
-        (JAL, _) => direct(link != 0).referring(away(&[(31, 31), (19, 12), (20, 20), (30, 21)]), Encoding::RiscvJal),
-        (0x63, _) => {
-            let target = away(&[(31, 31), (7, 7), (30, 25), (11, 8)]);
-            direct(false).conditional().referring(target, Encoding::RiscvBranch)
+    value
+}
+
+pub fn gather_signed(word: u32, ranges: &[(u32, u32)]) -> i64 {
+    let length = ranges.iter().map(|(high, low)| high - low + 1).sum();
+    sign_extend(gather(word, ranges) as u64, length)
+}
+
+/// The lowest bits of an instruction give its length.
+fn length(first_byte: u8) -> usize {
+    match first_byte.trailing_ones() {
+        0 | 1 => 2,
+        5 => 6,
+        6 => 8,
+        _ => 4,
+    }
+}
+
+pub fn decode(variant: Variant, code: Code, instructions: &mut Vec<Instruction>) {
+    let mut at = 0;
+    let mut previous_word = None;
+    while at < code.bytes.len() {
+        let size = length(code.bytes[at]);
+        let bytes = &code.bytes[at..code.bytes.len().min(at + size)];
+        let plain = Instruction::plain(code.address + at as u64, bytes.len() as u8);
+        instructions.push(match (size, half_at(bytes, 0), word_at(bytes, 0)) {
+            (2, Some(half), _) => compressed(variant, half, plain),
+            (4, _, Some(word)) => full(variant, word, plain, previous_word),
+            // The longer encodings belong to vendors, and may branch.
+            _ => plain.with_flow(Flow::Invalid),
+        });
+        previous_word = word_at(bytes, 0);
+        at += size;
+    }
+}
+
+/// The target of a branch whose distance, in halfwords, is in these ranges of bits.
+fn target(variant: Variant, branch: Instruction, word: u32, ranges: &[(u32, u32)]) -> Address {
+    variant.wrap(branch.address.offset(gather_signed(word, ranges) << 1))
+}
+
+fn direct(links: bool) -> Flow {
+    if links { Flow::Call } else { Flow::Jump }
+}
+
+/// Besides `ra`, the calling convention lets `t0` hold a return address, for the routines that save registers.
+fn indirect(links: bool, register: u32) -> Flow {
+    match register {
+        _ if links => Flow::IndirectCall,
+        1 | 5 => Flow::Return,
+        _ => Flow::IndirectJump,
+    }
+}
+
+fn compressed(variant: Variant, half: u32, plain: Instruction) -> Instruction {
+    const EBREAK: u32 = 0x9002;
+    const JUMP_BITS: [(u32, u32); 8] = [(12, 12), (8, 8), (10, 9), (6, 6), (7, 7), (2, 2), (11, 11), (5, 3)];
+    const BRANCH_BITS: [(u32, u32); 5] = [(12, 12), (6, 5), (2, 2), (11, 10), (4, 3)];
+    let register = bits(half, 11, 7);
+    match (half & 3, bits(half, 15, 13)) {
+        _ if half == 0 || half == EBREAK => plain.with_flow(Flow::Trap),
+        _ if variant.is_code_size_instruction(half) => plain.with_flow(code_size_flow(half)),
+        (1, 1) if variant.is_64 => plain,
+        (1, function @ (1 | 5)) => {
+            let jump = plain.with_flow(direct(function == 1));
+            jump.with_operand(target(variant, plain, half, &JUMP_BITS), Encoding::RiscvShortJump)
         }
-        (JALR, Some(upper)) => {
-            let target = width.wrap(plain.address.offset(i64::from((upper & !0xfff) as i32) + immediate(word) - 4));
-            // The field is the pair's, and is reported where the pair starts.
-            let reference = Reference { target, encoding: Encoding::RiscvHigh, offset: 0, size: 0 };
-            Instruction { reference: Some(reference), ..direct(link != 0) }
+        (1, 6 | 7) => {
+            let branch = plain.with_flow(Flow::Jump).conditional();
+            branch.with_operand(target(variant, plain, half, &BRANCH_BITS), Encoding::RiscvShortBranch)
         }
-        (JALR, None) => through(link != 0, base),
-        _ if matches!(word, 0x0010_0073 | 0xc000_1073) => plain.flowing(Flow::Trap),
-        _ if matches!(word, 0x1020_0073 | 0x3020_0073) => plain.flowing(Flow::Return),
+        (2, 4) if bits(half, 6, 2) == 0 && register != 0 => plain.with_flow(indirect(bit(half, 12), register)),
+        _ => plain,
+    }
+}
+
+fn code_size_flow(half: u32) -> Flow {
+    match bits(half, 12, 8) {
+        // `cm.popretz` and `cm.popret`
+        0b11100 | 0b11110 => Flow::Return,
+        // `cm.jt` and `cm.jalt` go through the table that a control register points to.
+        0..=3 if bits(half, 9, 2) < 32 => Flow::IndirectJump,
+        0..=3 => Flow::IndirectCall,
+        _ => Flow::Next,
+    }
+}
+
+fn full(variant: Variant, word: u32, plain: Instruction, previous_word: Option<u32>) -> Instruction {
+    const JAL_BITS: [(u32, u32); 4] = [(31, 31), (19, 12), (20, 20), (30, 21)];
+    const BRANCH_BITS: [(u32, u32); 4] = [(31, 31), (7, 7), (30, 25), (11, 8)];
+    let links = bits(word, 11, 7) != 0;
+    let base = bits(word, 19, 15);
+    match (word & 0x7f, previous_word) {
+        (JAL, _) => {
+            plain.with_flow(direct(links)).with_operand(target(variant, plain, word, &JAL_BITS), Encoding::RiscvJal)
+        }
+        (BRANCH, _) => {
+            let branch = plain.with_flow(Flow::Jump).conditional();
+            branch.with_operand(target(variant, plain, word, &BRANCH_BITS), Encoding::RiscvBranch)
+        }
+        (JALR, Some(upper)) if upper & 0x7f == AUIPC && bits(upper, 11, 7) == base => {
+            let target = variant.wrap(plain.address.offset(upper_immediate(upper) + immediate(word) - 4));
+            let operand = RelativeOperand { target, encoding: Encoding::RiscvHigh, offset: -4, size: 8 };
+            Instruction { operand: Some(operand), ..plain.with_flow(direct(links)) }
+        }
+        (JALR, _) => plain.with_flow(indirect(links, base)),
+        // `ebreak` and `unimp`
+        _ if matches!(word, 0x0010_0073 | 0xc000_1073) => plain.with_flow(Flow::Trap),
+        // `sret` and `mret`
+        _ if matches!(word, 0x1020_0073 | 0x3020_0073) => plain.with_flow(Flow::Return),
         _ => plain,
     }
 }

@@ -2,9 +2,10 @@
 
 mod decoder;
 mod effects;
+mod idioms;
 mod instructions;
 mod relaxation;
 mod relocations;
 mod text;
 
-pub use self::relocations::{RV32, RV64};
+pub use self::relocations::for_file;

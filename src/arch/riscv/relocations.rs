@@ -3,22 +3,39 @@
 use object::elf::{self, RelocationType};
 
 use super::decoder::RiscvDecoder;
-use super::instructions::{AUIPC, LUI, Width, immediate};
+use super::instructions::{AUIPC, LUI, Variant, immediate};
 use super::relaxation::Relaxation;
 use crate::arch::bits::{bits, word_at};
 use crate::arch::cpu::Arch;
 use crate::arch::decoder::Decoder;
+use crate::arch::encoding::Encoding;
 use crate::arch::instruction::Code;
 use crate::arch::relocation::{FieldValue, RelocClass, Rewrite, Role};
 use crate::arch::shrinker::Shrinking;
-use crate::elf::Address;
+use crate::elf::{Address, Elf};
 
 pub struct Riscv {
     decoder: RiscvDecoder,
 }
 
-pub static RV64: Riscv = Riscv { decoder: RiscvDecoder { width: Width::Bits64 } };
-pub static RV32: Riscv = Riscv { decoder: RiscvDecoder { width: Width::Bits32 } };
+/// The file's variant of RISC-V.
+pub fn for_file(file: &Elf) -> &'static Riscv {
+    const fn variant(is_64: bool, has_code_size_extensions: bool) -> Riscv {
+        Riscv { decoder: RiscvDecoder(Variant { is_64, has_code_size_extensions }) }
+    }
+    static VARIANTS: [[Riscv; 2]; 2] =
+        [[variant(false, false), variant(false, true)], [variant(true, false), variant(true, true)]];
+    &VARIANTS[usize::from(file.pointer_size() == 8)][usize::from(has_code_size_extensions(file))]
+}
+
+/// Whether the ISA string in the file's attributes has Zcmp or Zcmt.
+fn has_code_size_extensions(file: &Elf) -> bool {
+    let Some((index, _)) = file.sections().find(|(_, section)| section.kind == elf::SHT_RISCV_ATTRIBUTES) else {
+        return false;
+    };
+    let attributes = file.contents(index).unwrap_or_default();
+    attributes.windows(5).any(|name| name == b"_zcmp" || name == b"_zcmt")
+}
 
 impl Arch for Riscv {
     fn classify(&self, kind: RelocationType) -> RelocClass {
@@ -37,7 +54,10 @@ impl Arch for Riscv {
             elf::R_RISCV_HI20 => Class::absolute(High, 4),
             elf::R_RISCV_LO12_I | elf::R_RISCV_LO12_S => Class::absolute(Low, 4),
             elf::R_RISCV_TLS_GOT_HI20 | elf::R_RISCV_TLS_GD_HI20 => Class::relative(ThreadLocal, 4),
-            RelocationType(29..=32 | 62..=65) => Class::absolute(ThreadLocal, 4),
+            // `R_RISCV_GOT32_PCREL`, and the high half of a descriptor's address.
+            RelocationType(41) => Class::relative(Other, 4).got(),
+            RelocationType(62) => Class::relative(ThreadLocal, 4),
+            RelocationType(29..=32 | 63..=65) => Class::absolute(ThreadLocal, 4),
             RelocationType(code @ 33..=36) => Class::absolute(Minuend, 1 << (code - 33)),
             RelocationType(code @ 37..=40) => Class::absolute(Subtrahend, 1 << (code - 37)),
             elf::R_RISCV_SET6 | elf::R_RISCV_SET8 | elf::R_RISCV_SET_ULEB128 => Class::absolute(Minuend, 1),
@@ -45,24 +65,25 @@ impl Arch for Riscv {
             elf::R_RISCV_SET16 => Class::absolute(Minuend, 2),
             elf::R_RISCV_SET32 => Class::absolute(Minuend, 4),
             elf::R_RISCV_RVC_LUI => Class::absolute(Other, 2),
-            _ => Class::absolute(Other, 4),
+            // What old linkers made of relaxed accesses, relative to `gp` or `tp`.
+            RelocationType(47..=50) => Class::absolute(Other, 4),
+            _ => Class::UNKNOWN,
         }
     }
 
     fn read_instruction_field(&self, kind: RelocationType, field: &[u8], place: Address) -> Option<FieldValue> {
         let role = self.classify(kind).role;
         if role == Role::Branch {
-            let run = (&self.decoder as &dyn Decoder)
-                .instructions(Code { bytes: field, address: place, thumb: false }.take(8));
-            let branch =
-                if word_at(field, 0).is_some_and(|word| word & 0x7f == AUIPC) { run.get(1) } else { run.first() };
+            let run = (&self.decoder as &dyn Decoder).instructions(Code::new(field, place).take(8));
+            let is_pair = word_at(field, 0).is_some_and(|word| word & 0x7f == AUIPC);
+            let branch = if is_pair { run.get(1) } else { run.first() };
             return branch?.target().map(FieldValue::Whole);
         }
         let word = word_at(field, 0)?;
         let upper = i64::from((word & !0xfff) as i32);
         match (role, word & 0x7f) {
-            (Role::High, AUIPC) => Some(FieldValue::High(self.decoder.width.wrap(place.offset(upper)))),
-            (Role::High, LUI) => Some(FieldValue::High(self.decoder.width.wrap(Address(upper as u64)))),
+            (Role::High, AUIPC) => Some(FieldValue::High(self.decoder.0.wrap(place.offset(upper)))),
+            (Role::High, LUI) => Some(FieldValue::High(self.decoder.0.wrap(Address(upper as u64)))),
             // Relative to `zero` or `gp`, the high half is gone.
             (Role::Low | Role::LowOfLabel, _) if word & 3 == 3 && !matches!(bits(word, 19, 15), 0 | 3) => {
                 Some(FieldValue::Low(immediate(word)))
@@ -72,18 +93,26 @@ impl Arch for Riscv {
     }
 
     fn was_relaxed(&self, kind: RelocationType, section: Rewrite, at: usize) -> bool {
-        let unchanged = match self.classify(kind).role {
-            Role::Low | Role::LowOfLabel | Role::ThreadLocal
-                if section.input.get(at).is_some_and(|low| low & 0x1f != 0x17) =>
-            {
-                0xf_807f
-            }
-            Role::High | Role::ThreadLocal | Role::Branch if self.classify(kind).size > 2 => 0x7f,
-            _ => 0,
+        const OPCODE: u32 = 0x7f;
+        const OPCODE_AND_BASE: u32 = 0xf_807f;
+        let class = self.classify(kind);
+        let is_low_half = section.input.get(at).is_some_and(|first| first & 0x1f != 0x17);
+        let kept_bits = match class.role {
+            Role::Low | Role::LowOfLabel | Role::ThreadLocal if is_low_half => OPCODE_AND_BASE,
+            Role::High | Role::ThreadLocal | Role::Branch if class.size > 2 => OPCODE,
+            _ => return false,
         };
-        word_at(section.input, at).map(|word| word & unchanged)
-            != word_at(section.output, at).map(|word| word & unchanged)
-            && unchanged != 0
+        let before = word_at(section.input, at).map(|word| word & kept_bits);
+        let after = word_at(section.output, at).map(|word| word & kept_bits);
+        before != after
+    }
+
+    fn encoding(&self, kind: RelocationType) -> Encoding {
+        let class = self.classify(kind);
+        match (class.role, class.pc_relative, class.size) {
+            (Role::High | Role::ThreadLocal, true, _) | (Role::Branch, true, 8) => Encoding::RiscvHigh,
+            _ => class.plain_encoding(),
+        }
     }
 
     fn pairs_by_label(&self) -> bool {
@@ -96,6 +125,10 @@ impl Arch for Riscv {
 
     fn pointer_relocation(&self, size: u8) -> Option<RelocationType> {
         Some(if size == 8 { elf::R_RISCV_64 } else { elf::R_RISCV_32 })
+    }
+
+    fn calls_resolver(&self, kind: RelocationType) -> bool {
+        kind == elf::R_RISCV_IRELATIVE
     }
 
     fn is_relative(&self, kind: RelocationType) -> bool {

@@ -2,19 +2,22 @@
 
 use std::fmt::Write;
 
+use super::instructions::{AUIPC, JALR, Variant};
+use crate::arch::bits::half_at;
 use crate::arch::instruction::Code;
 use crate::arch::text::{OperandName, Part, Printer, put_name};
 
-const AUIPC: u32 = 0x17;
-const JALR: u32 = 0x67;
-
 pub struct RiscvPrinter {
-    pub is_64: bool,
+    pub variant: Variant,
 }
 
 impl Printer for RiscvPrinter {
     fn print(&mut self, code: Code, names: &[OperandName], text: &mut String) -> bool {
-        let isa = if self.is_64 { disc_v::Isa::Rv64 } else { disc_v::Isa::Rv32 };
+        // disc-v would print the floating-point store whose encoding these have taken over.
+        if half_at(code.bytes, 0).is_some_and(|half| self.variant.is_code_size_instruction(half)) {
+            return false;
+        }
+        let isa = if self.variant.is_64 { disc_v::Isa::Rv64 } else { disc_v::Isa::Rv32 };
         let Some(mut instruction) = disc_v::decode_bytes(isa, code.address.0, code.bytes) else { return false };
         if instruction.is_illegal() {
             return false;

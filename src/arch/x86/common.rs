@@ -7,7 +7,7 @@
 use std::hint::select_unpredictable;
 
 use crate::arch::encoding::Encoding;
-use crate::arch::instruction::{Flow, Instruction, Reference};
+use crate::arch::instruction::{Flow, Instruction, RelativeOperand};
 use crate::elf::Address;
 
 /// What an instruction is. Those up to `INDEXED` need a closer look, and those from `RELATIVE` on are not plain.
@@ -89,7 +89,8 @@ const fn form(opcode: usize, modrm: u8) -> u8 {
         return kind << 4 | (1 + constant);
     }
     let Some((kind, constant)) = with_operands(opcode, modrm) else { return kind::UNCOMMON };
-    let (mode, base) = (modrm >> 6, modrm & 7);
+    let mode = modrm >> 6;
+    let base = modrm & 7;
     let kind = match (kind, mode, base) {
         (kind::INDIRECT_CALL, 0, 5) => kind::CALL_THROUGH_SLOT,
         (kind::INDIRECT_JUMP, 0, 5) => kind::JUMP_THROUGH_SLOT,
@@ -104,7 +105,8 @@ const fn form(opcode: usize, modrm: u8) -> u8 {
 
 /// By opcode, and then by the byte that follows it.
 static FORMS: [u8; 1 << 17] = {
-    let (mut forms, mut index) = ([0; 1 << 17], 0);
+    let mut forms = [0; 1 << 17];
+    let mut index = 0;
     while index < forms.len() {
         forms[index] = form(index >> 8, index as u8);
         index += 1;
@@ -143,16 +145,20 @@ impl Common {
     #[inline(always)]
     fn looked_at_closer(self, window: &[u8; 8]) -> Option<Common> {
         const OPERAND_SIZE: u8 = 0x66;
-        let longer_by = |bytes: u8| Some(Common { size: self.size + bytes, ..self });
         match self.kind {
-            kind::MOVE_CONSTANT => longer_by(4 * u8::from(window[0] & 0xf8 == 0x48)),
-            kind::INDEXED => longer_by(4 * u8::from(window[usize::from(self.prefixes & 3) + 2] & 7 == 5)),
+            kind::MOVE_CONSTANT => Some(self.longer_if(window[0] & 0xf8 == 0x48)),
+            kind::INDEXED => Some(self.longer_if(window[usize::from(self.prefixes & 3) + 2] & 7 == 5)),
             _ if window[0] == OPERAND_SIZE => {
                 let rest = Common::by_form((u64::from_be_bytes(*window) >> 24) as u32);
                 (rest.kind == kind::PLAIN).then_some(Common { size: rest.size + 1, ..rest })
             }
             _ => None,
         }
+    }
+
+    #[inline(always)]
+    fn longer_if(self, has_four_more_bytes: bool) -> Common {
+        Common { size: self.size + 4 * u8::from(has_four_more_bytes), ..self }
     }
 
     #[inline(always)]
@@ -164,14 +170,15 @@ impl Common {
     pub fn instruction(self, window: &[u8; 8], address: Address) -> Instruction {
         let (flow, from_opcode) = MEANINGS[usize::from(self.kind & 0xf)];
         let offset = self.prefixes + from_opcode;
-        let (field, is_short) = (u64::from_le_bytes(*window) >> (8 * offset), self.size == offset + 1);
+        let field = u64::from_le_bytes(*window) >> (8 * offset);
+        let is_short = self.size == offset + 1;
         let (distance, encoding, size) =
             select_unpredictable(is_short, (field as i8 as i32, Encoding::Rel8, 1), (field as i32, Encoding::Rel32, 4));
         let target = (address + self.size.into()).offset(distance.into());
         Instruction {
             flow,
             conditional: self.kind == kind::BRANCH,
-            reference: (from_opcode != 0).then_some(Reference { target, encoding, offset, size }),
+            operand: (from_opcode != 0).then_some(RelativeOperand { target, encoding, offset: offset as i8, size }),
             ..Instruction::plain(address, self.size)
         }
     }

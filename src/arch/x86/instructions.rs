@@ -1,69 +1,87 @@
 //! x86-64 and i386: where instructions start, and where they lead.
 
-use std::ops::Range;
+use iced_x86::{Code as Opcode, DecoderOptions, FlowControl, Mnemonic, OpKind};
 
-use iced_x86::{DecoderOptions, FlowControl, Mnemonic, OpKind};
-
+use super::apx;
 use super::common::Common;
-use crate::arch::decoder::Forecast;
 use crate::arch::encoding::Encoding;
-use crate::arch::instruction::{Code, Flow, Instruction, Reference};
+use crate::arch::instruction::{Code, Flow, Instruction, RelativeOperand};
 use crate::elf::Address;
 
-/// A forecast has a byte for each instruction: its size, with this bit if it has to be decoded from the output.
-const LOOK_AGAIN: u8 = 0x80;
-/// How many instructions are picked out before they are decoded. Picking needs no branch, which could not be predicted.
-const BATCH: usize = 32;
-
-pub(super) fn iced<'a>(bitness: u32, code: Code<'a>) -> iced_x86::Decoder<'a> {
+pub fn iced<'a>(bitness: u32, code: Code<'a>) -> iced_x86::Decoder<'a> {
     iced_x86::Decoder::with_ip(bitness, code.bytes, code.address.0, DecoderOptions::NONE)
 }
 
-fn flow(raw: &iced_x86::Instruction) -> (Flow, bool) {
+fn flow(raw: &iced_x86::Instruction) -> Flow {
+    // A branch that cuts the PC to 16 bits is what code for real mode looks like when it is read as 32-bit code.
+    if raw.op0_kind() == OpKind::NearBranch16 || raw.code() == Opcode::Retnw {
+        return Flow::Invalid;
+    }
     match raw.flow_control() {
-        FlowControl::Next => (if raw.mnemonic() == Mnemonic::Hlt { Flow::Trap } else { Flow::Next }, false),
-        FlowControl::UnconditionalBranch => (Flow::Jump, false),
-        FlowControl::ConditionalBranch => (Flow::Jump, true),
-        FlowControl::XbeginXabortXend if raw.mnemonic() == Mnemonic::Xbegin => (Flow::Jump, true),
-        FlowControl::IndirectBranch => (Flow::IndirectJump, false),
-        FlowControl::Return => (Flow::Return, false),
+        FlowControl::Next if raw.mnemonic() == Mnemonic::Hlt => Flow::Trap,
+        FlowControl::UnconditionalBranch if raw.is_jmp_far() => Flow::IndirectJump,
+        FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => Flow::Jump,
+        FlowControl::XbeginXabortXend if raw.mnemonic() == Mnemonic::Xbegin => Flow::Jump,
+        FlowControl::IndirectBranch => Flow::IndirectJump,
+        FlowControl::Return => Flow::Return,
+        FlowControl::Call if raw.is_call_far() => Flow::IndirectCall,
         // iced counts `syscall` and its kin as calls.
-        FlowControl::Call if raw.mnemonic() == Mnemonic::Call => (Flow::Call, false),
-        FlowControl::IndirectCall => (Flow::IndirectCall, false),
-        FlowControl::Exception => (if raw.is_invalid() { Flow::Invalid } else { Flow::Trap }, false),
-        _ => (Flow::Next, false),
+        FlowControl::Call if raw.mnemonic() == Mnemonic::Call => Flow::Call,
+        FlowControl::IndirectCall => Flow::IndirectCall,
+        FlowControl::Exception if raw.is_invalid() => Flow::Invalid,
+        FlowControl::Exception => Flow::Trap,
+        _ => Flow::Next,
     }
 }
 
-fn reference(decoder: &iced_x86::Decoder, raw: &iced_x86::Instruction) -> Option<Reference> {
-    let is_branch = matches!(raw.op0_kind(), OpKind::NearBranch16 | OpKind::NearBranch32 | OpKind::NearBranch64);
-    if !is_branch && !raw.is_ip_rel_memory_operand() {
+fn relative_operand(decoder: &iced_x86::Decoder, raw: &iced_x86::Instruction) -> Option<RelativeOperand> {
+    if raw.is_ip_rel_memory_operand() {
+        let offset = decoder.get_constant_offsets(raw).displacement_offset() as i8;
+        let target = Address(raw.ip_rel_memory_address());
+        return Some(RelativeOperand { target, encoding: Encoding::Rel32, offset, size: 4 });
+    }
+    if !matches!(raw.op0_kind(), OpKind::NearBranch32 | OpKind::NearBranch64) {
         return None;
     }
-    let (target, offset, size) = if is_branch {
-        let is_near =
-            raw.is_call_near() || raw.is_jmp_near() || raw.is_jcc_near() || raw.mnemonic() == Mnemonic::Xbegin;
-        let size = if !is_near {
-            1
-        } else if raw.op0_kind() == OpKind::NearBranch16 {
-            2
-        } else {
-            4
-        };
-        (raw.near_branch_target(), raw.len() - size, size)
-    } else {
-        (raw.ip_rel_memory_address(), decoder.get_constant_offsets(raw).displacement_offset(), 4)
-    };
-    let encoding = match size {
-        1 => Encoding::Rel8,
-        4 => Encoding::Rel32,
-        _ => Encoding::Other,
-    };
-    Some(Reference { target: Address(target), encoding, offset: offset as u8, size: size as u8 })
+    let is_near = raw.is_call_near() || raw.is_jmp_near() || raw.is_jcc_near() || raw.mnemonic() == Mnemonic::Xbegin;
+    let (encoding, size) = if is_near { (Encoding::Rel32, 4) } else { (Encoding::Rel8, 1) };
+    let offset = raw.len() as i8 - size as i8;
+    Some(RelativeOperand { target: Address(raw.near_branch_target()), encoding, offset, size })
+}
+
+/// Decodes the instruction that `decoder` is at.
+fn next_instruction(decoder: &mut iced_x86::Decoder) -> Option<Instruction> {
+    let address = Address(decoder.ip());
+    let raw = decoder.decode();
+    let flow = flow(&raw);
+    if flow == Flow::Invalid {
+        return None;
+    }
+    Some(Instruction {
+        flow,
+        conditional: flow == Flow::Jump && raw.flow_control() != FlowControl::UnconditionalBranch,
+        operand: relative_operand(decoder, &raw),
+        ..Instruction::plain(address, raw.len() as u8)
+    })
+}
+
+/// An instruction of APX, which iced does not know.
+fn extended_instruction(code: Code) -> Option<Instruction> {
+    if let Some(instruction) = apx::absolute_jump(code).or_else(|| apx::evex_instruction(code)) {
+        return Some(instruction);
+    }
+    let legacy = apx::without_rex2(code)?;
+    let mut instruction = next_instruction(&mut iced(64, legacy.code()))?;
+    instruction.address = code.address;
+    instruction.size += legacy.bytes_saved;
+    if let Some(operand) = &mut instruction.operand {
+        operand.offset += legacy.bytes_saved as i8;
+    }
+    Some(instruction)
 }
 
 /// Reads the instructions of one run, by the short cut where that applies.
-pub(super) struct Reader<'a> {
+pub struct InstructionReader<'a> {
     bitness: u32,
     code: Code<'a>,
     /// The last eight bytes of the code, and then as many zeros.
@@ -72,20 +90,21 @@ pub(super) struct Reader<'a> {
     iced: Option<iced_x86::Decoder<'a>>,
 }
 
-impl<'a> Reader<'a> {
-    pub fn new(bitness: u32, code: Code<'a>) -> Reader<'a> {
-        let (mut tail, last) = ([0; 16], &code.bytes[code.bytes.len().saturating_sub(8)..]);
+impl<'a> InstructionReader<'a> {
+    pub fn new(bitness: u32, code: Code<'a>) -> InstructionReader<'a> {
+        let last = &code.bytes[code.bytes.len().saturating_sub(8)..];
+        let mut tail = [0; 16];
         tail[8 - last.len()..8].copy_from_slice(last);
-        Reader { bitness, code, tail, iced: None }
+        InstructionReader { bitness, code, tail, iced: None }
     }
 
     /// The instruction at `at` if it is a common one, with its first bytes.
     #[inline(always)]
     fn common(&self, at: usize) -> Option<(Common, &[u8; 8])> {
         let window = self.code.bytes[at..].first_chunk().unwrap_or_else(|| self.padded(at));
-        let common = Common::at(window)
-            .filter(|common| self.bitness == 64 && at + usize::from(common.size) <= self.code.bytes.len())?;
-        Some((common, window))
+        let common = Common::at(window)?;
+        let fits = at + usize::from(common.size) <= self.code.bytes.len();
+        (self.bitness == 64 && fits).then_some((common, window))
     }
 
     #[inline(always)]
@@ -96,19 +115,20 @@ impl<'a> Reader<'a> {
 
     #[inline(never)]
     fn uncommon(&mut self, at: usize) -> Instruction {
-        let (decoder, address) =
-            (self.iced.get_or_insert_with(|| iced(self.bitness, self.code)), self.code.address + at as u64);
+        let address = self.code.address + at as u64;
+        let decoder = self.iced.get_or_insert_with(|| iced(self.bitness, self.code));
         decoder.set_ip(address.0);
-        let raw = decoder.set_position(at).map(|()| decoder.decode()).unwrap_or_default();
-        match flow(&raw) {
-            (Flow::Invalid, _) => Instruction::plain(address, 1).flowing(Flow::Invalid),
-            (flow, conditional) => Instruction {
-                flow,
-                conditional,
-                reference: reference(decoder, &raw),
-                ..Instruction::plain(address, raw.len() as u8)
-            },
+        if decoder.set_position(at).is_ok()
+            && let Some(instruction) = next_instruction(decoder)
+        {
+            return instruction;
         }
+        if self.bitness == 64
+            && let Some(instruction) = extended_instruction(self.code.from(address))
+        {
+            return instruction;
+        }
+        Instruction::plain(address, 1).with_flow(Flow::Invalid)
     }
 
     /// Appends the instruction at `at`, and returns its size.
@@ -131,7 +151,7 @@ impl<'a> Reader<'a> {
             return (common.size, common.is_plain());
         }
         let instruction = self.uncommon(at);
-        (instruction.size, instruction.flow == Flow::Next && instruction.reference.is_none())
+        (instruction.size, instruction.flow == Flow::Next && instruction.operand.is_none())
     }
 
     pub fn decode(&mut self, instructions: &mut Vec<Instruction>) {
@@ -141,66 +161,25 @@ impl<'a> Reader<'a> {
         }
     }
 
-    pub fn forecast(&mut self, unsure: &[Range<u32>]) -> Vec<u8> {
-        let end = self.code.bytes.len();
-        let (mut steps, mut count, mut at) = (vec![0; end], 0, 0);
-        for range in
-            unsure.iter().map(|range| range.start as usize..range.end as usize).chain(std::iter::once(end..end))
-        {
-            while at < range.end.min(end) {
-                let (size, is_plain) = self.measure(at);
-                at += usize::from(size);
-                steps[count] = size | (u8::from(!is_plain | (at > range.start)) * LOOK_AGAIN);
-                count += 1;
-            }
-        }
-        steps[..count].to_vec()
-    }
-
-    pub fn sketch(&mut self, forecast: &mut Forecast, sizes: &mut [u8], notable: &mut Vec<Instruction>) {
-        let (mut at, mut picked) = (self.follow(forecast, sizes, notable), [0; BATCH]);
+    /// Whether an instruction is plain cannot be predicted, so a batch of the others is first picked out with no
+    /// branch, and then decoded.
+    pub fn sketch(&mut self, sizes: &mut [u8], notable: &mut Vec<Instruction>) {
+        const BATCH: usize = 32;
+        let mut picked = [0; BATCH];
+        let mut at = 0;
         while at < sizes.len() {
             let mut count = 0;
             while at < sizes.len() && count < BATCH {
                 let (size, is_plain) = self.measure(at);
-                (sizes[at], picked[count]) = (size, at);
+                sizes[at] = size;
+                picked[count] = at;
                 count += usize::from(!is_plain);
                 at += usize::from(size);
             }
-            picked[..count].iter().for_each(|start| _ = self.add(*start, notable));
-        }
-    }
-
-    /// Sketches the code for as long as the forecast holds, and returns the offset where that ends.
-    fn follow(&mut self, forecast: &mut Forecast, sizes: &mut [u8], notable: &mut Vec<Instruction>) -> usize {
-        while let [step, rest @ ..] = forecast.steps
-            && forecast.address < self.code.address
-        {
-            *forecast = Forecast { address: forecast.address + (step & !LOOK_AGAIN).into(), steps: rest };
-        }
-        let (mut at, mut picked, mut count) = (0, [0; BATCH], BATCH);
-        while count == BATCH && forecast.address == self.code.address + at as u64 {
-            let mut steps = forecast.steps;
-            count = 0;
-            while let [step, rest @ ..] = steps
-                && let size = step & !LOOK_AGAIN
-                && at + usize::from(size) <= sizes.len()
-                && count < BATCH
-            {
-                (sizes[at], picked[count], steps) = (size, at, rest);
-                count += usize::from(step & LOOK_AGAIN != 0);
-                at += usize::from(size);
-            }
-            *forecast = Forecast { address: self.code.address + at as u64, steps };
             for &start in &picked[..count] {
-                if self.add(start, notable) != sizes[start] {
-                    notable.pop();
-                    sizes[start..at].fill(0);
-                    return start;
-                }
+                self.add(start, notable);
             }
         }
-        at
     }
 }
 
@@ -210,15 +189,17 @@ mod tests {
 
     #[test]
     fn the_short_cut_agrees_with_iced() {
-        let (mut random, mut taken) = (fastrand::Rng::with_seed(1), 0);
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut taken = 0;
         for _ in 0..200_000 {
-            let mut bytes = [0; 16];
-            random.fill(&mut bytes);
-            let prefixes = [0x66, random.u8(0x40..0x50), 0x0f].into_iter().filter(|_| random.bool());
-            bytes.iter_mut().zip(prefixes).for_each(|(byte, prefix)| *byte = prefix);
-            let code = Code { bytes: &bytes, address: Address(0x1000), thumb: false };
-            let code = code.take(random.u64(1..24));
-            let mut reader = Reader::new(64, code);
+            let mut bytes = Vec::new();
+            for prefix in [0x66, random.u8(0x40..0x50), 0x0f] {
+                if random.bool() {
+                    bytes.push(prefix);
+                }
+            }
+            bytes.resize_with(16, || random.u8(..));
+            let mut reader = InstructionReader::new(64, Code::new(&bytes, Address(0x1000)).take(random.u64(1..24)));
             if reader.common(0).is_some() {
                 let mut found = Vec::new();
                 reader.add(0, &mut found);
@@ -230,33 +211,24 @@ mod tests {
     }
 
     #[test]
-    fn a_sketch_agrees_with_iced_whatever_the_linker_wrote_in_the_unsure_bytes() {
+    fn a_sketch_has_every_size_and_leaves_out_only_plain_instructions() {
         let mut random = fastrand::Rng::with_seed(2);
-        for round in 0..400 {
-            let (bitness, mut bytes) = (if round % 4 == 0 { 32 } else { 64 }, vec![0; 600]);
+        for bitness in [32, 64] {
+            let mut bytes = vec![0; 50_000];
             random.fill(&mut bytes);
-            let code = |bytes, address| Code { bytes, address: Address(address), thumb: false };
-            let unsure: Vec<_> = (0..3).map(|third| third * 200 + random.u32(..190)).map(|at| at..at + 4).collect();
-            let steps =
-                if round % 5 == 0 { Vec::new() } else { Reader::new(bitness, code(&bytes, 0)).forecast(&unsure) };
-            let mut linked = bytes.clone();
-            unsure.iter().for_each(|range| random.fill(&mut linked[range.start as usize..range.end as usize]));
-            let mut forecast = Forecast { address: Address(0x1000), steps: &steps };
-            for run in [0..random.usize(..250), 250 + random.usize(..50)..600] {
-                let mut reader = Reader::new(bitness, code(&linked[run.clone()], 0x1000 + run.start as u64));
-                let (mut sizes, mut notable) = (vec![0; run.len()], Vec::new());
-                reader.sketch(&mut forecast, &mut sizes, &mut notable);
-                let (mut at, mut notable) = (0, notable.into_iter().peekable());
-                while at < run.len() {
-                    let expected = reader.uncommon(at);
-                    let (first, rest) = sizes[at..at + usize::from(expected.size)].split_first().unwrap();
-                    assert!(*first == expected.size && rest.iter().all(|size| *size == 0));
-                    let found = notable.next_if(|one| one.address == expected.address);
-                    assert_eq!(found.unwrap_or(Instruction::plain(expected.address, *first)), expected);
-                    at += usize::from(expected.size);
-                }
-                assert_eq!(notable.next(), None);
+            let mut reader = InstructionReader::new(bitness, Code::new(&bytes, Address(0)));
+            let mut sizes = vec![0; bytes.len()];
+            let mut notable = Vec::new();
+            reader.sketch(&mut sizes, &mut notable);
+
+            let mut all = Vec::new();
+            reader.decode(&mut all);
+            let mut expected_sizes = vec![0; bytes.len()];
+            for instruction in &all {
+                expected_sizes[instruction.address.0 as usize] = instruction.size;
             }
+            all.retain(|one| *one != Instruction::plain(one.address, one.size));
+            assert!(sizes == expected_sizes && notable == all);
         }
     }
 }

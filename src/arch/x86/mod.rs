@@ -1,8 +1,10 @@
 //! x86-64 and i386.
 
+mod apx;
 mod common;
 mod decoder;
 mod effects;
+mod idioms;
 mod instructions;
 mod relocations;
 mod text;

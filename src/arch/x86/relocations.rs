@@ -35,12 +35,12 @@ impl X86 {
             };
         }
         // The large code model follows the `lea` with `movabs`, `add` and an indirect call.
-        let is_large_model = || after_field.starts_with(&[0x48, 0xb8]);
+        let is_large_model = after_field.starts_with(&[0x48, 0xb8]);
         match kind {
             elf::R_X86_64_GOTPCRELX => Some((2, 4)),
             elf::R_X86_64_GOTPCREL | elf::R_X86_64_REX_GOTPCRELX => Some((3, 4)),
             elf::R_X86_64_GOTTPOFF | elf::R_X86_64_GOTPC32_TLSDESC => Some((3, 4)),
-            elf::R_X86_64_TLSGD | elf::R_X86_64_TLSLD if is_large_model() => Some((3, 19)),
+            elf::R_X86_64_TLSGD | elf::R_X86_64_TLSLD if is_large_model => Some((3, 19)),
             elf::R_X86_64_TLSGD => Some((4, 12)),
             elf::R_X86_64_TLSLD => Some((3, 9)),
             elf::R_X86_64_TLSDESC_CALL => Some((0, 2)),
@@ -84,7 +84,8 @@ const fn classify_64(kind: RelocationType) -> RelocClass {
         elf::R_X86_64_DTPMOD64 | elf::R_X86_64_DTPOFF64 | elf::R_X86_64_TPOFF64 => Class::absolute(ThreadLocal, 8),
         elf::R_X86_64_TLSDESC_CALL => Class::absolute(ThreadLocal, 2),
         elf::R_X86_64_SIZE64 => Class::absolute(Other, 8),
-        _ => Class::absolute(Other, 4),
+        elf::R_X86_64_SIZE32 => Class::absolute(Other, 4),
+        _ => Class::UNKNOWN,
     }
 }
 
@@ -104,13 +105,15 @@ const fn classify_32(kind: RelocationType) -> RelocClass {
         elf::R_386_GOTPC => Class::relative(Other, 4),
         elf::R_386_TLS_DESC_CALL => Class::absolute(ThreadLocal, 2),
         RelocationType(14..=19 | 24..=37 | 39) => Class::absolute(ThreadLocal, 4),
-        _ => Class::absolute(Other, 4),
+        elf::R_386_SIZE32 => Class::absolute(Other, 4),
+        _ => Class::UNKNOWN,
     }
 }
 
 /// Both, as tables. Every kind from the last entry on is unknown.
 static CLASSES: [[RelocClass; 64]; 2] = {
-    let (mut classes, mut kind) = ([[RelocClass::absolute(Role::Other, 4); 64]; 2], 0);
+    let mut classes = [[RelocClass::absolute(Role::Other, 4); 64]; 2];
+    let mut kind = 0;
     while kind < 64 {
         classes[0][kind] = classify_32(RelocationType(kind as u32));
         classes[1][kind] = classify_64(RelocationType(kind as u32));
@@ -140,16 +143,20 @@ impl Arch for X86 {
     }
 
     fn was_relaxed(&self, kind: RelocationType, section: Rewrite, at: usize) -> bool {
+        let class = self.classify(kind);
         let opcode = at.saturating_sub(1)..at;
-        // Most fields are those of direct calls that still are, and this spares reading their input.
-        if self.classify(kind).role == Role::Branch && section.output.get(opcode.clone()) == Some(&[0xe8]) {
-            return false;
-        }
-        let changed = |range: Range<usize>| section.input.get(range.clone()) != section.output.get(range);
-        let is_descriptor_call = section.input.get(at..at + 2) == Some(&[0xff, 0x10]);
-        // The byte before a one-byte opcode may be the end of another relocated field.
-        let has_modrm = section.input.get(opcode.clone()).is_some_and(|byte| matches!(byte, [0..0xe8]));
-        changed(opcode) || has_modrm && changed(at.saturating_sub(2)..at) || is_descriptor_call && changed(at..at + 2)
+        let compared = match self.relaxation_window(kind, &[]) {
+            // A call through a descriptor has no field, and its relocation is on its first byte.
+            Some((0, size)) => at..at + size as usize,
+            // `mov` from an address to `%eax` has a one-byte opcode, and what comes before may be another field.
+            Some(_) if section.input.get(opcode.clone()) == Some(&[0xa1]) => opcode,
+            Some(_) => at.saturating_sub(2)..at,
+            // The call that ends a thread-local access may become something else. Most calls stay, which the output
+            // shows without a look at the input.
+            None if class.role == Role::Branch && section.output.get(opcode.clone()) != Some(&[0xe8]) => opcode,
+            None => return false,
+        };
+        section.input.get(compared.clone()) != section.output.get(compared)
     }
 
     /// mold's `-z rewrite-endbr` turns unneeded landing pads into no-ops.
@@ -165,6 +172,10 @@ impl Arch for X86 {
             _ if self.is_64() => elf::R_X86_64_32,
             _ => elf::R_386_32,
         })
+    }
+
+    fn calls_resolver(&self, kind: RelocationType) -> bool {
+        kind == if self.is_64() { elf::R_X86_64_IRELATIVE } else { elf::R_386_IRELATIVE }
     }
 
     fn is_relative(&self, kind: RelocationType) -> bool {

@@ -8,21 +8,22 @@ use iced_x86::{
 };
 
 use crate::arch::instruction::Code;
-use crate::arch::text::{OperandName, Printer, Syntax};
+use crate::arch::text::{OperandName, Part, Printer, Syntax};
 
 /// The names for the instruction being formatted; empty where it has none.
 #[derive(Default)]
-struct Pending {
+struct PendingNames {
     displacement: String,
     immediate: String,
 }
 
-struct Names {
-    pending: Rc<RefCell<Pending>>,
+/// Hands the pending names to iced, which asks for them while it formats.
+struct NameResolver {
+    pending: Rc<RefCell<PendingNames>>,
     lent: String,
 }
 
-impl SymbolResolver for Names {
+impl SymbolResolver for NameResolver {
     fn symbol(
         &mut self,
         raw: &iced_x86::Instruction,
@@ -46,14 +47,15 @@ impl SymbolResolver for Names {
 pub struct X86Printer {
     bitness: u32,
     formatter: Box<dyn Formatter>,
-    pending: Rc<RefCell<Pending>>,
+    pending: Rc<RefCell<PendingNames>>,
 }
 
 impl X86Printer {
     pub fn new(bitness: u32, syntax: Syntax) -> X86Printer {
-        let pending = Rc::new(RefCell::new(Pending::default()));
-        let names =
-            Some(Box::new(Names { pending: Rc::clone(&pending), lent: String::new() }) as Box<dyn SymbolResolver>);
+        let pending = Rc::new(RefCell::new(PendingNames::default()));
+        let names = Some(
+            Box::new(NameResolver { pending: Rc::clone(&pending), lent: String::new() }) as Box<dyn SymbolResolver>
+        );
         let mut formatter: Box<dyn Formatter> = match syntax {
             Syntax::Att => Box::new(GasFormatter::with_options(names, None)),
             Syntax::Intel => Box::new(IntelFormatter::with_options(names, None)),
@@ -84,13 +86,23 @@ impl Printer for X86Printer {
         for name in names {
             let fields = decoder.get_constant_offsets(&raw);
             if fields.has_displacement() && fields.displacement_offset() == usize::from(name.offset) {
-                name.write_x86(&mut pending.displacement);
+                write_name(name, &mut pending.displacement);
             } else if fields.has_immediate() && fields.immediate_offset() == usize::from(name.offset) {
-                name.write_x86(&mut pending.immediate);
+                write_name(name, &mut pending.immediate);
             }
         }
         drop(pending);
         self.formatter.format(&raw, text);
         true
     }
+}
+
+fn write_name(name: &OperandName, text: &mut String) {
+    text.push_str(name.text);
+    text.push_str(match name.part {
+        _ if name.via_got => "@GOT",
+        Part::ThreadLocal => "@TLS",
+        Part::FromGot => "@GOTOFF",
+        _ => "",
+    });
 }

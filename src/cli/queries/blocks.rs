@@ -4,13 +4,12 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use super::records::{Records, Report};
-use super::table::optional;
+use super::records::{Located, Reader, Records, Report};
+use super::table::Cells;
 use crate::map::rows::BlockRow;
-use crate::map::{Address, Block, Document, Tables};
-use crate::query::names::Names;
+use crate::map::{Address, Block, BlockView, Document, Tables};
 
-/// List basic blocks with their sizes and fixup counts (link with emit=blocks)
+/// List basic blocks with their sizes and fixup counts
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  ldmark blocks app --function 'parse_*'\n  ldmark blocks app --min-size 64 --json")]
 pub struct Blocks {
@@ -21,10 +20,10 @@ pub struct Blocks {
     min_size: Option<u32>,
 }
 
-impl Report<7> for Blocks {
+impl Report for Blocks {
     type Record = Block;
     const TABLE: Tables = Tables::BLOCKS;
-    const HEADINGS: [&str; 7] = ["ADDRESS", "SIZE", "FIXUPS", "ID", "FUNCTION", "SUCCESSORS", "SOURCE"];
+    const HEADINGS: &[&str] = &["SIZE", "FIXUPS", "ID", "REMARK", "FUNCTION", "SUCCESSORS"];
 
     fn within<'a>(map: &'a Document, range: Range<Address>) -> &'a [Block] {
         map.blocks_in(range)
@@ -38,19 +37,35 @@ impl Report<7> for Blocks {
         self.min_size.is_none_or(|least| block.size >= least)
     }
 
-    fn cells(map: &Document, names: &Names, block: &Block, source: String) -> [String; 7] {
-        [
-            block.address.to_string(),
-            block.size.to_string(),
-            block.fixups.to_string(),
-            optional((block.id != Block::DECODED).then_some(block.id)),
-            names.get(block.function),
-            map.successors_of(block).iter().map(Address::to_string).collect::<Vec<_>>().join(" "),
-            source,
-        ]
+    fn fill(reader: &Reader, block: &Block, cells: &mut Cells) {
+        let view = BlockView::of(reader.map, block);
+        let successors: Vec<String> =
+            view.successors.iter().map(|to| reader.places.spell(block.address, *to)).collect();
+        cells.push(view.size);
+        cells.push(view.fixups);
+        cells.push_optional(view.id);
+        cells.push_words([(view.open, "open"), (view.landing_pad, "landing-pad")]);
+        cells.push(reader.names.get(block.function));
+        cells.push_text(&successors.join(" "));
     }
 
-    fn row(map: &Document, block: &Block, source: String) -> impl Serialize {
-        BlockRow { source: source.into(), ..BlockRow::of(map, block) }
+    fn row<'a>(reader: &Reader<'a>, block: &Block, source: String) -> impl Serialize + use<'a> {
+        let mut located = row(reader, block);
+        located.row.source = source.into();
+        located
     }
+}
+
+pub fn row<'a>(reader: &Reader<'a>, block: &Block) -> Located<'a, BlockRow<'a>> {
+    let Reader { map, places, .. } = *reader;
+    let mut located = reader.locate(block.address, BlockRow::of(map, block));
+    let row = &mut located.row;
+    row.address = places.shown_hex(row.address).unwrap_or_default();
+    row.successors = row.successors.iter().filter_map(|successor| places.shown_hex(*successor)).collect();
+    let successors = map.successors_of(block);
+    if successors.iter().any(|successor| places.other_section(block.address, *successor).is_some()) {
+        let sections = successors.iter().filter_map(|successor| places.section(*successor));
+        located.successor_sections = sections.map(|section| map.string(section.section)).collect();
+    }
+    located
 }

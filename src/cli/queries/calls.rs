@@ -4,14 +4,13 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use super::records::{Records, Report};
-use super::table::{optional, words};
+use super::records::{Located, Reader, Records, Report};
+use super::table::Cells;
 use crate::map::rows::CallRow;
-use crate::map::{Address, Call, Document, Tables};
+use crate::map::{Address, Call, CallView, Dispatch, Document, Tables};
 use crate::query::Pattern;
-use crate::query::names::Names;
 
-/// List call sites and their return addresses (link with emit=calls)
+/// List call sites and their return addresses
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  ldmark calls app --function main\n  ldmark calls app --callee 'mem*' --lines\n  \
                         ldmark calls app --kind virtual,likely-virtual --json")]
@@ -49,10 +48,10 @@ impl Kind {
     }
 }
 
-impl Report<8> for Calls {
+impl Report for Calls {
     type Record = Call;
     const TABLE: Tables = Tables::CALLS;
-    const HEADINGS: [&str; 8] = ["ADDRESS", "RETURN", "KIND", "SLOT", "CLASS", "FUNCTION", "CALLEE", "SOURCE"];
+    const HEADINGS: &[&str] = &["RETURN", "KIND", "SLOT", "CLASS", "FUNCTION", "CALLEE"];
 
     fn within<'a>(map: &'a Document, range: Range<Address>) -> &'a [Call] {
         map.calls_in(range)
@@ -67,21 +66,42 @@ impl Report<8> for Calls {
             && self.callee.as_ref().is_none_or(|pattern| pattern.matches_symbol(map.bytes(call.callee)))
     }
 
-    fn cells(map: &Document, names: &Names, call: &Call, source: String) -> [String; 8] {
-        let (row, callee) = (CallRow::of(map, call), names.get(call.callee));
-        [
-            call.address.to_string(),
-            optional(call.return_address()),
-            words([(true, if row.dispatch.is_empty() { &row.kind } else { &row.dispatch }), (row.tail, "tail")]),
-            optional(row.slot),
-            row.class.into(),
-            names.get(call.function),
-            if callee.is_empty() { optional(row.target.map(|_| call.target)) } else { callee },
-            source,
-        ]
+    fn fill(reader: &Reader, call: &Call, cells: &mut Cells) {
+        let kind = match CallView::dispatch_of(call) {
+            Some(Dispatch::Virtual) => "virtual",
+            Some(Dispatch::LikelyVirtual) => "likely-virtual",
+            None if call.has(Call::INDIRECT) => "indirect",
+            None => "direct",
+        };
+        cells.push_optional(call.return_address().and_then(|address| reader.places.shown(address)));
+        cells.push_words([(true, kind), (call.has(Call::TAIL), "tail")]);
+        cells.push_optional(call.has(Call::HAS_SLOT).then_some(call.slot));
+        cells.push_text(&reader.map.string(call.class));
+        cells.push(reader.names.get(call.function));
+        match reader.names.get(call.callee) {
+            callee if callee.is_empty() && !call.has(Call::INDIRECT) => {
+                cells.push_text(&reader.places.spell(call.address, call.target));
+            }
+            callee => cells.push(callee),
+        }
     }
 
-    fn row(map: &Document, call: &Call, source: String) -> impl Serialize {
-        CallRow { source: source.into(), ..CallRow::of(map, call) }
+    fn row<'a>(reader: &Reader<'a>, call: &Call, source: String) -> impl Serialize + use<'a> {
+        let mut located = row(reader, call);
+        located.row.source = source.into();
+        located
     }
+}
+
+pub fn row<'a>(reader: &Reader<'a>, call: &Call) -> Located<'a, CallRow<'a>> {
+    let places = reader.places;
+    let mut located = reader.locate(call.address, CallRow::of(reader.map, call));
+    let row = &mut located.row;
+    row.address = places.shown_hex(row.address).unwrap_or_default();
+    row.return_address = row.return_address.and_then(|address| places.shown_hex(address));
+    if let Some(target) = row.target {
+        row.target = places.shown_hex(target);
+        located.target_section = places.other_section(call.address, call.target);
+    }
+    located
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde::Serialize;
 
-use super::table::{self, optional};
+use super::table::{self, Cells};
 use super::{Out, Outcome, write_json_array};
 use crate::elf::{Elf, Mapping};
 use crate::map::rows::Hex;
@@ -71,10 +71,10 @@ impl Diff {
         differences.retain(|difference| self.change.is_empty() || self.change.contains(&difference.change));
 
         if self.json {
-            write_json_array(out, differences.iter().map(json_row))?;
+            write_json_array(out, &differences, json_row)?;
         } else {
             let headings = ["CHANGE", "MARK", "OLD", "NEW", "FUNCTION", "VALUE", "SOURCE", "NOTE"];
-            table::write(out, headings, differences.iter().map(|difference| self.cells(difference)))?;
+            table::write(out, &headings, &differences, |difference, cells| self.fill(difference, cells))?;
         }
         Ok(Outcome::found_if(differences.is_empty(), || {
             format!(
@@ -94,19 +94,17 @@ impl Diff {
         marks
     }
 
-    fn cells(&self, difference: &Difference) -> [String; 8] {
+    fn fill(&self, difference: &Difference, cells: &mut Cells) {
         let mark = difference.mark;
         let function = mark.function.as_deref().unwrap_or_default();
-        [
-            difference.change.name().into(),
-            mark.name.to_string(),
-            optional(difference.old.map(extent)),
-            optional(difference.new.map(extent)),
-            if self.no_demangle { function.into() } else { demangled(function.as_bytes()).into() },
-            optional(mark.value.map(Address)),
-            optional(mark.source.as_ref()),
-            optional(mark.note.as_ref()),
-        ]
+        cells.push(difference.change.name());
+        cells.push_text(&mark.name);
+        cells.push_optional(difference.old.map(extent));
+        cells.push_optional(difference.new.map(extent));
+        cells.push_text(&if self.no_demangle { function.into() } else { demangled(function.as_bytes()) });
+        cells.push_optional(mark.value.map(Address));
+        cells.push_text(mark.source.as_deref().unwrap_or_default());
+        cells.push_text(mark.note.as_deref().unwrap_or_default());
     }
 }
 

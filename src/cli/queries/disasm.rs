@@ -4,21 +4,21 @@ use std::io::{self, IsTerminal};
 use std::ops::Range;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
-use object::elf::ET_REL;
+use anyhow::Result;
 
+use super::basis::Basis;
 use super::records::address_range;
-use super::subject::Subject;
+use super::subject::{ANY_FILE, Subject};
 use super::{Out, Outcome};
 use crate::arch::text::Syntax;
-use crate::elf::{Address, Elf, Image, Mapping, archive, is_bitcode};
+use crate::elf::Address;
 use crate::listing::{self, Options, Style};
 use crate::map::MapFile;
 use crate::query::{EVERYWHERE, Pattern};
 
 /// Disassemble an object, an archive or a linked file, with names in the operands
 #[derive(clap::Args)]
-#[command(mut_arg("file", |file| file.help("An object, an archive, a linked file, or its sidecar")))]
+#[command(mut_arg("file", |file| file.help(ANY_FILE)))]
 #[command(after_help = "Examples:\n  ldmark disasm main.o\n  ldmark disasm app --function 'Parser::*' --blocks\n  \
                         ldmark disasm main.o --objdump s390x-linux-gnu-objdump")]
 pub struct Disasm {
@@ -70,28 +70,13 @@ enum X86Syntax {
 
 impl Disasm {
     pub(super) fn run(self, out: &mut Out) -> Result<Outcome> {
-        let file = self.open_map()?;
-        let path = file.as_ref().map_or(Ok(&*self.subject.file), |file| self.subject.program(file))?;
-        let found = listing::write(path, file.as_ref().map(MapFile::document).as_ref(), &self.options(), out)?;
+        let basis = if self.no_map { Basis::Program } else { Basis::of(&self.subject)? };
+        let map = basis.map().map(MapFile::document);
+        let found = listing::write(basis.file(&self.subject)?, map.as_ref(), &self.options(), out)?;
         let is_filtered = !self.function.is_empty() || !self.mark.is_empty() || self.addresses.is_some();
         Ok(Outcome::found_if(found, || {
             format!("{}: no code{}", self.subject, if is_filtered { " matches" } else { "" })
         }))
-    }
-
-    fn open_map(&self) -> Result<Option<MapFile>> {
-        let Subject { file, map } = &self.subject;
-        let contents = Mapping::open(file)?;
-        let is_object = matches!(Elf::identify(&contents), Some((ET_REL, _))) || is_bitcode(&contents);
-        if is_object || archive::is_archive(&contents) {
-            ensure!(map.is_none(), "{}: only a linked file has a map; leave out --map", self.subject);
-            return Ok(None);
-        }
-        match Image::is_linked(&contents) {
-            _ if self.no_map => Ok(None),
-            true => MapFile::find_if_any(file, map.as_deref()),
-            false => self.subject.open().map(Some),
-        }
     }
 
     fn options(&self) -> Options {
@@ -110,14 +95,17 @@ impl Disasm {
     }
 
     fn style(&self) -> Style {
-        let variable = |name| std::env::var_os(name).unwrap_or_default();
-        let suits_colour =
-            || io::stdout().is_terminal() && variable("NO_COLOR").is_empty() && variable("TERM") != "dumb";
         match self.color {
             _ if self.json => Style::Json,
             clap::ColorChoice::Always => Style::Coloured,
-            clap::ColorChoice::Auto if suits_colour() => Style::Coloured,
+            clap::ColorChoice::Auto if stdout_suits_colour() => Style::Coloured,
             _ => Style::Plain,
         }
     }
+}
+
+fn stdout_suits_colour() -> bool {
+    io::stdout().is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && std::env::var_os("TERM").is_none_or(|terminal| terminal != "dumb")
 }

@@ -4,14 +4,13 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use super::records::{Records, Report};
-use super::table::{optional, words};
+use super::records::{Reader, Records, Report};
+use super::table::Cells;
 use crate::map::rows::FixupRow;
-use crate::map::{Address, Document, Fixup, Tables};
-use crate::query::names::Names;
+use crate::map::{self, Address, Document, Fixup, FixupView, Part, Tables};
 use crate::query::{Pattern, meaning, position};
 
-/// List the operands that hold an address or a distance (link with emit=fixups)
+/// List the operands that hold an address or a distance
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  ldmark fixups app --function main\n  \
                         ldmark fixups app --symbol counter --origin relocation --json")]
@@ -24,7 +23,7 @@ pub struct Fixups {
     /// Only fixups whose type matches, as in 'R_X86_64_*GOT*'
     #[arg(long = "type", value_name = "GLOB")]
     kind: Option<Pattern>,
-    /// Only what the linker resolved, or only what the assembler did
+    /// Only the inputs' relocations, what the assembler resolved, or what the linker made itself
     #[arg(long)]
     origin: Option<Origin>,
     /// Only instructions that the linker rewrote
@@ -36,12 +35,24 @@ pub struct Fixups {
 enum Origin {
     Relocation,
     Assembler,
+    Linker,
 }
 
-impl Report<9> for Fixups {
+impl Origin {
+    fn describes(self, fixup: &Fixup) -> bool {
+        fixup.origin()
+            == match self {
+                Origin::Relocation => map::Origin::Relocation,
+                Origin::Assembler => map::Origin::Assembler,
+                Origin::Linker => map::Origin::Linker,
+            }
+    }
+}
+
+impl Report for Fixups {
     type Record = Fixup;
     const TABLE: Tables = Tables::FIXUPS;
-    const HEADINGS: [&str; 9] = ["ADDRESS", "SIZE", "TYPE", "ENCODING", "TARGET", "REMARK", "IN", "SYMBOL", "SOURCE"];
+    const HEADINGS: &[&str] = &["SIZE", "TYPE", "ENCODING", "TARGET", "REMARK", "IN", "SYMBOL"];
 
     fn within<'a>(map: &'a Document, range: Range<Address>) -> &'a [Fixup] {
         map.fixups_in(range)
@@ -52,28 +63,39 @@ impl Report<9> for Fixups {
     }
 
     fn keeps(&self, map: &Document, fixup: &Fixup) -> bool {
-        self.origin.is_none_or(|origin| (origin == Origin::Assembler) == fixup.has(Fixup::BY_ASSEMBLER))
+        self.origin.is_none_or(|origin| origin.describes(fixup))
             && (!self.relaxed || fixup.has(Fixup::RELAXED))
             && self.kind.as_ref().is_none_or(|pattern| pattern.matches(map.bytes(fixup.kind)))
             && self.symbol.as_ref().is_none_or(|pattern| pattern.matches_symbol(map.bytes(fixup.symbol)))
     }
 
-    fn cells(map: &Document, names: &Names, fixup: &Fixup, source: String) -> [String; 9] {
-        let row = FixupRow::of(map, fixup);
-        [
-            fixup.address.to_string(),
-            fixup.size.to_string(),
-            if fixup.has(Fixup::BY_ASSEMBLER) { "(assembler)".into() } else { row.r#type.into() },
-            row.encoding.into(),
-            optional(fixup.target()),
-            words([(!row.part.is_empty(), &row.part), (row.via_got, "via-got"), (row.relaxed, "relaxed")]),
-            optional(position(map, names, fixup.address)),
-            meaning(names, fixup),
-            source,
-        ]
+    fn fill(reader: &Reader, fixup: &Fixup, cells: &mut Cells) {
+        let view = FixupView::of(reader.map, fixup);
+        cells.push(view.size);
+        match view.origin {
+            map::Origin::Assembler | map::Origin::Decoded => cells.push(format_args!("({})", view.origin.name())),
+            _ => cells.push_text(&view.kind),
+        }
+        cells.push(view.encoding.name());
+        cells.push_text(&view.target.map(|target| reader.places.spell(fixup.address, target)).unwrap_or_default());
+        cells.push_words([
+            (view.origin == map::Origin::Linker, "linker"),
+            (view.part != Part::Whole, view.part.name()),
+            (view.via_got, "via-got"),
+            (view.relaxed, "relaxed"),
+        ]);
+        cells.push_optional(position(reader.map, &reader.names, fixup.address));
+        cells.push(meaning(&reader.names, fixup));
     }
 
-    fn row(map: &Document, fixup: &Fixup, source: String) -> impl Serialize {
-        FixupRow { source: source.into(), ..FixupRow::of(map, fixup) }
+    fn row<'a>(reader: &Reader<'a>, fixup: &Fixup, source: String) -> impl Serialize + use<'a> {
+        let places = reader.places;
+        let mut row = FixupRow::of(reader.map, fixup);
+        row.address = places.shown_hex(row.address).unwrap_or_default();
+        row.target = row.target.and_then(|target| places.shown_hex(target));
+        row.source = source.into();
+        let mut located = reader.locate(fixup.address, row);
+        located.target_section = fixup.target().and_then(|target| places.other_section(fixup.address, target));
+        located
     }
 }

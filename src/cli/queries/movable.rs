@@ -7,12 +7,12 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::subject::Subject;
-use super::table::{self, optional};
+use super::table;
 use super::{Out, Outcome, write_json_array};
 use crate::map::rows::{FixupRow, Hex};
 use crate::map::{Address, Document, Mark, Tables, Text};
 use crate::query::mobility::{self, Direction, Freedom, Tie};
-use crate::query::names::{Names, printable};
+use crate::query::names::Names;
 use crate::query::{Pattern, counted, functions_matching, meaning, position};
 
 /// List what leaves and enters some code, and how far the code may move (link with emit=fixups)
@@ -38,13 +38,14 @@ pub struct Movable {
     no_demangle: bool,
 }
 
-struct Stretch {
+/// Code that the user would like to move.
+struct Candidate {
     name: Text,
     code: Range<Address>,
 }
 
 #[derive(Serialize)]
-struct JsonStretch<'a> {
+struct JsonCandidate<'a> {
     name: String,
     address: Hex,
     size: u64,
@@ -67,33 +68,44 @@ impl Movable {
         let file = self.subject.open()?;
         let map = &file.document();
         self.subject.require(map, Tables::FIXUPS)?;
-        let stretches = self.stretches(map);
-        stretches.iter().try_for_each(|stretch| self.require_covered(map, stretch))?;
+        let candidates = self.candidates(map);
+        for candidate in &candidates {
+            self.require_covered(map, candidate)?;
+        }
         if self.json {
-            write_json_array(out, stretches.iter().map(|stretch| stretch.json(map)))?;
+            write_json_array(out, &candidates, |candidate| candidate.json(map))?;
         } else {
             let names = Names::new(map, !self.no_demangle);
-            stretches.iter().try_for_each(|stretch| stretch.write(out, map, &names))?;
+            for candidate in &candidates {
+                candidate.write(out, map, &names)?;
+            }
         }
         let wanted = if self.range.is_some() { "live range" } else { "function" };
-        Ok(Outcome::found_if(!stretches.is_empty(), || format!("{}: no {wanted} matches", self.subject)))
+        Ok(Outcome::found_if(!candidates.is_empty(), || format!("{}: no {wanted} matches", self.subject)))
     }
 
-    fn stretches(&self, map: &Document) -> Vec<Stretch> {
-        let functions = functions_matching(map, self.function.as_slice()).into_iter();
-        let is_wanted = |mark: &&Mark| self.range.as_ref().is_some_and(|range| range.matches(map.bytes(mark.name)));
-        let ranges = map.live_marks().iter().filter(|mark| mark.has(Mark::HAS_END)).filter(is_wanted);
-        (functions
-            .map(|function| Stretch { name: function.name, code: function.address..function.address + function.size }))
-        .chain(ranges.map(|mark| Stretch { name: mark.name, code: mark.address..mark.end }))
-        .collect()
+    fn candidates(&self, map: &Document) -> Vec<Candidate> {
+        let mut candidates = Vec::new();
+        for function in functions_matching(map, self.function.as_slice()) {
+            candidates
+                .push(Candidate { name: function.name, code: function.address..function.address + function.size });
+        }
+        if let Some(pattern) = &self.range {
+            for mark in map.live_marks() {
+                if mark.has(Mark::HAS_END) && pattern.matches(map.bytes(mark.name)) {
+                    candidates.push(Candidate { name: mark.name, code: mark.address..mark.end });
+                }
+            }
+        }
+        candidates
     }
 
     /// Code that the map could not cover would seem to have no ties at all.
-    fn require_covered(&self, map: &Document, Stretch { name, code }: &Stretch) -> Result<()> {
+    fn require_covered(&self, map: &Document, Candidate { name, code }: &Candidate) -> Result<()> {
         match map.uncovered.iter().find(|span| span.address < code.end && code.start < span.address + span.size) {
             Some(span) => {
-                let (name, reason) = (map.string(*name), map.string(span.text));
+                let name = map.string(*name);
+                let reason = map.string(span.text);
                 bail!("{}: the map has no fixups for {name} from {}: {reason}", self.subject, span.address)
             }
             None => Ok(()),
@@ -101,50 +113,52 @@ impl Movable {
     }
 }
 
-impl Stretch {
+impl Candidate {
     fn size(&self) -> u64 {
         self.code.end.since(self.code.start)
     }
 
-    fn json<'a>(&self, map: &'a Document) -> JsonStretch<'a> {
+    fn json<'a>(&self, map: &'a Document) -> JsonCandidate<'a> {
         let ties = mobility::ties(map, &self.code);
-        let reference =
-            |&Tie { fixup, direction, freedom }| JsonTie { direction, freedom, fixup: FixupRow::of(map, fixup) };
-        JsonStretch {
+        JsonCandidate {
             name: map.string(self.name).into(),
             address: Hex(self.code.start.0),
             size: self.size(),
             copy: mobility::of_a_copy(&ties),
             r#move: mobility::of_a_move(&ties),
-            references: ties.iter().map(reference).collect(),
+            references: ties
+                .iter()
+                .map(|&Tie { fixup, direction, freedom }| JsonTie {
+                    direction,
+                    freedom,
+                    fixup: FixupRow::of(map, fixup),
+                })
+                .collect(),
         }
     }
 
     fn write(&self, out: &mut Out, map: &Document, names: &Names) -> io::Result<()> {
-        let (ties, Range { start, end }) = (mobility::ties(map, &self.code), self.code.clone());
-        writeln!(
-            out,
-            "{}: {start}..{end}, {}",
-            printable(&names.get(self.name)),
-            counted(self.size() as usize, "byte")
-        )?;
-        let row = |&Tie { fixup, direction, freedom }| {
-            let ([down, up], other_end) = match direction {
-                Direction::Enters => (limits(freedom), optional(position(map, names, fixup.address))),
-                _ => (limits(freedom), meaning(names, fixup)),
-            };
-            let (direction, encoding) = (["leaves", "enters", "within"][direction as usize], fixup.encoding().name());
-            [
-                fixup.address.to_string(),
-                direction.into(),
-                encoding.into(),
-                optional(fixup.target()),
-                down,
-                up,
-                other_end,
-            ]
-        };
-        table::write(out, ["ADDRESS", "WAY", "ENCODING", "TARGET", "DOWN", "UP", "OTHER END"], ties.iter().map(row))?;
+        let ties = mobility::ties(map, &self.code);
+        let size = counted(self.size() as usize, "byte");
+        writeln!(out, "{}: {}..{}, {size}", names.get(self.name), self.code.start, self.code.end)?;
+        let headings = ["ADDRESS", "WAY", "ENCODING", "TARGET", "DOWN", "UP", "OTHER END"];
+        table::write(out, &headings, &ties, |&Tie { fixup, direction, freedom }, cells| {
+            cells.push(fixup.address);
+            cells.push(match direction {
+                Direction::Leaves => "leaves",
+                Direction::Enters => "enters",
+                Direction::Within => "within",
+            });
+            cells.push(fixup.encoding().name());
+            cells.push_optional(fixup.target());
+            for limit in limits(freedom) {
+                cells.push(limit);
+            }
+            match direction {
+                Direction::Enters => cells.push_optional(position(map, names, fixup.address)),
+                Direction::Leaves | Direction::Within => cells.push(meaning(names, fixup)),
+            }
+        })?;
         for (what, freedom) in [("A copy", mobility::of_a_copy(&ties)), ("The code itself", mobility::of_a_move(&ties))]
         {
             match freedom {

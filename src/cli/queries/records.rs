@@ -1,18 +1,22 @@
 //! What `calls`, `blocks` and `fixups` share: choosing records by place, and printing them.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::subject::{Subject, table_name};
-use super::{Out, Outcome, table, write_json_array};
+use super::basis::Basis;
+use super::subject::{ANY_FILE, Subject, table_name};
+use super::table::{self, Cells};
+use super::{Out, Outcome, write_json_array};
 use crate::map::{Address, Document, Tables};
 use crate::query::names::Names;
-use crate::query::{EVERYWHERE, Pattern, SourceLines, parse_address, ranges_of};
+use crate::query::{EVERYWHERE, Pattern, Places, SourceLines, parse_address, ranges_of};
 
 #[derive(clap::Args)]
+#[command(mut_arg("file", |file| file.help(ANY_FILE)))]
 pub struct Records {
     #[command(flatten)]
     pub subject: Subject,
@@ -22,7 +26,7 @@ pub struct Records {
     /// Only in code from input objects whose path matches
     #[arg(long, value_name = "GLOB")]
     object: Option<Pattern>,
-    /// Only at these addresses; the end is excluded
+    /// Only at these addresses, which in an object are offsets; the end is excluded
     #[arg(long, value_name = "START..END", value_parser = address_range)]
     addresses: Option<Range<Address>>,
     /// Add each record's source line, from the file's DWARF
@@ -37,51 +41,140 @@ pub struct Records {
 }
 
 pub fn address_range(text: &str) -> Result<Range<Address>> {
-    let bound = |text: &str, default| if text.is_empty() { Some(Address(default)) } else { parse_address(text) };
-    let range = text.split_once("..").and_then(|(start, end)| Some(bound(start, 0)?..bound(end, u64::MAX)?));
-    range.filter(|range| range.start <= range.end).context("write a range such as 0x1000..0x1040")
+    parse_range(text).context("write a range such as 0x1000..0x1040")
 }
 
-/// A table of the map, as one subcommand presents it in `N` columns.
-pub trait Report<const N: usize> {
+fn parse_range(text: &str) -> Option<Range<Address>> {
+    let (start, end) = text.split_once("..")?;
+    let start = if start.is_empty() { EVERYWHERE.start } else { parse_address(start)? };
+    let end = if end.is_empty() { EVERYWHERE.end } else { parse_address(end)? };
+    (start <= end).then_some(start..end)
+}
+
+/// A map, with the ways to show its names and addresses.
+pub struct Reader<'a> {
+    pub map: &'a Document<'a>,
+    pub names: Names<'a>,
+    pub places: Places<'a>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(map: &'a Document<'a>, demangles: bool) -> Reader<'a> {
+        Reader { map, names: Names::new(map, demangles), places: Places::of(map) }
+    }
+
+    /// Adds the object and the section to the row of a record at `address`, unless the file is linked.
+    pub fn locate<Row>(&self, address: Address, row: Row) -> Located<'a, Row> {
+        let section = self.places.section(address);
+        Located {
+            object: section.map(|section| self.map.string(section.object)),
+            section: section.map(|section| self.map.string(section.section)),
+            row,
+            target_section: None,
+            successor_sections: Vec::new(),
+        }
+    }
+}
+
+/// A row whose addresses may be offsets, with the sections that they count from.
+#[derive(Serialize)]
+pub struct Located<'a, Row> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    object: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    section: Option<Cow<'a, str>>,
+    #[serde(flatten)]
+    pub row: Row,
+    /// These two are given only where something lies in another section than the record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target_section: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub successor_sections: Vec<Cow<'a, str>>,
+}
+
+/// A table of the map, as one subcommand presents it.
+pub trait Report: Sync {
     type Record: Sync + 'static;
     const TABLE: Tables;
-    const HEADINGS: [&str; N];
+    /// Those between the record's address and its source line.
+    const HEADINGS: &[&str];
 
     fn within<'a>(map: &'a Document, range: Range<Address>) -> &'a [Self::Record];
     fn address(record: &Self::Record) -> Address;
     /// Whether the subcommand's own filters keep the record.
     fn keeps(&self, map: &Document, record: &Self::Record) -> bool;
-    fn cells(map: &Document, names: &Names, record: &Self::Record, source: String) -> [String; N];
-    fn row(map: &Document, record: &Self::Record, source: String) -> impl Serialize;
+    fn fill(reader: &Reader, record: &Self::Record, cells: &mut Cells);
+    fn row<'a>(reader: &Reader<'a>, record: &Self::Record, source: String) -> impl Serialize + use<'a, Self>;
 }
 
 impl Records {
-    pub fn print<const N: usize, R>(&self, out: &mut Out, report: &R) -> Result<Outcome>
-    where
-        R: Report<N> + Sync,
-    {
-        let file = &self.subject.open()?;
-        let map = &file.document();
-        self.subject.require(map, R::TABLE)?;
-        let lines = self.lines.then(|| self.subject.with_image(file, |_, path| SourceLines::load(path))).transpose()?;
-        let source = |record| lines.as_ref().and_then(|lines| lines.at(R::address(record))).unwrap_or_default();
-        let limits = self.addresses.clone().unwrap_or(EVERYWHERE);
-        let clip = |range: Range<Address>| range.start.max(limits.start)..range.end.min(limits.end);
-        let placed = ranges_of(map, &self.function).into_par_iter().flat_map(|range| R::within(map, clip(range)));
-        let is_wanted = |record: &&R::Record| self.is_in_object(map, R::address(record)) && report.keeps(map, record);
-        let records: Vec<_> = placed.filter(is_wanted).collect();
-        if self.json {
-            write_json_array(out, records.iter().map(|record| R::row(map, record, source(record))))?;
-        } else {
-            let names = Names::new(map, !self.no_demangle);
-            table::write(out, R::HEADINGS, records.iter().map(|record| R::cells(map, &names, record, source(record))))?;
+    pub fn print<R: Report>(&self, out: &mut Out, report: &R) -> Result<Outcome> {
+        let basis = Basis::of(&self.subject)?;
+        let map = basis.tables(&self.subject, R::TABLE)?;
+        let reader = Reader::new(&map, !self.no_demangle);
+        let records = self.choose(&reader, report)?;
+        let mut sources = Vec::new();
+        if self.lines {
+            ensure!(
+                reader.places.are_linked(),
+                "{}: only `ldmark disasm` reads an object's source lines",
+                self.subject
+            );
+            let lines = basis.with_image(&self.subject, |_, path| SourceLines::load(path))?;
+            sources = records.iter().map(|record| lines.at(R::address(record)).unwrap_or_default()).collect();
         }
-        Ok(Outcome::found_if(!records.is_empty(), || format!("{}: no {} match", self.subject, table_name(R::TABLE))))
+        let sources = sources.iter().map(String::as_str).chain(std::iter::repeat(""));
+        let rows: Vec<(&R::Record, &str)> = records.into_iter().zip(sources).collect();
+        if self.json {
+            write_json_array(out, &rows, |(record, source)| R::row(&reader, record, source.to_string()))?;
+        } else {
+            write_table::<R>(out, &reader, &rows)?;
+        }
+        Ok(Outcome::found_if(!rows.is_empty(), || format!("{}: no {} match", self.subject, table_name(R::TABLE))))
+    }
+
+    fn choose<'a, R: Report>(&self, reader: &Reader<'a>, report: &R) -> Result<Vec<&'a R::Record>> {
+        let map = reader.map;
+        ensure!(
+            self.object.is_none() || !map.sections.is_empty(),
+            "{}: only a map knows the input objects; link again with --ldmark-emit={}",
+            self.subject,
+            table_name(R::TABLE)
+        );
+        let mut ranges = ranges_of(map, &self.function);
+        if let Some(addresses) = &self.addresses {
+            let limits = reader.places.ranges(addresses);
+            ranges = ranges.iter().flat_map(|range| clipped(range, &limits)).collect();
+        }
+        let placed = ranges.into_par_iter().flat_map(|range| R::within(map, range));
+        Ok(placed.filter(|record| self.is_in_object(map, R::address(record)) && report.keeps(map, record)).collect())
     }
 
     fn is_in_object(&self, map: &Document, address: Address) -> bool {
-        let holds = |pattern: &Pattern| map.section_at(address).is_some_and(|it| pattern.matches(map.bytes(it.object)));
-        self.object.as_ref().is_none_or(holds)
+        let Some(pattern) = &self.object else { return true };
+        map.section_at(address).is_some_and(|section| pattern.matches(map.bytes(section.object)))
     }
+}
+
+/// The parts of `range` that lie within `limits`, which are sorted.
+fn clipped(range: &Range<Address>, limits: &[Range<Address>]) -> Vec<Range<Address>> {
+    let later = limits[limits.partition_point(|limit| limit.end <= range.start)..].iter();
+    let overlapping = later.take_while(|limit| limit.start < range.end);
+    overlapping.map(|limit| range.start.max(limit.start)..range.end.min(limit.end)).collect()
+}
+
+fn write_table<R: Report>(out: &mut Out, reader: &Reader, rows: &[(&R::Record, &str)]) -> std::io::Result<()> {
+    let map = reader.map;
+    let has_members = map.sections.iter().any(|section| section.object != map.output.path);
+    let headings = [&["OBJECT", "SECTION", "ADDRESS"], R::HEADINGS, &["SOURCE"]].concat();
+    table::write(out, &headings, rows, |(record, source), cells| {
+        let address = R::address(record);
+        let section = reader.places.section(address);
+        let object = if has_members { section.map(|section| section.object) } else { None };
+        cells.push_text(&map.string(object.unwrap_or_default()));
+        cells.push_text(&map.string(section.map(|section| section.section).unwrap_or_default()));
+        cells.push_optional(reader.places.shown(address));
+        R::fill(reader, record, cells);
+        cells.push_text(source);
+    })
 }

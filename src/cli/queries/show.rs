@@ -4,15 +4,17 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 
-use super::subject::Subject;
-use super::table::{self, optional, words};
-use super::{Out, Outcome};
-use crate::map::{Address, Document, Mark, Status, Tables, json};
-use crate::query::counted;
-use crate::query::names::{Names, printable};
+use super::basis::Basis;
+use super::records::Reader;
+use super::subject::{ANY_FILE, Subject};
+use super::{Out, Outcome, table, tell};
+use crate::map::{Address, Document, Mark, MarkView, OutputView, Status, Tables, json};
+use crate::query::names::printable;
+use crate::query::{Places, counted};
 
 /// Print a file's map
 #[derive(clap::Args)]
+#[command(mut_arg("file", |file| file.help(ANY_FILE)))]
 #[command(after_help = "Examples:\n  ldmark show app\n  ldmark show app.ldmark --json")]
 pub struct Show {
     #[command(flatten)]
@@ -27,50 +29,92 @@ pub struct Show {
 
 impl Show {
     pub(super) fn run(self, out: &mut Out) -> Result<Outcome> {
-        let file = self.subject.open()?;
-        let map = file.document();
+        let basis = Basis::of(&self.subject)?;
+        let map = match &basis {
+            Basis::Map(file) => file.document(),
+            Basis::Objects => with_offsets(basis.work_out(&self.subject, Tables::MARKS)?),
+            Basis::Program => {
+                let map =
+                    basis.work_out(&self.subject, Tables(Tables::CALLS.0 | Tables::BLOCKS.0 | Tables::FIXUPS.0))?;
+                tell(format_args!(
+                    "{}: only a map has marks; link through ldmark, or name one with --map",
+                    self.subject
+                ));
+                map
+            }
+        };
         if self.json {
             json::write(&map, out)?;
         } else {
-            write_marks(out, &map, &Names::new(&map, !self.no_demangle))?;
+            write_marks(out, &Reader::new(&map, !self.no_demangle))?;
             write_summary(out, &map)?;
         }
         Ok(Outcome::Found)
     }
 }
 
-fn write_marks(out: &mut Out, map: &Document, names: &Names) -> io::Result<()> {
-    let headings = ["ADDRESS", "END", "LOAD", "MARK", "FUNCTION", "INSTRUCTION", "VALUE", "SOURCE", "NOTE", "REMARK"];
-    let row = |mark: &Mark| {
-        let (source, reason) = (map.string(mark.source), map.string(mark.reason));
-        [
-            if mark.is_live() { mark.address.to_string() } else { mark.status().name().into() },
-            optional(mark.has(Mark::HAS_END).then_some(mark.end)),
-            optional(mark.has(Mark::HAS_LOAD_ADDRESS).then_some(mark.load_address)),
-            map.string(mark.name).into(),
-            names.get(mark.function),
-            map.string(mark.instruction).into(),
-            optional(mark.has(Mark::HAS_VALUE).then_some(Address(mark.value))),
-            if source.is_empty() { map.string(mark.object) } else { source }.into(),
-            map.string(mark.note).into(),
-            words([(mark.has(Mark::FOLDED), "folded"), (!reason.is_empty(), &reason)]),
-        ]
-    };
-    table::write(out, headings, map.marks.iter().map(row))
+/// Turns the made-up addresses of objects' marks into offsets.
+fn with_offsets(mut map: Document) -> Document {
+    let places = Places::of(&map);
+    let marks = map.marks.iter().map(|mark| Mark {
+        address: places.shown(mark.address).unwrap_or_default(),
+        end: places.shown(mark.end).unwrap_or_default(),
+        ..*mark
+    });
+    map.marks = marks.collect::<Vec<_>>().into();
+    map
+}
+
+fn write_marks(out: &mut Out, reader: &Reader) -> io::Result<()> {
+    let map = reader.map;
+    let headings =
+        ["SECTION", "ADDRESS", "END", "LOAD", "MARK", "FUNCTION", "INSTRUCTION", "VALUE", "SOURCE", "NOTE", "REMARK"];
+    table::write(out, &headings, &map.marks, |mark, cells| {
+        let view = MarkView::of(map, mark);
+        cells.push_text(if reader.places.are_linked() { "" } else { view.section.as_deref().unwrap_or_default() });
+        match view.address {
+            Some(address) => cells.push(address),
+            None => cells.push(view.status.name()),
+        }
+        cells.push_optional(view.end);
+        cells.push_optional(view.load_address);
+        cells.push_text(&view.name);
+        cells.push(reader.names.get(mark.function));
+        cells.push_text(&view.instruction.unwrap_or_default());
+        cells.push_optional(view.value.map(Address));
+        cells.push_text(&view.source.or(view.object).unwrap_or_default());
+        cells.push_text(&view.note.unwrap_or_default());
+        cells.push_words([(view.folded, "folded"), (view.reason.is_some(), &view.reason.unwrap_or_default())]);
+    })
 }
 
 fn write_summary(out: &mut Out, map: &Document) -> io::Result<()> {
-    let mut counts = vec![counted(map.live_marks().len(), "live mark")];
+    let mut counts = Vec::new();
+    if map.tables.has(Tables::MARKS) {
+        counts.push(counted(map.live_marks().len(), "live mark"));
+    }
     for status in [Status::Discarded, Status::Unresolved] {
         let count = map.marks.iter().filter(|mark| mark.status() == status).count();
-        counts.extend((count > 0).then(|| format!("{count} {}", status.name())));
+        if count > 0 {
+            counts.push(format!("{count} {}", status.name()));
+        }
     }
-    counts.extend(map.tables.has(Tables::CALLS).then(|| counted(map.calls.len(), "call")));
-    counts.extend(map.tables.has(Tables::BLOCKS).then(|| counted(map.blocks.len(), "block")));
-    counts.extend(map.tables.has(Tables::FIXUPS).then(|| counted(map.fixups.len(), "fixup")));
-    let [path, arch, kind] = [map.output.path, map.output.arch, map.output.kind].map(|text| map.string(text));
-    writeln!(out, "{}: {}", printable(&format!("{path} ({arch} {kind})")), counts.join(", "))?;
-    let uncovered = map.uncovered.iter();
-    let rows = uncovered.map(|span| [span.address.to_string(), span.size.to_string(), map.string(span.text).into()]);
-    table::write(out, ["UNCOVERED", "SIZE", "REASON"], rows)
+    let sizes = [
+        (Tables::CALLS, map.calls.len(), "call"),
+        (Tables::BLOCKS, map.blocks.len(), "block"),
+        (Tables::FIXUPS, map.fixups.len(), "fixup"),
+    ];
+    for (table, count, noun) in sizes {
+        if map.tables.has(table) {
+            counts.push(counted(count, noun));
+        }
+    }
+    let output = OutputView::of(map);
+    let file = format!("{} ({} {})", output.path, output.arch, output.kind);
+    writeln!(out, "{}: {}", printable(&file), counts.join(", "))?;
+    table::write(out, &["UNCOVERED", "SIZE", "REASON"], &map.uncovered, |span, cells| {
+        cells.push(span.address);
+        cells.push(span.size);
+        cells.push_text(&map.string(span.text));
+    })
 }

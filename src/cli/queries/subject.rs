@@ -8,6 +8,9 @@ use anyhow::{Context, Result, ensure};
 use crate::elf::{Image, Mapping};
 use crate::map::{Document, MapFile, Tables};
 
+/// The help for `file`, where it need not have a map.
+pub const ANY_FILE: &str = "An object, an archive, a linked file, or its sidecar";
+
 #[derive(clap::Args)]
 pub struct Subject {
     /// A linked file, or its sidecar
@@ -17,8 +20,15 @@ pub struct Subject {
     pub map: Option<PathBuf>,
 }
 
+/// The name of the first of these tables.
 pub fn table_name(table: Tables) -> &'static str {
-    Tables::ANALYSES.iter().find(|known| known.0 == table).map_or("", |known| known.1)
+    Tables::ANALYSES.iter().find(|(known, _)| table.has(*known)).map_or("marks", |(_, name)| name)
+}
+
+/// Opens a linked file for `read`, whose errors will name it.
+pub fn with_image<T>(path: &Path, read: impl FnOnce(&Image, &Path) -> Result<T>) -> Result<T> {
+    let contents = Mapping::open(path)?;
+    Image::parse(&contents).and_then(|image| read(&image, path)).with_context(|| path.display().to_string())
 }
 
 impl Subject {
@@ -41,15 +51,15 @@ impl Subject {
 
     /// The linked file that `map` was checked against.
     pub fn program<'a>(&self, map: &'a MapFile) -> Result<&'a Path> {
-        let missing = || format!("{self}: its linked file is not in sight; name that file, and pass this one as --map");
-        map.program.as_deref().with_context(missing)
+        let program = map.program.as_deref();
+        program.with_context(|| {
+            format!("{self}: its linked file is not in sight; name that file, and pass this one as --map")
+        })
     }
 
     /// Opens the linked file for `read`, whose errors will name it.
     pub fn with_image<T>(&self, map: &MapFile, read: impl FnOnce(&Image, &Path) -> Result<T>) -> Result<T> {
-        let path = self.program(map)?;
-        let contents = Mapping::open(path)?;
-        Image::parse(&contents).and_then(|image| read(&image, path)).with_context(|| path.display().to_string())
+        with_image(self.program(map)?, read)
     }
 }
 

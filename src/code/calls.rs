@@ -1,0 +1,257 @@
+//! Calls, and the other ways out of a function.
+
+use std::iter;
+
+use super::frame::{self, Proof};
+use super::history::{History, Moment, Root};
+use super::jumps::JumpKind;
+use super::model::Model;
+use super::source::Function;
+use super::source::{Name, Symbolic, are_parts_of_one_function};
+use super::walker::Walker;
+use crate::arch::{Flow, Helper, Instruction, Register, Step, Sum};
+use crate::elf::Address;
+use crate::scan::Standing;
+
+pub struct Call<'a> {
+    pub address: Address,
+    pub size: u8,
+    pub is_tail: bool,
+    pub dispatch: Dispatch,
+    /// The function meant, which a PLT entry or a thunk may stand in for.
+    pub callee: Option<Name<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Dispatch {
+    Direct(Address),
+    Indirect,
+    /// Through this entry of a table that the object points to, as a virtual call goes.
+    LikelyVirtual {
+        slot: u16,
+    },
+}
+
+impl<'a> Model<'a> {
+    /// Visits the calls of a function, in order.
+    pub fn for_each_call(&self, function: &Function, mut visit: impl FnMut(Call<'a>)) {
+        let walker = Walker::new(self, function);
+        for instruction in self.instructions.notable_in(&function.range) {
+            let is_tail = match instruction.flow {
+                Flow::Call | Flow::IndirectCall => false,
+                Flow::Jump | Flow::IndirectJump if self.is_tail_call(&walker, instruction) => true,
+                // This one is a call too, although it never returns to the instruction after it.
+                Flow::IndirectJump if matches!(self.helper_of(instruction), Some(Helper::Switch { .. })) => false,
+                _ => continue,
+            };
+            let (dispatch, callee) = match instruction.operand {
+                Some(operand)
+                    if instruction.target().is_some() || instruction.flow == Flow::IndirectJump && !is_tail =>
+                {
+                    (Dispatch::Direct(operand.target), self.callee(instruction, operand.target))
+                }
+                _ => self.indirect_callee(&walker, instruction),
+            };
+            visit(Call { address: instruction.address, size: instruction.size, is_tail, dispatch, callee });
+        }
+    }
+
+    fn callee(&self, call: &Instruction, target: Address) -> Option<Name<'a>> {
+        if let Some(destination) = self.source.destination(&self.region, call)
+            && let Some(symbolic) = destination.symbolic
+        {
+            return Some(symbolic.name);
+        }
+        match self.function_at(target) {
+            Some(function) => Some(function.name),
+            None => self.source.function_at(target).map(|function| function.name),
+        }
+    }
+
+    fn indirect_callee(&self, walker: &Walker, call: &Instruction) -> (Dispatch, Option<Name<'a>>) {
+        let path = iter::once(*call).chain(walker.some_path_to(call.address));
+        let mut history = History::new(path, |instruction, steps| walker.steps(instruction, steps));
+        let target = history.provenance(Register::TARGET, Moment::END);
+        let (Root::Load { before, .. } | Root::Computed { before, .. }) = target.root else {
+            return (Dispatch::Indirect, None);
+        };
+        if let Some(load) = history.instruction_at(before)
+            && let Some(name) = self.owner_of_got_slot(walker, &load)
+        {
+            return (Dispatch::Indirect, Some(name));
+        }
+        if target.added == 0
+            && let Root::Load { address, before } = target.root
+            && let Some(slot) = self.vtable_slot(&mut history, call, address, before)
+        {
+            return (Dispatch::LikelyVirtual { slot }, None);
+        }
+        (Dispatch::Indirect, None)
+    }
+
+    /// The function whose GOT slot the instruction reads.
+    fn owner_of_got_slot(&self, walker: &Walker, load: &Instruction) -> Option<Name<'a>> {
+        if let Some(destination) = self.source.destination(&self.region, load) {
+            return if destination.via_got { Some(destination.symbolic?.name) } else { None };
+        }
+        if let Some(operand) = load.operand {
+            return self.source.got_slot(operand.target);
+        }
+        // With no relocation to go by, the slot's address may have to be put together from two halves.
+        self.source.addressing(&self.region)?;
+        let mut steps = Vec::new();
+        walker.steps(load, &mut steps);
+        let Some(Step::Load { address, .. }) = steps.first() else { return None };
+        let (base, low) = address.as_offset()?;
+        for earlier in walker.only_path_to(load.address).take(4) {
+            steps.clear();
+            walker.steps(&earlier, &mut steps);
+            match steps.iter().find(|step| step.writes(base)) {
+                Some(Step::AssignHigh { value, .. }) => return self.source.got_slot(value.offset(low)),
+                Some(_) => break,
+                None => {}
+            }
+        }
+        None
+    }
+
+    /// The slot that a load from `entry` reads, if it goes through a pointer at the start of an object. Where a class
+    /// has several bases, that object is the one that the call gets as `this`.
+    fn vtable_slot<Path, StepsOf>(
+        &self,
+        history: &mut History<Path, StepsOf>,
+        call: &Instruction,
+        entry: Sum,
+        before_load: Moment,
+    ) -> Option<u16>
+    where
+        Path: Iterator<Item = Instruction>,
+        StepsOf: Fn(&Instruction, &mut Vec<Step>),
+    {
+        let conventions = self.source.decoder().conventions();
+        let (table_register, offset) = entry.as_offset()?;
+        let table = history.provenance(table_register, before_load);
+        let Root::Load { address: pointer, before } = table.root else { return None };
+        if pointer.base == Some(conventions.stack_pointer) {
+            return None;
+        }
+        if pointer.constant != 0 || pointer.index.is_some() {
+            let before_call = history.before(call.address)?;
+            if !history.holds_sum(conventions.first_argument?, before_call, pointer, before) {
+                return None;
+            }
+        }
+        let offset = offset.wrapping_add(table.added);
+        let pointer_size = i64::from(self.source.elf().pointer_size());
+        if offset % pointer_size == 0 { u16::try_from(offset / pointer_size).ok() } else { None }
+    }
+
+    /// Whether a jump leaves its function for the start of another.
+    #[inline]
+    pub(super) fn is_tail_call(&self, walker: &Walker, jump: &Instruction) -> bool {
+        match jump.target() {
+            Some(target) => {
+                !walker.function.range.contains(&target) && self.starts_another_function(walker, jump, target)
+            }
+            None => self.indirect_jump(jump.address).is_some_and(|jump| jump.kind == JumpKind::TailCall),
+        }
+    }
+
+    fn starts_another_function(&self, walker: &Walker, jump: &Instruction, mut target: Address) -> bool {
+        let source = self.source;
+        let function = walker.function;
+        let destination = source.destination(&self.region, jump);
+        if let Some(Symbolic { name, addend }) = destination.and_then(|destination| destination.symbolic) {
+            let is_own_end =
+                jump.conditional && target == function.range.end && self.region.code.range().contains(&target);
+            return addend == 0
+                && !is_own_end
+                && !are_parts_of_one_function(&source.text(function.name), &source.text(name));
+        }
+        target = destination.and_then(|destination| destination.address).unwrap_or(target);
+        // Compilers put what cannot happen at a function's very end, wherever that leads.
+        if target == function.range.end
+            && (jump.conditional || !self.region.code.range().contains(&target) && self.region.next != Some(target))
+        {
+            return false;
+        }
+        let other = match self.function_at(target) {
+            Some(other) => Some((other.range.start, other.name, other.standing)),
+            None => source.function_at(target).map(|other| (other.range.start, other.name, other.standing)),
+        };
+        match other {
+            _ if source.is_stub(target) => true,
+            Some((start, ..)) if start != target => false,
+            Some((_, name @ (Name::Symbol(_) | Name::Text(_)), standing)) => {
+                standing != Standing::LocalLabel
+                    && !are_parts_of_one_function(&source.text(function.name), &source.text(name))
+            }
+            // Without names, only the frame tells a tail call from a jump to the function's cold part.
+            _ => !self.is_inside_unwind_entry(target) && frame::is_gone(walker, jump, Proof::LastChange),
+        }
+    }
+
+    fn is_inside_unwind_entry(&self, address: Address) -> bool {
+        let entries = self.source.unwind_entries();
+        let earlier = &entries[..entries.partition_point(|entry| entry.range.start <= address)];
+        earlier.last().is_some_and(|entry| entry.range.start < address && address < entry.range.end)
+    }
+
+    /// Where control goes when it runs off the end of a function, past any padding.
+    pub fn runs_into(&self, function: &Function) -> Option<Address> {
+        let last = self.instructions.last_before_padding(self.source.decoder(), &function.range)?;
+        // A function that is declared to end with a call does not expect it to return.
+        if !last.falls_through() || last.is_call() && function.is_sized {
+            return None;
+        }
+        let later = &self.functions[self.functions.partition_point(|other| other.range.start < function.range.end)..];
+        let next = later.iter().find(|next| !next.range.is_empty()).map(|next| next.range.start);
+        let between = self.region.code.slice(&(function.range.end..next.unwrap_or(self.region.code.range().end))).bytes;
+        if self.source.decoder().padding_run(between) < between.len() {
+            return None;
+        }
+        match next {
+            Some(next) => self.instructions.size_at(next).map(|_| next),
+            None => self.region.next,
+        }
+    }
+
+    /// The instructions after which control may have left the function for good, in order.
+    pub fn exits_of(&self, function: &Function) -> Vec<Instruction> {
+        let walker = Walker::new(self, function);
+        let mut exits = Vec::new();
+        for instruction in self.instructions.notable_in(&function.range) {
+            let leaves = match (instruction.flow, instruction.target()) {
+                (Flow::Return, _) => true,
+                (Flow::Jump, Some(target)) => {
+                    self.is_tail_call(&walker, instruction) || self.is_in_another(function, target)
+                }
+                (Flow::IndirectJump, _) => self.indirect_jump(instruction.address).is_some_and(|jump| {
+                    jump.kind != JumpKind::Local || jump.targets().any(|target| self.is_in_another(function, target))
+                }),
+                _ => false,
+            };
+            if leaves {
+                exits.push(*instruction);
+            }
+        }
+        if let Some(next) = self.runs_into(function)
+            && self.is_in_another(function, next)
+            && let Some(last) = self.instructions.before(function.range.end)
+            && exits.last() != Some(&last)
+        {
+            exits.push(last);
+        }
+        exits
+    }
+
+    fn is_in_another(&self, function: &Function, target: Address) -> bool {
+        if function.range.contains(&target) {
+            return false;
+        }
+        let source = self.source;
+        source
+            .function_at(target)
+            .is_none_or(|other| !are_parts_of_one_function(&source.text(function.name), &source.text(other.name)))
+    }
+}

@@ -1,0 +1,224 @@
+//! What each indirect jump of a function is: a jump within it, a tail call, or open.
+//!
+//! A jump through a table, or to a constant, has its targets from [`values`]. Those are new edges, along which other
+//! values may arrive, so the jumps are traced again until nothing changes. A jump through a pointer can go to any
+//! label whose address the program has. It is a tail call only if there is no such label and the frame is gone.
+
+use super::disassembly::Disassembly;
+use super::frame::{self, Proof};
+use super::jump_table::{JumpTable, Landing, TableShape, code_address, landing};
+use super::source::Function;
+use super::source::{addresses_within, without_part_suffix};
+use super::values::{self, Trace, Value};
+use super::walker::Walker;
+use crate::arch::{Flow, Instruction};
+use crate::elf::Address;
+
+const MOST_ROUNDS: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum JumpKind {
+    /// All its targets are known.
+    Local,
+    TailCall,
+    /// It may go elsewhere than to its known targets.
+    Open,
+}
+
+pub struct IndirectJump {
+    pub address: Address,
+    pub kind: JumpKind,
+    pub tables: Vec<JumpTable>,
+    /// The targets that no table of its own gives.
+    pub labels: Vec<Address>,
+}
+
+impl IndirectJump {
+    /// In the order of the tables, and with their repeats.
+    pub fn targets(&self) -> impl Iterator<Item = Address> {
+        self.tables.iter().flat_map(JumpTable::targets).chain(self.labels.iter().copied())
+    }
+}
+
+/// A jump, as far as its values explain it.
+struct Traced {
+    instruction: Instruction,
+    trace: Trace,
+    jump: IndirectJump,
+    /// It may go through a pointer that the function did not make.
+    uses_pointer: bool,
+    /// It may go to an address that the function computes in a way that we do not understand.
+    is_unexplained: bool,
+}
+
+impl Traced {
+    fn new(walker: &Walker, instruction: Instruction) -> Traced {
+        let mut traced = Traced {
+            instruction,
+            trace: values::of_target(walker, &instruction),
+            jump: IndirectJump {
+                address: instruction.address,
+                kind: JumpKind::Open,
+                tables: Vec::new(),
+                labels: Vec::new(),
+            },
+            uses_pointer: false,
+            is_unexplained: false,
+        };
+        let mut has_unreadable_table = false;
+        let mut has_stray_offset = false;
+        for value in traced.trace.values.clone() {
+            match value {
+                Value::Constant(constant) => {
+                    let target = code_address(walker.code, constant);
+                    match landing(walker.code, walker.function, target) {
+                        Landing::Own => traced.jump.labels.push(target),
+                        Landing::Unsure if walker.function.range.contains(&target) => traced.jump.labels.push(target),
+                        Landing::Unsure if walker.code.function_at(target).is_some() => traced.jump.labels.push(target),
+                        _ => traced.uses_pointer = true,
+                    }
+                }
+                Value::Indexed { base, stride, count: Some(count) } => {
+                    traced.add_row_of_branches(walker, base, stride, count)
+                }
+                Value::Entry(shape) => match JumpTable::read(walker.code, walker.function, shape) {
+                    Some(table) => traced.jump.tables.push(table),
+                    None if shape.is_absolute() => traced.uses_pointer = true,
+                    None => has_unreadable_table = true,
+                },
+                Value::Opaque => traced.uses_pointer = true,
+                Value::Indexed { base, stride: 1, count: None } if !is_in_function(walker, base) => {
+                    has_stray_offset = true
+                }
+                Value::Indexed { .. } | Value::Computed => traced.is_unexplained = true,
+            }
+        }
+        // Beside a table that fits, one that does not comes from a path that cannot be taken.
+        traced.is_unexplained |= has_unreadable_table && traced.jump.tables.is_empty();
+        // So does a label's offset from the GOT, added to a register that elsewhere is known to hold the GOT's address.
+        traced.is_unexplained |= has_stray_offset && traced.jump.labels.is_empty();
+        traced.uses_pointer |= traced.trace.values.is_empty();
+        traced
+    }
+
+    /// In place of a table, ARM code may have a branch for each case.
+    fn add_row_of_branches(&mut self, walker: &Walker, base: u64, stride: u64, count: u64) {
+        for index in 0..count {
+            let target = code_address(walker.code, base.wrapping_add(index.wrapping_mul(stride)));
+            if landing(walker.code, walker.function, target) != Landing::Own {
+                self.is_unexplained = true;
+                return;
+            }
+            self.jump.labels.push(target);
+        }
+    }
+}
+
+fn is_in_function(walker: &Walker, number: u64) -> bool {
+    walker.function.range.contains(&code_address(walker.code, number))
+}
+
+/// Appends the function's indirect jumps, in order.
+pub fn find(code: &Disassembly, function: &Function, jumps: &mut Vec<IndirectJump>) {
+    let mut walker = Walker::new(code, function);
+    let mut all: Vec<Traced> = Vec::new();
+    for instruction in code.instructions.notable_in(&function.range) {
+        if instruction.flow == Flow::IndirectJump {
+            all.push(Traced::new(&walker, *instruction));
+        }
+    }
+    if all.is_empty() {
+        return;
+    }
+    let mut labels = Vec::new();
+    for round in 1..=MOST_ROUNDS {
+        separate_tables(&mut all);
+        labels = address_taken_labels(code, function, &all);
+        let mut edges = Vec::new();
+        for traced in &all {
+            edges.extend(traced.jump.targets().map(|target| (target, traced.jump.address)));
+            if traced.uses_pointer {
+                edges.extend(labels.iter().map(|label| (*label, traced.jump.address)));
+            }
+        }
+        let new_targets = walker.add_indirect_edges(edges);
+        let mut has_changed = false;
+        for traced in &mut all {
+            if !addresses_within(&new_targets, &traced.trace.extent).is_empty() {
+                has_changed = true;
+                *traced = Traced::new(&walker, traced.instruction);
+                traced.is_unexplained |= round == MOST_ROUNDS;
+            }
+        }
+        if !has_changed {
+            break;
+        }
+    }
+    jumps.extend(all.into_iter().map(|traced| conclude(&walker, traced, &labels)));
+}
+
+fn separate_tables(all: &mut [Traced]) {
+    let mut shapes: Vec<TableShape> =
+        all.iter().flat_map(|traced| &traced.jump.tables).map(|table| table.shape).collect();
+    shapes.sort_by_key(|shape| shape.address);
+    for table in all.iter_mut().flat_map(|traced| &mut traced.jump.tables) {
+        table.end_before(&shapes);
+    }
+}
+
+/// The labels of the function that a pointer could lead to, sorted. A `switch`'s table does not give its own away.
+fn address_taken_labels(code: &Disassembly, function: &Function, all: &[Traced]) -> Vec<Address> {
+    let mut labels = addresses_within(&code.source.labels().in_data, &function.range).to_vec();
+    let mut tables: Vec<&JumpTable> = all.iter().flat_map(|traced| &traced.jump.tables).collect();
+    tables.sort_by_key(|table| table.shape.address);
+    tables.dedup_by_key(|table| table.shape.address);
+    for table in tables.iter().filter(|table| table.shape.is_absolute() && table.is_counted()) {
+        for target in table.targets() {
+            if let Ok(index) = labels.binary_search(&target) {
+                labels.remove(index);
+            }
+        }
+    }
+    for label in code.labels_taken_by_code(function) {
+        // The base that a table's entries count from is not meant as a target.
+        if !tables.iter().any(|table| table.shape.base == label.0) {
+            labels.push(label);
+        }
+    }
+    labels.retain(|label| *label != function.range.start && code.instructions.size_at(*label).is_some());
+    labels.sort_unstable();
+    labels.dedup();
+    labels
+}
+
+fn conclude(walker: &Walker, traced: Traced, labels: &[Address]) -> IndirectJump {
+    let mut jump = traced.jump;
+    // An array of labels may have been read from its middle, or with too short a stride.
+    let may_miss_labels = jump.tables.iter().any(|table| table.shape.is_absolute() && !table.is_counted());
+    if traced.uses_pointer || traced.is_unexplained || may_miss_labels {
+        let known: Vec<Address> = jump.targets().collect();
+        jump.labels.extend(labels.iter().filter(|label| !known.contains(label)));
+    }
+    let source = walker.code.source;
+    jump.kind = if traced.is_unexplained {
+        JumpKind::Open
+    } else if !traced.uses_pointer {
+        JumpKind::Local
+    } else if jump.targets().next().is_some() {
+        let may_leave = frame::is_gone(walker, &traced.instruction, Proof::Balance);
+        if may_leave || !source.labels().is_complete { JumpKind::Open } else { JumpKind::Local }
+    } else if frame::is_gone(walker, &traced.instruction, Proof::LastChange)
+        && !is_split_off(walker, &traced.instruction)
+    {
+        JumpKind::TailCall
+    } else {
+        JumpKind::Open
+    };
+    jump
+}
+
+/// Whether the jump is in a part of a function that is entered with a frame, and has not released it.
+fn is_split_off(walker: &Walker, jump: &Instruction) -> bool {
+    let name = walker.code.source.text(walker.function.name);
+    without_part_suffix(&name).len() < name.len() && frame::is_gone(walker, jump, Proof::Balance)
+}

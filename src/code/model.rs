@@ -1,0 +1,156 @@
+//! The model of one region, and the order in which it is worked out.
+
+use std::ops::{Deref, Range};
+
+use rayon::prelude::*;
+
+use super::disassembly::Disassembly;
+use super::evidence::Findings;
+use super::jump_table::{JumpTable, TableShape};
+use super::jumps::{self, IndirectJump};
+use super::source::{Region, Source, addresses_within, within};
+use crate::arch::{Code, Flow, Instruction};
+use crate::elf::Address;
+
+/// A table may lead to code that has another table.
+const MOST_ROUNDS: usize = 4;
+/// Most regions are one small function, too little for a task.
+const REGIONS_PER_TASK: usize = 32;
+
+pub struct Model<'a> {
+    disassembly: Disassembly<'a>,
+    /// These two are sorted.
+    pub(super) jumps: Vec<IndirectJump>,
+    /// Where other regions jump into this one.
+    pub(super) entered: Vec<Address>,
+}
+
+impl<'a> Deref for Model<'a> {
+    type Target = Disassembly<'a>;
+
+    fn deref(&self) -> &Disassembly<'a> {
+        &self.disassembly
+    }
+}
+
+impl<'a> Model<'a> {
+    /// Enough for calls and for a listing. Blocks need [`Model::together`].
+    pub fn alone(source: &'a dyn Source, region: Region<'a>) -> Model<'a> {
+        let mut findings = Findings::default();
+        let mut model = Model::with_jumps(Disassembly::new(source, region, &findings));
+        for _ in 0..MOST_ROUNDS {
+            if !model.add_findings(&mut findings) {
+                break;
+            }
+            model = Model::with_jumps(Disassembly::new(source, model.disassembly.region, &findings));
+        }
+        model
+    }
+
+    /// The models of regions that may jump into each other, and whose jump tables may be neighbours.
+    pub fn together(source: &'a dyn Source, regions: Vec<Region<'a>>) -> Vec<Model<'a>> {
+        let regions = regions.into_par_iter().with_min_len(REGIONS_PER_TASK);
+        let mut models: Vec<Model> = regions.map(|region| Model::alone(source, region)).collect();
+
+        let mut shapes: Vec<TableShape> = models.iter().flat_map(Model::jump_tables).map(|table| table.shape).collect();
+        shapes.sort_by_key(|shape| shape.address);
+        for jump in models.iter_mut().flat_map(|model| &mut model.jumps) {
+            for table in &mut jump.tables {
+                table.end_before(&shapes);
+            }
+        }
+
+        let mut entered: Vec<Address> =
+            models.par_iter().with_min_len(REGIONS_PER_TASK).flat_map_iter(Model::exits).collect();
+        entered.sort_unstable();
+        entered.dedup();
+        for model in &mut models {
+            model.entered = addresses_within(&entered, &model.region.code.range()).to_vec();
+        }
+        models
+    }
+
+    /// For a CPU that we cannot decode. `decode` appends the instructions that another program found.
+    pub fn borrowed(
+        source: &'a dyn Source,
+        region: Region<'a>,
+        decode: impl Fn(Code, &mut Vec<Instruction>),
+    ) -> Model<'a> {
+        Model::with_jumps(Disassembly::borrowed(source, region, decode))
+    }
+
+    fn with_jumps(disassembly: Disassembly<'a>) -> Model<'a> {
+        let mut jumps = Vec::new();
+        for function in &disassembly.functions {
+            jumps::find(&disassembly, function, &mut jumps);
+        }
+        Model { disassembly, jumps, entered: Vec::new() }
+    }
+
+    /// Notes the tables that were taken for code, and the targets that were not. Returns whether any is new.
+    fn add_findings(&self, findings: &mut Findings) -> bool {
+        if self.region.mapping.is_some() {
+            return false;
+        }
+        let whole = self.region.code.range();
+        let known = findings.tables.len() + findings.targets.len();
+        for table in self.jump_tables().map(JumpTable::range) {
+            if whole.contains(&table.start) && !self.data.iter().any(|data| covers(data, &table)) {
+                findings.tables.push(table);
+            }
+        }
+        for target in self.jumps.iter().flat_map(IndirectJump::targets) {
+            if whole.contains(&target) && self.instructions.size_at(target).is_none() {
+                findings.targets.push(target);
+            }
+        }
+        findings.tables.sort_by_key(|table| table.start);
+        findings.tables.dedup_by_key(|table| table.start);
+        findings.targets.sort_unstable();
+        findings.targets.dedup();
+        findings.tables.len() + findings.targets.len() > known
+    }
+
+    /// Where the region jumps out of itself.
+    fn exits(&self) -> Vec<Address> {
+        let whole = self.region.code.range();
+        let mut exits = Vec::new();
+        for instruction in &self.instructions.notable {
+            if let (Flow::Jump, Some(target)) = (instruction.flow, instruction.target())
+                && !whole.contains(&target)
+            {
+                exits.push(target);
+                // The jump may go through a thunk.
+                exits.extend(
+                    self.source.destination(&self.region, instruction).and_then(|destination| destination.address),
+                );
+            }
+        }
+        exits.extend(self.jumps.iter().flat_map(IndirectJump::targets).filter(|target| !whole.contains(target)));
+        exits
+    }
+
+    pub fn jump_tables(&self) -> impl Iterator<Item = &JumpTable> {
+        self.jumps.iter().flat_map(|jump| &jump.tables)
+    }
+
+    /// Sorted by address.
+    pub fn all_jump_tables<'m>(models: &'m [Model]) -> Vec<&'m JumpTable> {
+        let mut tables: Vec<&JumpTable> = models.iter().flat_map(Model::jump_tables).collect();
+        tables.sort_by_key(|table| (table.shape.address, table.entries.len()));
+        tables
+    }
+
+    pub fn indirect_jumps_in(&self, range: &Range<Address>) -> &[IndirectJump] {
+        within(&self.jumps, range, |jump| jump.address)
+    }
+
+    pub fn indirect_jump(&self, address: Address) -> Option<&IndirectJump> {
+        let index = self.jumps.binary_search_by_key(&address, |jump| jump.address).ok()?;
+        Some(&self.jumps[index])
+    }
+}
+
+fn covers(outer: &Range<Address>, inner: &Range<Address>) -> bool {
+    outer.start <= inner.start && inner.end <= outer.end
+}

@@ -1,0 +1,126 @@
+//! A region, cut into its declared functions and what lies between them.
+
+use std::ops::Range;
+
+use super::source::{Function, Name, Region, Source, within};
+use crate::arch::{Contents, InstructionSet};
+use crate::elf::Address;
+use crate::scan::Standing;
+
+pub struct Piece<'a> {
+    pub range: Range<Address>,
+    pub kind: PieceKind<'a>,
+}
+
+pub enum PieceKind<'a> {
+    Declared(Function<'a>),
+    Padding,
+    /// Data, or code that has lost its symbols.
+    Nameless,
+}
+
+impl Piece<'_> {
+    pub fn standing(&self) -> Option<Standing> {
+        match &self.kind {
+            PieceKind::Declared(declaration) => Some(declaration.standing),
+            _ => None,
+        }
+    }
+
+    /// The instruction set, if something says that this is a function.
+    pub fn declared_set(&self) -> Option<InstructionSet> {
+        match &self.kind {
+            PieceKind::Declared(declaration) if declaration.standing == Standing::Function => Some(declaration.set),
+            _ => None,
+        }
+    }
+}
+
+/// What some bytes of a region turned out to be.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verdict {
+    Code(InstructionSet),
+    Data,
+    Padding,
+    /// They may run, but cannot be read as instructions.
+    Uncovered,
+}
+
+/// Sorted, and never overlapping.
+pub type Verdicts = Vec<(Range<Address>, Verdict)>;
+
+/// The pieces, in order. Together they cover the region.
+pub fn cut<'a>(source: &dyn Source, region: &Region<'a>) -> Vec<Piece<'a>> {
+    let mut pieces = Vec::with_capacity(region.functions.len());
+    let Range { start: mut done, end } = region.code.range();
+    for function in &region.functions {
+        add_gap(source, region, done..function.range.start, &mut pieces);
+        pieces.push(Piece { range: function.range.clone(), kind: PieceKind::Declared(function.clone()) });
+        done = function.range.end;
+    }
+    add_gap(source, region, done..end, &mut pieces);
+    pieces
+}
+
+/// Unwind tables still show the functions whose symbols were stripped.
+fn add_gap(source: &dyn Source, region: &Region, gap: Range<Address>, pieces: &mut Vec<Piece>) {
+    let mut done = gap.start;
+    if !is_padding(source, region, &gap) {
+        for entry in within(source.unwind_entries(), &gap, |entry| entry.range.start) {
+            let range = entry.range.start..entry.range.end.min(gap.end);
+            if range.start < done || range.is_empty() {
+                continue;
+            }
+            add_undeclared(source, region, done..range.start, pieces);
+            done = range.end;
+            let declaration = Function {
+                name: Name::Unnamed(range.start),
+                standing: Standing::Function,
+                is_sized: true,
+                set: source.decoder().guess_instruction_set(region.code.slice(&range)),
+                range: range.clone(),
+            };
+            pieces.push(Piece { range, kind: PieceKind::Declared(declaration) });
+        }
+    }
+    add_undeclared(source, region, done..gap.end, pieces);
+}
+
+fn add_undeclared(source: &dyn Source, region: &Region, range: Range<Address>, pieces: &mut Vec<Piece>) {
+    if !range.is_empty() {
+        let kind = if is_padding(source, region, &range) { PieceKind::Padding } else { PieceKind::Nameless };
+        pieces.push(Piece { range, kind });
+    }
+}
+
+fn is_padding(source: &dyn Source, region: &Region, range: &Range<Address>) -> bool {
+    if range.is_empty() {
+        return true;
+    }
+    let bytes = region.code.slice(range).bytes;
+    source.decoder().padding_run(bytes) == bytes.len()
+        && within(&region.data_symbols, range, |data| data.start).is_empty()
+}
+
+/// The verdicts that a file's own list of changes gives.
+pub fn verdicts_of_mapping(region: &Region, mapping: &[(Address, Contents)]) -> Verdicts {
+    let whole = region.code.range();
+    let mut verdicts = Verdicts::new();
+    let mut start = whole.start;
+    let mut current = Verdict::Code(region.functions.first().map(|first| first.set).unwrap_or_default());
+    for &(address, contents) in mapping {
+        let verdict = match contents {
+            Contents::Code(set) => Verdict::Code(set),
+            Contents::Data => Verdict::Data,
+        };
+        let address = address.clamp(start, whole.end);
+        if verdict != current {
+            verdicts.push((start..address, current));
+            start = address;
+            current = verdict;
+        }
+    }
+    verdicts.push((start..whole.end, current));
+    verdicts.retain(|(range, _)| !range.is_empty());
+    verdicts
+}

@@ -1,0 +1,111 @@
+//! The memory of a linked file, as its program finds it.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use object::elf::{PF_W, PF_X, SHF_WRITE};
+
+use crate::arch::{self, Arch};
+use crate::code::source::Memory;
+use crate::elf::unwind::{self, UnwindEntry};
+use crate::elf::{Address, Image, SectionIndex};
+
+/// An output section, or a segment of a file that has lost its section headers.
+pub struct LoadedSection<'a> {
+    /// For a segment, its place among the loaded ones.
+    pub index: SectionIndex,
+    pub name: &'a [u8],
+    pub range: Range<Address>,
+    /// Empty if the section takes no room in the file.
+    pub bytes: &'a [u8],
+    pub is_code: bool,
+    pub is_writable: bool,
+    pub is_plt: bool,
+}
+
+pub struct LoadedImage<'a> {
+    pub image: &'a Image<'a>,
+    pub arch: &'static dyn Arch,
+    /// By index.
+    pub sections: Vec<LoadedSection<'a>>,
+    unwind_entries: OnceLock<Vec<UnwindEntry>>,
+    landing_pads: OnceLock<Vec<Address>>,
+}
+
+impl<'a> LoadedImage<'a> {
+    pub fn new(image: &'a Image<'a>) -> LoadedImage<'a> {
+        let mut sections = Vec::new();
+        for (index, section) in &image.loaded {
+            sections.push(LoadedSection {
+                index: *index,
+                name: image.elf.section_name(section),
+                range: section.range(),
+                bytes: image.elf.contents(*index).unwrap_or_default(),
+                is_code: section.is_code(),
+                is_writable: section.flags.contains(SHF_WRITE),
+                is_plt: image.is_plt(section),
+            });
+        }
+        if sections.is_empty() {
+            for (index, segment) in (0..).map(SectionIndex).zip(image.loads()) {
+                sections.push(LoadedSection {
+                    index,
+                    name: b"",
+                    range: segment.address..segment.address + segment.file_size,
+                    bytes: image.elf.bytes_at(segment.offset, segment.file_size).unwrap_or_default(),
+                    is_code: segment.flags.contains(PF_X),
+                    is_writable: segment.flags.contains(PF_W),
+                    is_plt: false,
+                });
+            }
+        }
+        sections.retain(|section| !section.range.is_empty());
+        let arch = arch::of(&image.elf);
+        LoadedImage { image, arch, sections, unwind_entries: OnceLock::new(), landing_pads: OnceLock::new() }
+    }
+
+    pub fn section(&self, index: SectionIndex) -> Option<&LoadedSection<'a>> {
+        self.sections.get(self.sections.binary_search_by_key(&index, |section| section.index).ok()?)
+    }
+
+    /// The section that holds `address`, unless overlays put several there.
+    pub fn section_at(&self, address: Address) -> Option<&LoadedSection<'a>> {
+        let mut holders = self.sections.iter().filter(|section| section.range.contains(&address));
+        let holder = holders.next()?;
+        holders.next().is_none().then_some(holder)
+    }
+
+    pub fn memory(&self, address: Address) -> Option<Memory<'a>> {
+        let section = self.section_at(address)?;
+        let bytes = section.bytes.get(address.since(section.range.start) as usize..).unwrap_or_default();
+        Some(Memory { bytes, is_code: section.is_code, is_writable: section.is_writable })
+    }
+
+    pub fn number_at(&self, address: Address, size: u8) -> Option<u64> {
+        let memory = self.memory(address)?;
+        let stored = self.image.elf.number(memory.bytes, 0, size)?;
+        if memory.is_writable { self.arch.loaded_pointer(self.image, address, stored) } else { Some(stored) }
+    }
+
+    pub fn is_stub(&self, address: Address) -> bool {
+        self.section_at(address).is_some_and(|section| section.is_plt)
+    }
+
+    /// The address that GOT-relative operands count from.
+    pub fn got(&self) -> Option<Address> {
+        let names: [&[u8]; 2] = [b".got.plt", b".got"];
+        let table = names.iter().find_map(|name| self.sections.iter().find(|section| section.name == *name))?;
+        Some(table.range.start)
+    }
+
+    pub fn unwind_entries(&self) -> &[UnwindEntry] {
+        self.unwind_entries.get_or_init(|| self.arch.unwind_entries(self.image))
+    }
+
+    pub fn landing_pads(&self) -> &[Address] {
+        self.landing_pads.get_or_init(|| {
+            let pads = unwind::landing_pads(self.image, self.unwind_entries());
+            pads.into_iter().map(|pad| self.arch.code_address(pad)).collect()
+        })
+    }
+}

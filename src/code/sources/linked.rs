@@ -1,0 +1,356 @@
+//! A linked file with no inputs at hand. It may have a map, symbols, both or neither.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use anyhow::Result;
+use object::elf::ET_EXEC;
+
+use super::image::{LoadedImage, LoadedSection};
+use super::linked_functions::{self, CodeSection, RankedSymbol};
+use super::{linker_made, stubs};
+use crate::arch::{Addressing, Arch, Helper, Instruction};
+use crate::code::instructions::Instructions;
+use crate::code::source::{
+    Destination, Function, Labels, Memory, Name, Origin, Position, Reference, Region, Source, Symbolic,
+    addresses_within, within,
+};
+use crate::elf::unwind::UnwindEntry;
+use crate::elf::{Address, Elf, Image, SectionIndex, SymbolIndex, SymbolKind};
+use crate::map::{Document, Fixup, Mark, Tables};
+use crate::scan::{self, Standing};
+
+/// A section is cut into regions of about this size, each a fair share of work for one thread.
+const REGION_SIZE: u64 = 32 << 10;
+
+pub struct LinkedSource<'a> {
+    loaded: LoadedImage<'a>,
+    /// The file, with the fullest symbol table that it has.
+    symbols: Elf<'a>,
+    dynamic: Elf<'a>,
+    map: Option<&'a Document<'a>>,
+    code: Vec<CodeSection<'a>>,
+    helpers: Vec<(Address, Helper)>,
+    /// Those that a person named, sorted.
+    data_symbols: OnceLock<Vec<RankedSymbol>>,
+    labels: OnceLock<Labels>,
+}
+
+impl<'a> LinkedSource<'a> {
+    pub fn new(image: &'a Image<'a>, map: Option<&'a Document<'a>>) -> Result<LinkedSource<'a>> {
+        let data = image.elf.data;
+        let loaded = LoadedImage::new(image);
+        let symbols = if image.elf.symbol_count() > 0 { Elf::parse(data)? } else { Elf::parse_dynamic(data)? };
+        let (code, _) =
+            rayon::join(|| linked_functions::code_sections(&loaded, &symbols, map), || image.dynamic_relocations());
+        let mut source = LinkedSource {
+            loaded,
+            symbols,
+            dynamic: Elf::parse_dynamic(data)?,
+            map,
+            code,
+            helpers: Vec::new(),
+            data_symbols: OnceLock::new(),
+            labels: OnceLock::new(),
+        };
+        source.name_stubs();
+        source.helpers = source.find_helpers();
+        Ok(source)
+    }
+
+    fn name_stubs(&mut self) {
+        let arch = self.loaded.arch;
+        let mut resolvers = Vec::new();
+        for (_, symbol) in self.symbols.symbols().filter(|(_, symbol)| symbol.kind == SymbolKind::Resolver) {
+            resolvers.push((Address(arch.symbol_offset(&symbol)), symbol.binding, self.symbols.symbol_name(&symbol)));
+        }
+        resolvers.sort_unstable();
+        for plt in &mut self.code {
+            if !self.loaded.section(plt.index).is_some_and(|section| section.is_plt) {
+                continue;
+            }
+            plt.add_stubs(&self.loaded, |slot| {
+                // A slot with no symbol is filled by a function that picks an implementation, and that has the name.
+                stubs::slot_symbol(&self.loaded, &self.dynamic, slot).or_else(|| {
+                    let resolver = stubs::slot_resolver(&self.loaded, slot)?;
+                    resolvers.iter().find(|(address, ..)| *address == resolver).map(|(.., name)| *name)
+                })
+            });
+        }
+    }
+
+    fn find_helpers(&self) -> Vec<(Address, Helper)> {
+        let decoder = self.decoder();
+        let mut helpers = Vec::new();
+        for function in self.code.iter().flat_map(|section| &section.functions) {
+            let name = match function.name {
+                Name::Symbol(index) => self.symbols.symbol(index).map(|symbol| self.symbols.symbol_name(&symbol)),
+                Name::Text(name) | Name::Stub(name) => Some(name),
+                Name::Unnamed(_) => None,
+            };
+            helpers.extend(name.and_then(|name| decoder.helper(name)).map(|helper| (function.range.start, helper)));
+        }
+        helpers.sort_by_key(|(address, _)| *address);
+        helpers
+    }
+
+    /// The references that the linker made, sorted. Thunks cannot be told from other code here.
+    pub fn linker_references(&self) -> Vec<Reference<'static>> {
+        let plts = self.loaded.sections.iter().filter(|section| section.is_plt);
+        linker_made::references(&self.loaded, &plts.map(|plt| plt.range.clone()).collect::<Vec<_>>())
+    }
+
+    pub fn symbol_count(&self) -> usize {
+        self.symbols.symbol_count() as usize
+    }
+
+    pub fn section_name(&self, index: SectionIndex) -> &'a [u8] {
+        self.loaded.section(index).map_or(b"", |section| section.name)
+    }
+
+    pub fn is_plt(&self, index: SectionIndex) -> bool {
+        self.loaded.section(index).is_some_and(|section| section.is_plt)
+    }
+
+    /// The map, if it describes this region.
+    pub fn map_of(&self, region: &Region) -> Option<&'a Document<'a>> {
+        let section = self.loaded.section_at(region.code.address)?;
+        if section.is_plt { None } else { self.map }
+    }
+
+    /// The section that holds a live mark. Its file offset tells which overlay it is in.
+    pub fn section_of(&self, mark: &Mark) -> Option<SectionIndex> {
+        let holds = |section: &&LoadedSection| {
+            let distance = mark.address.since(section.range.start);
+            section.is_code
+                && distance <= section.bytes.len() as u64
+                && self.loaded.image.offset_of(section.bytes).0 + distance == mark.file_offset.0
+        };
+        let section = self
+            .loaded
+            .section_at(mark.address)
+            .or_else(|| self.loaded.sections.iter().filter(|section| !section.bytes.is_empty()).find(holds))?;
+        Some(section.index)
+    }
+
+    /// All the code, by section and then by address.
+    pub fn regions(&self) -> Vec<Region<'a>> {
+        let mut regions = Vec::new();
+        for section in &self.code {
+            let Range { mut start, end } = section.code.range();
+            // Whatever has no function symbol stays with the function before it, whose code may tell what it is.
+            for function in section.functions.iter().filter(|function| function.standing == Standing::Function) {
+                if function.range.start.since(start) >= REGION_SIZE {
+                    regions.push(Region {
+                        next: Some(function.range.start),
+                        ..region(section, start..function.range.start)
+                    });
+                    start = function.range.start;
+                }
+            }
+            regions.push(region(section, start..end));
+        }
+        regions
+    }
+
+    fn code_section(&self, index: SectionIndex) -> Option<&CodeSection<'a>> {
+        self.code.iter().find(|section| section.index == index)
+    }
+
+    fn data_symbol_at(&self, section: SectionIndex, address: Address) -> Option<Symbolic<'a>> {
+        let sorted = self.data_symbols.get_or_init(|| {
+            let mut ranked = linked_functions::ranked_symbols(&self.loaded, &self.symbols, |_| true);
+            ranked.retain(|ranked| {
+                self.symbols.symbol(ranked.index).is_some_and(|symbol| scan::is_real_name(&self.symbols, &symbol))
+            });
+            // Not in parallel: a thread that waited here for its helpers could be given a task that waits for this list.
+            ranked.sort_unstable();
+            ranked.dedup_by_key(|ranked| (ranked.section, ranked.address));
+            ranked
+        });
+        let nearest =
+            sorted[..sorted.partition_point(|ranked| (ranked.section, ranked.address) <= (section, address))].last()?;
+        let distance = address.since(nearest.address);
+        let covers = nearest.section == section && distance < self.symbols.symbol(nearest.index)?.size.max(1);
+        covers.then_some(Symbolic { name: Name::Symbol(nearest.index), addend: distance as i64 })
+    }
+
+    fn recorded_fixups(&self, region: &Region) -> Option<&'a Document<'a>> {
+        self.map_of(region).filter(|map| map.tables.has(Tables::FIXUPS))
+    }
+}
+
+fn region<'a>(section: &CodeSection<'a>, range: Range<Address>) -> Region<'a> {
+    let mapping = section.mapping.as_ref().map(|mapping| {
+        let first = mapping.partition_point(|(address, _)| *address <= range.start).saturating_sub(1);
+        mapping[first..].iter().copied().take_while(|(address, _)| *address < range.end).collect()
+    });
+    Region {
+        section: section.index,
+        position: Position::At(range.start),
+        code: section.code.slice(&range),
+        functions: within(&section.functions, &range, |function| function.range.start).to_vec(),
+        mapping,
+        data_symbols: within(&section.data_symbols, &range, |data| data.start).to_vec(),
+        inner_labels: addresses_within(&section.inner_labels, &range).to_vec(),
+        relocs: Vec::new(),
+        next: None,
+    }
+}
+
+impl Source for LinkedSource<'_> {
+    fn elf(&self) -> &Elf<'_> {
+        &self.symbols
+    }
+
+    fn arch(&self) -> &'static dyn Arch {
+        self.loaded.arch
+    }
+
+    fn text<'s>(&'s self, name: Name<'s>) -> Cow<'s, [u8]> {
+        match name {
+            Name::Symbol(index) => {
+                self.symbols.symbol(index).map_or(&b""[..], |symbol| self.symbols.symbol_name(&symbol)).into()
+            }
+            Name::Text(text) | Name::Stub(text) => text.into(),
+            Name::Unnamed(address) => format!("sub_{:x}", address.0).into_bytes().into(),
+        }
+    }
+
+    fn shared_number(&self, symbol: SymbolIndex) -> Option<usize> {
+        Some(symbol.index())
+    }
+
+    fn memory(&self, address: Address) -> Option<Memory<'_>> {
+        self.loaded.memory(address)
+    }
+
+    fn number_at(&self, address: Address, size: u8) -> Option<u64> {
+        self.loaded.number_at(address, size)
+    }
+
+    fn function_at(&self, address: Address) -> Option<Function<'_>> {
+        let mut holders = self.code.iter().filter(|section| section.code.range().contains(&address));
+        match (holders.next(), holders.next()) {
+            (Some(section), None) => section.function_at(address).cloned(),
+            _ => None,
+        }
+    }
+
+    fn name_at(&self, from: SectionIndex, address: Address) -> Option<Symbolic<'_>> {
+        let own = self.code_section(from).filter(|section| section.code.range().contains(&address));
+        let code = own.or_else(|| {
+            self.code
+                .iter()
+                .find(|section| section.code.range().contains(&address) && self.function_at(address).is_some())
+        });
+        if let Some(function) = code.and_then(|section| section.function_at(address)) {
+            // A stub may have a second way in, for callers in the other instruction set.
+            let addend = if matches!(function.name, Name::Stub(_)) { 0 } else { address.since(function.range.start) };
+            return Some(Symbolic { name: function.name, addend: addend as i64 });
+        }
+        let section = match own {
+            Some(own) => self.loaded.section(own.index)?,
+            None => self.loaded.section_at(address)?,
+        };
+        self.data_symbol_at(section.index, address).or_else(|| {
+            let addend = address.since(section.range.start) as i64;
+            (!section.name.is_empty()).then_some(Symbolic { name: Name::Text(section.name), addend })
+        })
+    }
+
+    fn is_stub(&self, address: Address) -> bool {
+        self.loaded.is_stub(address)
+    }
+
+    fn got_slot(&self, address: Address) -> Option<Name<'_>> {
+        let table = self
+            .loaded
+            .sections
+            .iter()
+            .find(|section| section.name.starts_with(b".got") && section.range.contains(&address))?;
+        if let Some(name) = stubs::slot_symbol(&self.loaded, &self.dynamic, address) {
+            return Some(Name::Text(name));
+        }
+        // The address of the table itself is no reference to its first slot.
+        if table.name != b".got" || Some(address) == self.loaded.got() {
+            return None;
+        }
+        let pointee = Address(self.number_at(address, self.symbols.pointer_size())?);
+        let symbolic = self.name_at(table.index, pointee).filter(|symbolic| symbolic.addend == 0)?;
+        Some(symbolic.name)
+    }
+
+    fn unwind_entries(&self) -> &[UnwindEntry] {
+        self.loaded.unwind_entries()
+    }
+
+    fn landing_pads(&self) -> &[Address] {
+        self.loaded.landing_pads()
+    }
+
+    fn helpers(&self) -> &[(Address, Helper)] {
+        &self.helpers
+    }
+
+    /// The pointers that the loader adjusts. A file that is not position-independent has none.
+    fn labels(&self) -> &Labels {
+        self.labels.get_or_init(|| {
+            let arch = self.loaded.arch;
+            let mut labels = Labels::default();
+            for reloc in
+                self.loaded.image.dynamic_relocations().all().iter().filter(|reloc| arch.is_relative(reloc.kind))
+            {
+                let pointer = match reloc.addend {
+                    Some(addend) => Some(addend as u64),
+                    None => self.number_at(Address(reloc.offset), self.symbols.pointer_size()),
+                };
+                if let Some(target) = pointer.map(|pointer| arch.code_address(Address(pointer)))
+                    && self.code.iter().any(|section| section.code.range().contains(&target))
+                {
+                    labels.in_data.push(target);
+                }
+            }
+            labels.in_data.sort_unstable();
+            labels
+        })
+    }
+
+    fn destination(&self, _region: &Region, _instruction: &Instruction) -> Option<Destination<'_>> {
+        None
+    }
+
+    fn recorded_references(&self, region: &Region, _instructions: &Instructions) -> Vec<Reference<'_>> {
+        let Some(map) = self.recorded_fixups(region) else { return Vec::new() };
+        map.fixups_in(region.code.range()).iter().map(|fixup| recorded(map, fixup)).collect()
+    }
+
+    fn addressing(&self, region: &Region) -> Option<Addressing> {
+        if self.recorded_fixups(region).is_some() {
+            return None;
+        }
+        Some(Addressing { got: self.loaded.got(), is_fixed: self.symbols.kind() == ET_EXEC })
+    }
+}
+
+fn recorded<'a>(map: &'a Document, fixup: &Fixup) -> Reference<'a> {
+    let symbol = map.bytes(fixup.symbol);
+    Reference {
+        field: fixup.address,
+        size: fixup.size,
+        encoding: fixup.encoding(),
+        part: fixup.part(),
+        origin: if fixup.has(Fixup::BY_ASSEMBLER) {
+            Origin::Assembler
+        } else {
+            Origin::Recorded(map.bytes(fixup.kind))
+        },
+        is_branch: false,
+        target: fixup.target(),
+        symbolic: (!symbol.is_empty()).then_some(Symbolic { name: Name::Text(symbol), addend: fixup.addend.into() }),
+        pc_relative: fixup.has(Fixup::PC_RELATIVE),
+        via_got: fixup.has(Fixup::VIA_GOT),
+        relaxed: fixup.has(Fixup::RELAXED),
+    }
+}

@@ -1,0 +1,282 @@
+//! The references that no input's relocation describes, since the linker made them. All are read from the output.
+//!
+//! | Where | What leads to code |
+//! |---|---|
+//! | The ELF header and `.dynamic` | The entry point, `DT_INIT` and `DT_FINI` |
+//! | `.dynsym` | Each exported function's value |
+//! | Dynamic relocations | The word that the loader adjusts, and the addend from which it does so |
+//! | The GOT | Each slot that holds a function's address |
+//! | `.init_array` and its kin | Each entry. Inputs declare them, but the linker sorts and reverses them |
+//! | Unwind tables | Each entry's start, the search table, and a personality routine |
+//! | PLTs and thunks | Each operand |
+
+use std::ops::Range;
+
+use object::elf::{self, ET_EXEC, RelocationType};
+
+use super::image::LoadedImage;
+use super::stubs::{self, Goal};
+use crate::arch::text::Part;
+use crate::arch::{Addressing, Code, Encoding, sign_extend};
+use crate::code::source::{Origin, Reference};
+use crate::elf::unwind::{self, PointerField, PointerForm};
+use crate::elf::{Address, Elf, FileOffset, Section, SectionIndex, SymbolKind};
+
+/// What the `type` of a reference is called when it is in an unwind table. Those do not take a function's address.
+pub const UNWIND: &str = "unwind";
+pub const UNWIND_INDEX: &str = "unwind-index";
+
+/// Sorted by field. `stubs` are the ranges of code that the linker wrote.
+pub fn references(loaded: &LoadedImage, stubs: &[Range<Address>]) -> Vec<Reference<'static>> {
+    let code = loaded.sections.iter().filter(|section| section.is_code).map(|section| section.range.clone());
+    let mut finder = Finder { loaded, code: code.collect(), found: Vec::new() };
+    finder.add_entry_point();
+    for (index, section) in &loaded.image.loaded {
+        let name = loaded.image.elf.section_name(section);
+        match section.kind {
+            elf::SHT_DYNAMIC => finder.add_dynamic_entries(section),
+            elf::SHT_DYNSYM => finder.add_exports(section),
+            _ if section.is_initializer_array() || matches!(name, b".ctors" | b".dtors") => {
+                finder.add_initializers(section)
+            }
+            _ if name.starts_with(b".got") && loaded.image.elf.kind() == ET_EXEC => finder.add_got_slots(section),
+            _ if name == b".eh_frame_hdr" => finder.add_unwind_index(section),
+            _ if name == b".eh_frame" => finder.add_personalities(*index, section),
+            _ => {}
+        }
+    }
+    for (index, section) in &loaded.image.loaded {
+        match section.kind {
+            elf::SHT_REL | elf::SHT_RELA => finder.add_dynamic_relocations(*index, section),
+            elf::SHT_RELR => finder.add_packed_relocations(section),
+            _ => {}
+        }
+    }
+    for entry in loaded.unwind_entries() {
+        finder.add_unwind_pointer(entry.start_field, entry.range.start, UNWIND);
+    }
+    for range in stubs {
+        finder.add_stubs(range);
+    }
+    // The sort is stable, so of two descriptions of one field, the one that was found first stays.
+    finder.found.sort_by_key(|reference| reference.field);
+    finder.found.dedup_by_key(|reference| reference.field);
+    finder.found
+}
+
+struct Finder<'f> {
+    loaded: &'f LoadedImage<'f>,
+    code: Vec<Range<Address>>,
+    found: Vec<Reference<'static>>,
+}
+
+impl Finder<'_> {
+    fn elf(&self) -> &Elf<'_> {
+        &self.loaded.image.elf
+    }
+
+    fn word_size(&self) -> u64 {
+        self.elf().pointer_size().into()
+    }
+
+    /// The word that is in the file, whatever the loader does to it.
+    fn word_at(&self, field: Address) -> Option<u64> {
+        self.elf().number(self.loaded.image.bytes_from(field)?, 0, self.elf().pointer_size())
+    }
+
+    /// Adds a reference if it leads to code.
+    fn add(&mut self, mut reference: Reference<'static>) {
+        reference.target = reference.target.map(|target| self.loaded.arch.code_address(target));
+        if reference.target.is_some_and(|target| self.code.iter().any(|code| code.contains(&target))) {
+            self.found.push(reference);
+        }
+    }
+
+    fn add_pointer(&mut self, field: Address, pointer: Option<u64>, origin: Origin<'static>) {
+        let target = pointer.map(Address);
+        self.add(Reference { target, ..Reference::new(field, self.elf().pointer_size(), Encoding::Absolute, origin) });
+    }
+
+    fn add_word(&mut self, field: Address, origin: Origin<'static>) {
+        self.add_pointer(field, self.word_at(field), origin);
+    }
+
+    /// The header has an address only where a segment holds it.
+    fn add_entry_point(&mut self) {
+        const ENTRY_OFFSET: u64 = 24;
+        let mut loads = self.loaded.image.loads();
+        if let Some(first) = loads.find(|segment| segment.offset == FileOffset(0) && segment.file_size > ENTRY_OFFSET)
+            && self.elf().entry() != Address(0)
+        {
+            self.add_word(first.address + ENTRY_OFFSET, Origin::Linker("entry"));
+        }
+    }
+
+    fn add_dynamic_entries(&mut self, section: &Section) {
+        for entry in entries(section, 2 * self.word_size()) {
+            let tag = self.word_at(entry);
+            if tag == Some(elf::DT_INIT.0 as u64) || tag == Some(elf::DT_FINI.0 as u64) {
+                self.add_word(entry + self.word_size(), Origin::Linker("dynamic"));
+            }
+        }
+    }
+
+    fn add_exports(&mut self, section: &Section) {
+        let Ok(dynamic) = Elf::parse_dynamic(self.loaded.image.elf.data) else { return };
+        for (index, symbol) in dynamic.symbols() {
+            if symbol.names_a_place() && symbol.kind != SymbolKind::ThreadLocal && symbol.section.is_some() {
+                let field = section.address + dynamic.symbol_value_offset(index);
+                self.add_pointer(field, Some(symbol.value), Origin::Linker("export"));
+            }
+        }
+    }
+
+    fn add_initializers(&mut self, section: &Section) {
+        let size = self.elf().pointer_size();
+        let Some(kind) = self.loaded.arch.pointer_relocation(size) else { return };
+        for entry in entries(section, size.into()) {
+            self.add_pointer(entry, self.loaded.number_at(entry, size), Origin::Relocation(kind));
+        }
+    }
+
+    /// In a position-independent file, each slot that holds an address has a dynamic relocation instead.
+    fn add_got_slots(&mut self, section: &Section) {
+        for slot in entries(section, self.word_size()) {
+            self.add_word(slot, Origin::Linker("got"));
+        }
+    }
+
+    fn add_dynamic_relocations(&mut self, index: SectionIndex, section: &Section) {
+        let arch = self.loaded.arch;
+        let word_size = self.word_size();
+        let entry_size = word_size * if section.kind == elf::SHT_RELA { 3 } else { 2 };
+        let relocs = self.elf().relocations(index).unwrap_or_default();
+        for (entry, reloc) in entries(section, entry_size).zip(relocs) {
+            let origin = Origin::Dynamic(reloc.kind);
+            let place = Address(reloc.offset);
+            // The loader may have to write into the code itself.
+            if reloc.kind != RelocationType(0) {
+                self.add_pointer(entry, Some(place.0), origin);
+            }
+            if !arch.is_relative(reloc.kind) && !arch.calls_resolver(reloc.kind) {
+                continue;
+            }
+            let pointer = reloc.addend.map(|addend| addend as u64).or_else(|| self.word_at(place));
+            if reloc.addend.is_some() {
+                self.add_pointer(entry + 2 * word_size, pointer, origin);
+            }
+            if reloc.addend.is_none() || arch.is_relative(reloc.kind) {
+                self.add_pointer(place, pointer, self.origin_of_word(place, origin));
+            }
+        }
+    }
+
+    /// An even word is the address of a pointer. An odd one has a bit for each of the pointers that follow that.
+    fn add_packed_relocations(&mut self, section: &Section) {
+        let word_size = self.word_size();
+        let bit_count = 8 * word_size - 1;
+        let mut places = Vec::new();
+        let mut next = Address(0);
+        for word in entries(section, word_size).filter_map(|entry| self.word_at(entry)) {
+            if word & 1 == 0 {
+                places.push(Address(word));
+                next = Address(word) + word_size;
+            } else {
+                places
+                    .extend((0..bit_count).filter(|bit| word >> (bit + 1) & 1 == 1).map(|bit| next + bit * word_size));
+                next = next + bit_count * word_size;
+            }
+        }
+        for place in places {
+            self.add_word(place, self.origin_of_word(place, Origin::Linker("relr")));
+        }
+    }
+
+    fn origin_of_word(&self, place: Address, otherwise: Origin<'static>) -> Origin<'static> {
+        let is_in_got = self.loaded.section_at(place).is_some_and(|section| section.name.starts_with(b".got"));
+        if is_in_got { Origin::Linker("got") } else { otherwise }
+    }
+
+    fn add_unwind_pointer(&mut self, field: PointerField, target: Address, kind: &'static str) {
+        let encoding = match (field.form, field.size) {
+            (PointerForm::Absolute, _) => Encoding::Absolute,
+            (PointerForm::Relative, 4) => Encoding::Rel32,
+            (PointerForm::Relative, 8) => Encoding::Rel64,
+            (PointerForm::Relative31, _) => Encoding::Rel31,
+            _ => Encoding::Other,
+        };
+        self.add(Reference {
+            target: Some(target),
+            ..Reference::new(field.address, field.size, encoding, Origin::Linker(kind))
+        });
+    }
+
+    fn add_personalities(&mut self, index: SectionIndex, section: &Section) {
+        let bytes = self.elf().contents(index).unwrap_or_default();
+        for (field, routine) in unwind::personalities(self.elf(), bytes, section.address) {
+            self.add_unwind_pointer(field, routine, "personality");
+        }
+    }
+
+    fn add_unwind_index(&mut self, section: &Section) {
+        let bytes = self.loaded.image.bytes_from(section.address).unwrap_or_default();
+        for offset in unwind::index_rows(self.elf(), bytes).step_by(unwind::INDEX_ROW_SIZE) {
+            let Some(distance) = self.elf().number(bytes, offset as u64, 4) else { break };
+            let target = Some(section.address.offset(sign_extend(distance, 32)));
+            let field = section.address + offset as u64;
+            self.add(Reference {
+                target,
+                ..Reference::new(field, 4, Encoding::TableEntry, Origin::Linker(UNWIND_INDEX))
+            });
+        }
+    }
+
+    /// A stub's operands are listed wherever they lead, as those of any other code are.
+    fn add_stubs(&mut self, range: &Range<Address>) {
+        let loaded = self.loaded;
+        let (Some(decoder), Some(memory)) = (loaded.arch.decoder(), loaded.memory(range.start)) else { return };
+        let code = Code::new(memory.bytes, range.start).slice(range);
+        let origin = Origin::Linker(if loaded.is_stub(range.start) { "plt" } else { "thunk" });
+        let addressing = Addressing { got: loaded.got(), is_fixed: self.elf().kind() == ET_EXEC };
+        for stub in stubs::all_in(loaded, code) {
+            let first = self.found.len();
+            let run = decoder.instructions(code.slice(&(stub.range.start..stub.end_of_code)).in_set(stub.set));
+            for operand in decoder.implied_operands(code, &run, addressing) {
+                let reference = Reference::new(operand.field, operand.size, operand.encoding, origin);
+                self.found.push(Reference { target: Some(operand.target), part: operand.part, ..reference });
+            }
+            for instruction in &run {
+                let Some(operand) = instruction.operand else { continue };
+                let part = if operand.is_high_half() { Part::High } else { Part::Whole };
+                let reference = Reference::new(instruction.field(), operand.size, operand.encoding, origin);
+                self.found.push(Reference { target: Some(operand.target), part, ..reference });
+            }
+            // Some stubs add up their target from constants that no encoding of ours describes.
+            let (Goal::Slot(goal) | Goal::Code(goal)) = stub.goal;
+            if self.found[first..].iter().all(|reference| reference.target != Some(goal)) {
+                let reference = match entries_of(stub.end_of_code..stub.range.end, 4)
+                    .find(|field| self.leads_to(*field, goal))
+                {
+                    Some(literal) => Reference::new(literal, self.elf().pointer_size(), Encoding::Absolute, origin),
+                    None => {
+                        Reference { pc_relative: true, ..Reference::new(stub.range.start, 4, Encoding::Other, origin) }
+                    }
+                };
+                self.found.insert(first, Reference { target: Some(goal), ..reference });
+            }
+        }
+    }
+
+    fn leads_to(&self, field: Address, target: Address) -> bool {
+        self.word_at(field).is_some_and(|word| self.loaded.arch.code_address(Address(word)) == target)
+    }
+}
+
+fn entries(section: &Section, size: u64) -> impl Iterator<Item = Address> + use<> {
+    let length = if section.has_bytes() { section.size } else { 0 };
+    entries_of(section.address..section.address + length, size)
+}
+
+fn entries_of(range: Range<Address>, size: u64) -> impl Iterator<Item = Address> {
+    (0..range.end.since(range.start) / size).map(move |index| range.start + index * size)
+}

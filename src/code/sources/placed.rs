@@ -1,0 +1,245 @@
+//! An input object of a finished link: the output's bytes, under the input's names.
+
+use std::borrow::Cow;
+
+use anyhow::Result;
+use foldhash::HashMap;
+
+use super::image::LoadedImage;
+use super::input::InputObject;
+use super::placed_references::PlacedReferences;
+use super::{address_map, linker_made, stubs};
+use crate::arch::{Arch, Code, Helper, Instruction};
+use crate::code::instructions::Instructions;
+use crate::code::jump_table::JumpTable;
+use crate::code::source::{
+    CompilerBlock, Destination, Function, Labels, Memory, Name, Position, Reference, Region, Source, Symbolic,
+};
+use crate::elf::unwind::UnwindEntry;
+use crate::elf::{Address, Binding, Elf, Image, Reloc, SectionIndex, SymbolIndex};
+use crate::place::{GapKind, Index, IndexedObject, Location, NameId, ObjectIndex, Placement, SectionId};
+use crate::scan::{Object, Place};
+
+const WRAPPER_PREFIX: &[u8] = b"__wrap_";
+const REAL_PREFIX: &[u8] = b"__real_";
+
+/// A name that `--wrap` was given.
+struct Wrapped {
+    wrapper: Vec<u8>,
+    wrapper_address: Option<Address>,
+}
+
+impl Wrapped {
+    fn name(&self) -> &[u8] {
+        &self.wrapper[WRAPPER_PREFIX.len()..]
+    }
+}
+
+/// What the objects of one link share.
+pub struct LinkContext<'a> {
+    placement: &'a Placement,
+    loaded: LoadedImage<'a>,
+    helpers: Vec<(Address, Helper)>,
+    wrapped: Vec<Wrapped>,
+}
+
+impl<'a> LinkContext<'a> {
+    pub fn new(index: &Index, placement: &'a Placement, image: &'a Image<'a>, wrapped: &[Vec<u8>]) -> LinkContext<'a> {
+        let loaded = LoadedImage::new(image);
+        let wrapped =
+            wrapped.iter().map(|name| Wrapped { wrapper: [WRAPPER_PREFIX, name].concat(), wrapper_address: None });
+        let mut context = LinkContext { placement, loaded, helpers: Vec::new(), wrapped: wrapped.collect() };
+        let arch = context.loaded.arch;
+        let Some(decoder) = arch.decoder() else { return context };
+        for id in (0..index.name_count()).map(NameId::new) {
+            let Some(address) = placement.global_address(id) else { continue };
+            let address = arch.code_address(address);
+            let name = index.name(id);
+            context.helpers.extend(decoder.helper(name).map(|helper| (address, helper)));
+            if let Some(wrapped) = context.wrapped.iter_mut().find(|wrapped| wrapped.wrapper == name) {
+                wrapped.wrapper_address = Some(address);
+            }
+        }
+        context.helpers.sort_by_key(|(address, _)| *address);
+        context
+    }
+
+    /// The references that the linker made, sorted.
+    pub fn linker_references(&self) -> Vec<Reference<'static>> {
+        let stubs = self.placement.gaps.iter().filter(|gap| gap.kind == GapKind::Stub);
+        linker_made::references(&self.loaded, &stubs.map(|gap| gap.range.clone()).collect::<Vec<_>>())
+    }
+}
+
+pub struct PlacedSource<'a> {
+    context: &'a LinkContext<'a>,
+    indexed: &'a IndexedObject<'a>,
+    input: InputObject<'a>,
+    compiler_blocks: HashMap<Address, Vec<CompilerBlock>>,
+}
+
+impl<'a> PlacedSource<'a> {
+    pub fn new(context: &'a LinkContext<'a>, object: ObjectIndex, indexed: &'a IndexedObject<'a>) -> PlacedSource<'a> {
+        let sections = indexed.object.elf.section_indices();
+        let positions =
+            sections.map(|section| context.placement.location(SectionId { object, section }).map(Position::Placed));
+        let input = InputObject::new(&indexed.object, positions.collect());
+        PlacedSource { context, indexed, input, compiler_blocks: HashMap::default() }
+    }
+
+    /// Reads the blocks that the compiler recorded, if it did.
+    pub fn use_compiler_blocks(&mut self) -> Result<()> {
+        self.compiler_blocks = address_map::read(&self.input)?;
+        Ok(())
+    }
+
+    pub fn object(&self) -> &'a Object<'a> {
+        &self.indexed.object
+    }
+
+    pub fn region(&self, section: SectionIndex, location: &'a Location, next: Option<Address>) -> Result<Region<'a>> {
+        let bytes = self.context.loaded.image.section_bytes(location.output, location.address).unwrap_or_default();
+        let code = Code::new(bytes, location.address).take(location.size);
+        Ok(Region { next, ..self.input.region(section, Position::Placed(location), code)? })
+    }
+
+    /// The functions that symbols declare in a section, which is not decoded for this.
+    pub fn declared_functions(&self, section: SectionIndex, location: &Location) -> Vec<Function<'a>> {
+        self.input.functions(section, Position::Placed(location))
+    }
+
+    /// The entries of a data section that point into code. `tables` are sorted.
+    pub fn data_references(
+        &self,
+        section: SectionIndex,
+        location: &Location,
+        tables: &[&JumpTable],
+    ) -> Result<Vec<Reference<'a>>> {
+        self.references().of_data(section, location, tables)
+    }
+
+    /// The code that a section with no address points to.
+    pub fn pointers_in(&self, section: SectionIndex) -> Vec<Address> {
+        self.references().pointers_in(section)
+    }
+
+    fn references(&self) -> PlacedReferences<'_, 'a> {
+        PlacedReferences {
+            input: &self.input,
+            indexed: self.indexed,
+            placement: self.context.placement,
+            image: self.context.loaded.image,
+        }
+    }
+
+    /// The name that `--wrap` puts in place of a symbol's. It is empty if nothing shows whether the linker did.
+    fn callee_after_wrapping(&self, index: SymbolIndex, call: &Instruction) -> Name<'a> {
+        let object = self.object();
+        let unchanged = Name::Symbol(index);
+        let Some(symbol) = object.elf.symbol(index).filter(|symbol| symbol.binding != Binding::Local) else {
+            return unchanged;
+        };
+        let name = object.symbol_name(index);
+        for wrapped in &self.context.wrapped {
+            if symbol.section.is_none() && name.strip_prefix(REAL_PREFIX) == Some(wrapped.name()) {
+                return Name::Text(wrapped.name());
+            }
+            if name != wrapped.name() {
+                continue;
+            }
+            let Some(section) = symbol.section else { return Name::Text(&wrapped.wrapper) };
+            // Linkers differ on the references of the object that defines the name, so the output has to tell.
+            let own_address = self.input.address_of(Place { section, offset: object.arch.symbol_offset(&symbol) });
+            return match call.target() {
+                Some(target) if Some(target) == wrapped.wrapper_address => Name::Text(&wrapped.wrapper),
+                Some(target) if Some(target) == own_address => unchanged,
+                Some(target) => Name::Text(stubs::callee_of_stub(&self.context.loaded, target).unwrap_or_default()),
+                None => Name::Text(b""),
+            };
+        }
+        unchanged
+    }
+}
+
+impl Source for PlacedSource<'_> {
+    fn elf(&self) -> &Elf<'_> {
+        &self.object().elf
+    }
+
+    fn arch(&self) -> &'static dyn Arch {
+        self.object().arch
+    }
+
+    fn text<'s>(&'s self, name: Name<'s>) -> Cow<'s, [u8]> {
+        self.input.text(name)
+    }
+
+    #[inline]
+    fn shared_number(&self, symbol: SymbolIndex) -> Option<usize> {
+        let object = self.object();
+        // The link's names stop at `@`, but only a global can have a version.
+        if object.local_symbol(symbol).is_some_and(|local| object.elf.unversioned_name(&local).1) {
+            return None;
+        }
+        self.indexed.name(symbol).map(NameId::index)
+    }
+
+    fn memory(&self, address: Address) -> Option<Memory<'_>> {
+        self.context.loaded.memory(address)
+    }
+
+    fn number_at(&self, address: Address, size: u8) -> Option<u64> {
+        self.context.loaded.number_at(address, size)
+    }
+
+    fn function_at(&self, address: Address) -> Option<Function<'_>> {
+        self.input.function_at(address)
+    }
+
+    /// Whatever lies outside a section is referred to by a relocation, which names it.
+    fn name_at(&self, _from: SectionIndex, _address: Address) -> Option<Symbolic<'_>> {
+        None
+    }
+
+    fn is_stub(&self, address: Address) -> bool {
+        self.context.loaded.is_stub(address)
+    }
+
+    fn unwind_entries(&self) -> &[UnwindEntry] {
+        self.context.loaded.unwind_entries()
+    }
+
+    fn landing_pads(&self) -> &[Address] {
+        self.context.loaded.landing_pads()
+    }
+
+    fn helpers(&self) -> &[(Address, Helper)] {
+        &self.context.helpers
+    }
+
+    fn labels(&self) -> &Labels {
+        self.input.labels()
+    }
+
+    fn compiler_blocks(&self, function: Address) -> Option<&[CompilerBlock]> {
+        self.compiler_blocks.get(&function).map(Vec::as_slice)
+    }
+
+    fn local_target(&self, reloc: &Reloc) -> Option<Address> {
+        self.input.local_target(reloc)
+    }
+
+    fn destination(&self, region: &Region, instruction: &Instruction) -> Option<Destination<'_>> {
+        let mut destination = self.input.destination(region, instruction)?;
+        if !self.context.wrapped.is_empty()
+            && let Some(Symbolic { name: Name::Symbol(symbol), addend }) = destination.symbolic
+        {
+            destination.symbolic = Some(Symbolic { name: self.callee_after_wrapping(symbol, instruction), addend });
+        }
+        Some(destination)
+    }
+
+    fn recorded_references(&self, region: &Region, instructions: &Instructions) -> Vec<Reference<'_>> {
+        self.references().of_code(region, instructions)
+    }
+}

@@ -1,0 +1,151 @@
+//! PLT entries and thunks. Each linker has several layouts for each CPU, but every stub computes one address from
+//! constants: that of a GOT slot to load, or of the code to go to. So a stub is recognised by running its few
+//! instructions.
+
+use std::ops::Range;
+
+use super::image::LoadedImage;
+use crate::arch::{Code, Flow, InstructionSet, Register, Step, Sum};
+use crate::elf::{Address, Elf, SymbolIndex};
+
+/// No layout has a longer stub.
+const LONGEST_STUB: u64 = 32;
+
+pub struct Stub {
+    pub range: Range<Address>,
+    /// Literals may follow.
+    pub end_of_code: Address,
+    pub set: InstructionSet,
+    pub goal: Goal,
+}
+
+#[derive(Clone, Copy)]
+pub enum Goal {
+    /// Wherever this GOT slot points.
+    Slot(Address),
+    Code(Address),
+}
+
+pub fn all_in(loaded: &LoadedImage, whole: Code) -> Vec<Stub> {
+    let mut stubs = Vec::new();
+    let Some(decoder) = loaded.arch.decoder() else { return stubs };
+    let mut at = whole.address;
+    while at < whole.range().end {
+        let code = whole.from(at);
+        let padding = decoder.padding(code.bytes) as u64;
+        if padding > 0 {
+            at = at + padding;
+        } else if let Some(stub) = stub_at(loaded, code) {
+            at = stub.range.end;
+            stubs.push(stub);
+        } else {
+            at = at + decoder.first(code).map_or(1, |first| first.size.into());
+        }
+    }
+    stubs
+}
+
+/// The function that the PLT entry at `address` leads to.
+pub fn callee_of_stub<'a>(loaded: &LoadedImage<'a>, address: Address) -> Option<&'a [u8]> {
+    if !loaded.is_stub(address) {
+        return None;
+    }
+    let memory = loaded.memory(address)?;
+    let Goal::Slot(slot) = stub_at(loaded, Code::new(memory.bytes, address))?.goal else { return None };
+    slot_symbol(loaded, &Elf::parse_dynamic(loaded.image.elf.data).ok()?, slot)
+}
+
+/// The symbol from which the loader fills a GOT slot.
+pub fn slot_symbol<'a>(loaded: &LoadedImage, dynamic: &Elf<'a>, slot: Address) -> Option<&'a [u8]> {
+    let reloc = loaded.image.dynamic_relocations().at(slot).filter(|reloc| reloc.symbol != SymbolIndex::NULL)?;
+    Some(dynamic.symbol_name(&dynamic.symbol(reloc.symbol)?))
+}
+
+/// The function that the loader calls to fill a GOT slot that has no symbol.
+pub fn slot_resolver(loaded: &LoadedImage, slot: Address) -> Option<Address> {
+    let elf = &loaded.image.elf;
+    let pointer = match loaded.image.dynamic_relocations().at(slot)?.addend {
+        Some(addend) => addend as u64,
+        None => elf.number(loaded.memory(slot)?.bytes, 0, elf.pointer_size())?,
+    };
+    Some(loaded.arch.code_address(Address(pointer)))
+}
+
+/// Bytes in the wrong instruction set may look like a jump, but never like the load of a slot.
+fn stub_at(loaded: &LoadedImage, code: Code) -> Option<Stub> {
+    let sets = loaded.arch.decoder()?.conventions().instruction_sets;
+    let readings = sets.iter().filter_map(|set| run(loaded, code.in_set(*set).take(LONGEST_STUB)));
+    readings.min_by_key(|stub| matches!(stub.goal, Goal::Code(_)))
+}
+
+fn run(loaded: &LoadedImage, code: Code) -> Option<Stub> {
+    let decoder = loaded.arch.decoder()?;
+    let mut registers = Registers { known: Vec::new(), pointer_size: loaded.image.elf.pointer_size() };
+    if let Some(register) = decoder.conventions().got_register {
+        registers.set(register, loaded.got());
+    }
+    let mut slot = None;
+    let mut end = code.address;
+    let mut steps = Vec::new();
+    for instruction in decoder.instructions(code) {
+        end = end.max(instruction.end());
+        steps.clear();
+        decoder.steps(code.of(&instruction), &mut steps);
+        for step in &steps {
+            match *step {
+                Step::Assign { to, value } => registers.set(to, registers.sum(value)),
+                Step::AssignHigh { to, value } => registers.set(to, Some(value)),
+                Step::Load { to, address, width } => {
+                    let mut value = None;
+                    match registers.sum(address) {
+                        Some(literal) if code.range().contains(&literal) => {
+                            end = end.max(literal + width.size.into());
+                            value = loaded.number_at(literal, width.size).map(Address);
+                        }
+                        Some(address) if loaded.memory(address).is_some_and(|memory| memory.is_writable) => {
+                            slot = Some(address)
+                        }
+                        _ => {}
+                    }
+                    registers.set(to, value);
+                }
+                _ => registers.known.retain(|(register, _)| !step.writes(*register)),
+            }
+        }
+        if instruction.flow != Flow::Next {
+            let target = instruction.target().or(registers.value(Some(Register::TARGET)).map(Address));
+            let goal = match (slot, target.map(|target| loaded.arch.code_address(target))) {
+                (Some(slot), _) => Goal::Slot(slot),
+                (None, Some(target)) if !instruction.conditional && loaded.memory(target)?.is_code => {
+                    Goal::Code(target)
+                }
+                _ => return None,
+            };
+            return Some(Stub { range: code.address..end, end_of_code: instruction.end(), set: code.set, goal });
+        }
+    }
+    None
+}
+
+struct Registers {
+    known: Vec<(Register, Address)>,
+    pointer_size: u8,
+}
+
+impl Registers {
+    fn set(&mut self, register: Register, value: Option<Address>) {
+        self.known.retain(|(known, _)| *known != register);
+        self.known.extend(value.map(|value| (register, value)));
+    }
+
+    fn value(&self, register: Option<Register>) -> Option<u64> {
+        let Some(register) = register else { return Some(0) };
+        self.known.iter().find(|(known, _)| *known == register).map(|(_, value)| value.0)
+    }
+
+    fn sum(&self, sum: Sum) -> Option<Address> {
+        let total =
+            self.value(sum.base)?.wrapping_add(self.value(sum.index)? << sum.shift).wrapping_add_signed(sum.constant);
+        Some(Address(total & u64::MAX >> (64 - 8 * u32::from(self.pointer_size))))
+    }
+}

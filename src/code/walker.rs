@@ -1,0 +1,130 @@
+//! Walking backwards through one function, along the edges that are known so far.
+
+use std::cell::OnceCell;
+
+use super::disassembly::Disassembly;
+use super::source::Function;
+use crate::arch::{Code, Flow, Helper, Instruction, Register, Step, Sum};
+use crate::elf::Address;
+
+pub struct Walker<'w> {
+    pub code: &'w Disassembly<'w>,
+    pub function: &'w Function<'w>,
+    /// The direct jumps, as (to, from), sorted. Many walks end before they need them.
+    direct_edges: OnceCell<Vec<(Address, Address)>>,
+    /// The same for the indirect jumps.
+    indirect_edges: Vec<(Address, Address)>,
+}
+
+impl<'w> Walker<'w> {
+    pub fn new(code: &'w Disassembly<'w>, function: &'w Function<'w>) -> Walker<'w> {
+        Walker { code, function, direct_edges: OnceCell::new(), indirect_edges: Vec::new() }
+    }
+
+    /// Returns the targets of those edges that were not known before, sorted.
+    pub fn add_indirect_edges(&mut self, mut edges: Vec<(Address, Address)>) -> Vec<Address> {
+        edges.retain(|edge| self.indirect_edges.binary_search(edge).is_err());
+        edges.sort_unstable();
+        edges.dedup();
+        let targets = edges.iter().map(|(to, _)| *to).collect();
+        self.indirect_edges.append(&mut edges);
+        self.indirect_edges.sort();
+        targets
+    }
+
+    fn find_direct_edges(&self) -> Vec<(Address, Address)> {
+        let mut edges = Vec::new();
+        for instruction in self.code.instructions.notable_in(&self.function.range) {
+            if let (Flow::Jump, Some(target)) = (instruction.flow, instruction.target()) {
+                edges.push((target, instruction.address));
+            }
+        }
+        edges.sort_unstable();
+        edges
+    }
+
+    /// The jumps that lead to `address`.
+    pub fn jumps_to(&self, address: Address) -> impl Iterator<Item = Instruction> {
+        let lists = [self.direct_edges.get_or_init(|| self.find_direct_edges()), &self.indirect_edges];
+        let edges = lists.into_iter().flat_map(move |edges| {
+            edges[edges.partition_point(|(to, _)| *to < address)..].iter().take_while(move |(to, _)| *to == address)
+        });
+        edges.filter_map(|(_, from)| self.code.instructions.over(*from))
+    }
+
+    /// The instruction that falls through to `address`.
+    pub fn falling_into(&self, address: Address) -> Option<Instruction> {
+        if address <= self.function.range.start {
+            return None;
+        }
+        self.code.instructions.before(address).filter(Instruction::falls_through)
+    }
+
+    /// One path to `address`, from the nearest instruction back. It takes a jump only where nothing falls through.
+    pub fn some_path_to(&self, address: Address) -> impl Iterator<Item = Instruction> {
+        let decoder = self.code.source.decoder();
+        let mut at = address;
+        std::iter::from_fn(move || {
+            let falling = self.falling_into(at);
+            let is_alignment =
+                falling.is_none_or(|falling| decoder.padding(self.code.region.code.of(&falling).bytes) > 0);
+            let previous =
+                if is_alignment { self.jumps_to(at).min_by_key(|jump| jump.address).or(falling) } else { falling }?;
+            at = previous.address;
+            Some(previous)
+        })
+    }
+
+    /// The instructions that surely run before `address`, with no jump in between, from the nearest back.
+    pub fn only_path_to(&self, address: Address) -> impl Iterator<Item = Instruction> {
+        let mut at = address;
+        std::iter::from_fn(move || {
+            if self.jumps_to(at).next().is_some() {
+                return None;
+            }
+            let previous = self.falling_into(at)?;
+            at = previous.address;
+            Some(previous)
+        })
+    }
+
+    /// Appends what an instruction does to registers, with its operands relocated and any helper looked through.
+    pub fn steps(&self, instruction: &Instruction, steps: &mut Vec<Step>) {
+        let source = self.code.source;
+        let decoder = source.decoder();
+        let first = steps.len();
+        match self.code.helper_of(instruction) {
+            Some(Helper::Indirect(register)) => {
+                steps.push(Step::Assign { to: Register::TARGET, value: Sum::of(register) })
+            }
+            Some(Helper::Switch { index, entry, shift }) => {
+                let table = Address(instruction.end().0.next_multiple_of(if entry.size == 4 { 4 } else { 1 }));
+                let address = Sum::address(table).indexed(index, entry.size.trailing_zeros());
+                steps.push(Step::Load { to: Register::SCRATCH, address, width: entry });
+                let value = Sum::address(table).indexed(Register::SCRATCH, shift.into());
+                steps.push(Step::Assign { to: Register::TARGET, value });
+            }
+            _ => {
+                decoder.steps(self.code.region.code.of(instruction), steps);
+                source.relocate_steps(&self.code.region, instruction, &mut steps[first..]);
+            }
+        }
+        if !instruction.is_call() || instruction.target() == Some(instruction.end()) {
+            return;
+        }
+        let conventions = decoder.conventions();
+        let mut thunk_register = None;
+        // Only code that keeps the GOT's address in a register has to ask where it is.
+        if conventions.got_register.is_some()
+            && let Some(callee) = instruction.target()
+            && let Some(memory) = source.memory(callee)
+        {
+            thunk_register = decoder.pc_thunk(Code::new(memory.bytes, callee));
+        }
+        // The other registers may be kept: a compiler that can see the callee relies on that.
+        steps.push(match thunk_register {
+            Some(to) => Step::Assign { to, value: Sum::address(instruction.end()) },
+            None => Step::Clobber(conventions.results),
+        });
+    }
+}

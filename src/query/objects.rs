@@ -1,0 +1,85 @@
+//! The objects in a file that has not been linked: the file itself, or the members of an archive.
+
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use object::elf::ET_REL;
+
+use crate::elf::archive::{self, Contents};
+use crate::elf::{Elf, Mapping, is_bitcode};
+use crate::map::readable;
+use crate::scan::Object;
+
+pub fn is_unlinked(contents: &[u8]) -> bool {
+    matches!(Elf::identify(contents), Some((ET_REL, _))) || is_bitcode(contents) || archive::is_archive(contents)
+}
+
+enum Bytes {
+    Inside(Range<usize>),
+    /// A thin archive only names its members' files.
+    Outside(Mapping),
+}
+
+pub struct ObjectFile<'p> {
+    path: &'p Path,
+    contents: Mapping,
+    /// Each with its name in the archive, if the file is one.
+    members: Vec<(Option<Vec<u8>>, Bytes)>,
+}
+
+pub struct NamedObject<'a> {
+    /// As a map names it: `main.o`, or `libx.a(x.o)`.
+    pub name: Vec<u8>,
+    pub member: Option<&'a [u8]>,
+    pub object: Object<'a>,
+}
+
+impl<'p> ObjectFile<'p> {
+    pub fn open(path: &'p Path) -> Result<ObjectFile<'p>> {
+        let contents = Mapping::open(path)?;
+        let mut members = Vec::new();
+        if archive::is_archive(&contents) {
+            for member in archive::members(path, &contents) {
+                let member = member.with_context(|| path.display().to_string())?;
+                let bytes = match member.contents {
+                    Contents::Inside(range) => Bytes::Inside(range),
+                    Contents::Outside(path) => Bytes::Outside(Mapping::open(&path)?),
+                };
+                members.push((Some(member.name.to_vec()), bytes));
+            }
+        } else {
+            members.push((None, Bytes::Inside(0..contents.len())));
+        }
+        Ok(ObjectFile { path, contents, members })
+    }
+
+    pub fn objects(&self) -> Result<Vec<NamedObject<'_>>> {
+        let mut objects = Vec::new();
+        for (member, bytes) in &self.members {
+            let bytes = match bytes {
+                Bytes::Inside(range) => &self.contents[range.clone()],
+                Bytes::Outside(file) => &file[..],
+            };
+            // An archive may hold other things too, as a Rust library holds its metadata.
+            if !Elf::is_elf(bytes) && !is_bitcode(bytes) {
+                continue;
+            }
+            let mut name = self.path.as_os_str().as_bytes().to_vec();
+            if let Some(member) = member {
+                name.extend([b"(", &member[..], b")"].concat());
+            }
+            let object = parse(bytes).with_context(|| readable(&name).into_owned())?;
+            objects.push(NamedObject { name, member: member.as_deref(), object });
+        }
+        Ok(objects)
+    }
+}
+
+fn parse(bytes: &[u8]) -> Result<Object<'_>> {
+    ensure!(!is_bitcode(bytes), "LLVM bitcode has no machine code yet; name the linked file");
+    let elf = Elf::parse(bytes)?;
+    ensure!(elf.kind() == ET_REL, "not a relocatable object");
+    Object::new(elf)
+}

@@ -1,0 +1,182 @@
+//! Joins batches into whole tables.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::Analysis;
+use super::batch::{Batch, Rows};
+use super::names::Texts;
+use crate::arch;
+use crate::elf::{Address, Image};
+use crate::map::{Document, Function, Mark, Pieces, Placed, Span, Strings, Text};
+
+const UNDECODED: &str = "it may run, but does not decode as this CPU's instructions";
+
+/// `batches` are in the order of their addresses, and `shared` has the texts of the names that they share.
+pub fn assemble(batches: Vec<Batch>, shared: &[Text], strings: &mut Strings) -> Analysis {
+    let texts: Vec<Texts> = batches.iter().map(|batch| batch.names.store(shared, strings)).collect();
+    let mut all: Vec<Rows> = batches.into_iter().map(|batch| batch.rows).collect();
+    let mut analysis = Analysis::default();
+    let document = &mut analysis.document;
+    document.functions = sorted(functions(&mut all, &texts), |function| function.address).into();
+
+    let mut first_successors = Vec::with_capacity(all.len());
+    let mut successor_count = 0;
+    for (rows, texts) in all.iter().zip(&texts) {
+        first_successors.push(successor_count);
+        successor_count += rows.successors.len() as u32;
+        add_small_tables(rows, texts, document, strings);
+        analysis.taken.extend(&rows.taken);
+        analysis.table_entries.extend(&rows.table_entries);
+        analysis.selected.extend(selected_marks(rows, texts, strings));
+    }
+    sort_small_tables(document);
+
+    all.par_iter_mut().zip(texts).zip(first_successors).for_each(|((rows, texts), first_successor)| {
+        fill_in(rows, &texts, first_successor);
+    });
+    analysis.pieces = Pieces {
+        calls: in_order(take(&mut all, |rows| &mut rows.calls), |call| call.address),
+        blocks: in_order(take(&mut all, |rows| &mut rows.blocks), |block| block.address),
+        successors: take(&mut all, |rows| &mut rows.successors),
+        fixups: in_order(take(&mut all, |rows| &mut rows.fixups), |fixup| fixup.address),
+    };
+    analysis
+}
+
+/// Names each function. A nameless one that the section before it runs into is the rest of that section's last
+/// function, as crtn.o holds the rest of the `_init` that crti.o starts.
+fn functions(all: &mut [Rows], texts: &[Texts]) -> Vec<Function> {
+    let mut functions: Vec<Function> = Vec::with_capacity(all.iter().map(|rows| rows.functions.len()).sum());
+    let mut runs_into = None;
+    for (rows, texts) in all.iter_mut().zip(texts) {
+        for draft in &mut rows.functions {
+            match functions.last_mut() {
+                Some(last) if draft.is_nameless && runs_into == Some(draft.row.address) => {
+                    draft.row.name = last.name;
+                    last.size = (draft.row.address + draft.row.size).since(last.address);
+                }
+                _ => {
+                    draft.row.name = texts.of(draft.name);
+                    functions.push(draft.row);
+                }
+            }
+            runs_into = draft.runs_into;
+        }
+    }
+    functions
+}
+
+fn add_small_tables(rows: &Rows, texts: &Texts, document: &mut Document, strings: &mut Strings) {
+    for draft in &rows.sections {
+        let row = Placed { object: texts.of(draft.object), section: texts.of(draft.section), ..draft.row };
+        document.sections.to_mut().push(row);
+    }
+    for range in &rows.data {
+        document.data.to_mut().push(span(range, Text::default()));
+    }
+    for range in &rows.undecoded {
+        document.uncovered.to_mut().push(span(range, strings.intern(UNDECODED)));
+    }
+    document.open_blocks.to_mut().extend(&rows.open_blocks);
+    document.landing_pads.to_mut().extend(&rows.landing_pads);
+    document.coverage.code += rows.coverage.code;
+    document.coverage.data += rows.coverage.data;
+    document.coverage.padding += rows.coverage.padding;
+}
+
+pub fn sort_small_tables(document: &mut Document) {
+    document.data.to_mut().sort_by_key(|span| span.address);
+    document.uncovered.to_mut().sort_by_key(|span| span.address);
+    for addresses in [document.open_blocks.to_mut(), document.landing_pads.to_mut()] {
+        addresses.sort();
+        addresses.dedup();
+    }
+}
+
+fn selected_marks(rows: &Rows, texts: &Texts, strings: &mut Strings) -> impl Iterator<Item = Mark> {
+    rows.marks.iter().map(move |draft| Mark {
+        name: texts.of(draft.name),
+        function: texts.of(draft.function),
+        object: texts.of(draft.object),
+        section: texts.of(draft.section),
+        instruction: texts.of(draft.instruction),
+        origin: strings.intern("select"),
+        ..draft.row
+    })
+}
+
+/// Gives the rows of the large tables their texts, and numbers the successors from `first_successor` on.
+fn fill_in(rows: &mut Rows, texts: &Texts, first_successor: u32) {
+    for function in &rows.functions {
+        for call in &mut rows.calls[function.calls.clone()] {
+            call.function = function.row.name;
+        }
+        for block in &mut rows.blocks[function.blocks.clone()] {
+            block.function = function.row.name;
+            block.first_successor += first_successor;
+        }
+    }
+    for (call, callee) in rows.calls.iter_mut().zip(&rows.callees) {
+        call.callee = texts.of(*callee);
+    }
+    for (fixup, names) in rows.fixups.iter_mut().zip(&rows.fixup_names) {
+        fixup.symbol = texts.of(names.symbol);
+        fixup.kind = texts.of(names.kind);
+    }
+}
+
+pub fn span(range: &Range<Address>, text: Text) -> Span {
+    Span::new(range.start, range.end.since(range.start), text)
+}
+
+fn take<T>(all: &mut [Rows], table: fn(&mut Rows) -> &mut Vec<T>) -> Vec<Vec<T>> {
+    all.iter_mut().map(|rows| std::mem::take(table(rows))).filter(|piece| !piece.is_empty()).collect()
+}
+
+/// The pieces, in address order. Each is sorted, and few overlap: those of overlays, and the linker's own fixups.
+pub fn in_order<T: Send>(mut pieces: Vec<Vec<T>>, address: fn(&T) -> Address) -> Vec<Vec<T>> {
+    pieces.sort_by_key(|piece| piece.first().map(address));
+    let mut groups: Vec<Vec<Vec<T>>> = Vec::with_capacity(pieces.len());
+    let mut end = None;
+    for piece in pieces {
+        let overlaps = piece.first().map(address) < end;
+        end = end.max(piece.last().map(address));
+        match groups.last_mut() {
+            Some(group) if overlaps => group.push(piece),
+            _ => groups.push(vec![piece]),
+        }
+    }
+    let joined = groups.into_par_iter().map(|mut group| match group.len() {
+        1 => group.remove(0),
+        _ => sorted(group.into_iter().flatten().collect(), address),
+    });
+    joined.collect()
+}
+
+fn sorted<T: Send>(mut rows: Vec<T>, address: fn(&T) -> Address) -> Vec<T> {
+    if !rows.is_sorted_by_key(address) {
+        rows.par_sort_by_key(address);
+    }
+    rows
+}
+
+/// The tables of a CPU without a decoder: all of its code is uncovered.
+pub fn undecodable(image: &Image, strings: &mut Strings) -> Analysis {
+    let reason = strings.intern(format!("ldmark cannot decode {}", arch::name(&image.elf)));
+    let mut analysis = Analysis::default();
+    analysis.document.uncovered = image.code_sections().map(|(_, section)| span(&section.range(), reason)).collect();
+    sort_small_tables(&mut analysis.document);
+    analysis
+}
+
+impl Analysis {
+    /// A whole map, for a query to read.
+    pub(super) fn into_document(mut self, strings: Strings) -> anyhow::Result<Document<'static>> {
+        self.pieces.move_into(&mut self.document);
+        self.document.strings = strings.finish()?.into();
+        self.document.set_marks(self.selected);
+        Ok(self.document)
+    }
+}

@@ -1,0 +1,78 @@
+//! The tables of a linked file, worked out after the link from what the file still holds.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use rayon::prelude::*;
+
+use super::assemble::{self, span};
+use super::batch::Batch;
+use super::names::SharedNames;
+use crate::arch;
+use crate::code::sources::LinkedSource;
+use crate::code::{Model, Source};
+use crate::elf::{Image, SymbolIndex};
+use crate::map::{Document, Output, Placed, Strings, Tables, code_hash};
+
+/// A map with `tables`, and no marks. `map` is the file's own, if it has one, and adds names and input sections.
+pub fn of_linked_file(path: &Path, image: &Image, map: Option<&Document>, tables: Tables) -> Result<Document<'static>> {
+    ensure!(arch::of(&image.elf).decoder().is_some(), "ldmark cannot decode {}", arch::name(&image.elf));
+    let source = LinkedSource::new(image, map)?;
+    let shared = SharedNames::new(source.symbol_count());
+    let (stubs, regions): (Vec<_>, Vec<_>) =
+        source.regions().into_iter().partition(|region| source.is_plt(region.section));
+    let batches = if tables.has(Tables::BLOCKS) {
+        Model::together(&source, regions).into_par_iter().map(|model| batch(&model, tables, &shared)).collect()
+    } else {
+        // One model at a time stays in the cache.
+        regions.into_par_iter().map(|region| batch(&Model::alone(&source, region), tables, &shared)).collect()
+    };
+
+    let mut strings = Strings::default();
+    let symbols = source.elf();
+    let name_of = |number: usize| symbols.symbol(SymbolIndex(number as u32)).map(|symbol| symbols.symbol_name(&symbol));
+    let texts = shared.store(symbols.machine(), |number| name_of(number).unwrap_or_default(), &mut strings);
+    let mut analysis = assemble::assemble(batches, &texts, &mut strings);
+
+    if tables.has(Tables::FIXUPS) {
+        analysis.add_fixups(&image.elf, source.linker_references(), &mut strings);
+        analysis.flag_taken_functions(&image.elf);
+    }
+
+    let document = &mut analysis.document;
+    document.tables = tables;
+    document.coverage.stubs = stubs.iter().map(|region| region.code.bytes.len() as u64).sum();
+    describe_output(path, image, document, &mut strings);
+    if let Some(map) = map {
+        for placed in map.sections.iter() {
+            let object = strings.intern(map.bytes(placed.object));
+            let section = strings.intern(map.bytes(placed.section));
+            document.sections.to_mut().push(Placed { object, section, ..*placed });
+        }
+    }
+    analysis.into_document(strings)
+}
+
+fn batch<'n>(model: &Model, tables: Tables, shared: &'n SharedNames) -> Batch<'n> {
+    let mut batch = Batch::new(tables, shared, model.region.code.bytes.len() as u64);
+    batch.add_code(model);
+    batch.finish()
+}
+
+/// Fills in what a map says about its file, but for the build ID and the linker.
+pub fn describe_output(path: &Path, image: &Image, document: &mut Document, strings: &mut Strings) {
+    let mut code = Vec::new();
+    for (_, section) in image.code_sections() {
+        code.push(span(&section.range(), strings.intern(image.elf.section_name(section))));
+    }
+    code.sort_by_key(|span| span.address);
+    document.code = code.into();
+    document.output = Output {
+        path: strings.intern(path.as_os_str().as_bytes()),
+        arch: strings.intern(arch::name(&image.elf)),
+        kind: strings.intern(image.kind()),
+        code_hash: strings.intern(code_hash::of(image)),
+        ..Output::default()
+    };
+}

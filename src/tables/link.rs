@@ -1,0 +1,227 @@
+//! The tables of a link that has just ended, made object by object.
+
+use anyhow::{Context, Result};
+use rayon::prelude::*;
+
+use super::Analysis;
+use super::assemble::{self, span};
+use super::batch::{Batch, SectionDraft};
+use super::names::SharedNames;
+use super::runs::{self, Member, Run};
+use super::select::{self, Selector};
+use crate::arch;
+use crate::code::sources::{LinkContext, PlacedSource, UnplacedPointers};
+use crate::code::{JumpTable, Model, Name};
+use crate::elf::Image;
+use crate::map::{Document, Placed, Strings, Tables, Text, readable};
+use crate::place::{Gap, GapKind, Index, NameId, Placement};
+
+/// A finished link.
+#[derive(Clone, Copy)]
+pub struct Linked<'a> {
+    pub index: &'a Index<'a>,
+    pub placement: &'a Placement,
+    pub image: &'a Image<'a>,
+}
+
+pub struct Request<'a> {
+    pub tables: Tables,
+    pub selectors: &'a [Selector],
+    /// The symbols given to `--wrap`.
+    pub wrapped: &'a [Vec<u8>],
+}
+
+/// The batches of one object, each with the rank of its run.
+#[derive(Default)]
+struct ObjectRows<'n> {
+    batches: Vec<(usize, Batch<'n>)>,
+    warning: Option<String>,
+}
+
+pub fn of_link(linked: Linked, request: &Request, strings: &mut Strings) -> Result<Analysis> {
+    let Linked { index, placement, image } = linked;
+    if arch::of(&image.elf).decoder().is_none() {
+        return Ok(assemble::undecodable(image, strings));
+    }
+    let (members, context) =
+        rayon::join(|| runs::members(placement), || LinkContext::new(index, placement, image, request.wrapped));
+    let runs = runs::by_object(index, &members);
+    let shared = SharedNames::new(index.name_count());
+    let objects: Vec<&[Run]> = runs.chunk_by(|left, right| left.object() == right.object()).collect();
+    let rows = objects.into_par_iter().with_max_len(8).map(|runs| {
+        let name = &index.input(runs[0].object()).name;
+        of_object(linked, request, &context, &shared, runs).with_context(|| readable(name).into_owned())
+    });
+
+    let wants_fixups = request.tables.has(Tables::FIXUPS);
+    let (linker_made, rows) = rayon::join(
+        || if wants_fixups { context.linker_references() } else { Vec::new() },
+        || rows.collect::<Result<Vec<_>>>(),
+    );
+    let mut ranked = Vec::with_capacity(runs.len());
+    let mut warnings = Vec::new();
+    for mut rows in rows? {
+        ranked.append(&mut rows.batches);
+        warnings.extend(rows.warning);
+    }
+    ranked.sort_by_cached_key(|(rank, _)| *rank);
+    let batches: Vec<Batch> = ranked.into_iter().map(|(_, batch)| batch).collect();
+
+    // Room that is never touched costs nothing.
+    strings.reserve(2 * index.name_bytes());
+    let texts = shared.store(image.elf.machine(), |number| index.name(NameId::new(number)), strings);
+    let mut analysis = assemble::assemble(batches, &texts, strings);
+    add_gaps(&placement.gaps, &mut analysis.document, strings);
+    analysis.warnings = warnings;
+    if wants_fixups {
+        analysis.add_fixups(&image.elf, linker_made, strings);
+        add_unplaced_pointers(linked, &context, &mut analysis, strings);
+        analysis.flag_taken_functions(&image.elf);
+    }
+    Ok(analysis)
+}
+
+fn add_unplaced_pointers(linked: Linked, context: &LinkContext, analysis: &mut Analysis, strings: &mut Strings) {
+    let pointers = UnplacedPointers::of(linked.index, linked.placement, context, linked.image);
+    let found = pointers.find(linked.image, |field| analysis.has_fixup_at(field));
+    if !found.is_empty() {
+        analysis.add_fixups(&linked.image.elf, found, strings);
+    }
+}
+
+fn of_object<'n>(
+    linked: Linked,
+    request: &Request,
+    context: &LinkContext,
+    shared: &'n SharedNames,
+    runs: &[Run],
+) -> Result<ObjectRows<'n>> {
+    let object = runs[0].object();
+    let name = &linked.index.input(object).name;
+    let mut rows = ObjectRows::default();
+    let mut source = PlacedSource::new(context, object, linked.index.object(object).context("it was not read")?);
+    if request.tables.has(Tables::BLOCKS)
+        && let Err(error) = source.use_compiler_blocks()
+    {
+        rows.warning = Some(format!("{}: its block address map is not used, since {error}", readable(name)));
+    }
+
+    let mut regions = Vec::new();
+    for member in runs.iter().filter(|run| run.needs_decoding).flat_map(|run| run.members) {
+        regions.push(source.region(member.id.section, member.location, member.next)?);
+    }
+    let models = Model::together(&source, regions);
+    let work = ObjectWork { linked, request, source: &source, name, jump_tables: Model::all_jump_tables(&models) };
+
+    let mut later = &models[..];
+    let mut jobs = Vec::with_capacity(runs.len());
+    for run in runs {
+        let (own, rest) = later.split_at(if run.needs_decoding { run.members.len() } else { 0 });
+        jobs.push((run, own));
+        later = rest;
+    }
+    let batches = jobs.into_par_iter().map(|(run, models)| Ok((run.rank, work.batch(run, models, shared)?)));
+    rows.batches = batches.collect::<Result<_>>()?;
+    rows.batches.retain(|(_, batch)| !batch.rows.sections.is_empty() || !batch.rows.fixups.is_empty());
+    Ok(rows)
+}
+
+struct ObjectWork<'w> {
+    linked: Linked<'w>,
+    request: &'w Request<'w>,
+    source: &'w PlacedSource<'w>,
+    name: &'w [u8],
+    jump_tables: Vec<&'w JumpTable>,
+}
+
+impl ObjectWork<'_> {
+    /// `models` has one for each member, or none if the run is not decoded.
+    fn batch<'n>(&self, run: &Run, models: &[Model], shared: &'n SharedNames) -> Result<Batch<'n>> {
+        let code_size = if run.needs_decoding { run.size() } else { 0 };
+        let mut batch = Batch::new(self.request.tables, shared, code_size);
+        for (member, model) in run.members.iter().zip(models) {
+            self.add_section(member, model.functions.first().map(|first| first.name), &mut batch);
+            batch.add_code(model);
+            if !self.request.selectors.is_empty() {
+                let section = select::Section {
+                    image: self.linked.image,
+                    location: member.location,
+                    object: self.source.object(),
+                    object_name: self.name,
+                };
+                select::add_marks(self.request.selectors, model, &section, &mut batch);
+            }
+        }
+        if !run.needs_decoding {
+            for member in run.members {
+                self.add_undecoded(member, &mut batch)?;
+            }
+        }
+        Ok(batch.finish())
+    }
+
+    fn is_among_code(&self, member: &Member) -> bool {
+        self.linked.image.elf.section(member.location.output).is_some_and(|output| output.is_code())
+    }
+
+    fn add_section(&self, member: &Member, first_function: Option<Name>, batch: &mut Batch) {
+        if !self.is_among_code(member) {
+            return;
+        }
+        let object = self.source.object();
+        let Some(header) = object.elf.section(member.id.section) else { return };
+        let mut flags = Placed::alignment_flags(header.align);
+        if member.location.one_of_copies {
+            flags |= Placed::ONE_OF_COPIES;
+        }
+        let draft = SectionDraft {
+            row: Placed { address: member.location.address, size: member.location.size, flags, ..Placed::default() },
+            object: batch.rows.sections.first().map_or_else(|| batch.names.of_text(self.name), |first| first.object),
+            section: batch.names.of_section(self.source, object.elf.section_name(&header), first_function),
+        };
+        batch.rows.sections.push(draft);
+    }
+
+    /// For data, or for code that was folded into another section's.
+    fn add_undecoded(&self, member: &Member, batch: &mut Batch) -> Result<()> {
+        let section = member.id.section;
+        if self.source.object().is_code(section) {
+            let functions = self.source.declared_functions(section, member.location);
+            self.add_section(member, functions.first().map(|first| first.name), batch);
+            for function in &functions {
+                batch.add_function(self.source, function);
+            }
+            return Ok(());
+        }
+        self.add_section(member, None, batch);
+        if member.is_repeat {
+            return Ok(());
+        }
+        if self.is_among_code(member) {
+            batch.add_data(member.location.range());
+        }
+        if self.request.tables.has(Tables::FIXUPS) {
+            batch.add_fixups(self.source, &self.source.data_references(section, member.location, &self.jump_tables)?);
+        }
+        Ok(())
+    }
+}
+
+/// Accounts for the executable bytes between the input sections.
+fn add_gaps(gaps: &[Gap], document: &mut Document, strings: &mut Strings) {
+    for gap in gaps {
+        match gap.kind {
+            GapKind::Padding => document.coverage.padding += gap.size(),
+            GapKind::Stub => document.coverage.stubs += gap.size(),
+            GapKind::Data => {
+                document.coverage.data += gap.size();
+                document.data.to_mut().push(span(&gap.range, Text::default()));
+            }
+            GapKind::Ambiguous | GapKind::Unknown => {
+                let reason = strings.intern("no input section is proven to be here");
+                document.uncovered.to_mut().push(span(&gap.range, reason));
+            }
+        }
+    }
+    assemble::sort_small_tables(document);
+}

@@ -1,0 +1,150 @@
+//! The names of rows that are not yet in a map.
+//!
+//! A map holds a name as an offset in its string table. Threads cannot add to that table and still give the same map
+//! each time, so they only note a [`NameNumber`] beside each row. The table is made afterwards, of the names in use.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use foldhash::HashMap;
+use object::elf::{Machine, RelocationType};
+
+use crate::arch::{self, Encoding};
+use crate::code::{Name, Source};
+use crate::map::{Strings, Text};
+
+/// What `-ffunction-sections` puts before a function's name, so that one string can serve for both.
+const SECTION_PREFIX: &[u8] = b".text.";
+
+const FIRST_ENCODING: u32 = 1;
+const FIRST_RELOCATION: u32 = FIRST_ENCODING + 256;
+/// More than any of the decoded CPUs has.
+const RELOCATION_KINDS: u32 = 2048;
+/// From here on, each symbol has two numbers: for its name, and for its section's.
+const FIRST_SYMBOL: u32 = FIRST_RELOCATION + RELOCATION_KINDS;
+/// From here on, a number means something only in its own batch.
+const FIRST_OWN: u32 = 1 << 31;
+
+/// The default is for no name.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct NameNumber(u32);
+
+/// Which of the numbers that all batches share are in use.
+pub struct SharedNames(Vec<AtomicBool>);
+
+impl SharedNames {
+    /// `symbol_count` is above every [`Source::shared_number`].
+    pub fn new(symbol_count: usize) -> SharedNames {
+        SharedNames((0..FIRST_SYMBOL as usize + 2 * symbol_count).map(|_| AtomicBool::new(false)).collect())
+    }
+
+    #[inline]
+    fn take(&self, number: u32) -> NameNumber {
+        let Some(is_used) = self.0.get(number as usize) else { return NameNumber::default() };
+        // A needless store would take the cache line from the other threads.
+        if !is_used.load(Relaxed) {
+            is_used.store(true, Relaxed);
+        }
+        NameNumber(number)
+    }
+
+    pub fn encoding(&self, encoding: Encoding) -> NameNumber {
+        self.take(FIRST_ENCODING + encoding as u32)
+    }
+
+    pub fn relocation(&self, kind: RelocationType) -> NameNumber {
+        self.take(FIRST_RELOCATION + kind.0.min(RELOCATION_KINDS - 1))
+    }
+
+    fn is_used(&self, number: u32) -> bool {
+        self.0[number as usize].load(Relaxed)
+    }
+
+    /// Stores the names in use, and returns the text of each number.
+    pub fn store<'n>(&self, machine: Machine, symbol: impl Fn(usize) -> &'n [u8], strings: &mut Strings) -> Vec<Text> {
+        let mut texts = vec![Text::default(); self.0.len()];
+        for number in (FIRST_ENCODING..FIRST_SYMBOL).filter(|number| self.is_used(*number)) {
+            texts[number as usize] = match number.checked_sub(FIRST_RELOCATION) {
+                Some(kind) => strings.intern(arch::relocation_name(machine, RelocationType(kind))),
+                None => strings.intern(Encoding::from_code((number - FIRST_ENCODING) as u8).name()),
+            };
+        }
+        for (index, number) in (FIRST_SYMBOL..self.0.len() as u32).step_by(2).enumerate() {
+            let names_section = self.is_used(number + 1);
+            if names_section {
+                texts[number as usize + 1] = strings.begin(SECTION_PREFIX);
+            }
+            if names_section || self.is_used(number) {
+                texts[number as usize] = strings.push(symbol(index));
+            }
+        }
+        texts
+    }
+}
+
+/// Numbers the names of one batch.
+pub struct Names<'n> {
+    pub shared: &'n SharedNames,
+    /// Those that no other batch has a number for, each with its place among them.
+    own: HashMap<Box<[u8]>, u32>,
+}
+
+impl<'n> Names<'n> {
+    pub fn new(shared: &'n SharedNames) -> Names<'n> {
+        Names { shared, own: HashMap::default() }
+    }
+
+    #[inline]
+    pub fn of(&mut self, source: &dyn Source, name: Name) -> NameNumber {
+        if let Name::Symbol(symbol) = name
+            && let Some(index) = source.shared_number(symbol)
+        {
+            return self.shared.take(FIRST_SYMBOL + 2 * index as u32);
+        }
+        self.of_text(&source.text(name))
+    }
+
+    /// The name of a section, whose first function is `function`.
+    pub fn of_section(&mut self, source: &dyn Source, section: &[u8], function: Option<Name>) -> NameNumber {
+        if let Some(name @ Name::Symbol(symbol)) = function
+            && let Some(index) = source.shared_number(symbol)
+            && !section.contains(&b'@')
+            && section.strip_prefix(SECTION_PREFIX) == Some(&source.text(name))
+        {
+            return self.shared.take(FIRST_SYMBOL + 2 * index as u32 + 1);
+        }
+        self.of_text(section)
+    }
+
+    pub fn of_text(&mut self, text: &[u8]) -> NameNumber {
+        let count = self.own.len() as u32;
+        let index = match self.own.get(text) {
+            Some(index) => *index,
+            None => *self.own.entry(text.into()).or_insert(count),
+        };
+        NameNumber(FIRST_OWN + index)
+    }
+
+    /// Stores the batch's own names. `shared` is what [`SharedNames::store`] returned.
+    pub fn store<'t>(&self, shared: &'t [Text], strings: &mut Strings) -> Texts<'t> {
+        let mut in_order: Vec<(u32, &[u8])> = self.own.iter().map(|(text, index)| (*index, &text[..])).collect();
+        in_order.sort_unstable();
+        Texts { shared, own: in_order.into_iter().map(|(_, text)| strings.intern(text)).collect() }
+    }
+}
+
+/// Where the names of one batch are in the string table.
+pub struct Texts<'t> {
+    shared: &'t [Text],
+    own: Vec<Text>,
+}
+
+impl Texts<'_> {
+    #[inline]
+    pub fn of(&self, NameNumber(number): NameNumber) -> Text {
+        match number.checked_sub(FIRST_OWN) {
+            Some(index) => self.own[index as usize],
+            None => self.shared[number as usize],
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! The placed sections of a link in the order of the tables, cut into units of work.
+
+use rayon::prelude::*;
+
+use crate::elf::Address;
+use crate::place::{Gap, GapKind, Index, Location, ObjectIndex, Placement, SectionId};
+
+/// The rows of this much code stay in the cache while they are made.
+const MOST_BYTES: u64 = 64 << 10;
+
+/// A placed section that is not empty.
+pub struct Member<'a> {
+    pub id: SectionId,
+    pub location: &'a Location,
+    /// That of the location, kept here for sorting.
+    address: Address,
+    /// Folding put it on the bytes of another section, whose rows cover them.
+    pub is_repeat: bool,
+    /// The next section, if only padding lies before it.
+    pub next: Option<Address>,
+}
+
+/// Sections of one object that follow each other in the output, so that their rows do too.
+pub struct Run<'a> {
+    /// Its place among all the runs.
+    pub rank: usize,
+    pub members: &'a [Member<'a>],
+    pub needs_decoding: bool,
+}
+
+impl Run<'_> {
+    pub fn object(&self) -> ObjectIndex {
+        self.members[0].id.object
+    }
+
+    pub fn size(&self) -> u64 {
+        self.members.iter().map(|member| member.location.size).sum()
+    }
+}
+
+/// By address. A search finds the last row at an address, so a survivor of folding comes after its repeats.
+pub fn members(placement: &Placement) -> Vec<Member<'_>> {
+    let mut members = Vec::new();
+    for (id, location) in placement.placed().filter(|(_, location)| location.size > 0) {
+        members.push(Member { id, location, address: location.address, is_repeat: false, next: None });
+    }
+    members.par_sort_unstable_by_key(|member| (member.address, member.id));
+    for sharing in members.chunk_by_mut(|left, right| left.address == right.address) {
+        if sharing.len() > 1 {
+            find_repeats(sharing);
+        }
+    }
+    find_neighbours(&mut members, &placement.gaps);
+    members
+}
+
+/// The survivor is the first that is not known to be folded.
+fn find_repeats(sharing: &mut [Member]) {
+    sharing.sort_by_key(|member| (member.location.output, member.location.folded));
+    for number in 1..sharing.len() {
+        sharing[number].is_repeat = sharing[number].location.output == sharing[number - 1].location.output;
+    }
+    sharing.sort_by_key(|member| (!member.is_repeat, member.id));
+}
+
+fn find_neighbours(members: &mut [Member], gaps: &[Gap]) {
+    let others = gaps.iter().filter(|gap| gap.kind != GapKind::Padding);
+    let mut obstacles: Vec<Address> = others.map(|gap| gap.range.start).collect();
+    obstacles.sort_unstable();
+    for number in 1..members.len() {
+        let next = members[number].location;
+        let member = &mut members[number - 1];
+        let end = member.location.range().end;
+        let obstacle = obstacles.get(obstacles.partition_point(|obstacle| *obstacle < end));
+        if next.output == member.location.output
+            && end <= next.address
+            && obstacle.is_none_or(|obstacle| *obstacle >= next.address)
+        {
+            member.next = Some(next.address);
+        }
+    }
+}
+
+/// The runs of each object, one object after the other.
+pub fn by_object<'a>(index: &Index, members: &'a [Member<'a>]) -> Vec<Run<'a>> {
+    let mut runs = Vec::new();
+    let mut rest = members;
+    while let [first, ..] = rest {
+        let is_code = needs_decoding(index, first);
+        let following = rest.windows(2).take_while(|pair| {
+            pair[1].id.object == first.id.object
+                && pair[0].location.range().end <= pair[1].address
+                && pair[1].address.since(first.address) < MOST_BYTES
+                && needs_decoding(index, &pair[1]) == is_code
+        });
+        let (own, later) = rest.split_at(1 + following.count());
+        runs.push(Run { rank: runs.len(), members: own, needs_decoding: is_code });
+        rest = later;
+    }
+    runs.sort_by_key(Run::object);
+    runs
+}
+
+fn needs_decoding(index: &Index, member: &Member) -> bool {
+    !member.is_repeat && index.object(member.id.object).is_some_and(|indexed| indexed.object.is_code(member.id.section))
+}

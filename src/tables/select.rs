@@ -1,0 +1,116 @@
+//! `select=KIND[:GLOB]`: every instruction of a kind, in the chosen functions, becomes a mark.
+
+use anyhow::{Result, bail};
+
+use super::batch::{Batch, MarkDraft};
+use super::marks::{self, InstructionText};
+use crate::arch::{Flow, Instruction};
+use crate::code::{Function, Model};
+use crate::elf::Image;
+use crate::map::Mark;
+use crate::place::Location;
+use crate::query::names::{demangled, demangled_path};
+use crate::scan::{Globs, Object};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Load,
+    Store,
+    Call,
+    Return,
+    Branch,
+    Exit,
+}
+
+const KINDS: [(Kind, &str); 6] = [
+    (Kind::Load, "load"),
+    (Kind::Store, "store"),
+    (Kind::Call, "call"),
+    (Kind::Return, "return"),
+    (Kind::Branch, "branch"),
+    (Kind::Exit, "exit"),
+];
+
+#[derive(Clone)]
+pub struct Selector {
+    kind: Kind,
+    functions: Option<Globs>,
+}
+
+impl Selector {
+    pub fn parse(text: &str) -> Result<Selector> {
+        let (name, functions) = match text.split_once(':') {
+            Some((name, glob)) => (name, Some(Globs::new([glob])?)),
+            None => (text, None),
+        };
+        let Some(&(kind, _)) = KINDS.iter().find(|(_, known)| *known == name) else {
+            bail!(
+                "cannot select {name:?}; write load, store, call, return, branch or exit, and optionally :FUNCTION_GLOB"
+            )
+        };
+        Ok(Selector { kind, functions })
+    }
+
+    /// A glob may be for the symbol, or for the demangled name with or without its parameters.
+    fn covers(&self, function: &[u8]) -> bool {
+        let Some(globs) = &self.functions else { return true };
+        globs.matches(function)
+            || globs.matches(demangled(function).as_bytes())
+            || globs.matches(demangled_path(function).as_bytes())
+    }
+}
+
+/// The placed section that a model is of.
+pub(super) struct Section<'s> {
+    pub image: &'s Image<'s>,
+    pub location: &'s Location,
+    pub object: &'s Object<'s>,
+    pub object_name: &'s [u8],
+}
+
+pub(super) fn add_marks(selectors: &[Selector], model: &Model, section: &Section, batch: &mut Batch) {
+    let mut text = InstructionText::default();
+    // Where the linker deleted bytes, an address does not lead back to one offset.
+    let has_offsets = section.location.size == section.object.bytes(model.region.section).len() as u64;
+    for function in &model.functions {
+        let function_name = model.source.text(function.name);
+        for (kind, name) in KINDS {
+            if !selectors.iter().any(|selector| selector.kind == kind && selector.covers(&function_name)) {
+                continue;
+            }
+            for instruction in instructions_of(kind, model, function) {
+                let mut row = Mark { size: instruction.size, ..Mark::default() };
+                marks::set_address(&mut row, section.image, section.location, instruction.address);
+                if has_offsets {
+                    row.offset = instruction.address.since(section.location.address);
+                    row.flags |= Mark::HAS_OFFSET;
+                }
+                let text = text.of(model.source.decoder(), model.region.code.of(&instruction));
+                let draft = MarkDraft {
+                    row,
+                    name: batch.names.of_text(name.as_bytes()),
+                    function: batch.names.of(model.source, function.name),
+                    object: batch.names.of_text(section.object_name),
+                    section: batch.names.of_text(section.object.section_name(model.region.section)),
+                    instruction: batch.names.of_text(text.as_bytes()),
+                };
+                batch.rows.marks.push(draft);
+            }
+        }
+    }
+}
+
+fn instructions_of(kind: Kind, model: &Model, function: &Function) -> Vec<Instruction> {
+    let decoder = model.source.decoder();
+    let code = model.region.code;
+    let mut instructions = model.instructions.all_in(&function.range);
+    match kind {
+        Kind::Load => instructions.retain(|instruction| decoder.effect(code.of(instruction)).loads),
+        Kind::Store => instructions.retain(|instruction| decoder.effect(code.of(instruction)).stores),
+        Kind::Call => instructions.retain(Instruction::is_call),
+        Kind::Return => instructions.retain(|instruction| instruction.flow == Flow::Return),
+        Kind::Branch => instructions.retain(|instruction| matches!(instruction.flow, Flow::Jump | Flow::IndirectJump)),
+        Kind::Exit => instructions = model.exits_of(function),
+    }
+    instructions
+}

@@ -1,0 +1,85 @@
+//! What only the whole tables show: the fixups that lie outside every batch, and whose address is taken.
+
+use rayon::prelude::*;
+
+use super::Analysis;
+use super::assemble::in_order;
+use super::batch::fixup_row;
+use crate::arch::{self, Encoding};
+use crate::code::sources::{UNWIND, UNWIND_INDEX};
+use crate::code::{Origin, Reference};
+use crate::elf::{Address, Elf};
+use crate::map::{Fixup, Function, Strings, Text};
+
+/// What decides a fixup's `type`.
+type Kind = (Origin<'static>, Encoding);
+
+impl Analysis {
+    pub(super) fn has_fixup_at(&self, field: Address) -> bool {
+        let pieces = &self.pieces.fixups;
+        let earlier = pieces.partition_point(|piece| piece.last().is_some_and(|last| last.address < field));
+        pieces.get(earlier).is_some_and(|piece| piece.binary_search_by_key(&field, |fixup| fixup.address).is_ok())
+    }
+
+    /// Adds the entries of jump tables that the batches have found, and those of `references`, if their fields have no fixup yet. Each is named after the function
+    /// that it leads into.
+    pub(super) fn add_fixups(&mut self, file: &Elf, mut references: Vec<Reference<'static>>, strings: &mut Strings) {
+        const ROWS_PER_PIECE: usize = 4096;
+        references.append(&mut self.table_entries);
+        references.sort_by_key(|reference| reference.field);
+        references.dedup_by_key(|reference| reference.field);
+        let mut kinds: Vec<(Kind, Text)> = Vec::new();
+        for reference in &references {
+            let kind = (reference.origin, reference.encoding);
+            if kinds.iter().rev().all(|(known, _)| *known != kind) {
+                kinds.push((kind, strings.intern(kind_name(file, reference))));
+            }
+            if let Some(target) = reference.target
+                && !matches!(reference.origin, Origin::Linker(UNWIND | UNWIND_INDEX) | Origin::Assembler)
+            {
+                self.taken.push(target);
+            }
+        }
+        let pieces = references.par_chunks(ROWS_PER_PIECE).map(|references| {
+            let new = references.iter().filter(|reference| !self.has_fixup_at(reference.field));
+            new.map(|reference| self.named_row(reference, &kinds)).collect::<Vec<Fixup>>()
+        });
+        let mut pieces: Vec<_> = pieces.filter(|piece| !piece.is_empty()).collect();
+        pieces.append(&mut self.pieces.fixups);
+        self.pieces.fixups = in_order(pieces, |fixup| fixup.address);
+    }
+
+    fn named_row(&self, reference: &Reference<'static>, kinds: &[(Kind, Text)]) -> Fixup {
+        let mut row = fixup_row(reference);
+        if let Some((_, name)) = kinds.iter().find(|(kind, _)| *kind == (reference.origin, reference.encoding)) {
+            row.kind = *name;
+        }
+        if let Some(function) = reference.target.and_then(|target| self.document.function_at(target)) {
+            row.symbol = function.name;
+            row.addend = row.target.since(function.address) as i32;
+        }
+        row
+    }
+
+    /// Comes after the last fixup was added.
+    pub(super) fn flag_taken_functions(&mut self, file: &Elf) {
+        let arch = arch::of(file);
+        let mut taken: Vec<Address> = self.taken.drain(..).map(|target| arch.code_address(target)).collect();
+        taken.par_sort_unstable();
+        let mut later = taken.iter().peekable();
+        for function in self.document.functions.to_mut() {
+            while later.next_if(|target| **target < function.address).is_some() {}
+            if later.peek() == Some(&&function.address) {
+                function.flags |= Function::ADDRESS_TAKEN;
+            }
+        }
+    }
+}
+
+fn kind_name(file: &Elf, reference: &Reference) -> String {
+    match reference.origin {
+        Origin::Relocation(kind) | Origin::Dynamic(kind) => arch::relocation_name(file.machine(), kind),
+        Origin::Linker(kind) => kind.into(),
+        Origin::Recorded(_) | Origin::Assembler | Origin::Unknown => reference.encoding.name().into(),
+    }
+}
