@@ -1,4 +1,4 @@
-//! The name that the program is called by picks its role; see `ldmark::cli`.
+//! Stands in for the linker.
 
 /// The analyses make many small allocations on every core.
 #[cfg(feature = "fast-allocator")]
@@ -6,5 +6,5 @@
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
-    ldmark::cli::main()
+    ldmark::cli::linker_main()
 }

@@ -23,6 +23,8 @@ use self::streams::{fail, print};
 use crate::linker::{lto, shims};
 use crate::map::json;
 
+const DRIVER_NAME: &str = "ldmark-cc";
+
 /// Reports the final address of marked instructions, by standing in for the linker.
 #[derive(Parser)]
 #[command(name = "ldmark", version)]
@@ -53,20 +55,41 @@ enum Command {
     Completions(manual::Completions),
 }
 
+/// `ldmark`, which can play every role.
 pub fn main() -> ExitCode {
-    let mut words = std::env::args_os();
-    let called_as = PathBuf::from(words.next().unwrap_or_default());
-    let words: Vec<OsString> = words.collect();
+    let (called_as, words) = command_line();
     let name = called_as.file_name().unwrap_or_default();
-    if lto::is_stand_in(&called_as) {
-        wrapper::stand_in_for_lto(&words)
-    } else if name == "ldmark-cc" {
+    if name == DRIVER_NAME {
         driver::run(words)
-    } else if shims::is_linker_name(name.as_bytes()) {
-        wrapper::run(&called_as, words)
+    } else if lto::is_stand_in(&called_as) || shims::is_linker_name(name.as_bytes()) {
+        linker_main()
     } else {
         subcommand(Arguments::parse().command).unwrap_or_else(|error| fail(&error, 2))
     }
+}
+
+/// `ldmark-ld` and the shims. It starts for every link, so it leaves out the subcommands and all that they load.
+pub fn linker_main() -> ExitCode {
+    let (called_as, words) = command_line();
+    if lto::is_stand_in(&called_as) {
+        wrapper::stand_in_for_lto(&words)
+    } else if called_as.ends_with(DRIVER_NAME) {
+        driver::run(words)
+    } else {
+        wrapper::run(&called_as, words)
+    }
+}
+
+/// `ldmark-cc`.
+pub fn driver_main() -> ExitCode {
+    let (_, words) = command_line();
+    driver::run(words)
+}
+
+fn command_line() -> (PathBuf, Vec<OsString>) {
+    let mut words = std::env::args_os();
+    let called_as = PathBuf::from(words.next().unwrap_or_default());
+    (called_as, words.collect())
 }
 
 fn subcommand(command: Command) -> Result<ExitCode> {

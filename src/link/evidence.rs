@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::facts;
-use super::private::{PrivateLink, add_files_in};
+use super::private::{MapChannel, PrivateLink, add_files_in};
 use super::report::Report;
 use super::run::{Run, Session};
 use super::survey::Survey;
@@ -35,7 +35,7 @@ pub(super) fn gather<'s>(
     }
     let mut facts = facts::of(&arguments, &session.invocation.identity, &survey.inputs.scripts);
     facts.has_unknown_inputs = catch == Catch::Partial || !survey.problems.is_empty();
-    let placement = place_from_output(&mut survey, image, &facts)?;
+    let placement = place_from_output(&mut survey, image, &facts, report)?;
     report.lap("placing sections by symbols and relocations");
 
     let question = match catch {
@@ -45,14 +45,22 @@ pub(super) fn gather<'s>(
     let mut proof = Proof { survey, placement, shortfalls: Vec::new() };
     let Some(question) = question else { return Ok(proof) };
     report.say(format_args!("linking again in private, to learn {question}"));
-    match PrivateLink::run(session, &arguments, &proof.survey.inputs, image) {
-        Ok(second) => {
-            proof = place_from_private_link(session, &second, has_input_list)?;
-            report.lap("a private second link, and placing sections by its map");
+    for channel in [MapChannel::File, MapChannel::Stdout] {
+        let link = match PrivateLink::run(session, &arguments, &proof.survey.inputs, image, channel) {
+            Ok(link) => link,
+            Err(error) => {
+                proof.shortfalls.push(format!("a private second link was needed to learn {question}, but {error:#}"));
+                break;
+            }
+        };
+        proof = place_from_private_link(session, &link, has_input_list)?;
+        report.lap("a private link, and placing sections by its map");
+        let lacks_rows = |placement: &Placement| placement.open_question.is_some() && !placement.has_whole_map;
+        if !link.has_map_in_a_file() || !proof.placement.as_ref().is_some_and(lacks_rows) {
+            break;
         }
-        Err(error) => {
-            proof.shortfalls.push(format!("a private second link was needed to learn {question}, but {error:#}"));
-        }
+        // On a full disk, linkers cut the map short and succeed.
+        report.say("the map does not account for the code, so it is asked for once more, on a stream");
     }
     Ok(proof)
 }
@@ -65,13 +73,20 @@ fn require_every_byte(survey: &mut Survey) {
     survey.widen_index();
 }
 
-fn place_from_output(survey: &mut Survey, image: &Image, facts: &Facts) -> Result<Option<Placement>> {
+fn place_from_output(
+    survey: &mut Survey,
+    image: &Image,
+    facts: &Facts,
+    report: &mut Report,
+) -> Result<Option<Placement>> {
     loop {
         let Some(index) = &survey.index else { return Ok(None) };
         let placement = place::place(index, image, None, facts, &survey.goal)?;
-        if placement.open_question.is_none() || !survey.widen_index() {
+        let Some(question) = &placement.open_question else { return Ok(Some(placement)) };
+        if !survey.widen_index() {
             return Ok(Some(placement));
         }
+        report.say(format_args!("reading every input, to learn {question}"));
     }
 }
 
@@ -86,11 +101,14 @@ fn place_from_private_link<'s>(
     if !has_input_list && let Some(map) = &map {
         add_files_in(map, &mut inputs, session.files);
     }
-    let mut survey = Survey::new(inputs, session.options, false)?;
+    let mut facts = facts::of(&link.arguments, &session.invocation.identity, &inputs.scripts);
+    let mut survey = Survey::new(inputs, session.options, &facts)?;
+    if survey.has_work() {
+        survey.widen_index();
+    }
     if !has_input_list {
         require_every_byte(&mut survey);
     }
-    let mut facts = facts::of(&link.arguments, &session.invocation.identity, &survey.inputs.scripts);
     facts.has_unknown_inputs = link.catch == Catch::Partial || !survey.problems.is_empty();
 
     let mut shortfalls = Vec::new();

@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Result, ensure};
 use foldhash::HashSet;
@@ -35,6 +36,8 @@ pub(super) struct PrivateLink<'s> {
     pub inputs: Inputs<'s>,
     pub catch: Catch,
     layout: Option<(LayoutFormat, Mapping)>,
+    stdout: Vec<u8>,
+    is_map_on_stdout: bool,
     fold_log: Option<Vec<u8>>,
 }
 
@@ -45,9 +48,22 @@ enum LayoutFormat {
     Wild,
 }
 
+/// Where to ask for the map. A file comes first, since nothing else that the linker or a wrapper prints gets into it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum MapChannel {
+    File,
+    Stdout,
+}
+
 impl<'s> PrivateLink<'s> {
     /// `given` are the arguments that made `image` from `known` inputs.
-    pub fn run(session: Session<'s>, given: &Arguments, known: &Inputs<'s>, image: &Image) -> Result<PrivateLink<'s>> {
+    pub fn run(
+        session: Session<'s>,
+        given: &Arguments,
+        known: &Inputs<'s>,
+        image: &Image,
+        channel: MapChannel,
+    ) -> Result<PrivateLink<'s>> {
         let Session { invocation, files, scratch, .. } = session;
         let identity = &invocation.identity;
         let mut inputs = known.clone();
@@ -62,21 +78,17 @@ impl<'s> PrivateLink<'s> {
         let capture = Capture::plan_privately(invocation, &arguments, &inputs, &mut added, scratch)?;
         let (output, named_output) = private_output(given, image, scratch)?;
         added.last.extend([OsString::from("-o"), named_output.into()]);
-        let layout = request_layout(identity, &inputs, output.path(), &mut added, scratch)?;
+        let mut layout = None;
+        match channel {
+            MapChannel::File => layout = request_layout(identity, &inputs, output.path(), &mut added, scratch)?,
+            MapChannel::Stdout => added.last.push("-M".into()),
+        }
         let reports_folds = identity.options.contains("print-icf-sections");
         if reports_folds {
             added.last.push("--print-icf-sections".into());
         }
 
-        let mut log = MemoryFile::new()?;
-        let mut command = invocation.command(&capture.words, &added, scratch)?;
-        command.env("LC_ALL", "C").stdout(log.writer()?).stderr(log.writer()?);
-        for variable in SIDE_OUTPUT_VARIABLES {
-            command.env_remove(variable);
-        }
-        let status = process::run(&mut command)?;
-        let log = log.contents()?;
-        ensure!(status.success(), "it failed: {}", String::from_utf8_lossy(&log).lines().last().unwrap_or_default());
+        let (stdout, stderr) = run_quietly(invocation.command(&capture.words, &added, scratch)?)?;
         let linked = Mapping::open(output.path())?;
         ensure!(has_same_code(image, &Image::parse(&linked)?), "it gave other code");
 
@@ -88,17 +100,40 @@ impl<'s> PrivateLink<'s> {
             inputs,
             catch,
             layout: layout.and_then(|(format, file)| Some((format, Mapping::open(file.path()).ok()?))),
-            fold_log: reports_folds.then_some(log),
+            fold_log: reports_folds.then(|| [&stdout[..], &stderr].concat()),
+            stdout,
+            is_map_on_stdout: channel == MapChannel::Stdout,
         })
+    }
+
+    pub fn has_map_in_a_file(&self) -> bool {
+        matches!(self.layout, Some((LayoutFormat::Map, _)))
     }
 
     /// `image` is this link's own output.
     pub fn map(&self, image: &Image) -> Option<LinkerMap<'_>> {
+        if self.is_map_on_stdout {
+            return Some(LinkerMap::read(&self.stdout, self.fold_log.as_deref(), image));
+        }
         Some(match self.layout.as_ref()? {
             (LayoutFormat::Map, text) => LinkerMap::read(text, self.fold_log.as_deref(), image),
             (LayoutFormat::Wild, layout) => LinkerMap::read_wild_layout(layout, image),
         })
     }
+}
+
+/// Returns what the link prints on stdout and on stderr.
+fn run_quietly(mut command: Command) -> Result<(Vec<u8>, Vec<u8>)> {
+    let mut stdout = MemoryFile::new()?;
+    let mut stderr = MemoryFile::new()?;
+    command.env("LC_ALL", "C").stdout(stdout.writer()?).stderr(stderr.writer()?);
+    for variable in SIDE_OUTPUT_VARIABLES {
+        command.env_remove(variable);
+    }
+    let status = process::run(&mut command)?;
+    let stderr = stderr.contents()?;
+    ensure!(status.success(), "it failed: {}", String::from_utf8_lossy(&stderr).lines().last().unwrap_or_default());
+    Ok((stdout.contents()?, stderr))
 }
 
 fn is_side_output(item: &Item) -> bool {

@@ -6,6 +6,7 @@ use std::process::ExitStatus;
 
 use anyhow::Result;
 
+use super::facts;
 use super::guard::guarded;
 use super::options::Options;
 use super::report::Report;
@@ -15,6 +16,7 @@ use crate::linker::dependency_file::DependencyFile;
 use crate::linker::inputs::{InputFiles, Inputs, confirm, predict};
 use crate::linker::lto::{self, Capture, Catch};
 use crate::linker::{AddedFlags, Arguments, Invocation, MemoryFile, Scratch, process};
+use crate::place::Index;
 
 /// What it takes to run the linker, and to read what it read.
 #[derive(Clone, Copy)]
@@ -63,13 +65,16 @@ pub(super) fn run_linker<'s>(
     }
     report.lap("before the link");
 
-    let will_have_symbols = !arguments.strips();
+    let take_survey = |inputs: Inputs<'s>| {
+        let facts = facts::of(&arguments, &invocation.identity, &inputs.scripts);
+        Survey::new(inputs, options, &facts)
+    };
     let (status, early) = process::run_beside(&mut command, || {
         guarded(|| {
             let inputs = predicted.unwrap_or_else(|| predict(&arguments, files));
-            let survey = Survey::new(inputs.clone(), options, will_have_symbols);
+            let survey = take_survey(inputs.clone());
             // Placing a few marks needs few of the pages that finding them took.
-            if !options.analyses_code() && will_have_symbols {
+            if survey.as_ref().is_ok_and(|survey| !survey.index.as_ref().is_some_and(Index::is_whole)) {
                 files.release_pages();
             }
             Ok((inputs, survey))
@@ -82,9 +87,8 @@ pub(super) fn run_linker<'s>(
         let (mut inputs, survey) = early?;
         let opened = dependency_file.read(invocation);
         let (has_changed, catch) = correct_inputs(session, &capture, opened.as_deref(), &mut inputs)?;
-        let survey =
-            if has_changed { Survey::new(inputs, options, will_have_symbols)? } else { Survey { inputs, ..survey? } };
-        Ok(Run { arguments, survey, opened, catch })
+        let survey = if has_changed { take_survey(inputs)? } else { Survey { inputs, ..survey? } };
+        Ok(Run { arguments: arguments.clone(), survey, opened, catch })
     });
     Ok((status, run))
 }

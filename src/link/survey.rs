@@ -7,7 +7,7 @@ use super::options::Options;
 use crate::elf::Elf;
 use crate::linker::inputs::Inputs;
 use crate::map::{Tables, embedded, readable};
-use crate::place::{Extent, Goal, Index, Input, Linkage, ObjectIndex, SectionId};
+use crate::place::{Extent, Facts, Goal, Index, Input, Linkage, ObjectIndex, SectionId};
 use crate::scan::{Object, Site};
 use crate::tables::marks::{self, Sites};
 
@@ -30,8 +30,7 @@ enum Finding<'f> {
 }
 
 impl<'f> Survey<'f> {
-    /// `will_have_symbols` says whether an index of just the marked objects stands a chance.
-    pub fn new(inputs: Inputs<'f>, options: &Options, will_have_symbols: bool) -> Result<Survey<'f>> {
+    pub fn new(inputs: Inputs<'f>, options: &Options, facts: &Facts) -> Result<Survey<'f>> {
         let findings: Vec<Result<Finding>> = inputs.objects.par_iter().map(|input| examine(input, options)).collect();
         let goal = Goal {
             marked: Vec::new(),
@@ -46,11 +45,11 @@ impl<'f> Survey<'f> {
         survey.goal.marked.sort_unstable();
         survey.goal.marked.dedup();
 
-        if options.analyses_code() || survey.has_work() && !will_have_symbols {
+        if options.analyses_code() {
             survey.index = Some(Index::whole(&survey.inputs.objects));
         } else if survey.has_work() {
             let objects: Vec<ObjectIndex> = survey.marks.iter().map(|marks| marks.object).collect();
-            survey.index = Some(Index::around(&survey.inputs.objects, &objects, &survey.goal.marked)?);
+            survey.index = Some(Index::around(&survey.inputs.objects, &objects, &survey.goal.marked, facts)?);
         }
         if let Some((_, first)) = survey.index.iter().flat_map(Index::objects).next() {
             marks::warm_up(first.object.arch);

@@ -3,12 +3,13 @@
 //! A signal belongs to the whole process, so this is one global list. A thread waits for the signal, and takes the
 //! list's lock before it acts, which keeps it from interrupting a step that holds the lock.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+
+use super::stamp::FileStamp;
 
 pub(super) struct Leftovers {
     /// Not yet reaped, so that its id is still its own.
@@ -77,20 +78,6 @@ impl Leftovers {
 pub(super) fn remove(file_or_folder: &Path) {
     if std::fs::remove_file(file_or_folder).is_err() {
         let _ = std::fs::remove_dir_all(file_or_folder);
-    }
-}
-
-/// Tells a file from the one that had its name before.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct FileStamp {
-    inode: u64,
-    changed: (i64, i64),
-}
-
-impl FileStamp {
-    pub fn of(path: &Path) -> Option<FileStamp> {
-        let metadata = path.metadata().ok()?;
-        Some(FileStamp { inode: metadata.ino(), changed: (metadata.ctime(), metadata.ctime_nsec()) })
     }
 }
 

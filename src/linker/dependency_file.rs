@@ -15,9 +15,9 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use super::arguments::{Arguments, with_path};
-use super::cleanup::FileStamp;
 use super::identity::Family;
 use super::invocation::{AddedFlags, Invocation};
+use super::stamp::FileStamp;
 use super::temporary::{MemoryFile, RemoveOnDrop};
 
 pub enum DependencyFile {

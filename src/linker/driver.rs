@@ -3,13 +3,11 @@
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::{CommandExt, parent_id};
+use std::os::unix::process::parent_id;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
-use super::arguments::with_path;
+use super::clang::ClangCommand;
 use super::programs::{find_in, is_ldmark, is_native};
-use super::temporary::Scratch;
 use super::{response, shims};
 
 /// Follows gcc's `collect2`: the folders that gcc exports, and then `PATH`, where a cross linker has a prefix. Gives
@@ -52,13 +50,7 @@ pub(super) fn clang_linker() -> Option<PathBuf> {
     let mut words = line.strip_suffix(b"\0")?.split(|byte| *byte == 0).map(|word| OsStr::from_bytes(word).to_owned());
     let called_as = words.next()?;
     let arguments = without_our_flags(response::expand(&Vec::from_iter(words)).ok()?.words);
-
-    let scratch = Scratch::default();
-    let file = scratch.new_file(".rsp", &response::join(&arguments)).ok()?;
-    let answer = without_shims(&program).arg0(called_as).arg("-###").arg(with_path("@", &file)).output().ok()?;
-    // Each command of the plan is a line of quoted words, and the link comes last.
-    let link = answer.stderr.split(|byte| *byte == b'\n').rfind(|line| line.starts_with(b" \""))?;
-    response::split(link).into_iter().next().map(PathBuf::from)
+    ClangCommand { program, called_as, arguments }.linker()
 }
 
 /// For a shim that a `configure` script runs by itself: the linker of the clang in `CC`, which may be a cross one.
@@ -68,21 +60,10 @@ pub(super) fn configured_linker(name: &str) -> Option<PathBuf> {
         return None;
     }
     let (program, flags) = words.split_first()?;
-    let answer = without_shims(program.as_ref()).args(flags).arg(format!("-print-prog-name={name}")).output().ok()?;
+    let answer =
+        shims::command_without(program.as_ref()).args(flags).arg(format!("-print-prog-name={name}")).output().ok()?;
     let linker = Path::new(OsStr::from_bytes(answer.stdout.trim_ascii()));
     linker.is_absolute().then(|| linker.to_owned())
-}
-
-fn without_shims(program: &Path) -> Command {
-    let mut command = Command::new(program);
-    command.env("PATH", shims::edited_path("PATH", None)).stdin(Stdio::null());
-    let folders = shims::edited_path("COMPILER_PATH", None);
-    if folders.is_empty() {
-        command.env_remove("COMPILER_PATH");
-    } else {
-        command.env("COMPILER_PATH", folders);
-    }
-    command
 }
 
 fn without_our_flags(words: Vec<OsString>) -> Vec<OsString> {

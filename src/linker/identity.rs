@@ -6,20 +6,13 @@
 //! is asked for its version every time.
 
 use std::ffi::OsString;
-use std::hash::{Hash, Hasher};
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
 use std::process::Stdio;
 
-use xxhash_rust::xxh3::Xxh3;
-
 use super::arguments::{Arguments, OptionNames, split_flavor, with_path};
+use super::cache::CacheEntry;
 use super::real::Linker;
-use super::temporary::RemoveOnDrop;
+use super::stamp::FileStamp;
 use crate::elf::Mapping;
-
-/// Part of the key of each remembered answer. Change it when [`Identity`] changes.
-const CACHE_VERSION: u32 = 1;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Family {
@@ -62,8 +55,8 @@ impl Identity {
         if script.is_some() {
             version = questioner.version();
         }
-        let cache_file = questioner.cache_file(version.as_ref());
-        let mut identity = match cache_file.as_deref().and_then(recall) {
+        let cache_entry = questioner.cache_entry(version.as_ref());
+        let mut identity = match cache_entry.as_ref().and_then(CacheEntry::recall) {
             Some(remembered) => remembered,
             None => {
                 if script.is_none() {
@@ -71,10 +64,10 @@ impl Identity {
                 }
                 let identity = questioner.identify(version, script.is_some());
                 // A linker that did not answer may do so next time.
-                if let Some(file) = &cache_file
+                if let Some(entry) = &cache_entry
                     && identity.family != Family::Unknown
                 {
-                    let _ = remember(&identity, file);
+                    entry.remember(&identity);
                 }
                 identity
             }
@@ -130,7 +123,7 @@ impl Questioner<'_> {
     }
 
     fn identify(&self, version: Option<Version>, is_script: bool) -> Identity {
-        let is_wrapper = is_script || !self.holds_a_linker();
+        let is_wrapper = is_script || self.may_add_options();
         let Some(version) = version else { return Identity { is_wrapper, ..Identity::default() } };
         let (family, line) = family_named_in(&version.text);
         let help = self.ask(&["--help".into()]).unwrap_or_default();
@@ -146,21 +139,18 @@ impl Questioner<'_> {
     }
 
     /// Every linker's program holds the names of its options, and one that only starts a linker has no need of them.
-    fn holds_a_linker(&self) -> bool {
-        let Ok(program) = Mapping::open(&self.linker.path) else { return false };
-        ["no-whole-archive", "gc-sections", "version-script"]
-            .iter()
-            .all(|name| memchr::memmem::find(&program, name.as_bytes()).is_some())
+    fn may_add_options(&self) -> bool {
+        let Ok(program) = Mapping::open(&self.linker.path) else { return true };
+        let holds = |text: &str| memchr::memmem::find(&program, text.as_bytes()).is_some();
+        // The `ld.lld` that comes with Rust only tells `rust-lld` which linker to be.
+        let is_rusts_launcher = self.linker.path.ends_with("gcc-ld/ld.lld") && holds("lld-wrapper");
+        !is_rusts_launcher && !["whole-archive", "gc-sections", "Bsymbolic"].into_iter().all(holds)
     }
 
-    fn cache_file(&self, script_version: Option<&Version>) -> Option<PathBuf> {
-        let file = self.linker.path.metadata().ok()?;
-        let mut key = Xxh3::new();
-        CACHE_VERSION.hash(&mut key);
-        (file.dev(), file.ino(), file.size(), file.ctime(), file.ctime_nsec()).hash(&mut key);
+    fn cache_entry(&self, script_version: Option<&Version>) -> Option<CacheEntry> {
+        let path = &self.linker.path;
         // One program can be several linkers, by the name that it is called by.
-        (self.linker.name(), &self.leading_words, script_version).hash(&mut key);
-        Some(cache_folder()?.join(format!("{:016x}.json", key.finish())))
+        CacheEntry::new("linkers", (path, FileStamp::of(path)?, &self.leading_words, script_version))
     }
 }
 
@@ -181,30 +171,6 @@ fn family_named_in(version: &str) -> (Family, &str) {
         }
     }
     (Family::Unknown, version.lines().next().unwrap_or_default())
-}
-
-fn cache_folder() -> Option<PathBuf> {
-    let cache = match absolute_folder("XDG_CACHE_HOME") {
-        Some(folder) => folder,
-        None => absolute_folder("HOME")?.join(".cache"),
-    };
-    Some(cache.join("ldmark/linkers"))
-}
-
-fn absolute_folder(variable: &str) -> Option<PathBuf> {
-    std::env::var_os(variable).map(PathBuf::from).filter(|folder| folder.is_absolute())
-}
-
-fn recall(file: &std::path::Path) -> Option<Identity> {
-    serde_json::from_slice(&std::fs::read(file).ok()?).ok()
-}
-
-/// The file appears by a rename, since parallel links read it.
-fn remember(identity: &Identity, file: &std::path::Path) -> std::io::Result<()> {
-    std::fs::create_dir_all(file.with_file_name(""))?;
-    let (draft, _) = RemoveOnDrop::file_beside(file)?;
-    std::fs::write(draft.path(), serde_json::to_vec(identity)?)?;
-    std::fs::rename(draft.path(), file)
 }
 
 #[cfg(test)]

@@ -2,6 +2,8 @@
 
 pub mod arguments;
 pub mod bitcode;
+mod cache;
+mod clang;
 pub mod cleanup;
 pub mod dependency_file;
 mod driver;
@@ -16,6 +18,7 @@ mod real;
 pub mod response;
 pub mod script;
 pub mod shims;
+mod stamp;
 mod temporary;
 
 pub use self::arguments::Arguments;

@@ -19,6 +19,11 @@ pub fn search_path(variable: &str) -> Vec<PathBuf> {
     }
 }
 
+/// The folder that a variable such as `HOME` names. A relative one would differ from link to link.
+pub(super) fn absolute_path_in(variable: &str) -> Option<PathBuf> {
+    env::var_os(variable).map(PathBuf::from).filter(|folder| folder.is_absolute())
+}
+
 pub(super) fn is_program(path: &Path) -> bool {
     path.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
 }

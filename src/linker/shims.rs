@@ -7,12 +7,13 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::{env, fs, io};
 
 use anyhow::{Context, Result, ensure};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::programs::{is_ldmark, is_native, search_path};
+use super::programs::{absolute_path_in, is_ldmark, is_native, search_path};
 
 const NAMES: [&str; 7] = ["ld", "real-ld", "ld.bfd", "ld.gold", "ld.lld", "ld.mold", "ld.ldmark"];
 /// Every folder of shims has this one, which is how they are recognised.
@@ -32,6 +33,19 @@ pub fn edited_path(variable: &str, shims: Option<&Path>) -> OsString {
     env::join_paths(folders).unwrap_or_default()
 }
 
+/// A command for asking a compiler what it would do without the shims.
+pub(super) fn command_without(program: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.env("PATH", edited_path("PATH", None)).stdin(Stdio::null());
+    let folders = edited_path("COMPILER_PATH", None);
+    if folders.is_empty() {
+        command.env_remove("COMPILER_PATH");
+    } else {
+        command.env("COMPILER_PATH", folders);
+    }
+    command
+}
+
 /// The target that a shim stands in for, if it is in one of the folders that only a cross gcc searches.
 pub fn target_of(shim: &Path) -> Option<&str> {
     let target_folder = shim.parent()?.parent()?;
@@ -43,11 +57,7 @@ pub fn target_of(shim: &Path) -> Option<&str> {
 
 /// Makes the folder if need be, and returns it.
 pub fn install() -> Result<PathBuf> {
-    let mut program = env::current_exe()?;
-    let sibling = program.with_file_name("ldmark-ld");
-    if sibling.is_file() {
-        program = sibling;
-    }
+    let program = linker_program()?;
     if let Some(data) = data_home()
         && let Ok(folder) = install_under(&data.join("ldmark"), &program)
     {
@@ -62,8 +72,19 @@ fn data_home() -> Option<PathBuf> {
     absolute_path_in("XDG_DATA_HOME").or_else(|| Some(absolute_path_in("HOME")?.join(".local/share")))
 }
 
-fn absolute_path_in(variable: &str) -> Option<PathBuf> {
-    env::var_os(variable).map(PathBuf::from).filter(|folder| folder.is_absolute())
+/// The program that the shims lead to. `ldmark` can stand in for `ldmark-ld`, but `ldmark-cc` cannot.
+fn linker_program() -> Result<PathBuf> {
+    let own = env::current_exe()?;
+    let sibling = own.with_file_name("ldmark-ld");
+    if sibling.is_file() {
+        return Ok(sibling);
+    }
+    if !own.ends_with("ldmark-cc") {
+        return Ok(own);
+    }
+    let on_path = search_path("PATH").into_iter().map(|folder| folder.join("ldmark-ld"));
+    let found = [own.with_file_name("ldmark")].into_iter().chain(on_path).find(|path| path.is_file());
+    Ok(found.context("cannot find ldmark-ld; install it beside ldmark-cc")?.canonicalize()?)
 }
 
 fn install_under(parent: &Path, program: &Path) -> Result<PathBuf> {

@@ -4,7 +4,8 @@
 //!
 //! 1. No symbol, row or reference puts it in the output.
 //! 2. Its bytes are nowhere but in sections that are proven to be others.
-//! 3. It is not there with bytes that we do not recognise: its symbol would show that, or a gap of unknown code.
+//! 3. It is not there with bytes that we do not recognise: its symbol or its row would show that, or else a gap of
+//!    unknown code.
 //! 4. It was not folded into a section with the same bytes.
 
 use anyhow::Result;
@@ -44,7 +45,7 @@ pub(super) fn absent(
     }
     let output = Unclaimed::of(link, placement, map);
     // The copies of an inline function have the same bytes, and need one search among them.
-    let sections: Vec<_> = open.par_iter().map(|id| MaskedSection::of(link.index, *id)).collect::<Result<_>>()?;
+    let sections: Vec<_> = open.par_iter().map(|id| link.index.masked(*id)).collect::<Result<_>>()?;
     let mut alike: HashMap<_, Vec<(SectionId, &MaskedSection)>> = HashMap::default();
     for (id, section) in open.into_iter().zip(&sections) {
         let shape = (section.bytes, &section.masks, section.sizes(), section.header.align, section.header.is_code());
@@ -67,7 +68,7 @@ pub(super) fn absent(
     // An empty section with no symbol leaves no trace. That it is gone is known only if its whole object is.
     absent.retain(|id| {
         let leaves_bytes = link.index.section(*id).is_some_and(|header| header.has_bytes() && header.size > 0);
-        leaves_bytes || is_named(link, *id) || output.has_whole_map && !placement.is_linked(id.object)
+        leaves_bytes || is_named(link, *id) || placement.has_whole_map && !placement.is_linked(id.object)
     });
     Ok(absent)
 }
@@ -84,14 +85,14 @@ fn is_named(link: &Link, id: SectionId) -> bool {
 }
 
 /// Whether a placed section with the same bytes could stand for this one. Some linkers drop the symbol of a function
-/// that they fold, and without symbols we may have taken one twin for the other.
+/// that they fold, and without symbols a name that was set to another can make us take one twin for the other.
 fn may_hide_in_a_twin(link: &Link, placement: &Placement, map: Option<&MapFindings>, id: SectionId) -> bool {
     if placement.has_lost(link.index, id) {
         return false;
     }
     match map {
         Some(map) => map.folded.is_none() && link.facts.folding == Folding::Requested,
-        None => link.facts.may_fold() || !link.has_all_symbols,
+        None => link.facts.may_fold() || !link.has_all_symbols && link.facts.may_redirect(),
     }
 }
 
@@ -105,7 +106,8 @@ struct Unclaimed<'p> {
     placed: Vec<&'p Location>,
     /// The size of the largest run of code that nothing explains; absent if that was not worked out.
     largest_unknown: Option<u64>,
-    has_whole_map: bool,
+    /// The map has lost none of the rows that we can check.
+    has_sound_map: bool,
 }
 
 impl<'p> Unclaimed<'p> {
@@ -132,7 +134,7 @@ impl<'p> Unclaimed<'p> {
             everything: largest_first(unclaimed(link.image, placement, |_| wants_data, is_certain)),
             placed,
             largest_unknown: link.index.is_whole().then(|| unknown.map(Gap::size).max().unwrap_or(0)),
-            has_whole_map: map.is_some_and(|map| map.accounts_for(placement)),
+            has_sound_map: map.is_some_and(|map| map.lists_all_placed(placement)),
         }
     }
 
@@ -146,11 +148,11 @@ impl<'p> Unclaimed<'p> {
             return is_named && !link.facts.may_fold() || is_nowhere_in(link, section, &self.everything, budget);
         }
         let least = (*section.sizes().start()).max(1);
-        if !is_named && self.largest_unknown.is_none_or(|largest| largest >= least) {
+        if !is_named && !self.has_sound_map && self.largest_unknown.is_none_or(|largest| largest >= least) {
             return false;
         }
         // A tiny function looks like padding or a thunk. With a row for each section, those are known for what they are.
-        let gaps = if self.has_whole_map { &self.code_less_linkers_own } else { &self.code };
+        let gaps = if self.has_sound_map { &self.code_less_linkers_own } else { &self.code };
         is_nowhere_in(link, section, gaps, budget)
     }
 

@@ -9,7 +9,7 @@ use super::facts::Folding;
 use super::ids::SectionId;
 use super::link::Link;
 use super::location::Location;
-use super::masked::{Fit, MaskedSection};
+use super::masked::Fit;
 use super::placement::{Placement, Refusal};
 use super::rows::MapFindings;
 
@@ -87,7 +87,7 @@ fn judge_overlap(link: &Link, map: Option<&MapFindings>, sections: &[(SectionId,
 
 fn check_marked(link: &Link, placement: &Placement, id: SectionId) -> Result<Option<Refusal>> {
     let Some(location) = placement.location(id) else { return Ok(None) };
-    let section = MaskedSection::of(link.index, id)?;
+    let section = link.index.masked(id)?;
     if !matches!(section.at(link.image, location.output, location.address, Some(location.size)), Fit::Yes(_)) {
         return Ok(Some(Refusal::Rewritten));
     }

@@ -151,7 +151,7 @@ fn weigh_section(
     candidates: &mut Vec<(SlotIndex, Candidate)>,
 ) -> Result<()> {
     let id = claims[0].1.id;
-    let section = MaskedSection::of(link.index, id)?;
+    let section = link.index.masked(id)?;
     let alignment = link.least_alignment(section.header.align);
     let mut found: Vec<Location> = placement.location(id).cloned().into_iter().collect();
     let mut last_misfit = None;

@@ -44,6 +44,15 @@ impl Facts {
         }
     }
 
+    /// Whether a name may have been set to another, by a statement or an option that we did not recognise.
+    pub(super) fn may_redirect(&self) -> bool {
+        self.scripted || self.has_hidden_options || !self.assigned.is_empty()
+    }
+
+    pub(super) fn entry(&self) -> &[u8] {
+        self.entry.as_deref().unwrap_or(b"_start")
+    }
+
     /// Whether every section of a linked object, outside a COMDAT group, has its own place in the output.
     pub(super) fn keeps_every_section(&self) -> bool {
         !(self.collects || self.scripted || self.has_hidden_options || self.may_fold())

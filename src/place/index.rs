@@ -1,13 +1,16 @@
 //! The inputs, with each symbol name turned into a number that leads to its definitions. Building it needs no output,
 //! so that is done while the linker runs.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use foldhash::HashMap;
 use rayon::prelude::*;
 
+use super::facts::Facts;
+use super::fingerprints::Fingerprints;
 use super::ids::{NameId, ObjectIndex, SectionId};
 use super::indexed_object::IndexedObject;
 use super::input::Input;
+use super::masked::MaskedSection;
 use super::rivals::{self, is_evidence, load};
 use crate::elf::{Binding, Elf, Section, Symbol, SymbolKind};
 use crate::map::readable;
@@ -35,6 +38,8 @@ pub struct Index<'a> {
     first_definition: Vec<u32>,
     /// The names numbered below this have all their definitions here. Absent when every name does.
     complete_below: Option<usize>,
+    /// Present if the objects were also chosen by their bytes.
+    pub(super) fingerprints: Option<Fingerprints<'a>>,
 }
 
 impl<'a> Index<'a> {
@@ -43,11 +48,16 @@ impl<'a> Index<'a> {
         Index::build(inputs, inputs.par_iter().map(|input| load(input).ok()).collect(), None)
     }
 
-    /// Indexes the `objects` that have marks, and those that an output symbol could confuse with them. That is enough
-    /// for most links, and far cheaper than the whole.
-    pub fn around(inputs: &[Input<'a>], objects: &[ObjectIndex], marked: &[SectionId]) -> Result<Index<'a>> {
-        let found = rivals::find(inputs, objects, marked)?;
-        Ok(Index::build(inputs, found.objects, Some(found.names)))
+    /// Indexes the `objects` that have marks, and those that could be confused with them. That is enough for most
+    /// links, and far cheaper than the whole.
+    pub fn around(
+        inputs: &[Input<'a>],
+        objects: &[ObjectIndex],
+        marked: &[SectionId],
+        facts: &Facts,
+    ) -> Result<Index<'a>> {
+        let Some(found) = rivals::find(inputs, objects, marked, facts)? else { return Ok(Index::whole(inputs)) };
+        Ok(Index { fingerprints: found.fingerprints, ..Index::build(inputs, found.objects, Some(found.names)) })
     }
 
     fn build(inputs: &[Input<'a>], objects: Vec<Option<Object<'a>>>, sought: Option<Vec<&'a [u8]>>) -> Index<'a> {
@@ -61,6 +71,7 @@ impl<'a> Index<'a> {
             definitions: Vec::new(),
             first_definition: Vec::new(),
             complete_below: None,
+            fingerprints: None,
         };
         if let Some(sought) = sought {
             for name in sought {
@@ -163,6 +174,12 @@ impl<'a> Index<'a> {
     #[inline]
     pub fn section(&self, id: SectionId) -> Option<Section> {
         self.object(id.object)?.object.elf.section(id.section)
+    }
+
+    pub(super) fn masked(&self, id: SectionId) -> Result<MaskedSection<'a>> {
+        let indexed = self.object(id.object).context("it is not indexed");
+        let section = indexed.and_then(|indexed| MaskedSection::read(&indexed.object, id.section));
+        section.with_context(|| readable(&self.input(id.object).name).into_owned())
     }
 
     pub(super) fn sections(&self) -> impl Iterator<Item = SectionId> {

@@ -4,14 +4,12 @@ use std::ops::Range;
 
 use anyhow::{Context, Result};
 
-use super::ids::SectionId;
-use super::index::Index;
 use super::location::Location;
 use super::masks::Masks;
 use super::shrink::{self, Walk};
 use crate::arch::{Arch, Piece, Rewrite, Role, Shrinking};
 use crate::elf::{Address, Image, Reloc, Section, SectionIndex};
-use crate::map::readable;
+use crate::scan::Object;
 
 /// With this many bytes that no linker changes, a section does not fit an address by chance, and is no linker's stub.
 const DISTINCTIVE_BYTES: u64 = 24;
@@ -38,15 +36,10 @@ pub(super) struct MaskedSection<'a> {
 }
 
 impl<'a> MaskedSection<'a> {
-    pub fn of(index: &Index<'a>, id: SectionId) -> Result<MaskedSection<'a>> {
-        MaskedSection::read(index, id).with_context(|| readable(&index.input(id.object).name).into_owned())
-    }
-
-    fn read(index: &Index<'a>, id: SectionId) -> Result<MaskedSection<'a>> {
-        let object = &index.object(id.object).context("it is not indexed")?.object;
-        let header = object.elf.section(id.section).with_context(|| format!("it has no section {}", id.section))?;
-        let bytes = object.bytes(id.section);
-        let relocs = object.relocations(id.section)?;
+    pub fn read(object: &Object<'a>, section: SectionIndex) -> Result<MaskedSection<'a>> {
+        let header = object.elf.section(section).with_context(|| format!("it has no section {section}"))?;
+        let bytes = object.bytes(section);
+        let relocs = object.relocations(section)?;
         let mut pieces = Vec::new();
         if let Shrinking::Guided(shrinker) = object.arch.shrinking()
             && header.is_code()

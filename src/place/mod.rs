@@ -33,13 +33,18 @@
 //! cannot tell, in which case it stays a rival. A slot with one candidate left places it (`solver`). What is still
 //! unclaimed is tiled with the sections that are still open (`tiling`). The result is then checked (`audit`,
 //! `ownership`), and only after that is anything called discarded (`absence`).
+//!
+//! Most links have few marks, and start with an index of only the objects that could be confused with the marked ones
+//! (`rivals`): by name, or in a stripped link by their bytes too (`fingerprints`, `search`).
 
 mod absence;
 mod agreement;
+mod anchor_finder;
 mod audit;
 mod evidence;
 mod facts;
 mod fields;
+mod fingerprints;
 mod gaps;
 mod ids;
 mod index;
@@ -59,6 +64,7 @@ mod questions;
 mod references;
 mod rivals;
 mod rows;
+mod search;
 mod shrink;
 mod solver;
 mod symbols;
@@ -116,18 +122,24 @@ fn prove(link: &Link, map: Option<&LinkerMap>) -> Result<Placement> {
 
     let map = map.map(|map| add_rows(link, map, &mut solver)).transpose()?;
     let map = map.as_ref();
+    let mut not_found = Vec::new();
     if link.index.is_whole() {
         explain_the_rest(link, map, &mut solver)?;
+    } else if !solver.is_done() {
+        not_found = search_by_bytes(link, &mut solver)?;
     }
     solver.refuse_suspects();
     let possibly_present = solver.possibly_present();
     let mut placement = solver.placement;
 
     let folding_question = check(link, map, &mut placement)?;
-    for id in absence::absent(link, &placement, map, &possibly_present)? {
+    placement.has_whole_map = map.is_some_and(|map| map.accounts_for(&placement));
+    // Only the whole index could tell a member that was never extracted from one whose marked code was collected.
+    not_found.retain(|id| placement.is_open(*id) && !possibly_present.contains(id) && placement.is_linked(id.object));
+    for id in absence::absent(link, &placement, map, &possibly_present)?.into_iter().chain(not_found) {
         placement.discard(id);
     }
-    placement.open_question = questions::first_open(link, &placement, map)?.or(folding_question);
+    placement.open_question = questions::first_open(link, &placement)?.or(folding_question);
     Ok(placement)
 }
 
@@ -139,6 +151,17 @@ fn add_rows(link: &Link, map: &LinkerMap, solver: &mut Solver) -> Result<MapFind
     solver.add(evidence)?;
     solver.deduce()?;
     Ok(findings)
+}
+
+/// Places the marked sections that only their bytes show, and returns those that are not in the output.
+fn search_by_bytes(link: &Link, solver: &mut Solver) -> Result<Vec<SectionId>> {
+    let Some(fingerprints) = &link.index.fingerprints else { return Ok(Vec::new()) };
+    let findings = search::search(link, &solver.placement, fingerprints)?;
+    for (id, location) in findings.present {
+        solver.place(id, location);
+    }
+    solver.deduce()?;
+    Ok(findings.absent)
 }
 
 /// Places what no evidence points at by name, and says what the gaps between sections are.

@@ -29,7 +29,7 @@ impl<'l> OpenSections<'l> {
                 ids.push(id);
             }
         }
-        let sections: Vec<_> = ids.par_iter().map(|id| MaskedSection::of(link.index, *id)).collect::<Result<_>>()?;
+        let sections: Vec<_> = ids.par_iter().map(|id| link.index.masked(*id)).collect::<Result<_>>()?;
         let mut by_prefix: HashMap<_, Vec<_>> = HashMap::default();
         for (id, section) in ids.into_iter().zip(sections) {
             let fixed = section.fixed_runs().next().filter(|run| run.start == 0).unwrap_or_default();

@@ -2,7 +2,7 @@
 //!
 //! The bytes there fit it, but they fit its twin too. If the twin was folded with it, or the mark's symbol was set to
 //! the twin's by an option that we did not see, only the linker's map can say whose they are. The output's symbols show
-//! that cheaply. Without them, a section is safe if no input has a twin of it.
+//! that cheaply. Without them, a section is safe if neither can have happened, or if no input has a twin of it.
 
 use anyhow::Result;
 use foldhash::HashMap;
@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use super::ids::{NameId, SectionId};
 use super::link::Link;
 use super::location::Location;
-use super::masked::{Fit, MaskedSection};
+use super::masked::Fit;
 use super::placement::Placement;
 use crate::elf::{Address, SymbolIndex};
 
@@ -34,13 +34,17 @@ pub(super) fn doubted(link: &Link, placement: &Placement) -> Result<Vec<SectionI
             Names::OnlyItsOwn if link.has_all_symbols => true,
             // The whole index would have placed a twin by its symbol, and the audit found the overlap.
             Names::Foreign => link.has_all_symbols && !link.facts.may_fold() && link.index.is_whole(),
-            Names::OnlyItsOwn | Names::None => link.has_all_symbols && !link.facts.may_fold(),
+            Names::OnlyItsOwn | Names::None if link.has_all_symbols => !link.facts.may_fold(),
+            // An output that lacks symbols though nobody asked for that shows that we have not seen every option.
+            Names::OnlyItsOwn | Names::None => {
+                link.facts.strips && !link.facts.may_fold() && !link.facts.may_redirect()
+            }
         };
         if !is_vouched_for {
             unvouched.push((id, location));
         }
     }
-    if !link.index.is_whole() {
+    if !link.index.is_whole() && link.index.fingerprints.is_none() {
         return Ok(unvouched.into_iter().map(|(id, _)| id).collect());
     }
     with_twins(link, placement, &unvouched)
@@ -117,7 +121,7 @@ fn with_twins(link: &Link, placement: &Placement, marked: &[(SectionId, &Locatio
         return Ok(marked.iter().map(|(id, _)| *id).collect());
     }
     let found = rivals.par_iter().map(|(rival, same_size)| {
-        let section = MaskedSection::of(link.index, *rival)?;
+        let section = link.index.masked(*rival)?;
         let twins = same_size.iter().filter(|(id, location)| {
             id != rival && section.at(link.image, location.output, location.address, Some(location.size)) != Fit::No
         });

@@ -129,6 +129,8 @@ pub struct Placement {
     pub(super) globals: Vec<Option<Address>>,
     /// The executable bytes between input sections, when the goal is all the code.
     pub gaps: Vec<Gap>,
+    /// There was a linker's map, and its rows account for all of the code.
+    pub has_whole_map: bool,
     /// The first thing that more evidence could settle.
     pub open_question: Option<String>,
 }
@@ -144,6 +146,7 @@ impl Placement {
             groups: vec![GroupState::Unseen; index.name_count()],
             globals: vec![None; index.name_count()],
             gaps: Vec::new(),
+            has_whole_map: false,
             open_question: None,
         }
     }

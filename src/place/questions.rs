@@ -7,11 +7,10 @@ use super::facts::Extent;
 use super::ids::SectionId;
 use super::link::Link;
 use super::placement::{Fate, GapKind, Placement};
-use super::rows::MapFindings;
 use crate::elf::Reloc;
 
 /// The first thing that the goal needs and more evidence could settle. It completes "we have yet to learn ...".
-pub(super) fn first_open(link: &Link, placement: &Placement, map: Option<&MapFindings>) -> Result<Option<String>> {
+pub(super) fn first_open(link: &Link, placement: &Placement) -> Result<Option<String>> {
     for &id in &link.goal.marked {
         let is_open = match placement.fate(id) {
             Fate::Open => true,
@@ -27,7 +26,7 @@ pub(super) fn first_open(link: &Link, placement: &Placement, map: Option<&MapFin
     {
         return Ok(Some(format!("what the {} bytes at {} are", gap.size(), gap.range.start)));
     }
-    if link.goal.code_pointers && !map.is_some_and(|map| map.accounts_for(placement)) {
+    if link.goal.code_pointers && !placement.has_whole_map {
         for id in link.index.sections() {
             if may_be_unplaced_data(link, placement, id) && holds_code_pointers(link, placement, id)? {
                 return Ok(Some(format!("where the code pointers in {} went", link.index.describe(id))));

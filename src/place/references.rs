@@ -29,6 +29,8 @@ struct Lead {
     /// Absent if the field cannot be read.
     landing: Option<(Address, Route)>,
     is_from_a_copy: bool,
+    /// A table may list a function without keeping it alive, as PowerPC's `.opd` does. Code never does.
+    is_from_code: bool,
 }
 
 /// Follows references, and remembers which it has tried.
@@ -42,12 +44,13 @@ pub(super) struct Follower {
 impl Follower {
     /// The entry point is a reference from the file's header.
     pub fn entry_point(&mut self, link: &Link, placement: &Placement) -> Evidence {
-        let name = link.index.find(link.facts.entry.as_deref().unwrap_or(b"_start"));
+        let name = link.index.find(link.facts.entry());
         let Some(name) = name.filter(|name| is_sought_global(link, placement, *name)) else {
             return Evidence::default();
         };
         let landing = Some((link.image.elf.entry(), Route::Pointer));
-        self.evidence_of(link, placement, vec![Lead { target: Target::Global(name), landing, is_from_a_copy: false }])
+        let lead = Lead { target: Target::Global(name), landing, is_from_a_copy: false, is_from_code: true };
+        self.evidence_of(link, placement, vec![lead])
     }
 
     /// What the fields of the newly `placed` sections say.
@@ -69,6 +72,8 @@ impl Follower {
                 && link.is_marked(only.id)
                 && placement.is_linked(only.id.object)
                 && !lead.is_from_a_copy
+                && (lead.is_from_code
+                    || lead.landing.is_some_and(|(address, _)| only_section_at(link, address).is_some()))
             {
                 self.referenced.insert(only.id);
             }
@@ -172,7 +177,12 @@ fn leads_from(link: &Link, placement: &Placement, ids: &[SectionId]) -> Result<V
         }
         for field in read_fields(&indexed.object, id.section, link.image, location, &relocs) {
             if let Some(target) = sought_target(link, placement, indexed, id, field.reloc) {
-                leads.push(Lead { target, landing: landing(link, &field), is_from_a_copy: location.one_of_copies });
+                leads.push(Lead {
+                    target,
+                    landing: landing(link, &field),
+                    is_from_a_copy: location.one_of_copies,
+                    is_from_code: indexed.object.is_code(id.section),
+                });
             }
         }
     }

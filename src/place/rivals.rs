@@ -1,11 +1,15 @@
-//! Which objects a link with a few marks has to read: the marked ones, and those that define the same names.
+//! Which objects a link with a few marks has to read: the marked ones, and those that define the same names. If
+//! the output will be stripped, also those that hold the same bytes, and the one with the entry point.
 
 use anyhow::{Context, Result};
 use foldhash::HashSet;
 use rayon::prelude::*;
 
+use super::facts::Facts;
+use super::fingerprints::Fingerprints;
 use super::ids::{ObjectIndex, SectionId};
 use super::input::{Input, Linkage, Provenance};
+use super::masked::MaskedSection;
 use crate::arch::Shrinking;
 use crate::elf::{Binding, Elf, Symbol};
 use crate::map::readable;
@@ -16,6 +20,7 @@ pub(super) struct Rivals<'a> {
     pub objects: Vec<Option<Object<'a>>>,
     /// The names whose definitions are all among them.
     pub names: Vec<&'a [u8]>,
+    pub fingerprints: Option<Fingerprints<'a>>,
 }
 
 /// The names to look for in other objects.
@@ -48,7 +53,13 @@ impl<'a> SoughtNames<'a> {
     }
 }
 
-pub(super) fn find<'a>(inputs: &[Input<'a>], with_marks: &[ObjectIndex], marked: &[SectionId]) -> Result<Rivals<'a>> {
+/// `None` if no few objects will do.
+pub(super) fn find<'a>(
+    inputs: &[Input<'a>],
+    with_marks: &[ObjectIndex],
+    marked: &[SectionId],
+    facts: &Facts,
+) -> Result<Option<Rivals<'a>>> {
     let mut objects: Vec<Option<Object>> = inputs.iter().map(|_| None).collect();
     let loaded: Vec<_> = with_marks.par_iter().map(|object| load(&inputs[object.index()])).collect();
     let mut sought = SoughtNames::default();
@@ -72,6 +83,19 @@ pub(super) fn find<'a>(inputs: &[Input<'a>], with_marks: &[ObjectIndex], marked:
             }
         }
     }
+    let mut fingerprints = None;
+    if facts.strips {
+        let Some(taken) = take_fingerprints(inputs, &objects, marked) else { return Ok(None) };
+        for number in taken.objects_with_lookalikes() {
+            if objects[number.index()].is_none() {
+                objects[number.index()] = Some(load(&inputs[number.index()])?);
+            }
+        }
+        fingerprints = Some(taken);
+        if let Some((object, symbol)) = inputs.par_iter().find_map_first(|input| definition_in(input, facts.entry())) {
+            sought.add(&object, &symbol);
+        }
+    }
     objects.par_iter_mut().zip(inputs).for_each(|(object, input)| {
         if object.is_none()
             && (input.provenance == Provenance::Generated
@@ -80,7 +104,31 @@ pub(super) fn find<'a>(inputs: &[Input<'a>], with_marks: &[ObjectIndex], marked:
             *object = load(input).ok();
         }
     });
-    Ok(Rivals { objects, names: sought.in_order })
+    Ok(Some(Rivals { objects, names: sought.in_order, fingerprints }))
+}
+
+fn take_fingerprints<'a>(
+    inputs: &[Input<'a>],
+    objects: &[Option<Object<'a>>],
+    marked: &[SectionId],
+) -> Option<Fingerprints<'a>> {
+    let mut sections = Vec::new();
+    for id in marked {
+        sections.push((*id, MaskedSection::read(objects[id.object.index()].as_ref()?, id.section).ok()?));
+    }
+    Fingerprints::take(inputs, &sections)
+}
+
+/// A definition of `name` that no other can override.
+fn definition_in<'a>(input: &Input<'a>, name: &[u8]) -> Option<(Object<'a>, Symbol)> {
+    if input.member.is_some() || input.linkage != Linkage::Always {
+        return None;
+    }
+    let file = Elf::parse(input.data).ok()?;
+    let mut symbols = file.symbols().map(|(_, symbol)| symbol);
+    let symbol = symbols
+        .find(|symbol| symbol.binding == Binding::Global && symbol.names_a_place() && file.is_named(symbol, name))?;
+    Some((load(input).ok()?, symbol))
 }
 
 pub(super) fn load<'a>(input: &Input<'a>) -> Result<Object<'a>> {

@@ -3,6 +3,7 @@
 //! A row is believed for what it says. A map's silence proves nothing, since it may be cut short, or hold rows that we
 //! cannot read.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
@@ -25,7 +26,7 @@ pub(super) struct MapFindings {
     pub folded: Option<HashSet<SectionId>>,
     /// The objects that have a row.
     pub linked: Vec<ObjectIndex>,
-    starts: HashSet<(SectionIndex, Address)>,
+    starts: BTreeSet<(SectionIndex, Address)>,
     /// Rows that are not input code, sorted.
     others: Vec<(SectionIndex, Range<Address>, GapKind)>,
 }
@@ -53,12 +54,22 @@ impl MapFindings {
         (*other == output && !self.starts.contains(&(output, address))).then_some(range.start)
     }
 
-    /// Whether the map has a row for everything that is known to be in the output, and the code is all explained.
-    pub fn accounts_for(&self, placement: &Placement) -> bool {
+    /// Where the first row after `address` starts.
+    pub fn next_start(&self, output: SectionIndex, address: Address) -> Option<Address> {
+        let (holder, start) = self.starts.range((output, address + 1)..).next()?;
+        (*holder == output).then_some(*start)
+    }
+
+    /// Whether the map has a row for everything that is known to be in the output.
+    pub fn lists_all_placed(&self, placement: &Placement) -> bool {
         let mut placed = placement.placed().filter(|(_, location)| location.size > 0);
         !self.starts.is_empty()
             && placed.all(|(_, location)| self.starts.contains(&(location.output, location.address)))
-            && placement.gaps.iter().all(|gap| gap.kind != GapKind::Unknown)
+    }
+
+    /// The same, and all of the code is explained.
+    pub fn accounts_for(&self, placement: &Placement) -> bool {
+        self.lists_all_placed(placement) && placement.gaps.iter().all(|gap| gap.kind != GapKind::Unknown)
     }
 }
 

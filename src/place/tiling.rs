@@ -151,7 +151,7 @@ impl<'l> Tiler<'l> {
             return Ok(match thunk {
                 _ if padding > 0 => other(padding, GapKind::Padding),
                 Some(length) => other(length, GapKind::Stub),
-                None => None,
+                None => self.alignment_before_a_row(gap).and_then(|length| other(length, GapKind::Padding)),
             });
         };
         if link.facts.has_unknown_inputs || matches.iter().any(|found| found.location.size != first.location.size) {
@@ -168,6 +168,14 @@ impl<'l> Tiler<'l> {
             return Ok(None);
         }
         Ok(other(first.location.size, GapKind::Ambiguous))
+    }
+
+    /// On a CPU whose no-ops we do not know, padding is what it takes to align the next row of the map.
+    fn alignment_before_a_row(&self, gap: &Gap) -> Option<u64> {
+        let next = self.map?.next_start(gap.output, gap.range.start)?;
+        let length = next.since(gap.range.start);
+        let alignment = self.link.image.elf.section(gap.output)?.align.min(1 << next.0.trailing_zeros().min(12));
+        (self.link.arch.decoder().is_none() && length < alignment).then_some(length)
     }
 
     /// The open sections that could start where `gap` does; `None` if that cannot be told.

@@ -54,7 +54,8 @@ impl Link {
 
         let mut flags = choose_linker_flags(rng, tools);
         link.is_stripped = flags.iter().any(|flag| flag == "-s");
-        if rng.u8(..6) == 0 {
+        // wild collects the target of an assignment, and then fails.
+        if rng.u8(..6) == 0 && tools.linker != Linker::Wild {
             flags.extend(link.assign_a_symbol(rng, program));
         }
         if rng.u8(..6) == 0 {
@@ -148,6 +149,10 @@ fn choose_linker_flags(rng: &mut Rng, tools: Toolchain) -> Vec<String> {
         pick(rng, &["-s", "-x", "", "", ""]),
         pick(rng, &["-O2", "", ""]),
     ];
+    if linker == Linker::Wild {
+        // It would keep every COMDAT copy with its witness, and the oracle could not tell which copy is whose.
+        flags.retain(|flag| *flag != "--no-gc-sections");
+    }
     if !linker.is_gnu_ld() && linker != Linker::Wild && tools.cpu != Cpu::Powerpc64 {
         flags.push(pick(rng, &["--icf=all", "--icf=all", "--icf=safe", "", "", ""]));
     }

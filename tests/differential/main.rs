@@ -88,7 +88,7 @@ fn link_and_judge(dir: &Scratch, program: &Program, link: &Link) -> Vec<String> 
             }
         }
     }
-    tally::record(link, tally);
+    tally::record(link, program.has_few_marks, tally);
     faults
 }
 

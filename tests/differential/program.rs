@@ -44,6 +44,10 @@ pub struct Program {
     pub exported_twins: Vec<ExportedTwin>,
     pub uses_lto: bool,
     beacons_used: u32,
+    /// Most real programs have a few marks, in large functions. The others here have a mark wherever one can go.
+    pub has_few_marks: bool,
+    /// Chooses those few.
+    sites_to_skip: u32,
 }
 
 /// Beacons below this number are shared between files.
@@ -51,6 +55,11 @@ const SHARED_BEACONS: u32 = 16;
 const TWIN: u32 = 0;
 const COMDAT: u32 = 4;
 const WEAK: u32 = 8;
+/// Added to a site's beacon, this gives ones that the oracle never looks for.
+const BULK: u32 = 1000;
+
+/// In a program with few marks, one site in so many has one.
+const SPARSENESS: u32 = 17;
 
 const PROLOGUE: &str = r#"#include "beacon.h"
 #ifdef __cplusplus
@@ -58,7 +67,8 @@ const PROLOGUE: &str = r#"#include "beacon.h"
 #else
 #define GLOBAL extern
 #endif
-#define WITNESS(name) __asm__ volatile(".pushsection .witness,\"?\",%progbits\n.ascii \"<" name ">\"\n.popsection")
+#define WITNESS(name) __asm__ volatile(".reloc ., BFD_RELOC_NONE, 7f\n" /* or wild would collect it */ \
+    ".pushsection .witness,\"?\",%progbits\n7: .ascii \"<" name ">\"\n.popsection")
 GLOBAL int puts(const char *), abs(int), rand(void), putchar(int);
 GLOBAL void abort(void);
 static int table[16];
@@ -67,7 +77,9 @@ static __thread int slot;
 
 impl Program {
     pub fn generate(rng: &mut Rng) -> Self {
-        let mut program = Self { uses_lto: rng.u8(..5) == 0, ..Self::default() };
+        let uses_lto = rng.u8(..5) == 0;
+        let mut program = Self { uses_lto, has_few_marks: rng.u8(..3) == 0, ..Self::default() };
+        program.sites_to_skip = rng.u32(..SPARSENESS);
         let count = rng.usize(3..=6);
         program.units = (0..count).map(|_| Unit { is_cxx: rng.u8(..5) < 2, text: PROLOGUE.into() }).collect();
         let strong_hook = rng.usize(..count * 2);
@@ -105,6 +117,22 @@ impl Program {
 
     /// Records a mark, and returns the statement that makes it.
     fn mark(&mut self, unit: usize, name: String, beacon: u32, evidence: Evidence) -> String {
+        if !self.has_few_marks {
+            return self.marked_beacon(unit, name, beacon, evidence);
+        }
+        // Every site gets this bulk, marked or not, so that twins stay twins.
+        let bulk = format!("BEACON({}); BEACON({});", beacon + BULK, beacon + 2 * BULK).repeat(3);
+        self.sites_to_skip = self.sites_to_skip.checked_sub(1).unwrap_or(SPARSENESS);
+        // All the copies of a shared beacon need their marks, or the oracle could not tell whose each is.
+        if self.sites_to_skip == 0 && beacon != WEAK {
+            return format!("{} {bulk}", self.marked_beacon(unit, name, beacon, evidence));
+        }
+        let evidence = if matches!(evidence, Evidence::Witness) { Evidence::Beacon } else { evidence };
+        self.sites.push(Site { name: None, beacon, evidence, unit });
+        format!("BEACON({beacon}); {bulk}")
+    }
+
+    fn marked_beacon(&mut self, unit: usize, name: String, beacon: u32, evidence: Evidence) -> String {
         let form = if name.starts_with("__ldmark_") { "LABELLED" } else { "MARKED" };
         let statement = format!("{form}(\"{name}\", {beacon});");
         self.sites.push(Site { name: Some(name), beacon, evidence, unit });
@@ -141,7 +169,7 @@ impl Program {
         let beacon = TWIN + family;
         let caller = self.new_beacon();
         let evidence = Evidence::Callee { caller };
-        let mark = if rng.u8(..3) > 0 {
+        let mark = if self.has_few_marks || rng.u8(..3) > 0 {
             self.mark(unit, format!("twin_{family}_{unit}"), beacon, evidence)
         } else {
             self.sites.push(Site { name: None, beacon, evidence, unit });
@@ -153,13 +181,15 @@ impl Program {
         let result = if family == 0 { "x * 9" } else { pick(rng, &results) };
         let name = format!("call_twin_{family}_{unit}");
         self.emit(unit, format!("static int twin_{family}(int) __asm__(\"twin_{family}\");"));
-        self.emit(unit, format!("static NOINLINE int twin_{family}(int x) {{ {mark} return {result}; }}"));
         // Link-time optimisation may send the caller through the global name, and the oracle after it.
         if family == 0 && !self.uses_lto && rng.bool() {
             let exported = format!("exported_twin_{unit}");
+            // Without a second use, clang would rename the twin, and its caller would go through the global name.
+            self.emit(unit, "static int twin_0(int) __attribute__((used));".into());
             self.emit(unit, format!("GLOBAL int {exported}(int) __attribute__((alias(\"twin_0\")));"));
             self.exported_twins.push(ExportedTwin { name: exported, caller: name.clone() });
         }
+        self.emit(unit, format!("static NOINLINE int twin_{family}(int x) {{ {mark} return {result}; }}"));
         self.emit(
             unit,
             format!("GLOBAL NOINLINE int {name}(int x) {{ BEACON({caller}); return twin_{family}(x) + 1; }}"),
@@ -213,6 +243,8 @@ impl Program {
 
     fn add_main(&mut self, rng: &mut Rng) {
         let calls: String = (0..rng.usize(2..8)).map(|_| self.call_an_entry(rng, 0)).collect();
+        // A program with no mark at all would get no map.
+        self.sites_to_skip = 1;
         let mark = self.unique_mark(0, "main");
         self.emit(0, format!("int main(int x, char **words) {{ {calls} {mark} return x; }}"));
     }

@@ -18,13 +18,13 @@ pub struct Tally {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Group {
     Toolchain(String),
-    Kind(&'static str),
+    Kind(String),
     Total,
 }
 
 static TALLIES: Mutex<BTreeMap<Group, Tally>> = Mutex::new(BTreeMap::new());
 
-pub fn record(link: &Link, tally: Tally) {
+pub fn record(link: &Link, has_few_marks: bool, tally: Tally) {
     let kind = if link.has_wrapper() {
         "behind a wrapper"
     } else if link.is_stripped {
@@ -32,9 +32,10 @@ pub fn record(link: &Link, tally: Tally) {
     } else {
         "with symbols"
     };
+    let marks = if has_few_marks { "few marks" } else { "many marks" };
     let toolchain = format!("{} {}", link.tools.cpu, link.tools.linker);
     let mut tallies = TALLIES.lock().unwrap();
-    for group in [Group::Toolchain(toolchain), Group::Kind(kind), Group::Total] {
+    for group in [Group::Toolchain(toolchain), Group::Kind(format!("{marks}, {kind}")), Group::Total] {
         let sum = tallies.entry(group).or_default();
         sum.links += tally.links;
         sum.second_links += tally.second_links;
@@ -50,11 +51,10 @@ pub fn print() -> Tally {
     let tallies = TALLIES.lock().unwrap();
     for (group, Tally { links, second_links, live, discarded, unresolved, wrong }) in tallies.iter() {
         let title = match group {
-            Group::Toolchain(name) => name,
-            Group::Kind(name) => *name,
+            Group::Toolchain(name) | Group::Kind(name) => name,
             Group::Total => "total",
         };
-        print!("{title:17}{links:6} links{second_links:6} twice");
+        print!("{title:29}{links:6} links{second_links:6} twice");
         println!("{live:8} live{discarded:8} discarded{unresolved:5} unresolved{wrong:5} wrong");
     }
     tallies.get(&Group::Total).copied().unwrap_or_default()

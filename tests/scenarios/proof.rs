@@ -65,6 +65,19 @@ fn a_damaged_map_discards_nothing(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(with_no_map_at_all_a_doubt_stays_a_doubt, on [GCC, CLANG]);
+fn with_no_map_at_all_a_doubt_stays_a_doubt(dir: &Scratch, tools: Toolchain) {
+    let twin = |name| format!("static NOINLINE __attribute__((used)) int twin(void) {{ MARKED(\"{name}\", 2); }}");
+    for name in ["first", "second"] {
+        tools.compile(dir, &format!("{name}.c"), &format!("#include \"beacon.h\"\n{}", twin(name)), "-w");
+    }
+    let empty_the_map = r#"for word; do case $word in -Map=*) : >"${word#-Map=}";; esac; done"#;
+    write_stand_in(dir, tools, &format!("\"$REAL\" \"$@\" >/dev/null || exit\n{empty_the_map}"));
+    assert!(dir.run("ldmark-ld --ldmark-linker=./stand-in -s -e 0 first.o second.o -o app").warns());
+    let statuses: Vec<_> = dir.map("app").marks.into_iter().map(|mark| mark.status).collect();
+    assert_eq!(statuses, ["unresolved"; 2]);
+}
+
 scenario!(twins_in_a_stripped_program, on old_and_new_linkers());
 /// Neither has a symbol or a caller, so only the linker can say which is which.
 fn twins_in_a_stripped_program(dir: &Scratch, tools: Toolchain) {

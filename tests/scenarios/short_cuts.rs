@@ -1,7 +1,7 @@
 //! What is done only to save time does happen, and does not show in the map.
 
-use crate::fixtures::{assert_main_is_marked, compile_main, wrapper, write_stand_in};
-use crate::support::{GCC, Scratch, Toolchain, scenario};
+use crate::fixtures::{assert_main_is_marked, compile_main, old_and_new_linkers, wrapper, write_stand_in};
+use crate::support::{CLANG, GCC, Scratch, Toolchain, beacon, scenario};
 
 scenario!(a_linkers_answers_are_remembered, on[GCC]);
 fn a_linkers_answers_are_remembered(dir: &Scratch, tools: Toolchain) {
@@ -18,6 +18,52 @@ fn a_linkers_answers_are_remembered(dir: &Scratch, tools: Toolchain) {
     assert_eq!(questions_after_a_link(), 2);
     dir.run("for file in cache/ldmark/linkers/*; do echo damaged >\"$file\"; done");
     assert_eq!(questions_after_a_link(), 3);
+}
+
+scenario!(clangs_choice_is_remembered_until_it_could_differ, on [CLANG], needs "ld.bfd ld.gold");
+fn clangs_choice_is_remembered_until_it_could_differ(dir: &Scratch, tools: Toolchain) {
+    compile_main(dir, tools);
+    dir.run(
+        r#"mkdir first second && ln -s "$(command -v ld.bfd)" second/ld.lld && ln -s "$(command -v ld.gold)" planted"#,
+    );
+    let linker = || {
+        let link = r#"clang-22 -B"$(ldmark shims)" -Bfirst -Bsecond -fuse-ld=lld main.o -o app"#;
+        dir.run(format!("XDG_CACHE_HOME=$PWD/cache {link}"));
+        dir.map("app").output.linker
+    };
+    // An answer is remembered only once the folders have been still for a while.
+    dir.run("sleep 3.1");
+    assert_eq!(linker(), "ld.lld");
+    dir.run(r#"sed -i 's|"linker":"second/ld.lld"|"linker":"./planted"|' cache/ldmark/clang/*"#);
+    assert_eq!(linker(), "planted", "clang was asked again");
+
+    dir.write_script("first/ld.lld", "touch first_ran; exec ld.bfd \"$@\"");
+    assert!(linker() == "ld.lld" && dir.exists("first_ran"));
+}
+
+scenario!(a_stripped_link_reads_few_objects, on old_and_new_linkers());
+/// `deep` is reached only through objects without marks, which are not read, so its bytes are what shows it.
+fn a_stripped_link_reads_few_objects(dir: &Scratch, tools: Toolchain) {
+    let function = |name: &str, beacon: u32| {
+        let bulk: String = (1..6).map(|step| format!("BEACON({});", beacon + step)).collect();
+        format!("#include \"beacon.h\"\nint {name}(void) {{ MARKED(\"{name}\", {beacon}); {bulk} return 0; }}\n")
+    };
+    tools.compile(dir, "main.c", "int deep(void); int main(void) { return deep(); }", "");
+    tools.compile(dir, "marked.c", &(function("deep", 10) + &function("unused", 20)), "-ffunction-sections");
+    let link =
+        |more: &str| tools.link_wrapped(dir, "--verbose", &format!("-s -Wl,--gc-sections main.o marked.o {more}"));
+    let outcome = link("");
+    assert!(!outcome.stderr.contains("reading every input"), "{outcome}");
+    beacon::assert_marked(dir, "app", tools.cpu, &[("deep", 10)]);
+    dir.map("app").assert_discarded("unused");
+
+    // The collected function's bytes are now in the output, inside another section and under another name.
+    let copy = function("copy", 20).replace("MARKED(\"copy\",", "BEACON(").replace("( ", "(");
+    tools.compile(dir, "copy.c", &format!("int before(void) {{ return 7; }}\n{copy}"), "");
+    tools.compile(dir, "main.c", "int deep(void), copy(void); int main(void) { return deep() + copy(); }", "");
+    link("copy.o");
+    assert_eq!(beacon::find(&dir.read("app"), tools.cpu, 20).len(), 1, "the test is broken");
+    dir.map("app").assert_discarded("unused");
 }
 
 scenario!(inputs_are_read_while_the_linker_runs, on[GCC]);

@@ -45,7 +45,8 @@ fn mold_line(line: &[u8]) -> Option<Line<'_>> {
 /// `None` if the map is of another kind.
 pub(super) fn rows<'m>(text: &'m [u8], find_output: FindOutput) -> Option<Vec<Row<'m>>> {
     let mut lines = lines(text);
-    let (b"VMA", heading) = word(lines.next()?) else { return None };
+    // On stdout, other reports may come first.
+    let (_, heading) = lines.by_ref().map(word).find(|(first, rest)| *first == b"VMA" && rest.ends_with(b"Symbol"))?;
     let read_line = if word(heading).0 == b"LMA" { lld_line } else { mold_line };
     let mut rows = Vec::new();
     let mut output = None;

@@ -1,0 +1,60 @@
+//! Answers that are slow to get and quick to check, remembered in the user's cache folder. Losing them costs only time.
+
+use std::hash::{Hash, Hasher};
+use std::path::PathBuf;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use xxhash_rust::xxh3::Xxh3;
+
+use super::programs::absolute_path_in;
+use super::temporary::RemoveOnDrop;
+
+/// Part of every key. Change it when the shape or the meaning of an answer changes.
+const VERSION: u32 = 3;
+/// Keys share this many files for each topic, so the folder stays small.
+const FILES: u64 = 256;
+
+/// Where the answer to one question is kept.
+pub(super) struct CacheEntry {
+    file: PathBuf,
+    key: u64,
+}
+
+impl CacheEntry {
+    /// `None` if the user has no cache folder.
+    pub fn new(topic: &str, question: impl Hash) -> Option<CacheEntry> {
+        let mut hasher = Xxh3::new();
+        (VERSION, question).hash(&mut hasher);
+        let key = hasher.finish();
+        let cache = match absolute_path_in("XDG_CACHE_HOME") {
+            Some(folder) => folder,
+            None => absolute_path_in("HOME")?.join(".cache"),
+        };
+        Some(CacheEntry { file: cache.join(format!("ldmark/{topic}/{:02x}.json", key % FILES)), key })
+    }
+
+    pub fn recall<T: DeserializeOwned>(&self) -> Option<T> {
+        let (key, answer): (u64, T) = serde_json::from_slice(&std::fs::read(&self.file).ok()?).ok()?;
+        (key == self.key).then_some(answer)
+    }
+
+    /// Makes the folder, and returns whether an answer could be kept there.
+    pub fn prepare(&self) -> bool {
+        let folder = self.file.with_file_name("");
+        std::fs::create_dir_all(&folder).is_ok() && rustix::fs::access(&folder, rustix::fs::Access::WRITE_OK).is_ok()
+    }
+
+    pub fn remember(&self, answer: &impl Serialize) {
+        if self.prepare() {
+            let _ = self.write(answer);
+        }
+    }
+
+    /// The file appears by a rename, since parallel links read it.
+    fn write(&self, answer: &impl Serialize) -> std::io::Result<()> {
+        let (draft, _) = RemoveOnDrop::file_beside(&self.file)?;
+        std::fs::write(draft.path(), serde_json::to_vec(&(self.key, answer))?)?;
+        std::fs::rename(draft.path(), &self.file)
+    }
+}

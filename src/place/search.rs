@@ -1,0 +1,119 @@
+//! Evidence from a search of the output's code, for a link without symbols.
+//!
+//! If a marked section fits one place, and no other input section fits there, the bytes can only be its own. If its
+//! anchors occur nowhere but in other sections, it is gone.
+
+use anyhow::Result;
+use rayon::prelude::*;
+
+use super::fingerprints::{Anchor, Fingerprints, MOST_OCCURRENCES};
+use super::ids::SectionId;
+use super::link::Link;
+use super::location::Location;
+use super::masked::Fit;
+use super::placement::Placement;
+use crate::elf::{Address, SectionIndex};
+
+/// How many lookalikes may be compared with the output for one section, before the whole index is the cheaper way.
+const MOST_COMPARISONS: usize = 4096;
+
+#[derive(Default)]
+pub(super) struct SearchFindings {
+    pub present: Vec<(SectionId, Location)>,
+    pub absent: Vec<SectionId>,
+}
+
+/// An anchor, and where it occurs in the output.
+struct SoughtAnchor<'f> {
+    anchor: &'f Anchor<'f>,
+    places: Vec<(SectionIndex, Address)>,
+}
+
+enum Whereabouts {
+    At(Location),
+    Nowhere,
+    Unknown,
+}
+
+pub(super) fn search(link: &Link, placement: &Placement, fingerprints: &Fingerprints) -> Result<SearchFindings> {
+    let mut findings = SearchFindings::default();
+    // A script can put data among the code, and only the inputs' code was searched for rivals.
+    if link.facts.scripted || link.facts.has_hidden_options || link.facts.has_unknown_inputs {
+        return Ok(findings);
+    }
+    let Some(sought) = find_anchors(link, fingerprints) else { return Ok(findings) };
+    for anchors in sought.chunk_by(|left, right| left.anchor.section == right.anchor.section) {
+        let id = anchors[0].anchor.section;
+        if !placement.is_open(id) {
+            continue;
+        }
+        match whereabouts(link, id, anchors)? {
+            Whereabouts::At(location) => findings.present.push((id, location)),
+            Whereabouts::Nowhere => findings.absent.push(id),
+            Whereabouts::Unknown => {}
+        }
+    }
+    // Finding nothing means nothing until some code is seen to have come through the linker as it was.
+    if findings.present.is_empty() && !placement.placed().any(|(id, _)| link.index.is_code(id)) {
+        findings.absent.clear();
+    }
+    Ok(findings)
+}
+
+/// `None` if they occur too often.
+fn find_anchors<'f>(link: &Link, fingerprints: &'f Fingerprints) -> Option<Vec<SoughtAnchor<'f>>> {
+    const CHUNK: usize = 1 << 20;
+    let finder = fingerprints.finder();
+    let overlap = fingerprints.0.iter().map(|anchor| anchor.bytes.len()).max()?;
+    let mut sought: Vec<_> = fingerprints.0.iter().map(|anchor| SoughtAnchor { anchor, places: Vec::new() }).collect();
+    for (output, section) in link.image.code_sections() {
+        let code = link.image.elf.contents(*output).ok()?;
+        let starts: Vec<usize> = (0..code.len()).step_by(CHUNK).collect();
+        let chunks = starts.par_iter().map(|&start| &code[start..code.len().min(start + CHUNK + overlap)]);
+        let found: Vec<_> = chunks.map(|chunk| finder.find(chunk, MOST_OCCURRENCES)).collect::<Option<_>>()?;
+        for (start, occurrences) in starts.into_iter().zip(found) {
+            for occurrence in occurrences.into_iter().filter(|occurrence| occurrence.offset < CHUNK) {
+                sought[occurrence.anchor].places.push((*output, section.address + (start + occurrence.offset) as u64));
+            }
+        }
+    }
+    Some(sought)
+}
+
+fn whereabouts(link: &Link, id: SectionId, anchors: &[SoughtAnchor]) -> Result<Whereabouts> {
+    let section = link.index.masked(id)?;
+    let comparisons: usize = anchors.iter().map(|sought| sought.places.len() * sought.anchor.lookalikes.len()).sum();
+    // One short run of bytes could be made up of two sections' ends, or of a rival's relocated fields.
+    if anchors.len() < 2 || !section.is_distinctive() || comparisons > MOST_COMPARISONS {
+        return Ok(Whereabouts::Unknown);
+    }
+    let alignment = link.least_alignment(section.header.align);
+    let mut fits: Vec<Location> = Vec::new();
+    let mut has_stray_anchor = false;
+    for SoughtAnchor { anchor, places } in anchors {
+        for &(output, address) in places {
+            let may_be_anothers = may_be_a_lookalike(link, anchor, output, address)?;
+            match section.through(link.image, output, address, anchor.offset, alignment) {
+                Fit::No => has_stray_anchor |= !may_be_anothers,
+                Fit::Yes(location) if !may_be_anothers => fits.push(location),
+                Fit::Yes(_) | Fit::CannotTell => return Ok(Whereabouts::Unknown),
+            }
+        }
+    }
+    Ok(match fits.pop() {
+        Some(location) if fits.iter().all(|other| *other == location) => Whereabouts::At(location),
+        // An anchor that no input explains may be the section, with bytes that the linker changed.
+        None if !has_stray_anchor => Whereabouts::Nowhere,
+        _ => Whereabouts::Unknown,
+    })
+}
+
+fn may_be_a_lookalike(link: &Link, anchor: &Anchor, output: SectionIndex, address: Address) -> Result<bool> {
+    for &(id, offset) in &anchor.lookalikes {
+        let rival = link.index.masked(id)?;
+        if rival.through(link.image, output, address, offset, link.least_alignment(rival.header.align)) != Fit::No {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
