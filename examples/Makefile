@@ -4,6 +4,7 @@
 #   virtual-return-addresses  only those of virtual calls (needs clang 22 and llvm-22-dev)
 #   blocks                    each basic block's size and number of fixups
 #   trampoline                a block that is copied at run time, and still reaches a block that stays
+#   relocate                  a function that is copied far away, and runs after its original no longer can
 #   return-check              a return-address check over a program and a shared library
 #   tagged-loads              AArch64 loads tagged by your own pass, in an unchanged program (those two, and a cross gcc)
 #
@@ -26,7 +27,7 @@ FLAGS = $(CFLAGS) -I../include $(if $(filter no,$(PIE)),-fno-pie -no-pie,-fpie -
 BUILD_PASS = $(MAKE) -C ../llvm-plugin LLVM_CONFIG=$(LLVM_CONFIG)
 BUILD_PACKET = $(CLANG) --target=aarch64-linux-gnu $(FLAGS) -g -s -Wl,--build-id=none tagged-loads/packet.c
 
-.PHONY: first return-addresses virtual-return-addresses blocks trampoline return-check tagged-loads setup
+.PHONY: first return-addresses virtual-return-addresses blocks trampoline relocate return-check tagged-loads setup
 
 first: setup
 	$(LDMARK) run -- $(CC) $(FLAGS) -ffunction-sections -Wl,--gc-sections first.c -o $(OUT)/first
@@ -51,6 +52,11 @@ blocks: setup
 trampoline: setup
 	$(LDMARK) run --emit=fixups --embed -- $(CC) $(FLAGS) trampoline.c -o $(OUT)/trampoline
 	$(RUN) $(OUT)/trampoline
+
+relocate: setup
+	$(LDMARK) run --emit=fixups --embed -- $(CC) $(CFLAGS) -I../include -fpie -pie relocate.c \
+	    -Wl,--section-start=travelling=0x1000000 -o $(OUT)/relocate
+	$(RUN) $(OUT)/relocate
 
 return-check: setup
 	$(LDMARK) run --emit=calls --embed -- $(CC) $(CFLAGS) -fPIC -shared return-check/library.c -o $(OUT)/libtwice.so

@@ -55,7 +55,17 @@ extern "C" {
 
 #include "ldmark/modules.h"
 
+#if (defined(__x86_64__) || defined(__AARCH64EL__)) && defined(__LP64__)
+
+#include "ldmark/flow.h"
+
 #include "ldmark/move.h"
+
+#include "ldmark/frames.h"
+
+#include "ldmark/relocate.h"
+
+#endif /* x86-64 or AArch64 */
 
 #ifdef __cplusplus
 }

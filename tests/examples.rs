@@ -18,8 +18,12 @@ fn main() {
         Cpu::Aarch64.clang(Linker::Bfd).trial("tagged_loads", PASS_TOOLS, tagged_loads),
     ];
     for (tools, pie) in [(GCC, "yes"), (GCC, "no"), (AARCH64, "yes"), (AARCH64, "no")] {
-        let examples =
-            [("first", first as fn(&Scratch, &str)), ("trampoline", trampoline), ("return-check", return_check)];
+        let examples = [
+            ("first", first as fn(&Scratch, &str)),
+            ("trampoline", trampoline),
+            ("relocate", relocate),
+            ("return-check", return_check),
+        ];
         for (target, check) in examples {
             trials.push(tools.trial(&format!("{target}::pie_{pie}"), ["make"], move |dir, tools| {
                 let root = format!("/usr/{}", tools.cpu.triple());
@@ -74,6 +78,12 @@ fn trampoline(_: &Scratch, output: &str) {
     );
     assert!(matches!(trampolines[..], [before, after] if before == after), "{output}");
     assert!(output.contains("out of reach") && printed(output, "  it is the")[0].abs_diff(blocks[0]) < 64, "{output}");
+}
+
+fn relocate(_: &Scratch, output: &str) {
+    let (_, days) = output.split_once("the original can no longer run\n").expect(output);
+    assert_eq!(days.lines().count(), 6, "{output}");
+    assert!(days.contains("day 3: water at 6:30\n") && days.ends_with("day 5: reap, and rest\n"), "{output}");
 }
 
 fn return_check(_: &Scratch, output: &str) {

@@ -42,9 +42,6 @@ fn main() {
         trials.push(tools.trial("modules::embedded", [], |dir, tools| modules(dir, tools, "", "--embed")));
         trials.push(tools.trial("modules::after_patchelf", ["patchelf"], modules_after_patchelf));
     }
-    for tools in [GCC, CLANG, AARCH64, AARCH64_CLANG] {
-        trials.push(tools.trial("moving", [], moving));
-    }
     support::run_trials(trials);
 }
 
@@ -261,15 +258,4 @@ fn modules_after_patchelf(dir: &Scratch, tools: Toolchain) {
     modules(dir, tools, "", "--embed");
     dir.run(format!("patchelf --set-rpath /{} app library.so", "long/".repeat(500)));
     tools.execute(dir, "app");
-}
-
-fn moving(dir: &Scratch, tools: Toolchain) {
-    let main = tools.compile(dir, "main.c", include_str!("runtime/move.c"), "");
-    let objects = format!("{main} {}", tools.compile(dir, "movable.S", include_str!("runtime/movable.S"), ""));
-    tools.link_wrapped(dir, "", &objects);
-    assert!(tools.execute(dir, "app").contains("--ldmark-emit=fixups"));
-    for form in ["full", "compact"] {
-        tools.link_wrapped(dir, &format!("--emit=fixups --table={form}"), &objects);
-        assert_eq!(tools.execute(dir, "app"), "all moved\n");
-    }
 }

@@ -238,6 +238,16 @@ static inline int ldmark_read_(const struct ldmark_table *table, enum ldmark_par
     return 1;
 }
 
+/* The link-time target of a fixup, for a walk through all of them in order. Reading each by itself would be slower. */
+static inline uintptr_t ldmark_next_target_(struct ldmark_stream_ *stream, const struct ldmark_table *table,
+                                            size_t index) {
+    struct ldmark_row_ row;
+    if (!ldmark_is_packed_(table, LDMARK_FIXUPS_)) return ldmark_word_(ldmark_record_(table, LDMARK_FIXUPS_, index), 8);
+    if (index % LDMARK_GROUP_ == 0) ldmark_enter_(stream, table, LDMARK_FIXUPS_, index >> 6);
+    ldmark_next_(stream, &row);
+    return ldmark_target_(stream, row.fields);
+}
+
 /* The link-time address of a successor of the block with this index. */
 static inline uintptr_t ldmark_read_successor_(const struct ldmark_table *table, size_t block, size_t successor) {
     struct ldmark_stream_ stream;

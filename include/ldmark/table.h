@@ -43,7 +43,7 @@ struct ldmark_fixup {
     size_t size;
     int32_t addend;
     unsigned encoding; /* as numbered in the description of the binary map */
-    int pc_relative, by_assembler, relaxed, via_got;
+    int pc_relative, by_assembler, relaxed, via_got, by_linker;
 };
 
 /* The table in `size` bytes of memory. Null if they hold none, or one of another version. The contents are trusted.
@@ -165,6 +165,7 @@ static inline int ldmark_get_fixup(const struct ldmark_table *table, size_t inde
     fixup->by_assembler = (flags & 4) != 0;
     fixup->relaxed = (flags & 8) != 0;
     fixup->via_got = (flags & 16) != 0;
+    fixup->by_linker = (flags & 32) != 0;
     return 1;
 }
 

@@ -31,6 +31,23 @@ END(short_reach)
 1:      ret
         .size   short_reach, . - short_reach
 
+/* The last byte before `runs_on_end` is that of a return. */
+FUNCTION(runs_on)
+        push    %rbx
+        mov     %edi, %eax
+        .byte   0x89, 0xc3              /* mov %eax, %ebx */
+END(runs_on)
+        pop     %rbx
+        ret
+        .size   runs_on, . - runs_on
+
+FUNCTION(comes_back)
+        jmp.d32 2f
+1:      ret
+END(comes_back)
+2:      jmp     1b
+        .size   comes_back, . - comes_back
+
 FUNCTION(add_one)
         inc     %eax
         ret
@@ -70,9 +87,23 @@ END(every_encoding)
 
 FUNCTION(short_reach)
         tbz     xzr, 0, 1f
+        brk     0
 END(short_reach)
 1:      ret
         .size   short_reach, . - short_reach
+
+FUNCTION(runs_on)
+        cbz     w0, runs_on
+END(runs_on)
+        ret
+        .size   runs_on, . - runs_on
+
+FUNCTION(comes_back)
+        b       2f
+1:      ret
+END(comes_back)
+2:      b       1b
+        .size   comes_back, . - comes_back
 
 FUNCTION(add_one)
         add     w0, w0, 1

@@ -6,12 +6,18 @@
 #include "ldmark.h"
 
 extern char every_encoding[], every_encoding_end[], short_reach[], short_reach_end[], next_door[];
+extern char runs_on[], runs_on_end[], comes_back[], comes_back_end[];
 
 static _Alignas(65536) char room[65536];
 static struct ldmark_fixup fixup;
+static struct ldmark_copy relocated;
 
 static enum ldmark_move_status move(const char *begin, const char *end, char *copy) {
     return ldmark_move(ldmark_own_table(), begin, end, copy, &fixup);
+}
+
+static enum ldmark_move_status relocate(const char *begin, const char *end, size_t size) {
+    return ldmark_relocate(ldmark_own_table(), begin, end, room, size, &relocated);
 }
 
 static int call(char *code, int argument) { return ((int (*)(int))code)(argument); }
@@ -43,6 +49,14 @@ int main(void) {
     assert(move(every_encoding, (const char *)fixup.address + 1, room) == LDMARK_FIXUP_CUT);
     assert(move(room, room + 8, room + 8) == LDMARK_NOT_COVERED);
     assert(move(short_reach_end, short_reach, room) == LDMARK_NOT_COVERED);
+    assert(move(runs_on, runs_on_end, room) == LDMARK_FALLS_THROUGH);
+    assert(move(comes_back, comes_back_end, room) == LDMARK_REENTERED && fixup.address >= (void *)comes_back_end);
+
+    assert(relocate(runs_on, runs_on_end, sizeof room) == LDMARK_MOVED && call(room, 7) == 7 && !relocated.unwinds);
+    assert(relocate(short_reach, short_reach_end, sizeof room) == LDMARK_MOVED);
+    call(room, 0);
+    assert(relocate(comes_back, comes_back_end, sizeof room) == LDMARK_REENTERED);
+    assert(relocate(every_encoding, every_encoding_end, sizeof room) == LDMARK_MOVED && call(room, 1) == 122);
 #ifdef __aarch64__
     assert(move(every_encoding, every_encoding_end, room + 2) == LDMARK_MISALIGNED);
 #endif

@@ -1,0 +1,49 @@
+//! Moving code at run time. The CPU judges each copy.
+
+use std::collections::BTreeSet;
+
+use crate::support::objdump::disassemble;
+use crate::support::{CLANG, Cpu, GCC, Linker, Scratch, Toolchain, scenario};
+
+const MOVERS: [Toolchain; 4] = [GCC, Cpu::Aarch64.gcc(Linker::Bfd), CLANG, Cpu::Aarch64.clang(Linker::Lld)];
+
+scenario!(each_encoding_and_each_refusal, on MOVERS);
+fn each_encoding_and_each_refusal(dir: &Scratch, tools: Toolchain) {
+    tools.compile(dir, "main.c", include_str!("../runtime/move.c"), "");
+    tools.compile(dir, "movable.S", include_str!("../runtime/movable.S"), "");
+    tools.link_wrapped(dir, "", "main.o movable.o");
+    assert!(tools.execute(dir, "app").contains("--ldmark-emit=fixups"));
+    for form in ["full", "compact"] {
+        tools.link_wrapped(dir, &format!("--emit=fixups --table={form}"), "main.o movable.o");
+        assert_eq!(tools.execute(dir, "app"), "all moved\n");
+    }
+}
+
+scenario!(a_copy_runs_without_its_original, on MOVERS, needs "c++");
+fn a_copy_runs_without_its_original(dir: &Scratch, tools: Toolchain) {
+    tools.compile(dir, "library.c", "__thread int in_library;", "");
+    dir.run(format!("{} && mv app library.so", tools.link_command("-shared library.o")));
+    let rest = "main.o ./library.so -lstdc++ -Wl,--section-start=moving=0x1000000";
+    for (compiling, linking) in [("-fPIC", "-pie"), ("-fPIC -fno-plt -O0", "-pie"), ("-fno-pic", "-no-pie")] {
+        tools.compile(dir, "main.cc", include_str!("../runtime/relocate.cc"), compiling);
+        tools.link_wrapped(dir, "--emit=fixups --embed", &format!("{linking} {rest}"));
+        let verdicts = tools.execute(dir, "app");
+        assert!(verdicts.contains("near, relocate: moved"), "{compiling}: {verdicts}");
+        // Such code holds the address of its jump table in 32 bits.
+        let is_tied_down = tools.cpu == Cpu::X86_64 && linking == "-no-pie";
+        assert_eq!(verdicts.contains("far, relocate: moved"), !is_tied_down, "{compiling}: {verdicts}");
+        // On AArch64 a jump table counts from a label, which moves with the code.
+        assert_eq!(verdicts.contains("near, move: moved"), tools.cpu == Cpu::Aarch64, "{compiling}: {verdicts}");
+    }
+}
+
+scenario!(the_header_finds_the_instructions_of_libc, on[GCC]);
+fn the_header_finds_the_instructions_of_libc(dir: &Scratch, tools: Toolchain) {
+    tools.compile(dir, "main.c", include_str!("../runtime/lengths.c"), "");
+    tools.link_wrapped(dir, "--emit=calls --embed", "-static main.o");
+    let truth: BTreeSet<String> =
+        disassemble(dir, tools.cpu, "app").iter().map(|found| format!("{:x} {}", found.address, found.size)).collect();
+    let printed = tools.execute(dir, "app");
+    assert!(printed.lines().count() > 100_000);
+    assert_eq!(printed.lines().find(|line| !truth.contains(*line)), None);
+}
