@@ -51,7 +51,9 @@ inline bool isAtomicAccess(const llvm::MachineInstr &MI) {
     return llvm::any_of(MI.memoperands(), [](auto *Access) { return Access->isAtomic() || Access->isVolatile(); });
 
   // A loop that is expanded after register allocation has no memory operands. Unlike a fence, its accesses take a
-  // pointer, and unlike a push or a pop they leave the stack alone.
+  // pointer; unlike a push or a pop they leave the stack alone; and unlike a load from the GOT they name no symbol.
+  if (!llvm::all_of(MI.explicit_uses(), [](auto &Operand) { return Operand.isReg() || Operand.isImm(); }))
+    return false;
   const llvm::TargetSubtargetInfo &Subtarget = MI.getMF()->getSubtarget();
   llvm::Register StackPointer = Subtarget.getTargetLowering()->getStackPointerRegisterToSaveRestore();
   bool TakesPointer = llvm::any_of(MI.explicit_uses(), [](auto &Operand) { return Operand.isReg(); });

@@ -54,13 +54,16 @@ KEEP int calls_merged(int which, const struct large *large) {
     return sink;
 }
 
+/* Its address comes from the GOT, by a load that is not the one observed. */
+long guard;
+
 KEEP long atomics(long *p) {
     long expected = 0;
     long sum = __atomic_fetch_add(p, 2, __ATOMIC_SEQ_CST);
     sum += __atomic_fetch_or(p, 8, __ATOMIC_SEQ_CST);
     sum += __atomic_compare_exchange_n(p, &expected, 5, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
     __atomic_store_n(p, sum, __ATOMIC_SEQ_CST);
-    return sum + __atomic_load_n(p, __ATOMIC_ACQUIRE);
+    return sum + __atomic_load_n(p, __ATOMIC_ACQUIRE) + __atomic_load_n(&guard, __ATOMIC_ACQUIRE);
 }
 
 int main(int count, char **words) {

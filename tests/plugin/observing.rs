@@ -69,6 +69,9 @@ fn everything(dir: &Scratch, tools: Toolchain, flags: &str) {
         assert!(is_right, "{mark:?} is on {found:?}");
     }
     assert_eq!(values(&map, "atomic").len(), 3);
+    if flags != "-O0" {
+        assert_eq!(count_marks_and_addresses(&map, "load", "atomics"), (2, 2));
+    }
     if flags == "-O2" {
         assert_the_hard_cases_occurred(&map, tools.cpu);
     }
