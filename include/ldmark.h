@@ -30,7 +30,8 @@
 
 #if !defined(__ASSEMBLER__) && !defined(LDMARK_MARKS_ONLY)
 
-#if !defined(__KERNEL__) && __has_include(<stddef.h>) && __has_include(<stdint.h>)
+/* With angle brackets and no folder to search, gcc takes the question itself for an error. */
+#if !defined(__KERNEL__) && __has_include("stddef.h") && __has_include("stdint.h")
 #include <stddef.h>
 #include <stdint.h>
 #else

@@ -1,7 +1,11 @@
-//! The frozen samples still open, whole, and damaged copies of them never make a parser panic.
+//! The frozen samples still open, whole, and damaged copies of them never make ldmark panic.
 
+#[path = "formats/decoders.rs"]
+mod decoders;
 #[path = "formats/parsers.rs"]
 mod parsers;
+#[path = "formats/placement.rs"]
+mod placement;
 
 use std::path::{Path, PathBuf};
 
@@ -78,20 +82,44 @@ fn version_1_records_open_whole() {
     assert_eq!(found, expected);
 }
 
+/// Overwrites a few short runs of bytes, and now and then cuts the end off.
+fn damaged(original: &[u8], random: &mut fastrand::Rng) -> Vec<u8> {
+    let mut bytes = original.to_vec();
+    for _ in 0..random.usize(1..6) {
+        let at = random.usize(..bytes.len() - 8);
+        let length = random.usize(1..=8);
+        bytes[at..at + length].fill([0, 1, 0x80, 0xff, random.u8(..)][random.usize(..5)]);
+    }
+    if random.u8(..8) == 0 {
+        bytes.truncate(random.usize(..bytes.len()));
+    }
+    bytes
+}
+
 #[test]
 fn damaged_files_never_make_a_parser_panic() {
     let mut random = fastrand::Rng::with_seed(1);
     for name in ["v1/sample.o", "v1/sample", "v1/sample.ldmark", "v1/sample.ldmark.json", "compact-v1/sample"] {
         let original = std::fs::read(fixture(name)).unwrap();
         for _ in 0..300 {
-            let mut bytes = original.clone();
-            for _ in 0..random.usize(1..6) {
-                let at = random.usize(..bytes.len() - 8);
-                let length = random.usize(1..=8);
-                bytes[at..at + length].fill([0, 1, 0x80, 0xff, random.u8(..)][random.usize(..5)]);
-            }
-            bytes.truncate(if random.u8(..8) == 0 { random.usize(..bytes.len()) } else { bytes.len() });
-            parsers::feed_all(&bytes);
+            parsers::feed_all(&damaged(&original, &mut random));
         }
+    }
+}
+
+#[test]
+fn damaged_links_never_make_placement_panic() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let original = ["v1/sample.o", "v1/sample"].map(|name| std::fs::read(fixture(name)).unwrap()).concat();
+    for _ in 0..2000 {
+        placement::feed(&damaged(&original, &mut random));
+    }
+}
+
+#[test]
+fn noise_never_makes_a_decoder_panic() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for length in 0..300 {
+        decoders::feed_all(&Vec::from_iter((0..length).map(|_| random.u8(..))));
     }
 }

@@ -125,7 +125,8 @@ fn no_headers(dir: &Scratch, tools: Toolchain) {
     for tools in [tools, tools.cpu.clang(Linker::Lld)] {
         let flags = "-nostdinc -Wall -Wextra -Wdeclaration-after-statement -Werror";
         let reading = format!("{prelude}int has_table(void) {{ return ldmark_tables() != 0; }}");
-        tools.compile(dir, "main.c", &reading, flags);
+        dir.write("main.c", &reading);
+        dir.run(format!("{} {flags} -c main.c", tools.cc()));
         tools.compile(dir, "main.c", &reading, &format!("{flags} -D__KERNEL__"));
     }
     dir.write("main.c", "#include \"ldmark.h\"");

@@ -66,7 +66,8 @@ static inline enum ldmark_move_status ldmark_reach_data_(struct ldmark_builder_ 
                                                          const struct ldmark_fixup *fixup, char *field) {
     uintptr_t address = LDMARK_BITS_(uintptr_t, fixup->target);
     if (ldmark_is_lea_(field, field - builder->room.start)) field[-2] = '\x8b'; /* mov */
-    else if (fixup->via_got) address = ldmark_word_(fixup->target, 0);
+    /* What a linker relaxes into a read of memory is a thread-local offset in the GOT. */
+    else if (fixup->via_got || fixup->relaxed) address = ldmark_word_(fixup->target, 0);
     else return LDMARK_OUT_OF_REACH;
     return ldmark_redirect_(builder, fixup, ldmark_add_address_(builder, address));
 }

@@ -1,14 +1,18 @@
 //! The subcommands that read a map or list code. Each has a file, with its arguments and a `run`.
 
+mod answers;
 mod basis;
 mod blocks;
 mod calls;
 mod diff;
 mod disasm;
 mod export;
+mod finder;
 mod fixups;
+mod loaded_at;
 mod lookup;
 mod movable;
+mod profile;
 mod records;
 mod show;
 mod subject;
@@ -28,6 +32,7 @@ use crate::query::ordered;
 pub enum Query {
     Show(show::Show),
     Lookup(lookup::Lookup),
+    Profile(profile::Profile),
     Verify(verify::Verify),
     Diff(diff::Diff),
     Calls(calls::Calls),
@@ -70,6 +75,7 @@ fn answer(query: Query, out: &mut Out) -> Result<Outcome> {
     let outcome = match query {
         Query::Show(query) => query.run(out),
         Query::Lookup(query) => query.run(out),
+        Query::Profile(query) => query.run(out),
         Query::Verify(query) => query.run(out),
         Query::Diff(query) => query.run(out),
         Query::Calls(query) => query.records.print(out, &query),

@@ -133,7 +133,7 @@ impl<'a> Image<'a> {
         }
     }
 
-    fn segment_of_kind(&self, kind: elf::ProgramType) -> Option<&Segment> {
+    pub fn segment_of_kind(&self, kind: elf::ProgramType) -> Option<&Segment> {
         self.segments.iter().find(|segment| segment.kind == kind)
     }
 

@@ -11,7 +11,7 @@ use crate::query::names::printable;
 
 pub fn marks<'a>(out: &mut impl Write, map: &Document, marks: impl Iterator<Item = &'a Mark>) -> io::Result<usize> {
     const COLUMNS: &str = "name,status,folded,address,file_offset,load_address,size,instruction,end,function,object,\
-                           section,offset,value,note,source,origin,reason";
+                           section,offset,value,note,source,origin,reason,thumb";
     write(out, COLUMNS, marks.map(|mark| MarkRow::of(map, mark)))
 }
 
@@ -30,13 +30,16 @@ pub fn fixups<'a>(out: &mut impl Write, map: &Document, fixups: impl Iterator<It
 }
 
 /// Returns the number of rows.
-fn write(out: &mut impl Write, columns: &str, mut rows: impl Iterator<Item = impl Serialize>) -> io::Result<usize> {
+fn write(out: &mut impl Write, columns: &str, rows: impl Iterator<Item = impl Serialize>) -> io::Result<usize> {
     writeln!(out, "{columns}")?;
-    rows.try_fold(0, |count, row| {
+    let mut count = 0;
+    for row in rows {
         let row = serde_json::to_value(row)?;
-        writeln!(out, "{}", columns.split(',').map(|column| cell(&row[column])).collect::<Vec<_>>().join(","))?;
-        Ok(count + 1)
-    })
+        let cells: Vec<String> = columns.split(',').map(|column| cell(&row[column])).collect();
+        writeln!(out, "{}", cells.join(","))?;
+        count += 1;
+    }
+    Ok(count)
 }
 
 fn cell(value: &Value) -> String {
@@ -50,10 +53,11 @@ fn cell(value: &Value) -> String {
 
 /// Puts `'` before whatever would start a formula. In some locales a spreadsheet starts a new cell at each `;`.
 fn inert(text: &str) -> String {
-    let defuse = |part: &str| {
+    let mut parts = Vec::new();
+    for part in printable(text).split(';') {
         let is_formula = part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@']);
-        format!("{}{part}", if is_formula { "'" } else { "" })
-    };
-    let text = printable(text).split(';').map(defuse).collect::<Vec<_>>().join(";");
+        parts.push(if is_formula { format!("'{part}") } else { part.to_owned() });
+    }
+    let text = parts.join(";");
     if text.contains([',', '"', ';', ' ']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text }
 }

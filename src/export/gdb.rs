@@ -5,10 +5,11 @@
 
 use std::io::Write;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use object::elf::{ET_EXEC, PT_DYNAMIC, PT_INTERP};
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::arch;
 use crate::elf::{Address, Image};
 use crate::map::{Document, Mark};
 use crate::query::names::printable;
@@ -16,17 +17,20 @@ use crate::query::names::printable;
 pub fn script(map: &Document, image: &Image, marks: &[&Mark]) -> Result<Vec<u8>> {
     let mut out = b"# Written by ldmark. Source this file in gdb, and then run the program.\n".to_vec();
     let Some(first) = marks.first() else { return Ok(out) };
+    write_instruction_set(&mut out, image, marks)?;
     if image.elf.kind() == ET_EXEC {
         write_breakpoints(&mut out, map, marks, "", "")?;
         return Ok(out);
     }
-    let segment = |kind| image.segments.iter().find(|segment| segment.kind == kind);
-    let dynamic = segment(PT_DYNAMIC).context("a position-independent file needs a dynamic section")?.address;
+    let dynamic = image.segment_of_kind(PT_DYNAMIC).context("a position-independent file needs a dynamic section")?;
+    let dynamic = dynamic.address;
     // Another file's dynamic section may be at the same address, so some of this file's bytes must be there too.
     let witness = build_id_address(image).unwrap_or(first.address);
-    let word = image.bytes_from(witness).and_then(|bytes| image.elf.number(bytes, 0, 4));
-    let is_same = word.map(|word| format!(" && *(unsigned int *) ($ldmark_bias + {witness}) == {word:#x}"));
-    let (is_same, id) = (is_same.unwrap_or_default(), xxh3_64(map.bytes(map.output.code_hash)) >> 33);
+    let is_same = match image.bytes_from(witness).and_then(|bytes| image.elf.number(bytes, 0, 4)) {
+        Some(word) => format!(" && *(unsigned int *) ($ldmark_bias + {witness}) == {word:#x}"),
+        None => String::new(),
+    };
+    let id = xxh3_64(map.bytes(map.output.code_hash)) >> 33;
     out.extend_from_slice(include_bytes!("loader.gdb"));
     write!(
         out,
@@ -58,12 +62,26 @@ set $ldmark_files = $ldmark_files + 1
 ",
         marks.len() - 1
     )?;
-    if image.kind() == "pie" && segment(PT_INTERP).is_none() {
+    if image.kind() == "pie" && image.segment_of_kind(PT_INTERP).is_none() {
         write_static_start(&mut out, image, dynamic)?;
     } else {
         writeln!(out, "# The program may be running already.\nif $_thread\n  with language c -- ldmark_scan\nend")?;
     }
     Ok(out)
+}
+
+/// With no symbols gdb guesses between ARM and Thumb, and a breakpoint of the wrong kind corrupts the code. Setting an
+/// address's lowest bit does not help: gdb then asks a remote target to stop at the odd address, where it never is.
+fn write_instruction_set(out: &mut Vec<u8>, image: &Image, marks: &[&Mark]) -> Result<()> {
+    if arch::of(&image.elf).mode_bit() == 0 || image.elf.symbol_count() > 0 {
+        return Ok(());
+    }
+    let in_thumb = marks.iter().filter(|mark| mark.has(Mark::THUMB)).count();
+    ensure!(
+        in_thumb == 0 || in_thumb == marks.len(),
+        "without symbols, gdb cannot stop in both ARM and Thumb code; choose the marks of one with --mark"
+    );
+    Ok(writeln!(out, "set arm fallback-mode {}", if in_thumb > 0 { "thumb" } else { "arm" })?)
 }
 
 fn build_id_address(image: &Image) -> Option<Address> {
@@ -74,7 +92,8 @@ fn build_id_address(image: &Image) -> Option<Address> {
 
 fn write_breakpoints(out: &mut Vec<u8>, map: &Document, marks: &[&Mark], indent: &str, bias: &str) -> Result<()> {
     for mark in marks {
-        let (name, address) = (inert(&map.string(mark.name)), mark.address);
+        let name = inert(&map.string(mark.name));
+        let address = mark.address;
         // gdb evaluates a location again whenever a library is loaded, so it must be a plain number.
         match bias {
             "" => writeln!(out, "break *{address}")?,
@@ -115,9 +134,13 @@ end
 
 /// Text for `echo`, with all but letters and digits in octal: inside a command, even `$arg0` means something.
 fn inert(text: &str) -> String {
-    let spell = |byte: u8| match byte {
-        _ if byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'.' | b':' | b'-') => char::from(byte).into(),
-        _ => format!("\\{byte:03o}"),
-    };
-    printable(text).bytes().map(spell).collect()
+    let mut spelled = String::new();
+    for byte in printable(text).bytes() {
+        if byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'.' | b':' | b'-') {
+            spelled.push(byte.into());
+        } else {
+            spelled += &format!("\\{byte:03o}");
+        }
+    }
+    spelled
 }

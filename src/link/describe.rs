@@ -15,6 +15,7 @@ use crate::linker::inputs::tidy;
 use crate::map::binary::Layout;
 use crate::map::{Document, Pieces, Status, Strings, Tables, Text, compact};
 use crate::scan;
+use crate::scan::unlinked::ObjectFile;
 use crate::tables::{self, Analysis, Linked, Request};
 
 /// How many unresolved marks a link names.
@@ -30,6 +31,8 @@ pub(super) struct Description {
     pub has_reservation: bool,
     /// What the user's language calls that macro, where we know.
     pub reserving_macro: Option<&'static str>,
+    /// It is of a partial link, which gets no map.
+    is_of_object: bool,
     /// What `strict` turns into errors.
     shortfalls: Vec<String>,
     warnings: Vec<String>,
@@ -101,7 +104,24 @@ impl Description {
             compact_table = Some(compact::encode(&document, image)?);
             report.lap("packing the table");
         }
-        Ok(Description { document, pieces, compact_table, has_reservation, reserving_macro, shortfalls, warnings })
+        Ok(Description {
+            document,
+            pieces,
+            compact_table,
+            has_reservation,
+            reserving_macro,
+            is_of_object: false,
+            shortfalls,
+            warnings,
+        })
+    }
+
+    /// The marks of a partial link's output, to be judged and not published.
+    pub fn of_object(path: &Path, options: &Options) -> Result<Description> {
+        let file = ObjectFile::open(path)?;
+        let document = tables::of_objects(path, &file.objects()?, Tables::MARKS, &options.wanted)?;
+        let shortfalls = unresolved_marks(&document, options.strict);
+        Ok(Description { document, shortfalls, is_of_object: true, ..Description::default() })
     }
 
     pub fn layout(&self, address: Address) -> Result<Layout<'_>> {
@@ -131,7 +151,7 @@ impl Description {
 
     /// Passes on the warnings, and fails if the user's conditions are not met.
     pub fn judge(&self, options: &Options, report: &mut Report) -> Result<()> {
-        let mut tally = Tally { has_map: self.has_content(options), ..Tally::default() };
+        let mut tally = Tally { has_map: self.has_content(options) && !self.is_of_object, ..Tally::default() };
         for mark in self.document.marks.iter() {
             match mark.status() {
                 Status::Live => tally.live += 1,

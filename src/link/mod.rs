@@ -71,7 +71,7 @@ pub fn link(called_as: &Path, words: Vec<OsString>, must_return: bool, report: &
     let session = Session { invocation: &invocation, options: &options, files: &files, scratch: &scratch };
     let status = if invocation.arguments.is_partial() {
         report.outcome = Outcome::Partial;
-        partial::link(&invocation, &files, &scratch, report)
+        partial::link(&invocation, &options, &files, &scratch, report)
     } else {
         link_and_publish(session, report)
     };
@@ -82,7 +82,7 @@ pub fn link(called_as: &Path, words: Vec<OsString>, must_return: bool, report: &
 
 fn reason_to_pass_through(arguments: &Arguments, options: &Options) -> Option<Outcome> {
     let output = arguments.output();
-    if arguments.is_partial() && !arguments.collects() {
+    if arguments.is_partial() && !arguments.collects() && !options.checks_partial_links() {
         Some(Outcome::Partial)
     } else if output.metadata().is_ok_and(|metadata| !metadata.is_file()) {
         Some(Outcome::NoProgram)

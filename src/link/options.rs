@@ -144,6 +144,11 @@ impl Options {
         self.strict || self.embed || !self.required.is_empty()
     }
 
+    /// Most partial links are a step on the way, and lack marks that come later. `only` says that one is the goal.
+    pub fn checks_partial_links(&self) -> bool {
+        !self.only.is_empty() && (self.strict || !self.required.is_empty())
+    }
+
     pub fn applies_to(&self, output: &Path) -> bool {
         let name = output.file_name().unwrap_or_default().as_bytes();
         if self.only.is_empty() || self.only.matches(output.as_os_str().as_bytes()) || self.only.matches(name) {

@@ -27,13 +27,13 @@ use crate::code::sources::{FIRST_OBJECT_ADDRESS, LinkedSource, ObjectSource};
 use crate::elf::{Image, Mapping};
 use crate::map::{Document, readable};
 use crate::query::names::Demangler;
-use crate::query::objects::{self, ObjectFile};
 use crate::query::ordered;
+use crate::scan::unlinked::{self, ObjectFile};
 
 /// Lists an object, an archive or a linked file, and tells whether there was any code to list.
 pub fn write(path: &Path, map: Option<&Document>, options: &Options, out: &mut impl Write) -> Result<bool> {
     let contents = Mapping::open(path)?;
-    if objects::is_unlinked(&contents) {
+    if unlinked::is_unlinked(&contents) {
         return write_objects(path, options, out);
     }
     let name = path.display().to_string();

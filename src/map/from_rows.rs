@@ -51,6 +51,7 @@ impl MarkRow<'_> {
             size: self.size,
             status: self.status as u8,
             flags: flag_if(self.folded, Mark::FOLDED)
+                | flag_if(self.thumb, Mark::THUMB)
                 | flag_if(self.end.is_some(), Mark::HAS_END)
                 | flag_if(self.value.is_some(), Mark::HAS_VALUE)
                 | flag_if(self.file_offset.is_some(), Mark::HAS_FILE_OFFSET)

@@ -60,6 +60,8 @@ pub struct MarkView<'a> {
     /// The length of the instruction at the address.
     pub size: Option<u8>,
     pub instruction: Option<Cow<'a, str>>,
+    /// Whether that is a Thumb instruction.
+    pub thumb: bool,
     /// The end of a range.
     pub end: Option<Address>,
     pub function: Option<Cow<'a, str>>,
@@ -83,6 +85,7 @@ impl<'a> MarkView<'a> {
             name: map.string(mark.name),
             status: mark.status(),
             folded: mark.has(Mark::FOLDED),
+            thumb: mark.has(Mark::THUMB),
             address: mark.is_live().then_some(mark.address),
             file_offset: mark.has(Mark::HAS_FILE_OFFSET).then_some(mark.file_offset),
             load_address: mark.has(Mark::HAS_LOAD_ADDRESS).then_some(mark.load_address),

@@ -67,6 +67,7 @@ impl Mark {
     pub const HAS_FILE_OFFSET: u16 = 8;
     pub const HAS_LOAD_ADDRESS: u16 = 16;
     pub const HAS_OFFSET: u16 = 32;
+    pub const THUMB: u16 = 64;
 
     pub fn has(&self, flag: u16) -> bool {
         self.flags & flag != 0

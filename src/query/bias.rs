@@ -12,6 +12,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use object::elf::{ET_EXEC, PF_X};
 
+use super::readings::hexadecimal;
 use crate::elf::{Address, Image, Segment};
 
 /// The bias of a file whose first page is at `base`, which is what `dladdr` calls `dli_fbase`.
@@ -21,20 +22,21 @@ pub fn from_base(image: &Image, base: Address) -> Result<u64> {
     if base.0 == 0 && image.elf.kind() == ET_EXEC {
         return Ok(0);
     }
-    let lowest = image.loads().map(|segment| segment.address).min().context("no loadable segments")?;
-    Ok(base.since(Address(lowest.0 & !(PAGE - 1))))
+    // The first is the lowest, except in a kernel, whose per-CPU variables are linked at 0.
+    let first = image.loads().next().context("no loadable segments")?;
+    Ok(base.since(Address(first.address.0 & !(PAGE - 1))))
 }
 
 /// The bias that the file at `path` has in a running process.
 pub fn in_process(image: &Image, path: &Path, pid: u32) -> Result<u64> {
     let maps = format!("/proc/{pid}/maps");
     let text = std::fs::read(&maps).with_context(|| format!("cannot read {maps}"))?;
-    let (real_path, metadata) = (path.canonicalize()?, path.metadata()?);
-    let device = (libc::major(metadata.dev()), libc::minor(metadata.dev()));
+    let real_path = path.canonicalize()?;
+    let metadata = path.metadata()?;
+    let device = (rustix::fs::major(metadata.dev()), rustix::fs::minor(metadata.dev()));
+    let mut regions: Vec<MemoryArea> = text.split(|byte| *byte == b'\n').filter_map(MemoryArea::parse).collect();
     // Overlay file systems and btrfs show another device here than `stat` does.
-    let is_this_file =
-        |region: &Region| region.inode == metadata.ino() && (region.device == device || region.path == real_path);
-    let regions: Vec<_> = text.split(|byte| *byte == b'\n').filter_map(Region::parse).filter(is_this_file).collect();
+    regions.retain(|region| region.inode == metadata.ino() && (region.device == device || region.path == real_path));
     ensure!(
         !regions.is_empty(),
         "process {pid} runs another file, or an earlier build of this one; name the file that it has loaded"
@@ -47,16 +49,17 @@ pub fn in_process(image: &Image, path: &Path, pid: u32) -> Result<u64> {
 }
 
 /// Each bias that puts every segment where the process has it. The file may be mapped as plain data too.
-fn biases(image: &Image, regions: &[Region]) -> Vec<u64> {
-    let segments = || image.loads().filter(|segment| segment.file_size > 0);
-    let explains_all =
-        |bias: &u64| segments().all(|segment| regions.iter().any(|region| region.bias_of(segment) == Some(*bias)));
-    let Some(first) = segments().next() else { return Vec::new() };
-    regions.iter().filter_map(|region| region.bias_of(first)).filter(explains_all).collect()
+fn biases(image: &Image, regions: &[MemoryArea]) -> Vec<u64> {
+    let segments: Vec<&Segment> = image.loads().filter(|segment| segment.file_size > 0).collect();
+    let Some(first) = segments.first() else { return Vec::new() };
+    let mut biases: Vec<u64> = regions.iter().filter_map(|region| region.bias_of(first)).collect();
+    biases
+        .retain(|bias| segments.iter().all(|segment| regions.iter().any(|area| area.bias_of(segment) == Some(*bias))));
+    biases
 }
 
 /// `55d0c8a01000-55d0c8a02000 r-xp 00001000 fe:01 1835 /usr/bin/app`
-struct Region<'a> {
+struct MemoryArea<'a> {
     range: Range<Address>,
     executable: bool,
     offset: u64,
@@ -65,21 +68,19 @@ struct Region<'a> {
     path: &'a Path,
 }
 
-impl<'a> Region<'a> {
-    fn parse(line: &'a [u8]) -> Option<Region<'a>> {
-        let mut fields = line.splitn(6, |byte| *byte == b' ');
-        let mut field = || str::from_utf8(fields.next()?).ok();
-        let hex = |digits: &str| u64::from_str_radix(digits, 16).ok();
-        let (start, end) = field()?.split_once('-')?;
-        let (executable, offset) = (field()?.contains('x'), hex(field()?)?);
-        let (major, minor) = field()?.split_once(':')?;
-        Some(Region {
-            range: Address(hex(start)?)..Address(hex(end)?),
-            executable,
-            offset,
-            device: (hex(major)? as u32, hex(minor)? as u32),
-            inode: field()?.parse().ok()?,
-            path: OsStr::from_bytes(fields.next()?.trim_ascii_start()).as_ref(),
+impl<'a> MemoryArea<'a> {
+    fn parse(line: &'a [u8]) -> Option<MemoryArea<'a>> {
+        let fields: Vec<&[u8]> = line.splitn(6, |byte| *byte == b' ').collect();
+        let [range, rights, offset, device, inode, path] = fields[..] else { return None };
+        let (start, end) = str::from_utf8(range).ok()?.split_once('-')?;
+        let (major, minor) = str::from_utf8(device).ok()?.split_once(':')?;
+        Some(MemoryArea {
+            range: Address(hexadecimal(start)?)..Address(hexadecimal(end)?),
+            executable: rights.contains(&b'x'),
+            offset: hexadecimal(str::from_utf8(offset).ok()?)?,
+            device: (hexadecimal(major)? as u32, hexadecimal(minor)? as u32),
+            inode: str::from_utf8(inode).ok()?.parse().ok()?,
+            path: OsStr::from_bytes(path.trim_ascii_start()).as_ref(),
         })
     }
 

@@ -3,28 +3,60 @@
 use std::ops::Range;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use gimli::{DwarfSections, EndianSlice, RunTimeEndian};
 use object::Endian;
 use object::elf::SHF_COMPRESSED;
 
+use super::debug_file;
 use crate::code::sources::ObjectSource;
-use crate::elf::Address;
+use crate::elf::{Address, Image, Mapping};
+
+const NO_LINES: &str = "no source lines, and no debug file of this link; compile with -g (in Cargo, set `debug = true`), \
+                        or name the folder of debug files in LDMARK_DEBUG_PATH";
 
 /// A row of a line table: address, size and source.
 pub type LineRow<'a> = (u64, u64, addr2line::Location<'a>);
+
+/// One function that an instruction is in, and the line that it has reached there.
+pub struct SourceFrame {
+    /// As a symbol, if the function has one.
+    pub function: Vec<u8>,
+    pub source: Option<String>,
+}
+
+/// The innermost first. All but the last were inlined.
+pub fn frames_in<R: gimli::Reader>(mut found: addr2line::FrameIter<R>) -> Vec<SourceFrame> {
+    let mut frames = Vec::new();
+    while let Ok(Some(frame)) = found.next() {
+        let function = frame.function.and_then(|function| Some(function.name.to_slice().ok()?.into_owned()));
+        let source = frame.location.and_then(|location| Some(format!("{}:{}", location.file?, location.line?)));
+        frames.push(SourceFrame { function: function.unwrap_or_default(), source });
+    }
+    frames
+}
 
 /// Those of a linked file.
 pub struct SourceLines(addr2line::Loader);
 
 impl SourceLines {
+    /// From the program itself, or else from its debug file.
     pub fn load(program: &Path) -> Result<SourceLines> {
-        let loader = addr2line::Loader::new(program).map_err(|error| anyhow!("cannot read DWARF: {error}"))?;
-        ensure!(
-            loader.get_section_range(b".debug_line").is_some(),
-            "no source lines; compile with -g, and do not strip"
-        );
-        Ok(SourceLines(loader))
+        let contents = Mapping::open(program)?;
+        let image = Image::parse(&contents)?;
+        let path = if debug_file::has_lines(&image.elf) {
+            program.to_owned()
+        } else {
+            debug_file::of(program, &image).context(NO_LINES)?
+        };
+        match addr2line::Loader::new_with_sup(&path, debug_file::supplement_of(&path)) {
+            Ok(loader) => Ok(SourceLines(loader)),
+            Err(error) => bail!("cannot read the DWARF in {}: {error}", path.display()),
+        }
+    }
+
+    pub fn frames(&self, address: Address) -> Vec<SourceFrame> {
+        self.0.find_frames(address.0).map(frames_in).unwrap_or_default()
     }
 
     /// The rows of the line table that cover `range`.

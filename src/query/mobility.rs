@@ -27,12 +27,16 @@ pub enum Freedom {
         up: u64,
     },
     Unknown,
+    /// It would not run anywhere else.
+    #[serde(rename = "none")]
+    Tied,
 }
 
 impl Freedom {
     /// What is left when both apply.
     pub fn and(self, other: Freedom) -> Freedom {
         match (self, other) {
+            (Freedom::Tied, _) | (_, Freedom::Tied) => Freedom::Tied,
             (Freedom::Unknown, _) | (_, Freedom::Unknown) => Freedom::Unknown,
             (Freedom::Unlimited, only) | (only, Freedom::Unlimited) => only,
             (Freedom::Limited { down, up }, Freedom::Limited { down: other_down, up: other_up }) => {

@@ -1,17 +1,21 @@
 //! Questions about a finished map, and what every answer to a person needs: readable names and source lines.
 
 pub mod bias;
+mod debug_file;
 pub mod diff;
 mod lines;
+pub mod loading;
 pub mod lookup;
 pub mod mobility;
 pub mod names;
-pub mod objects;
+pub mod obstacle;
 pub mod ordered;
 mod pattern;
 mod places;
+pub mod profile;
+pub mod readings;
 
-pub use lines::{LineRow, ObjectDwarf, SourceLines};
+pub use lines::{LineRow, ObjectDwarf, SourceFrame, SourceLines, frames_in};
 pub use pattern::Pattern;
 pub use places::Places;
 

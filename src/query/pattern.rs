@@ -23,6 +23,11 @@ impl Pattern {
         Pattern { text: text.into(), glob, clue: clue(text).unwrap_or_default().into() }
     }
 
+    /// A name from another tool's output, in which no character is special.
+    pub fn exactly(text: &str) -> Pattern {
+        Pattern { glob: None, ..Pattern::new(text) }
+    }
+
     /// The one name that can match, unless this is a glob.
     pub fn literal(&self) -> Option<&str> {
         self.glob.is_none().then_some(&self.text)

@@ -12,7 +12,8 @@ pub mod records;
 mod site;
 pub mod spelling;
 mod symbols;
-mod usdt;
+pub mod unlinked;
+pub mod usdt;
 mod wanted;
 
 pub use self::globs::Globs;

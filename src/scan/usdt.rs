@@ -4,11 +4,26 @@ use anyhow::{Result, bail};
 
 use super::object::Object;
 use super::site::{Shape, Site};
-use crate::elf::SectionIndex;
+use crate::elf::{Address, Elf, SectionIndex};
 
 pub const SECTION: &[u8] = b".note.stapsdt";
 const NOTE_OWNER: &[u8] = b"stapsdt";
 const NOTE_KIND: u32 = 3;
+
+/// The address of each probe of a linked file, with that of its semaphore if it has one. `None` if the notes are gone.
+pub fn semaphores(file: &Elf) -> Option<Vec<(Address, Option<Address>)>> {
+    let (section, _) = file.sections_named(SECTION).next()?;
+    let size = file.pointer_size();
+    let mut probes = Vec::new();
+    for probe in file.notes(file.contents(section).ok()?, 4) {
+        if probe.owner == NOTE_OWNER && probe.kind == NOTE_KIND {
+            let address = file.number(probe.contents, 0, size)?;
+            let semaphore = file.number(probe.contents, 2 * u64::from(size), size)?;
+            probes.push((Address(address), (semaphore != 0).then_some(Address(semaphore))));
+        }
+    }
+    Some(probes)
+}
 
 pub(super) fn sites<'a>(object: &Object<'a>, section: SectionIndex) -> Result<Vec<Site<'a>>> {
     let bytes = object.bytes(section);

@@ -11,9 +11,9 @@ use super::batch::Batch;
 use super::names::SharedNames;
 use crate::arch;
 use crate::code::sources::LinkedSource;
-use crate::code::{Model, Source};
+use crate::code::{Model, Name, Source};
 use crate::elf::{Image, SymbolIndex};
-use crate::map::{Document, Output, Placed, Strings, Tables, code_hash};
+use crate::map::{Document, Function, Output, Placed, Strings, Tables, code_hash};
 
 /// A map with `tables`, and no marks. `map` is the file's own, if it has one, and adds names and input sections.
 pub fn of_linked_file(path: &Path, image: &Image, map: Option<&Document>, tables: Tables) -> Result<Document<'static>> {
@@ -52,6 +52,23 @@ pub fn of_linked_file(path: &Path, image: &Image, map: Option<&Document>, tables
         }
     }
     analysis.into_document(strings)
+}
+
+/// A map of nothing but functions, which takes no decoding. The PLT's entries are among them, as `NAME@plt`.
+pub fn functions_of_linked_file(image: &Image, map: Option<&Document>) -> Result<Document<'static>> {
+    let source = LinkedSource::new(image, map)?;
+    let mut strings = Strings::default();
+    let mut functions = Vec::new();
+    for function in source.declared_functions() {
+        let name = match function.name {
+            Name::Stub(callee) => strings.push(&[callee, b"@plt"].concat()),
+            name => strings.push(&source.text(name)),
+        };
+        let size = function.range.end.since(function.range.start);
+        functions.push(Function { address: function.range.start, size, name, flags: 0 });
+    }
+    functions.sort_by_key(|function| function.address);
+    Ok(Document { functions: functions.into(), strings: strings.finish()?.into(), ..Document::default() })
 }
 
 fn batch<'n>(model: &Model, tables: Tables, shared: &'n SharedNames) -> Batch<'n> {

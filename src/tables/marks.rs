@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::link::Linked;
 use crate::arch::text::{Printer, Syntax};
-use crate::arch::{Arch, Code, Decoder};
+use crate::arch::{Arch, Code, Decoder, InstructionSet};
 use crate::code::Position;
 use crate::code::marked::{MarkedPlace, Reason};
 use crate::code::sources::ObjectSource;
@@ -95,7 +95,7 @@ impl<'d> Draft<'d> {
             self.row.flags |= Mark::HAS_END;
         }
         if let (Some(decoder), Some(code)) = (place.object.arch.decoder(), found.instruction) {
-            self.row.size = code.bytes.len() as u8;
+            set_instruction(&mut self.row, code);
             self.instruction = text.of(decoder, code);
         }
         Some(found.address)
@@ -230,6 +230,13 @@ pub(super) fn of_object(
         marks.push(draft.store(pieces, strings));
     }
     marks
+}
+
+pub(super) fn set_instruction(mark: &mut Mark, code: Code) {
+    mark.size = code.bytes.len() as u8;
+    if code.set == InstructionSet::Alternate {
+        mark.flags |= Mark::THUMB;
+    }
 }
 
 pub(super) fn set_address(mark: &mut Mark, image: &Image, location: &Location, address: Address) {

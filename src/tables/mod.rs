@@ -20,7 +20,7 @@ mod runs;
 mod select;
 mod whole;
 
-pub use self::file::{describe_output, of_linked_file};
+pub use self::file::{describe_output, functions_of_linked_file, of_linked_file};
 pub use self::link::{Linked, Request, of_link};
 pub use self::objects::of_objects;
 pub use self::select::Selector;

@@ -17,11 +17,11 @@ use crate::code::Model;
 use crate::code::sources::{FIRST_OBJECT_ADDRESS, ObjectSource};
 use crate::elf::Address;
 use crate::map::{Document, Output, Placed, Strings, Tables, readable};
-use crate::query::objects::NamedObject;
+use crate::scan::unlinked::NamedObject;
 use crate::scan::{Object, Wanted};
 
 /// A map with `tables` and marks. Each object comes with its name, and `path` is the file that holds them.
-pub fn of_objects(path: &Path, objects: &[NamedObject], tables: Tables) -> Result<Document<'static>> {
+pub fn of_objects(path: &Path, objects: &[NamedObject], tables: Tables, wanted: &Wanted) -> Result<Document<'static>> {
     let NamedObject { object: first, .. } =
         objects.first().with_context(|| format!("{}: it holds no objects", path.display()))?;
     let mut sources = Vec::new();
@@ -43,7 +43,7 @@ pub fn of_objects(path: &Path, objects: &[NamedObject], tables: Tables) -> Resul
     analysis.add_fixups(&first.elf, Vec::new(), &mut strings);
 
     for (name, source) in &sources {
-        let sites = Wanted::default().sites(source.object()).with_context(|| readable(name).into_owned())?;
+        let sites = wanted.sites(source.object()).with_context(|| readable(name).into_owned())?;
         analysis.selected.extend(marks::of_object(name, source, &sites, &mut analysis.pieces, &mut strings));
     }
     analysis.document.tables = Tables(tables.0 | Tables::MARKS.0);

@@ -79,7 +79,8 @@ pub(super) fn add_marks(selectors: &[Selector], model: &Model, section: &Section
                 continue;
             }
             for instruction in instructions_of(kind, model, function) {
-                let mut row = Mark { size: instruction.size, ..Mark::default() };
+                let mut row = Mark::default();
+                marks::set_instruction(&mut row, model.region.code.of(&instruction));
                 marks::set_address(&mut row, section.image, section.location, instruction.address);
                 if has_offsets {
                     row.offset = instruction.address.since(section.location.address);

@@ -8,7 +8,7 @@ use ldmark::linker::{Arguments, bitcode, dependency_file, response, script};
 use ldmark::map::binary::{self, Layout};
 use ldmark::map::{Address, Document, Tables, compact, embedded, json};
 use ldmark::place::linker_map::LinkerMap;
-use ldmark::query::objects::NamedObject;
+use ldmark::scan::unlinked::NamedObject;
 use ldmark::scan::{Import, Object, Wanted, spelling};
 use ldmark::tables;
 
@@ -30,11 +30,8 @@ pub fn feed_all(bytes: &[u8]) {
     }
     if let Ok(object) = Elf::parse(bytes).and_then(Object::new) {
         use_object(&object);
-        let _ = tables::of_objects(
-            Path::new("a.o"),
-            &[NamedObject { name: b"a.o".into(), member: None, object }],
-            EVERY_TABLE,
-        );
+        let objects = [NamedObject { name: b"a.o".into(), member: None, object }];
+        let _ = tables::of_objects(Path::new("a.o"), &objects, EVERY_TABLE, &Wanted::default());
     }
     if let Ok(image) = Image::parse(bytes) {
         let _ = (image.kind(), image.build_id());

@@ -2,13 +2,15 @@
 
 use serde_json::Value;
 
-use crate::support::{CLANG, GCC, Scratch, Toolchain, Trial, beacon};
+use crate::support::{CLANG, Cpu, GCC, Linker, Scratch, Toolchain, Trial, beacon};
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = vec![
         GCC.trial("exports::gdb_libraries", ["gdb"], gdb_libraries),
         GCC.trial("exports::csv", [], csv),
         CLANG.trial("exports::uprobe", [], uprobe),
+        CLANG.trial("exports::uprobe_semaphores", ["/usr/include/x86_64-linux-gnu/sys/sdt.h"], uprobe_semaphores),
+        Cpu::Thumb.gcc(Linker::Bfd).trial("exports::gdb_in_thumb_code", ["gdb-multiarch"], gdb_in_thumb_code),
         GCC.trial("exports::dot", ["dot"], dot),
     ];
     for (tools, kind) in [(GCC, "-no-pie"), (GCC, "-pie"), (CLANG, "-pie"), (GCC, "-static-pie")] {
@@ -85,6 +87,38 @@ fn uprobe(dir: &Scratch, tools: Toolchain) {
     let expected = format!("p:ldmark/first {}\np:ldmark/{hostile} {}\n", place(1), place(2));
     assert_eq!(dir.run("ldmark export app --to uprobe").stdout, expected);
     dir.attempt("cp app 'a b' && ldmark export 'a b' --map app.ldmark.json --to uprobe").assert_refused(&["space"]);
+}
+
+fn uprobe_semaphores(dir: &Scratch, tools: Toolchain) {
+    let source = r#"#define _SDT_HAS_SEMAPHORES 1
+        #include <sys/sdt.h>
+        #include "ldmark.h"
+        volatile unsigned short shop_sale_semaphore __attribute__((section(".probes"), used));
+        int main(void) { LDMARK("same place"); STAP_PROBE(shop, sale); return 0; }"#;
+    tools.link_wrapped(dir, "--import=usdt", &tools.compile(dir, "main.c", source, "-fPIE"));
+    let bytes = dir.read("app");
+    let file = goblin::elf::Elf::parse(&bytes).unwrap();
+    let mut sections = file.section_headers.iter();
+    let semaphore = sections.find(|section| file.shdr_strtab.get_at(section.sh_name) == Some(".probes")).unwrap();
+    let events = dir.run("ldmark export app --to uprobe").stdout;
+    assert_eq!(dir.map("app").marks.len(), 2);
+    assert!(events.lines().count() == 1 && events.ends_with(&format!("({:#x})\n", semaphore.sh_offset)), "{events}");
+    dir.attempt("objcopy -R .note.stapsdt app && ldmark export app --to uprobe").assert_refused(&[".note.stapsdt"]);
+}
+
+/// qemu would stop at an ARM breakpoint too, so the test also reads which kind gdb asked it for.
+fn gdb_in_thumb_code(dir: &Scratch, tools: Toolchain) {
+    tools.link_wrapped(dir, "", &format!("{} -s -static", tools.compile(dir, "main.c", SOURCE, "")));
+    let address = beacon::find(&dir.read("app"), tools.cpu, 1)[0].address;
+    let session = dir.run(
+        "ldmark export app --to gdb --mark first >marks.gdb
+        timeout 60 qemu-arm -g stub ./app &
+        while [ ! -S stub ] && kill -0 $!; do sleep 0.1; done
+        gdb-multiarch -nx -batch app -ex 'target remote stub' -x marks.gdb -ex 'set debug remote 1' -ex continue -ex kill
+        wait",
+    );
+    let is_thumb = [2, 3].iter().any(|kind| session.stderr.contains(&format!("$Z0,{address:x},{kind}")));
+    assert!(is_thumb && session.stdout.contains("mark first"), "{session}");
 }
 
 fn dot(dir: &Scratch, tools: Toolchain) {

@@ -17,14 +17,14 @@ KEEP int leaf(int x) {
     if (x < 0) throw x;
     return x + 1;
 }
-KEEP void note_destruction() { destroyed++; }
+KEEP __attribute__((section("after"))) void note_destruction() { destroyed++; }
 struct Guard {
     __attribute__((always_inline)) ~Guard() { note_destruction(); }
 };
 
 // A jump table, calls, a string, a thread-local variable and a landing pad. The section has its pages to itself.
 #define CASE(n) case n: x = leaf(x * (n + 2)) ^ leaf(x + n) << (n % 5); break;
-KEEP __attribute__((section("moving"))) int hot(int which, int x, const char **text) {
+KEEP __attribute__((section("moving"), aligned(65536))) int hot(int which, int x, const char **text) {
     Guard guard;
     switch (which) {
         CASE(0) CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6) CASE(7) CASE(8) CASE(9)

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::Value;
+
 use crate::support::objdump::disassemble;
 use crate::support::{CLANG, Cpu, GCC, Linker, Scratch, Toolchain, scenario};
 
@@ -23,7 +25,8 @@ scenario!(a_copy_runs_without_its_original, on MOVERS, needs "c++");
 fn a_copy_runs_without_its_original(dir: &Scratch, tools: Toolchain) {
     tools.compile(dir, "library.c", "__thread int in_library;", "");
     dir.run(format!("{} && mv app library.so", tools.link_command("-shared library.o")));
-    let rest = "main.o ./library.so -lstdc++ -Wl,--section-start=moving=0x1000000";
+    dir.write("apart.ld", "SECTIONS { moving : { *(moving) } after : ALIGN(65536) { *(after) } } INSERT AFTER .text;");
+    let rest = "main.o ./library.so -lstdc++ -Wl,-T,apart.ld";
     for (compiling, linking) in [("-fPIC", "-pie"), ("-fPIC -fno-plt -O0", "-pie"), ("-fno-pic", "-no-pie")] {
         tools.compile(dir, "main.cc", include_str!("../runtime/relocate.cc"), compiling);
         tools.link_wrapped(dir, "--emit=fixups --embed", &format!("{linking} {rest}"));
@@ -33,7 +36,7 @@ fn a_copy_runs_without_its_original(dir: &Scratch, tools: Toolchain) {
         let is_tied_down = tools.cpu == Cpu::X86_64 && linking == "-no-pie";
         assert_eq!(verdicts.contains("far, relocate: moved"), !is_tied_down, "{compiling}: {verdicts}");
         // On AArch64 a jump table counts from a label, which moves with the code.
-        assert_eq!(verdicts.contains("near, move: moved"), tools.cpu == Cpu::Aarch64, "{compiling}: {verdicts}");
+        assert_eq!(verdicts.contains("near, move: control could pass"), tools.cpu == Cpu::X86_64, "{compiling}: {verdicts}");
     }
 }
 
@@ -46,4 +49,18 @@ fn the_header_finds_the_instructions_of_libc(dir: &Scratch, tools: Toolchain) {
     let printed = tools.execute(dir, "app");
     assert!(printed.lines().count() > 100_000);
     assert_eq!(printed.lines().find(|line| !truth.contains(*line)), None);
+}
+
+scenario!(movable_agrees_on_every_function_of_libc, on [GCC, Cpu::Aarch64.gcc(Linker::Bfd)]);
+fn movable_agrees_on_every_function_of_libc(dir: &Scratch, tools: Toolchain) {
+    tools.compile(dir, "main.c", include_str!("../runtime/verdicts.c"), "");
+    tools.link_wrapped(dir, "--emit=fixups --embed", "-static main.o");
+    let at_run_time = tools.execute(dir, "app");
+    let reports: Vec<Value> = serde_json::from_str(&dir.run("ldmark movable app -f '*' --json").stdout).unwrap();
+    assert_eq!(at_run_time.lines().count(), reports.len());
+    for (line, report) in at_run_time.lines().zip(&reports) {
+        assert_eq!(line, format!("{} {}", report["address"], report["obstacle"]["kind"]), "{}", report["name"]);
+        assert_eq!(report["copy"]["reach"] == "none", report["obstacle"].is_object());
+    }
+    assert!(at_run_time.contains("reentered") && at_run_time.matches("null").count() > 500);
 }

@@ -9,7 +9,8 @@ use super::subject::{Subject, table_name};
 use super::tell;
 use crate::elf::{Image, Mapping};
 use crate::map::{Document, MapFile, Tables};
-use crate::query::objects::{self, ObjectFile};
+use crate::scan::Wanted;
+use crate::scan::unlinked::{self, ObjectFile};
 use crate::tables;
 
 pub enum Basis {
@@ -24,7 +25,7 @@ impl Basis {
     /// A stale map is refused here.
     pub fn of(subject: &Subject) -> Result<Basis> {
         let contents = Mapping::open(&subject.file)?;
-        if objects::is_unlinked(&contents) {
+        if unlinked::is_unlinked(&contents) {
             ensure!(subject.map.is_none(), "{subject}: only a linked file has a map; leave out --map");
             return Ok(Basis::Objects);
         }
@@ -69,7 +70,7 @@ impl Basis {
     pub fn work_out(&self, subject: &Subject, wanted: Tables) -> Result<Document<'static>> {
         if matches!(self, Basis::Objects) {
             let file = ObjectFile::open(&subject.file)?;
-            return tables::of_objects(&subject.file, &file.objects()?, wanted);
+            return tables::of_objects(&subject.file, &file.objects()?, wanted, &Wanted::default());
         }
         let map = self.map().map(MapFile::document);
         let path = self.file(subject)?;

@@ -1,15 +1,21 @@
 //! `ldmark export`
 
-use std::io::Write;
+use std::fs::File;
+use std::io::{BufReader, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
+use super::basis::Basis;
+use super::loaded_at::LoadedAt;
 use super::subject::Subject;
 use super::{Out, Outcome, tell};
 use crate::arch;
 use crate::elf::Image;
 use crate::export::{csv, dot, gdb, uprobe};
-use crate::map::{Document, MapFile, Mark, Status, Tables};
+use crate::map::{Address, Document, MapFile, Mark, Status, Tables};
+use crate::query::profile::Samples;
 use crate::query::{Pattern, counted, functions_matching, ranges_of};
 
 /// Write a map in the format of another tool
@@ -32,6 +38,11 @@ pub struct Export {
     /// The table that `--to csv` writes
     #[arg(long, default_value = "marks")]
     table: Table,
+    /// With `--to dot`, colour the blocks by the addresses in FILE, which is as `ldmark profile` reads it
+    #[arg(long, value_name = "FILE")]
+    samples: Option<PathBuf>,
+    #[command(flatten)]
+    loaded_at: LoadedAt,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -57,28 +68,45 @@ enum Table {
 impl Export {
     pub(super) fn run(self, out: &mut Out) -> Result<Outcome> {
         ensure!(self.table == Table::Marks || self.to == Target::Csv, "--table goes with --to csv only");
+        ensure!(self.samples.is_none() || self.to == Target::Dot, "--samples goes with --to dot only");
+        ensure!(self.samples.is_some() || !self.loaded_at.is_given(), "a load address goes with --samples only");
         let file = self.subject.open()?;
-        let map = &file.document();
         let count = match self.to {
             Target::Gdb | Target::Uprobe => self.write_stops(out, &file)?,
-            Target::Csv => self.write_table(out, map)?,
-            Target::Dot => {
-                self.subject.require(map, Tables::BLOCKS)?;
-                let functions = functions_matching(map, &self.function);
-                dot::write(out, map, &functions, &self.marks(map))?;
-                functions.len()
-            }
+            Target::Csv => self.write_table(out, &file.document())?,
+            Target::Dot => self.write_graph(out, &Basis::Map(file))?,
         };
         Ok(Outcome::found_if(count > 0, || format!("{}: nothing to export", self.subject)))
     }
 
     fn marks<'a>(&self, map: &'a Document) -> Vec<&'a Mark> {
-        let is_wanted = |mark: &&Mark| {
-            let (name, function) = (map.bytes(mark.name), map.bytes(mark.function));
-            (self.mark.is_empty() || self.mark.iter().any(|pattern| pattern.matches(name)))
-                && (self.function.is_empty() || self.function.iter().any(|pattern| pattern.matches_symbol(function)))
-        };
-        map.marks.iter().filter(is_wanted).collect()
+        let mut marks: Vec<&Mark> = map.marks.iter().collect();
+        if !self.mark.is_empty() {
+            marks.retain(|mark| self.mark.iter().any(|pattern| pattern.matches(map.bytes(mark.name))));
+        }
+        if !self.function.is_empty() {
+            marks.retain(|mark| self.function.iter().any(|pattern| pattern.matches_symbol(map.bytes(mark.function))));
+        }
+        marks
+    }
+
+    fn write_graph(&self, out: &mut Out, basis: &Basis) -> Result<usize> {
+        let map = &basis.map().map(MapFile::document).unwrap_or_default();
+        self.subject.require(map, Tables::BLOCKS)?;
+        let samples = self.samples.as_ref().map(|path| self.read_samples(path, basis, map)).transpose()?;
+        let functions = functions_matching(map, &self.function);
+        dot::write(out, map, &functions, &self.marks(map), samples.as_ref())?;
+        Ok(functions.len())
+    }
+
+    fn read_samples(&self, path: &Path, basis: &Basis, map: &Document) -> Result<Samples> {
+        let sampled = self.loaded_at.sampled_file(&self.subject, basis, map)?;
+        let input = File::open(path).with_context(|| path.display().to_string())?;
+        let samples = Samples::read(BufReader::new(input), &sampled).with_context(|| path.display().to_string())?;
+        if samples.addresses().next().is_none() {
+            tell(format_args!("warning: {}: no sample is in {}; pass --base or --pid", path.display(), self.subject));
+        }
+        Ok(samples)
     }
 
     fn write_stops(&self, out: &mut Out, file: &MapFile) -> Result<usize> {
@@ -86,11 +114,11 @@ impl Export {
         let (text, count) = self.subject.with_image(file, |image, path| {
             let marks = self.stops(map, image);
             let text = if self.to == Target::Gdb {
-                gdb::script(map, image, &marks)
+                gdb::script(map, image, &marks)?
             } else {
-                uprobe::events(map, image, path, &marks)
+                uprobe::events(map, image, path, &marks)?
             };
-            Ok((text?, marks.len()))
+            Ok((text, marks.len()))
         })?;
         out.write_all(&text)?;
         Ok(count)
@@ -99,26 +127,39 @@ impl Export {
     /// The marks that a program can stop at. One with no instruction would stop in the next function, or in data.
     fn stops<'a>(&self, map: &'a Document, image: &Image) -> Vec<&'a Mark> {
         let has_sizes = arch::of(&image.elf).decoder().is_some();
-        let can_stop = |mark: &&Mark| mark.is_live() && (mark.size > 0 || !has_sizes);
-        let (stops, mut others): (Vec<_>, Vec<&Mark>) = self.marks(map).into_iter().partition(can_stop);
-        others.retain(|mark| mark.status() != Status::Discarded);
-        if let Some(first) = others.first() {
-            let (count, name) = (counted(others.len(), "mark"), map.string(first.name));
+        let mut stops = Vec::new();
+        let mut left_out = Vec::new();
+        for mark in self.marks(map) {
+            if mark.is_live() && (mark.size > 0 || !has_sizes) {
+                stops.push(mark);
+            } else if mark.status() != Status::Discarded {
+                left_out.push(mark);
+            }
+        }
+        if let Some(first) = left_out.first() {
             tell(format_args!(
-                "warning: {}: left out {count} with no known instruction, starting with {name:?}",
-                self.subject
+                "warning: {}: left out {} with no known instruction, starting with {:?}",
+                self.subject,
+                counted(left_out.len(), "mark"),
+                map.string(first.name)
             ));
         }
         stops
     }
 
     fn write_table(&self, out: &mut Out, map: &Document) -> Result<usize> {
-        let ranges = |table| self.subject.require(map, table).map(|()| ranges_of(map, &self.function).into_iter());
-        Ok(match self.table {
-            Table::Marks => csv::marks(out, map, self.marks(map).into_iter()),
-            Table::Calls => csv::calls(out, map, ranges(Tables::CALLS)?.flat_map(|range| map.calls_in(range))),
-            Table::Blocks => csv::blocks(out, map, ranges(Tables::BLOCKS)?.flat_map(|range| map.blocks_in(range))),
-            Table::Fixups => csv::fixups(out, map, ranges(Tables::FIXUPS)?.flat_map(|range| map.fixups_in(range))),
-        }?)
+        let count = match self.table {
+            Table::Marks => csv::marks(out, map, self.marks(map).into_iter())?,
+            Table::Calls => csv::calls(out, map, self.ranges(map, Tables::CALLS)?.flat_map(|at| map.calls_in(at)))?,
+            Table::Blocks => csv::blocks(out, map, self.ranges(map, Tables::BLOCKS)?.flat_map(|at| map.blocks_in(at)))?,
+            Table::Fixups => csv::fixups(out, map, self.ranges(map, Tables::FIXUPS)?.flat_map(|at| map.fixups_in(at)))?,
+        };
+        Ok(count)
+    }
+
+    /// The addresses to export of a table that the map must have.
+    fn ranges(&self, map: &Document, table: Tables) -> Result<impl Iterator<Item = Range<Address>>> {
+        self.subject.require(map, table)?;
+        Ok(ranges_of(map, &self.function).into_iter())
     }
 }

@@ -13,6 +13,7 @@ use crate::map::rows::{FixupRow, Hex};
 use crate::map::{Address, Document, Mark, Tables, Text};
 use crate::query::mobility::{self, Direction, Freedom, Tie};
 use crate::query::names::Names;
+use crate::query::obstacle::{self, Obstacle};
 use crate::query::{Pattern, counted, functions_matching, meaning, position};
 
 /// List what leaves and enters some code, and how far the code may move (link with emit=fixups)
@@ -42,6 +43,7 @@ pub struct Movable {
 struct Candidate {
     name: Text,
     code: Range<Address>,
+    obstacle: Option<Obstacle>,
 }
 
 #[derive(Serialize)]
@@ -51,6 +53,8 @@ struct JsonCandidate<'a> {
     size: u64,
     copy: Freedom,
     r#move: Freedom,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    obstacle: Option<Obstacle>,
     references: Vec<JsonTie<'a>>,
 }
 
@@ -68,9 +72,17 @@ impl Movable {
         let file = self.subject.open()?;
         let map = &file.document();
         self.subject.require(map, Tables::FIXUPS)?;
-        let candidates = self.candidates(map);
+        let mut candidates = self.candidates(map);
         for candidate in &candidates {
             self.require_covered(map, candidate)?;
+        }
+        if file.program.is_some() {
+            self.subject.with_image(&file, |image, _| {
+                for candidate in &mut candidates {
+                    candidate.obstacle = obstacle::find(map, image, &candidate.code);
+                }
+                Ok(())
+            })?;
         }
         if self.json {
             write_json_array(out, &candidates, |candidate| candidate.json(map))?;
@@ -87,13 +99,12 @@ impl Movable {
     fn candidates(&self, map: &Document) -> Vec<Candidate> {
         let mut candidates = Vec::new();
         for function in functions_matching(map, self.function.as_slice()) {
-            candidates
-                .push(Candidate { name: function.name, code: function.address..function.address + function.size });
+            candidates.push(Candidate::new(function.name, function.address..function.address + function.size));
         }
         if let Some(pattern) = &self.range {
             for mark in map.live_marks() {
                 if mark.has(Mark::HAS_END) && pattern.matches(map.bytes(mark.name)) {
-                    candidates.push(Candidate { name: mark.name, code: mark.address..mark.end });
+                    candidates.push(Candidate::new(mark.name, mark.address..mark.end));
                 }
             }
         }
@@ -101,7 +112,7 @@ impl Movable {
     }
 
     /// Code that the map could not cover would seem to have no ties at all.
-    fn require_covered(&self, map: &Document, Candidate { name, code }: &Candidate) -> Result<()> {
+    fn require_covered(&self, map: &Document, Candidate { name, code, .. }: &Candidate) -> Result<()> {
         match map.uncovered.iter().find(|span| span.address < code.end && code.start < span.address + span.size) {
             Some(span) => {
                 let name = map.string(*name);
@@ -114,6 +125,22 @@ impl Movable {
 }
 
 impl Candidate {
+    fn new(name: Text, code: Range<Address>) -> Candidate {
+        Candidate { name, code, obstacle: Some(Obstacle::Unknown) }
+    }
+
+    fn freedom_of_a_copy(&self, ties: &[Tie]) -> Freedom {
+        match self.obstacle {
+            Some(Obstacle::FallsThrough | Obstacle::Reentered { .. }) => Freedom::Tied,
+            Some(Obstacle::Unknown) | None => mobility::of_a_copy(ties),
+        }
+    }
+
+    /// What enters the code is rewritten when it moves, so re-entry is no obstacle.
+    fn freedom_of_a_move(&self, ties: &[Tie]) -> Freedom {
+        if matches!(self.obstacle, Some(Obstacle::FallsThrough)) { Freedom::Tied } else { mobility::of_a_move(ties) }
+    }
+
     fn size(&self) -> u64 {
         self.code.end.since(self.code.start)
     }
@@ -124,8 +151,9 @@ impl Candidate {
             name: map.string(self.name).into(),
             address: Hex(self.code.start.0),
             size: self.size(),
-            copy: mobility::of_a_copy(&ties),
-            r#move: mobility::of_a_move(&ties),
+            copy: self.freedom_of_a_copy(&ties),
+            r#move: self.freedom_of_a_move(&ties),
+            obstacle: self.obstacle,
             references: ties
                 .iter()
                 .map(|&Tie { fixup, direction, freedom }| JsonTie {
@@ -159,12 +187,24 @@ impl Candidate {
                 Direction::Leaves | Direction::Within => cells.push(meaning(names, fixup)),
             }
         })?;
-        for (what, freedom) in [("A copy", mobility::of_a_copy(&ties)), ("The code itself", mobility::of_a_move(&ties))]
-        {
+        match self.obstacle {
+            Some(Obstacle::FallsThrough) => writeln!(out, "The code does not end in a jump or a return.")?,
+            Some(Obstacle::Reentered { address }) => {
+                let address = Address(address.0);
+                writeln!(out, "The reference at {address} could lead from a copy back into the original.")?
+            }
+            Some(Obstacle::Unknown) => {
+                writeln!(out, "Its instructions could not be read, so only its reach is known.")?
+            }
+            None => {}
+        }
+        let copy = self.freedom_of_a_copy(&ties);
+        for (what, freedom) in [("A copy", copy), ("The code itself", self.freedom_of_a_move(&ties))] {
             match freedom {
                 Freedom::Unlimited => writeln!(out, "{what} may go anywhere."),
                 Freedom::Limited { down, up } => writeln!(out, "{what} may go {down:#x} bytes down or {up:#x} up."),
                 Freedom::Unknown => writeln!(out, "{what} is tied by a reference of unknown reach."),
+                Freedom::Tied => writeln!(out, "{what} would not run elsewhere as it is."),
             }?;
         }
         Ok(())
@@ -176,5 +216,6 @@ fn limits(freedom: Freedom) -> [String; 2] {
         Freedom::Unlimited => ["any"; 2].map(String::from),
         Freedom::Limited { down, up } => [down, up].map(|bytes| format!("{bytes:#x}")),
         Freedom::Unknown => ["unknown"; 2].map(String::from),
+        Freedom::Tied => ["none"; 2].map(String::from),
     }
 }

@@ -10,15 +10,23 @@ use super::subject::{ANY_FILE, Subject};
 use super::{Out, Outcome, table, tell};
 use crate::map::{Address, Document, Mark, MarkView, OutputView, Status, Tables, json};
 use crate::query::names::printable;
-use crate::query::{Places, counted};
+use crate::query::{Pattern, Places, counted};
 
 /// Print a file's map
 #[derive(clap::Args)]
 #[command(mut_arg("file", |file| file.help(ANY_FILE)))]
-#[command(after_help = "Examples:\n  ldmark show app\n  ldmark show app.ldmark --json")]
+#[command(
+    after_help = "Examples:\n  ldmark show app\n  ldmark show app --status unresolved\n  ldmark show app.ldmark --json"
+)]
 pub struct Show {
     #[command(flatten)]
     subject: Subject,
+    /// Only marks with this name or glob. May be repeated
+    #[arg(long, short, value_name = "GLOB")]
+    mark: Vec<Pattern>,
+    /// Only marks with one of these statuses
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = ["live", "discarded", "unresolved"])]
+    status: Vec<String>,
     /// Print the whole map as a JSON document
     #[arg(long)]
     json: bool,
@@ -30,7 +38,7 @@ pub struct Show {
 impl Show {
     pub(super) fn run(self, out: &mut Out) -> Result<Outcome> {
         let basis = Basis::of(&self.subject)?;
-        let map = match &basis {
+        let mut map = match &basis {
             Basis::Map(file) => file.document(),
             Basis::Objects => with_offsets(basis.work_out(&self.subject, Tables::MARKS)?),
             Basis::Program => {
@@ -43,13 +51,23 @@ impl Show {
                 map
             }
         };
+        let is_filtered = !self.mark.is_empty() || !self.status.is_empty();
+        if is_filtered {
+            let marks = map.marks.iter().copied().filter(|mark| self.keeps(&map, mark)).collect();
+            map.set_marks(marks);
+        }
         if self.json {
             json::write(&map, out)?;
         } else {
             write_marks(out, &Reader::new(&map, !self.no_demangle))?;
             write_summary(out, &map)?;
         }
-        Ok(Outcome::Found)
+        Ok(Outcome::found_if(!is_filtered || !map.marks.is_empty(), || format!("{}: no marks match", self.subject)))
+    }
+
+    fn keeps(&self, map: &Document, mark: &Mark) -> bool {
+        (self.mark.is_empty() || self.mark.iter().any(|pattern| pattern.matches(map.bytes(mark.name))))
+            && (self.status.is_empty() || self.status.iter().any(|status| status == mark.status().name()))
     }
 }
 

@@ -101,6 +101,11 @@ impl<'a> LinkedSource<'a> {
         linker_made::references(&self.loaded, &plts.map(|plt| plt.range.clone()).collect::<Vec<_>>())
     }
 
+    /// Every function that is declared, and the entries of the PLT.
+    pub fn declared_functions(&self) -> impl Iterator<Item = &Function<'a>> {
+        self.code.iter().flat_map(|section| &section.functions)
+    }
+
     pub fn symbol_count(&self) -> usize {
         self.symbols.symbol_count() as usize
     }

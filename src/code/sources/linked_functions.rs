@@ -127,9 +127,15 @@ impl<'a> CodeSection<'a> {
             if let Some(last) = mapped.last_mut() {
                 last.range.end = last.range.end.min(function.address);
             }
+            // A compact table has no names.
+            let name = match (map.bytes(function.name), self.function_at(function.address)) {
+                (b"", Some(symbol)) if symbol.range.start == function.address => symbol.name,
+                (b"", _) => Name::Unnamed(function.address),
+                (name, _) => Name::Text(name),
+            };
             mapped.push(Function {
                 range: function.address..function.address + function.size.min(whole.end.since(function.address)),
-                name: Name::Text(map.bytes(function.name)),
+                name,
                 standing: Standing::Function,
                 is_sized: true,
                 set: if function.has(map::Function::THUMB) { InstructionSet::Alternate } else { InstructionSet::Main },

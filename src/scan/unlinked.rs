@@ -7,10 +7,10 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use object::elf::ET_REL;
 
+use super::object::Object;
 use crate::elf::archive::{self, Contents};
 use crate::elf::{Elf, Mapping, is_bitcode};
 use crate::map::readable;
-use crate::scan::Object;
 
 pub fn is_unlinked(contents: &[u8]) -> bool {
     matches!(Elf::identify(contents), Some((ET_REL, _))) || is_bitcode(contents) || archive::is_archive(contents)
