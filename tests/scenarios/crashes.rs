@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::support::objdump::{disassemble, symbols};
-use crate::support::{CLANG, Cpu, GCC, Linker, Map, Scratch, Toolchain, beacon, scenario};
+use crate::support::{CLANG, Cpu, GCC, Linker, Map, Scratch, Toolchain, beacon, repository, scenario};
 
 const PROGRAM: &str = r#"#include "beacon.h"
 int puts(const char *);
@@ -196,4 +196,18 @@ fn show_filters_marks(dir: &Scratch, tools: Toolchain) {
         assert_eq!(Vec::from_iter(map.marks.iter().map(|mark| &mark.name)), [expected]);
     }
     assert_eq!(dir.attempt("ldmark show app --status unresolved").status.code(), Some(1));
+}
+
+scenario!(the_guides_crash, on [GCC], needs "gdb");
+fn the_guides_crash(dir: &Scratch, _: Toolchain) {
+    let guides = std::fs::read_to_string(repository().join("docs/guides.md")).unwrap();
+    let session = guides.split("## From a crash to marks").nth(1).unwrap().split("```").nth(1).unwrap();
+    dir.write("words.c", include_str!("../../examples/words.c"));
+    let mut printed = String::new();
+    for command in session.lines().filter_map(|line| line.strip_prefix("$ ")) {
+        printed = dir.run(command).stdout;
+    }
+    for part in ["hash", "function  digest+", "inlined   mix", "words.c:6", "words.c:12"] {
+        assert!(session.contains(part) && printed.contains(part), "{part} is not in {printed}");
+    }
 }

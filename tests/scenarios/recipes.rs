@@ -4,7 +4,7 @@
 //! block is the build.
 
 use crate::support::beacon::assert_marked;
-use crate::support::{Cpu, GCC, Linker, Scratch, Toolchain, repository, scenario};
+use crate::support::{CLANG, Cpu, GCC, Linker, Scratch, Toolchain, repository, scenario};
 
 /// Writes the files of the section with this heading, and returns its commands.
 fn set_up(dir: &Scratch, heading: &str) -> String {
@@ -117,6 +117,11 @@ fn an_installed_program(dir: &Scratch, tools: Toolchain) {
     let commands = set_up(dir, "An installed program");
     dir.run(format!("{commands}\nldmark show prefix/bin/shop --json >found && mv found prefix/bin/shop.ldmark.json"));
     assert_marked(dir, "prefix/bin/shop", tools.cpu, &[("start", 1), ("work", 2)]);
+}
+
+scenario!(a_driver_with_its_own_linker, on[CLANG]);
+fn a_driver_with_its_own_linker(dir: &Scratch, tools: Toolchain) {
+    assert_builds_a_marked_program(dir, tools, "A driver that brings its own linker", "app");
 }
 
 scenario!(bare_metal, on[Cpu::Thumb.gcc(Linker::Bfd)]);
