@@ -14,10 +14,12 @@ pub fn trials() -> Vec<Trial> {
 type Place<'a> = (&'a str, &'a str, &'a str);
 
 fn libc(dir: &Scratch, tools: Toolchain) {
-    let (cpu, library) = (tools.cpu, format!("$({} -print-file-name=libc.a)", tools.cc()));
+    let cpu = tools.cpu;
+    let library = format!("$({} -print-file-name=libc.a)", tools.cc());
     let theirs = dir.run(format!("{} -dz --no-show-raw-insn {library}", cpu.tool("objdump"))).stdout;
     let ours = dir.run(format!("ldmark disasm {library}")).stdout;
-    let (theirs, ours) = (instructions(&theirs), instructions(&ours));
+    let theirs = instructions(&theirs);
+    let ours = instructions(&ours);
     let (mut unmatched, mut padding, mut differences) = (Vec::new(), 0, BTreeMap::<_, usize>::new());
     let mut rest = &ours[..];
     for &(place, text) in &theirs {
@@ -38,7 +40,8 @@ fn libc(dir: &Scratch, tools: Toolchain) {
         rest = &rest[index + 1..];
     }
     unmatched.extend(rest);
-    let (total, different) = (theirs.len() - padding, differences.values().sum::<usize>());
+    let total = theirs.len() - padding;
+    let different = differences.values().sum::<usize>();
     println!(
         "{cpu}: of {total} instructions, {} boundaries and {different} mnemonics differ: {differences:?}",
         unmatched.len()
@@ -50,10 +53,13 @@ fn libc(dir: &Scratch, tools: Toolchain) {
 
 /// Reads either program's listing, without the data that mapping symbols declare.
 fn instructions(listing: &str) -> Vec<(Place<'_>, &str)> {
-    let (mut member, mut section, mut found) = ("", "", Vec::new());
+    let mut member = "";
+    let mut section = "";
+    let mut found = Vec::new();
     for line in listing.lines() {
         if let Some((offset, text)) = line.strip_prefix(' ').and_then(|line| line.split_once(':')) {
-            let (offset, text) = (offset.trim_start(), text.trim_start());
+            let offset = offset.trim_start();
+            let text = text.trim_start();
             let is_data = [".word", ".short", ".byte"].iter().any(|directive| text.starts_with(directive));
             found.extend((!is_data && !offset.contains(' ')).then_some(((member, section, offset), text)));
         } else if let Some(name) = line.strip_prefix("Section ").or(line.strip_prefix("Disassembly of section ")) {
@@ -105,7 +111,8 @@ fn is_same_on_arm(theirs: &str, ours: &str) -> bool {
         ("nop", "mov"),
     ];
     let plain = |name: &str| name.replace(".w", "").replace(".n", "").replace("hs", "cs").replace("lo", "cc");
-    let (theirs, ours) = (plain(theirs), plain(ours));
+    let theirs = plain(theirs);
+    let ours = plain(ours);
     let is_alias = |alias: &(&str, &str)| {
         theirs.strip_prefix(alias.0).is_some_and(|rest| ours.strip_prefix(alias.1) == Some(rest))
     };

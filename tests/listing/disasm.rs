@@ -95,7 +95,8 @@ fn jump_tables(dir: &Scratch, tools: Toolchain) {
             (0..CASES).map(|n| format!("case {n}: BEACON({}); return sink * {n};\n", first + n)).collect();
         format!("NOINLINE int {name}(unsigned x) {{ switch (x) {{\n{cases}}} return -1; }}\n")
     };
-    let (pick, next) = (function("pick", 0), function("next", 100));
+    let pick = function("pick", 0);
+    let next = function("next", 100);
     let source =
         format!("#include \"beacon.h\"\nstatic volatile int sink;\n{pick}{next}int main(void) {{ return 0; }}");
     dir.run(tools.link_command(&tools.compile(dir, "main.c", &source, "")));
@@ -131,7 +132,8 @@ fn source_lines(dir: &Scratch, tools: Toolchain) {
 
 fn filters(dir: &Scratch, tools: Toolchain) {
     let map = tools.link(dir, "--emit blocks,fixups", &tools.compile(dir, "main.c", WORK, ""));
-    let (mark, work) = (map.only("ready").address.unwrap(), &objdump::symbols(dir, tools.cpu, "app")["work"]);
+    let mark = map.only("ready").address.unwrap();
+    let work = &objdump::symbols(dir, tools.cpu, "app")["work"];
     assert_eq!(rows(dir, "app --mark 'rea*'"), rows(dir, "app.ldmark.json --function work"));
     let one = rows(dir, &format!("app --addresses {mark:#x}..{:#x}", mark + 1));
     assert!(one.len() == 1 && one[0]["marks"][0] == "ready" && address(&one[0]) == mark, "{one:?}");

@@ -54,7 +54,8 @@ fn function(dir: &Scratch, tools: Toolchain) {
         int (*const pointer)(int) = spin;
         int main(int n, char **v) { return spin(n) + counter; }";
     tools.link_wrapped(dir, "--emit fixups", &tools.compile(dir, "main.c", source, "-fPIE"));
-    let (report, symbols) = (report(dir, "--function spin"), objdump::symbols(dir, tools.cpu, "app"));
+    let report = report(dir, "--function spin");
+    let symbols = objdump::symbols(dir, tools.cpu, "app");
     let references = report["references"].as_array().unwrap();
     let has = |way: &str, target: &str, reach: &str| {
         let target = format!("{:#x}", symbols[target].start);

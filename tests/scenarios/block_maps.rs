@@ -58,9 +58,11 @@ fn decoded_blocks_score_well(dir: &Scratch, tools: Toolchain) {
     let starts = |map: &Map| -> BTreeSet<u64> {
         map.blocks.iter().filter(|block| functions.contains(&block.function)).map(|block| block.address).collect()
     };
-    let (known, decoded) = (starts(&known), starts(&decoded));
+    let known = starts(&known);
+    let decoded = starts(&decoded);
     let percent_of = |all: &BTreeSet<u64>| 100.0 * (&known & &decoded).len() as f64 / all.len() as f64;
-    let (found, right) = (percent_of(&known), percent_of(&decoded));
+    let found = percent_of(&known);
+    let right = percent_of(&decoded);
     println!(
         "{}: {found:.1}% of {} compiler blocks found; {right:.1}% of {} decoded blocks are the compiler's",
         tools.cpu,

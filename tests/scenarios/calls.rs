@@ -14,7 +14,8 @@ pub fn assert_calls_match_objdump(dir: &Scratch, cpu: Cpu, map: &Map) {
     let truth: BTreeSet<_> = calls.map(|call| (call.address, call.end())).collect();
     let reported: Vec<_> = map.calls.iter().filter_map(|call| Some((call.address, call.return_address?))).collect();
     let distinct = BTreeSet::from_iter(reported.iter().copied());
-    let (missing, extra) = (&truth - &distinct, &distinct - &truth);
+    let missing = &truth - &distinct;
+    let extra = &distinct - &truth;
     assert!(missing.is_empty() && extra.is_empty(), "of {} calls, missing {missing:x?}, extra {extra:x?}", truth.len());
     assert!(!truth.is_empty() && reported.len() == truth.len() && reported.is_sorted());
 

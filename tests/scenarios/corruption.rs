@@ -86,7 +86,8 @@ fn randomly_damaged_objects(dir: &Scratch, tools: Toolchain) {
     compile_branchy(dir, tools, "");
     dir.run(format!("{} -r main.o pick.o -o both.o", tools.ld()));
     write_lenient_linker(dir, tools, "-shared both.o");
-    let (sound, mut rng) = (dir.read("both.o"), Rng::with_seed(1));
+    let sound = dir.read("both.o");
+    let mut rng = Rng::with_seed(1);
     for _ in 0..100 {
         dir.write("both.o", damaged(&mut rng, &sound));
         let options = "--ldmark-linker=./stand-in --ldmark-emit=calls,blocks,fixups";
@@ -98,7 +99,8 @@ fn randomly_damaged_objects(dir: &Scratch, tools: Toolchain) {
 scenario!(randomly_damaged_maps, on[GCC]);
 fn randomly_damaged_maps(dir: &Scratch, tools: Toolchain) {
     let [_, binary] = link_both_maps(dir, tools);
-    let (sound, mut rng) = (dir.read(binary), Rng::with_seed(1));
+    let sound = dir.read(binary);
+    let mut rng = Rng::with_seed(1);
     for _ in 0..60 {
         dir.write("damaged", damaged(&mut rng, &sound));
         for query in ["show damaged --json", "blocks damaged", "lookup damaged '*' 0x1100"] {

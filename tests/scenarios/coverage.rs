@@ -52,7 +52,8 @@ fn bytes_from_nowhere_are_uncovered(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
     dir.write("odd.ld", "SECTIONS { .text 0x10000 : { *(.text*) odd = .; QUAD(0x1122334455667788) } }");
     let outcome = dir.run(format!("{} --ldmark-emit=calls -T odd.ld -e main main.o -o app", wrapper(tools)));
-    let (map, odd) = (dir.map("app"), objdump::symbols(dir, tools.cpu, "app")["odd"].start);
+    let map = dir.map("app");
+    let odd = objdump::symbols(dir, tools.cpu, "app")["odd"].start;
     assert!(outcome.warns() && map.uncovered.iter().any(|span| span.contains(odd)), "{outcome}{:#x?}", map.uncovered);
     assert_adds_up(dir, &map);
 }

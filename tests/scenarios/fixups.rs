@@ -102,7 +102,8 @@ fn a_rewritten_relocation_is_flagged(dir: &Scratch, tools: Toolchain) {
     tools.compile(dir, "main.c", "int total; int main(void) { return total; }", "");
     let link = |kind: &str| {
         let map = tools.link(dir, "--emit=fixups", &format!("main.o {kind}"));
-        let (fixup, total) = (fixups_in(&map, "main")[0], objdump::symbols(dir, tools.cpu, "app")["total"].start);
+        let fixup = fixups_in(&map, "main")[0];
+        let total = objdump::symbols(dir, tools.cpu, "app")["total"].start;
         (fixup.relaxed, fixup.via_got, fixup.target == Some(total))
     };
     assert_eq!(link("-pie"), (true, false, true));

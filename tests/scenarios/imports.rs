@@ -55,7 +55,8 @@ scenario!(pcsections_of_functions, on[CLANG]);
 fn pcsections_of_functions(dir: &Scratch, tools: Toolchain) {
     tools.compile(dir, "main.ll", r#"define i32 @main() !pcsections !{!"entries", !{i32 42}} { ret i32 0 }"#, "-w");
     let map = tools.link(dir, "--import=pcsections:entries:function+u32", "main.o");
-    let (mark, main) = (map.only("entries"), objdump::symbols(dir, tools.cpu, "app")["main"].clone());
+    let mark = map.only("entries");
+    let main = objdump::symbols(dir, tools.cpu, "app")["main"].clone();
     assert_eq!((mark.address, mark.value), (Some(main.start), Some(42)));
 }
 

@@ -48,7 +48,8 @@ scenario!(overlays, on [GCC, CLANG]);
 fn overlays(dir: &Scratch, tools: Toolchain) {
     let sections = ".text 0x10000 : { *(.text*) } OVERLAY 0x80000 : AT(0x20000) { .a { *(.one) } .b { *(.two) } }";
     let map = link_firmware(dir, tools, sections, "");
-    let (one, two) = (map.only("one"), map.only("two"));
+    let one = map.only("one");
+    let two = map.only("two");
     assert_eq!((one.address, two.address), (Some(0x80000), Some(0x80000)));
     let size_of_one = objdump::symbols(dir, tools.cpu, "app")["one"].end - 0x80000;
     assert!(one.load_address == Some(0x20000) && two.load_address >= Some(0x20000 + size_of_one), "{:#x?}", map.marks);
@@ -115,7 +116,8 @@ far:    .space 8
     let map = tools.link(dir, "", "-nostdlib -static -Wl,-e,start,--fix-cortex-a53-843419 start.o");
     let listing = objdump::disassemble(dir, tools.cpu, "-D -j .text app");
     let address_of = |wanted: fn(&objdump::Instruction) -> bool| listing.iter().find(|i| wanted(i)).unwrap().address;
-    let (load, ret) = (address_of(|i| i.operands.starts_with("x17,")), address_of(|i| i.mnemonic == "ret"));
+    let load = address_of(|i| i.operands.starts_with("x17,"));
+    let ret = address_of(|i| i.mnemonic == "ret");
     assert_ne!(load + 4, ret, "the test is broken: the linker moved nothing");
     assert_eq!((map.addresses("moved"), map.addresses("after")), (vec![load], vec![ret]));
 }

@@ -36,7 +36,11 @@ fn a_copy_runs_without_its_original(dir: &Scratch, tools: Toolchain) {
         let is_tied_down = tools.cpu == Cpu::X86_64 && linking == "-no-pie";
         assert_eq!(verdicts.contains("far, relocate: moved"), !is_tied_down, "{compiling}: {verdicts}");
         // On AArch64 a jump table counts from a label, which moves with the code.
-        assert_eq!(verdicts.contains("near, move: control could pass"), tools.cpu == Cpu::X86_64, "{compiling}: {verdicts}");
+        assert_eq!(
+            verdicts.contains("near, move: control could pass"),
+            tools.cpu == Cpu::X86_64,
+            "{compiling}: {verdicts}"
+        );
     }
 }
 

@@ -13,7 +13,8 @@ fn assert_indistinguishable(dir: &Scratch, tools: Toolchain, prefix: &str, argum
         let contents: Vec<_> = files.iter().map(|name| dir.read_text(name)).collect();
         (outcome.status, outcome.stdout, outcome.stderr, contents)
     };
-    let (plain, wrapped) = (observe(linker.clone()), observe(format!("ldmark-ld --ldmark-linker={linker}")));
+    let plain = observe(linker.clone());
+    let wrapped = observe(format!("ldmark-ld --ldmark-linker={linker}"));
     assert_eq!(wrapped, plain, "with `{arguments}`");
     plain.1
 }

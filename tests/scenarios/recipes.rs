@@ -128,7 +128,8 @@ scenario!(bare_metal, on[Cpu::Thumb.gcc(Linker::Bfd)]);
 fn bare_metal(dir: &Scratch, tools: Toolchain) {
     assert_builds_a_marked_program(dir, tools, "Bare metal", "firmware");
     let map = dir.map("firmware");
-    let (work, image) = (map.only("work"), dir.read("firmware.bin"));
+    let work = map.only("work");
+    let image = dir.read("firmware.bin");
     let stored = &image[(work.load_address.unwrap() - 0x0800_0000) as usize..];
     assert!(
         work.address.unwrap() >= 0x2000_0000 && stored.starts_with(&crate::support::beacon::encoding(tools.cpu, 2))

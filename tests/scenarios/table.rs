@@ -74,7 +74,9 @@ fn the_build_id_covers_the_table(dir: &Scratch, tools: Toolchain) {
         assert_eq!(dir.map("app.ldmark.json").output.build_id, build_id(dir));
         build_id(dir)
     };
-    let (first, other, again) = (id_with("one"), id_with("two"), id_with("one"));
+    let first = id_with("one");
+    let other = id_with("two");
+    let again = id_with("one");
     assert_eq!(first, again);
     assert_ne!(first[..16], other[..16], "some tools compare only the start of an ID");
 }
@@ -103,14 +105,16 @@ fn too_little_room_names_the_size(dir: &Scratch, tools: Toolchain) {
 scenario!(embed_needs_no_reservation, on SUPPORTED);
 fn embed_needs_no_reservation(dir: &Scratch, tools: Toolchain) {
     compile(dir, tools, None, "");
-    let (before, arguments) = (dir.files(), "main.o -Wl,--gc-sections -s");
+    let before = dir.files();
+    let arguments = "main.o -Wl,--gc-sections -s";
     tools.link_wrapped(dir, "--embed --map=none", arguments);
     assert!(finds_its_mark(dir, tools));
     assert_main_is_marked(dir, tools, "app");
     assert_eq!(&dir.files() - &before, ["app".to_owned()].into());
 
     let bytes = dir.read("app");
-    let (elf, table) = (Elf::parse(&bytes).unwrap(), section(&bytes, "ldmark_table"));
+    let elf = Elf::parse(&bytes).unwrap();
+    let table = section(&bytes, "ldmark_table");
     let mut relocations = elf.dynrelas.iter().chain(elf.dynrels.iter());
     assert!(!relocations.any(|relocation| table.vm_range().contains(&(relocation.r_offset as usize))));
     assert!(table.sh_size < 2048, "{} bytes for one mark", table.sh_size);
@@ -127,7 +131,8 @@ fn embed_follows_a_script_into_a_raw_image(dir: &Scratch, tools: Toolchain) {
     dir.run("rm app.ldmark.json && objcopy -O binary app raw");
     assert_main_is_marked(dir, tools, "app");
 
-    let (file, raw) = (dir.read("app"), dir.read("raw"));
+    let file = dir.read("app");
+    let raw = dir.read("raw");
     assert!(memchr::memmem::find(&raw, &file[extent(&file, "ldmark_table")]).is_some());
 }
 
@@ -154,7 +159,8 @@ fn lookup_adds_the_load_bias(dir: &Scratch, tools: Toolchain) {
         tools.link_wrapped(dir, "", &format!("main.o {kind}"));
         let mut program = dir.command(dir.path("app")).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let line = BufReader::new(program.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-        let (pid, running) = (program.id(), line.strip_prefix("1 ").unwrap());
+        let pid = program.id();
+        let running = line.strip_prefix("1 ").unwrap();
         let by_name = dir.attempt(format!("ldmark lookup app in_main --pid {pid}"));
         let by_address = dir.attempt(format!("ldmark lookup app {running} --pid {pid}"));
         assert!(program.wait().unwrap().success());
