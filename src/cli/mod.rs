@@ -30,7 +30,7 @@ const DRIVER_NAME: &str = "ldmark-cc";
 #[command(name = "ldmark", version)]
 #[command(after_help = "The link options are those of `ldmark run --help`.\n\n\
                         Example:\n  ldmark run -- make\n  ldmark show app")]
-struct Arguments {
+struct CommandLine {
     #[command(subcommand)]
     command: Command,
 }
@@ -64,7 +64,7 @@ pub fn main() -> ExitCode {
     } else if lto::is_stand_in(&called_as) || shims::is_linker_name(name.as_bytes()) {
         linker_main()
     } else {
-        subcommand(Arguments::parse().command).unwrap_or_else(|error| fail(&error, 2))
+        subcommand(CommandLine::parse().command).unwrap_or_else(|error| fail(&error, 2))
     }
 }
 
@@ -101,8 +101,8 @@ fn subcommand(command: Command) -> Result<ExitCode> {
         Command::Header => header::text().into(),
         Command::Schema => json::SCHEMA.into(),
         Command::PassFlags(flags) => flags.text()?,
-        Command::Man(man) => man.text(Arguments::command())?,
-        Command::Completions(completions) => completions.text(Arguments::command()),
+        Command::Man(man) => man.text(CommandLine::command())?,
+        Command::Completions(completions) => completions.text(CommandLine::command()),
     };
     print(&text)?;
     Ok(ExitCode::SUCCESS)

@@ -1,13 +1,13 @@
 //! The subcommands that read a map or list code. Each has a file, with its arguments and a `run`.
 
-mod answers;
+mod answer_writer;
+mod answerer;
 mod basis;
 mod blocks;
 mod calls;
 mod diff;
 mod disasm;
 mod export;
-mod finder;
 mod fixups;
 mod loaded_at;
 mod lookup;

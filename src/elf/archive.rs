@@ -22,10 +22,10 @@ use object::read::archive::{ArchiveFile, ArchiveMember};
 
 pub struct Member<'a> {
     pub name: &'a [u8],
-    pub contents: Contents,
+    pub contents: MemberContents,
 }
 
-pub enum Contents {
+pub enum MemberContents {
     Inside(Range<usize>),
     /// A thin archive only names the file. For a nested member, that is the archive which holds it.
     Outside(PathBuf),
@@ -54,7 +54,7 @@ fn read_inside<'a>(member: ArchiveMember<'a>, archive: &[u8]) -> Result<Member<'
     let (start, size) = member.file_range();
     let fits = start.checked_add(size).is_some_and(|end| end <= archive.len() as u64);
     ensure!(fits, "member {} is truncated", member.name().escape_ascii());
-    Ok(Member { name: member.name(), contents: Contents::Inside(start as usize..(start + size) as usize) })
+    Ok(Member { name: member.name(), contents: MemberContents::Inside(start as usize..(start + size) as usize) })
 }
 
 fn read_thin<'a>(path: &Path, mut rest: &'a [u8], members: &mut Vec<Result<Member<'a>>>) -> Result<()> {
@@ -78,7 +78,7 @@ fn read_thin<'a>(path: &Path, mut rest: &'a [u8], members: &mut Vec<Result<Membe
         };
         members.push(name.map(|name| {
             let file = path.with_file_name("").join(OsStr::from_bytes(name));
-            Member { name, contents: Contents::Outside(file) }
+            Member { name, contents: MemberContents::Outside(file) }
         }));
     }
     Ok(())

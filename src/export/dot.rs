@@ -21,20 +21,20 @@ pub fn write(
     let extents: Vec<_> = functions.iter().map(|function| function.address..function.address + function.size).collect();
     let blocks: Vec<&Block> = extents.iter().flat_map(|extent| map.blocks_in(extent.clone())).collect();
     let hottest = blocks.iter().filter_map(|block| Some(samples?.within(extent_of(block)))).max().unwrap_or(0);
-    let graph = Graph { map, names: Names::new(map, true), marks, samples, hottest };
+    let drawing = Drawing { map, names: Names::new(map, true), marks, samples, hottest };
 
     writeln!(out, "digraph blocks {{\n  fontname=monospace\n  node [shape=box, fontname=monospace, fontsize=10]")?;
     for (function, extent) in functions.iter().zip(&extents) {
         writeln!(out, "  subgraph cluster_{} {{", function.address)?;
-        writeln!(out, "    label=\"{}\"", inert(&graph.names.get(function.name)))?;
+        writeln!(out, "    label=\"{}\"", inert(&drawing.names.get(function.name)))?;
         for block in map.blocks_in(extent.clone()) {
-            graph.write_block(out, block)?;
+            drawing.write_block(out, block)?;
         }
         writeln!(out, "  }}")?;
     }
     // An edge inside a cluster would pull its other end in.
     for block in blocks {
-        graph.write_edges(out, block, &extents)?;
+        drawing.write_edges(out, block, &extents)?;
     }
     writeln!(out, "}}")
 }
@@ -43,7 +43,7 @@ fn extent_of(block: &Block) -> Range<Address> {
     block.address..block.address + block.size.into()
 }
 
-struct Graph<'a> {
+struct Drawing<'a> {
     map: &'a Document<'a>,
     names: Names<'a>,
     marks: &'a [&'a Mark],
@@ -52,7 +52,7 @@ struct Graph<'a> {
     hottest: u64,
 }
 
-impl Graph<'_> {
+impl Drawing<'_> {
     fn write_block(&self, out: &mut impl Write, block: &Block) -> io::Result<()> {
         let extent = extent_of(block);
         let mut events = Vec::new();

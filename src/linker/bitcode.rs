@@ -29,7 +29,7 @@ pub enum Module {
 
 /// The file's modules; a split LTO unit has one of each kind. `None` if it is malformed.
 pub fn modules(data: &[u8]) -> Option<Vec<Module>> {
-    let mut bits = BitReader { data, at: MAGIC_BITS };
+    let mut bits = Bitstream { data, at: MAGIC_BITS };
     let mut modules = Vec::new();
     // Archives pad their members, so a few stray bytes may follow the last block.
     while bits.at + 64 < data.len() as u64 * 8 && bits.fixed(TOP_LEVEL_WIDTH)? == ENTER_BLOCK {
@@ -42,7 +42,7 @@ pub fn modules(data: &[u8]) -> Option<Vec<Module>> {
     Some(modules)
 }
 
-fn read_module(bits: &mut BitReader, entry_width: u64) -> Option<Module> {
+fn read_module(bits: &mut Bitstream, entry_width: u64) -> Option<Module> {
     let mut abbreviations = Vec::new();
     let mut is_thin = false;
     let mut hashed = false;
@@ -84,12 +84,12 @@ enum FieldEncoding {
     Blob,
 }
 
-struct BitReader<'a> {
+struct Bitstream<'a> {
     data: &'a [u8],
     at: u64,
 }
 
-impl BitReader<'_> {
+impl Bitstream<'_> {
     fn fixed(&mut self, width: u64) -> Option<u64> {
         if width > 64 {
             return None;

@@ -1,6 +1,9 @@
 //! Who filled a fixup's operand in.
 
-use super::records::Fixup;
+/// A fixup's flags, of which it has at most one.
+pub(super) const BY_ASSEMBLER: u8 = 4;
+pub(super) const BY_LINKER: u8 = 32;
+pub(super) const DECODED: u8 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -17,9 +20,9 @@ pub enum Origin {
 /// Each origin with its name and its flag.
 const ORIGINS: [(Origin, &str, u8); 4] = [
     (Origin::Relocation, "relocation", 0),
-    (Origin::Assembler, "assembler", Fixup::BY_ASSEMBLER),
-    (Origin::Linker, "linker", Fixup::BY_LINKER),
-    (Origin::Decoded, "decoded", Fixup::DECODED),
+    (Origin::Assembler, "assembler", BY_ASSEMBLER),
+    (Origin::Linker, "linker", BY_LINKER),
+    (Origin::Decoded, "decoded", DECODED),
 ];
 
 impl Origin {

@@ -7,7 +7,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::encoding::{Encoding, Part};
-use super::origin::Origin;
+use super::origin::{self, Origin};
 use super::strings::Text;
 use crate::elf::{Address, FileOffset};
 
@@ -152,13 +152,13 @@ pub struct Fixup {
 impl Fixup {
     pub const PC_RELATIVE: u8 = 1;
     pub const HAS_TARGET: u8 = 2;
-    pub const BY_ASSEMBLER: u8 = 4;
+    pub const BY_ASSEMBLER: u8 = origin::BY_ASSEMBLER;
     pub const RELAXED: u8 = 8;
     pub const VIA_GOT: u8 = 16;
     /// The linker made the reference, as it does those in a GOT or an unwind table.
-    pub const BY_LINKER: u8 = 32;
+    pub const BY_LINKER: u8 = origin::BY_LINKER;
     /// It was read from linked code alone, which does not tell who filled it in.
-    pub const DECODED: u8 = 64;
+    pub const DECODED: u8 = origin::DECODED;
 
     pub fn has(&self, flag: u8) -> bool {
         self.flags & flag != 0

@@ -27,7 +27,7 @@ pub enum Obstacle {
 
 pub fn find(map: &Document, image: &Image, range: &Range<Address>) -> Option<Obstacle> {
     let Some(decoder) = arch::of(&image.elf).decoder() else { return Some(Obstacle::Unknown) };
-    let program = Program { map, image, decoder };
+    let program = LinkedCode { map, image, decoder };
     let Some(instructions) = program.instructions_in(range) else { return Some(Obstacle::Unknown) };
     // A compiler ends a function with a call only if that does not return.
     let stops = instructions
@@ -56,13 +56,13 @@ pub fn find(map: &Document, image: &Image, range: &Range<Address>) -> Option<Obs
 }
 
 #[derive(Clone, Copy)]
-struct Program<'a> {
+struct LinkedCode<'a> {
     map: &'a Document<'a>,
     image: &'a Image<'a>,
     decoder: &'a dyn Decoder,
 }
 
-impl Program<'_> {
+impl LinkedCode<'_> {
     fn is_label(&self, address: Address) -> bool {
         self.map.function_at(address).is_some_and(|function| function.address != address)
     }
@@ -95,7 +95,7 @@ impl Program<'_> {
 }
 
 struct CopiedRange<'a> {
-    program: Program<'a>,
+    program: LinkedCode<'a>,
     range: Range<Address>,
     /// It cuts no function.
     is_whole: bool,

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use object::elf::ET_REL;
 
 use super::object::Object;
-use crate::elf::archive::{self, Contents};
+use crate::elf::archive::{self, MemberContents};
 use crate::elf::{Elf, Mapping, is_bitcode};
 use crate::map::readable;
 
@@ -16,7 +16,7 @@ pub fn is_unlinked(contents: &[u8]) -> bool {
     matches!(Elf::identify(contents), Some((ET_REL, _))) || is_bitcode(contents) || archive::is_archive(contents)
 }
 
-enum Bytes {
+enum MemberBytes {
     Inside(Range<usize>),
     /// A thin archive only names its members' files.
     Outside(Mapping),
@@ -26,7 +26,7 @@ pub struct ObjectFile<'p> {
     path: &'p Path,
     contents: Mapping,
     /// Each with its name in the archive, if the file is one.
-    members: Vec<(Option<Vec<u8>>, Bytes)>,
+    members: Vec<(Option<Vec<u8>>, MemberBytes)>,
 }
 
 pub struct NamedObject<'a> {
@@ -44,13 +44,13 @@ impl<'p> ObjectFile<'p> {
             for member in archive::members(path, &contents) {
                 let member = member.with_context(|| path.display().to_string())?;
                 let bytes = match member.contents {
-                    Contents::Inside(range) => Bytes::Inside(range),
-                    Contents::Outside(path) => Bytes::Outside(Mapping::open(&path)?),
+                    MemberContents::Inside(range) => MemberBytes::Inside(range),
+                    MemberContents::Outside(path) => MemberBytes::Outside(Mapping::open(&path)?),
                 };
                 members.push((Some(member.name.to_vec()), bytes));
             }
         } else {
-            members.push((None, Bytes::Inside(0..contents.len())));
+            members.push((None, MemberBytes::Inside(0..contents.len())));
         }
         Ok(ObjectFile { path, contents, members })
     }
@@ -59,8 +59,8 @@ impl<'p> ObjectFile<'p> {
         let mut objects = Vec::new();
         for (member, bytes) in &self.members {
             let bytes = match bytes {
-                Bytes::Inside(range) => &self.contents[range.clone()],
-                Bytes::Outside(file) => &file[..],
+                MemberBytes::Inside(range) => &self.contents[range.clone()],
+                MemberBytes::Outside(file) => &file[..],
             };
             // An archive may hold other things too, as a Rust library holds its metadata.
             if !Elf::is_elf(bytes) && !is_bitcode(bytes) {

@@ -28,7 +28,7 @@ pub struct Export {
     subject: Subject,
     /// The format
     #[arg(long)]
-    to: Target,
+    to: ExportFormat,
     /// Only marks with this name or glob. May be repeated
     #[arg(long, short, value_name = "GLOB")]
     mark: Vec<Pattern>,
@@ -46,7 +46,7 @@ pub struct Export {
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Target {
+enum ExportFormat {
     /// A script that sets a breakpoint at each mark
     Gdb,
     /// One table, for a spreadsheet
@@ -67,14 +67,14 @@ enum Table {
 
 impl Export {
     pub(super) fn run(self, out: &mut Out) -> Result<Outcome> {
-        ensure!(self.table == Table::Marks || self.to == Target::Csv, "--table goes with --to csv only");
-        ensure!(self.samples.is_none() || self.to == Target::Dot, "--samples goes with --to dot only");
+        ensure!(self.table == Table::Marks || self.to == ExportFormat::Csv, "--table goes with --to csv only");
+        ensure!(self.samples.is_none() || self.to == ExportFormat::Dot, "--samples goes with --to dot only");
         ensure!(self.samples.is_some() || !self.loaded_at.is_given(), "a load address goes with --samples only");
         let file = self.subject.open()?;
         let count = match self.to {
-            Target::Gdb | Target::Uprobe => self.write_stops(out, &file)?,
-            Target::Csv => self.write_table(out, &file.document())?,
-            Target::Dot => self.write_graph(out, &Basis::Map(file))?,
+            ExportFormat::Gdb | ExportFormat::Uprobe => self.write_stops(out, &file)?,
+            ExportFormat::Csv => self.write_table(out, &file.document())?,
+            ExportFormat::Dot => self.write_graph(out, &Basis::Map(file))?,
         };
         Ok(Outcome::found_if(count > 0, || format!("{}: nothing to export", self.subject)))
     }
@@ -113,7 +113,7 @@ impl Export {
         let map = &file.document();
         let (text, count) = self.subject.with_image(file, |image, path| {
             let marks = self.stops(map, image);
-            let text = if self.to == Target::Gdb {
+            let text = if self.to == ExportFormat::Gdb {
                 gdb::script(map, image, &marks)?
             } else {
                 uprobe::events(map, image, path, &marks)?

@@ -4,9 +4,9 @@ use std::io::{self, BufRead, Write};
 
 use anyhow::{Context, Result, ensure};
 
-use super::answers::{FramesAt, Printer};
+use super::answer_writer::{AnswerWriter, FramesAt};
+use super::answerer::Answerer;
 use super::basis::Basis;
-use super::finder::Finder;
 use super::loaded_at::LoadedAt;
 use super::subject::Subject;
 use super::{Out, Outcome};
@@ -64,9 +64,9 @@ impl Lookup {
     }
 
     fn answer_all(&self, out: &mut Out, basis: &Basis, frames_at: &FramesAt) -> Result<Outcome> {
-        let finder = Finder::new(&self.subject, basis)?;
-        let loading = self.loaded_at.loading(&self.subject, basis, &finder.map)?;
-        let printer = Printer { loading: &loading, frames_at, demangles: !self.no_demangle, json: self.json };
+        let answerer = Answerer::new(&self.subject, basis)?;
+        let loading = self.loaded_at.loading(&self.subject, basis, &answerer.map)?;
+        let writer = AnswerWriter { loading: &loading, frames_at, demangles: !self.no_demangle, json: self.json };
         let mut missing = Vec::new();
         for line in self.lines() {
             let line = line.context("stdin")?;
@@ -75,9 +75,9 @@ impl Lookup {
                 continue;
             }
             ensure!(!query.contains('\0'), "stdin: this is not UTF-8 text; if it is UTF-16, save it as UTF-8");
-            let places = finder.find(query, &loading)?;
+            let places = answerer.find(query, &loading)?;
             for place in &places {
-                printer.print(out, query, place)?;
+                writer.write(out, query, place)?;
             }
             if places.iter().all(|place| place.address.is_none()) {
                 missing.push(format!("{query:?}"));

@@ -40,14 +40,14 @@ pub struct Movable {
 }
 
 /// Code that the user would like to move.
-struct Candidate {
+struct CodeToMove {
     name: Text,
     code: Range<Address>,
     obstacle: Option<Obstacle>,
 }
 
 #[derive(Serialize)]
-struct JsonCandidate<'a> {
+struct JsonCodeToMove<'a> {
     name: String,
     address: Hex,
     size: u64,
@@ -96,15 +96,15 @@ impl Movable {
         Ok(Outcome::found_if(!candidates.is_empty(), || format!("{}: no {wanted} matches", self.subject)))
     }
 
-    fn candidates(&self, map: &Document) -> Vec<Candidate> {
+    fn candidates(&self, map: &Document) -> Vec<CodeToMove> {
         let mut candidates = Vec::new();
         for function in functions_matching(map, self.function.as_slice()) {
-            candidates.push(Candidate::new(function.name, function.address..function.address + function.size));
+            candidates.push(CodeToMove::new(function.name, function.address..function.address + function.size));
         }
         if let Some(pattern) = &self.range {
             for mark in map.live_marks() {
                 if mark.has(Mark::HAS_END) && pattern.matches(map.bytes(mark.name)) {
-                    candidates.push(Candidate::new(mark.name, mark.address..mark.end));
+                    candidates.push(CodeToMove::new(mark.name, mark.address..mark.end));
                 }
             }
         }
@@ -112,7 +112,7 @@ impl Movable {
     }
 
     /// Code that the map could not cover would seem to have no ties at all.
-    fn require_covered(&self, map: &Document, Candidate { name, code, .. }: &Candidate) -> Result<()> {
+    fn require_covered(&self, map: &Document, CodeToMove { name, code, .. }: &CodeToMove) -> Result<()> {
         match map.uncovered.iter().find(|span| span.address < code.end && code.start < span.address + span.size) {
             Some(span) => {
                 let name = map.string(*name);
@@ -124,9 +124,9 @@ impl Movable {
     }
 }
 
-impl Candidate {
-    fn new(name: Text, code: Range<Address>) -> Candidate {
-        Candidate { name, code, obstacle: Some(Obstacle::Unknown) }
+impl CodeToMove {
+    fn new(name: Text, code: Range<Address>) -> CodeToMove {
+        CodeToMove { name, code, obstacle: Some(Obstacle::Unknown) }
     }
 
     fn freedom_of_a_copy(&self, ties: &[Tie]) -> Freedom {
@@ -145,9 +145,9 @@ impl Candidate {
         self.code.end.since(self.code.start)
     }
 
-    fn json<'a>(&self, map: &'a Document) -> JsonCandidate<'a> {
+    fn json<'a>(&self, map: &'a Document) -> JsonCodeToMove<'a> {
         let ties = mobility::ties(map, &self.code);
-        JsonCandidate {
+        JsonCodeToMove {
             name: map.string(self.name).into(),
             address: Hex(self.code.start.0),
             size: self.size(),

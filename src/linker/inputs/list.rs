@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::files::{InputFile, InputFiles};
 use super::names;
-use crate::elf::archive::{self, Contents};
+use crate::elf::archive::{self, MemberContents};
 use crate::elf::{Elf, FileId, is_bitcode};
 use crate::linker::script::Directive;
 use crate::place::{Input, Linkage, Membership, Provenance};
@@ -171,10 +171,10 @@ impl<'f> Unpacked<'f> {
                 }
             };
             let (file, offset) = match member.contents {
-                Contents::Inside(range) => {
+                MemberContents::Inside(range) => {
                     (InputFile { id: archive.id, data: &archive.data[range.clone()] }, Some(range.start))
                 }
-                Contents::Outside(outside) => {
+                MemberContents::Outside(outside) => {
                     // The linker cannot read it either, so a link that succeeds has no use for it.
                     let Ok(file) = files.open(&outside) else { continue };
                     if archive::is_archive(file.data) {

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use super::anonymous::without_names;
 use super::bits::{BitWriter, best_order, zigzag};
 use super::layout::{Column, GROUP_LENGTH, Packed, PackedHeader, SIZE_OFFSET, VERSION, VERSION_OFFSET};
-use super::rule::{Code, FieldPlace, Rule};
+use super::rule::{CodeReader, FieldPlace, Rule};
 use crate::elf::{Address, Image};
 use crate::map::binary::Layout;
 use crate::map::{Block, Call, Document, Fixup, Function, Placed, Span};
@@ -62,7 +62,7 @@ fn code_at<'a>(image: &Image<'a>, address: Address) -> &'a [u8] {
     }
 }
 
-fn pack_calls(calls: &[Call], code: &Code) -> Result<PackedTable> {
+fn pack_calls(calls: &[Call], code: &CodeReader) -> Result<PackedTable> {
     let mut packer = Packer::default();
     for call in calls {
         let mut rule = Rule::default();
@@ -75,7 +75,7 @@ fn pack_calls(calls: &[Call], code: &Code) -> Result<PackedTable> {
     packer.finish(&[])
 }
 
-fn pack_fixups(fixups: &[Fixup], code: &Code) -> Result<PackedTable> {
+fn pack_fixups(fixups: &[Fixup], code: &CodeReader) -> Result<PackedTable> {
     let mut packer = Packer::default();
     for fixup in fixups {
         let mut rule = Rule::default();
@@ -91,7 +91,7 @@ fn pack_fixups(fixups: &[Fixup], code: &Code) -> Result<PackedTable> {
 }
 
 /// The blocks, and the templates of their successors.
-fn pack_blocks(map: &Document, code: &Code) -> Result<(PackedTable, PackedTable)> {
+fn pack_blocks(map: &Document, code: &CodeReader) -> Result<(PackedTable, PackedTable)> {
     let mut packer = Packer::default();
     let mut successor_templates = Templates::default();
     for block in map.blocks.iter() {

@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::elf::Address;
 
 /// The bytes of code from an address on; empty where there are none.
-pub type Code<'a> = dyn Fn(Address) -> &'a [u8] + Sync + 'a;
+pub type CodeReader<'a> = dyn Fn(Address) -> &'a [u8] + Sync + 'a;
 
 /// A derived target is `anchor + bias + (field << scale)`, where the field is `bits` signed bits, `shift` bits into the
 /// little-endian bytes at `anchor + offset`. The anchor is the record's address, or for a successor its block's end.
@@ -44,7 +44,7 @@ impl Rule {
     pub const DERIVED: u8 = 2;
 
     /// A rule that derives `target`, or else the one that says that it is spelled out.
-    pub fn finding(target: Address, anchor: Address, place: FieldPlace, code: &Code) -> Rule {
+    pub fn finding(target: Address, anchor: Address, place: FieldPlace, code: &CodeReader) -> Rule {
         let derived = Rule { target: Rule::DERIVED, ..Rule::default() };
         if target == anchor {
             return derived;
@@ -66,7 +66,7 @@ impl Rule {
     }
 
     /// `None` if the code is not there, or the rule is corrupt.
-    pub fn derive(self, anchor: Address, code: &Code) -> Option<Address> {
+    pub fn derive(self, anchor: Address, code: &CodeReader) -> Option<Address> {
         let base = anchor.offset(self.bias.into());
         if self.bits == 0 {
             return Some(base);

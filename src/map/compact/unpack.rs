@@ -4,13 +4,13 @@ use bytemuck::Pod;
 
 use super::bits::{BitReader, from_zigzag};
 use super::layout::{Column, GROUP_ENTRY_SIZE, GROUP_LENGTH, Packed, PackedHeader, VERSION, VERSION_OFFSET};
-use super::rule::{Code, Rule};
+use super::rule::{CodeReader, Rule};
 use crate::elf::Address;
 use crate::map::{Block, Document, FormatError, binary};
 
 /// The same map in the full form, in words so that it is aligned. Where the code has changed, so have the targets that
 /// come from it, so the caller must go on to check the map's `code_hash`.
-pub fn expand(bytes: &[u8], code: &Code) -> Result<Vec<u64>, FormatError> {
+pub fn expand(bytes: &[u8], code: &CodeReader) -> Result<Vec<u64>, FormatError> {
     // Without the packed tables, it is a map of the full form.
     let mut plain = bytes[..binary::header_of_version(bytes, VERSION)?.size as usize].to_vec();
     plain[VERSION_OFFSET..VERSION_OFFSET + 4].copy_from_slice(&binary::VERSION.to_le_bytes());
@@ -25,7 +25,7 @@ pub fn expand(bytes: &[u8], code: &Code) -> Result<Vec<u64>, FormatError> {
     Ok(layout.to_words())
 }
 
-fn unpack_into(map: &mut Document, bytes: &[u8], code: &Code) -> Option<()> {
+fn unpack_into(map: &mut Document, bytes: &[u8], code: &CodeReader) -> Option<()> {
     map.calls = unpack(bytes, Packed::Calls, code)?.into();
     map.fixups = unpack(bytes, Packed::Fixups, code)?.into();
     map.functions = unpack(bytes, Packed::Functions, code)?.into();
@@ -35,7 +35,7 @@ fn unpack_into(map: &mut Document, bytes: &[u8], code: &Code) -> Option<()> {
 }
 
 /// A table whose records start with two words: the address, and then the size or the target.
-fn unpack<T: Pod>(bytes: &[u8], table: Packed, code: &Code) -> Option<Vec<T>> {
+fn unpack<T: Pod>(bytes: &[u8], table: Packed, code: &CodeReader) -> Option<Vec<T>> {
     let mut unpacker = Unpacker::<T>::new(bytes, table)?;
     let mut records = Vec::new();
     for index in 0..unpacker.count {
@@ -49,7 +49,7 @@ fn unpack<T: Pod>(bytes: &[u8], table: Packed, code: &Code) -> Option<Vec<T>> {
     Some(records)
 }
 
-fn unpack_blocks(map: &mut Document, bytes: &[u8], code: &Code) -> Option<()> {
+fn unpack_blocks(map: &mut Document, bytes: &[u8], code: &CodeReader) -> Option<()> {
     let successor_rules = Unpacker::<Rule>::new(bytes, Packed::Successors)?.templates;
     let mut unpacker = Unpacker::<Block>::new(bytes, Packed::Blocks)?;
     let successors = map.successors.to_mut();
@@ -123,7 +123,7 @@ impl<'a, T: Pod> Unpacker<'a, T> {
     }
 
     /// As in the full form, a record with no target holds 0.
-    fn target(&mut self, rule: Rule, anchor: Address, code: &Code) -> Option<Address> {
+    fn target(&mut self, rule: Rule, anchor: Address, code: &CodeReader) -> Option<Address> {
         match rule.target {
             Rule::NO_TARGET => Some(Address(0)),
             Rule::SPELLED_OUT => {

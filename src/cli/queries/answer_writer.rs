@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use super::finder::Findings;
+use super::answerer::Answers;
 use super::records::{Located, Reader};
 use super::{Out, blocks, calls, write_json_line};
 use crate::map::rows::{BlockRow, CallRow, FunctionRow, Hex, MarkRow, PlacedRow};
@@ -18,7 +18,7 @@ use crate::query::{SourceFrame, counted};
 /// The source of the instruction at a map's address; empty if it is not known, or not wanted.
 pub type FramesAt<'a> = dyn Fn(Address) -> Vec<SourceFrame> + 'a;
 
-pub struct Printer<'a> {
+pub struct AnswerWriter<'a> {
     pub loading: &'a Loading,
     pub frames_at: &'a FramesAt<'a>,
     pub demangles: bool,
@@ -58,10 +58,10 @@ struct FrameRow<'a> {
     inlined: bool,
 }
 
-impl Printer<'_> {
-    pub fn print(&self, out: &mut Out, query: &str, findings: &Findings) -> io::Result<()> {
-        let Some((first_map, first)) = findings.records.first() else { return Ok(()) };
-        let shown = findings.address.map(|address| self.loading.shown(first_map, address));
+impl AnswerWriter<'_> {
+    pub fn write(&self, out: &mut Out, query: &str, answers: &Answers) -> io::Result<()> {
+        let Some((first_map, first)) = answers.records.first() else { return Ok(()) };
+        let shown = answers.address.map(|address| self.loading.shown(first_map, address));
         let section = shown.and_then(|shown| shown.section).map(|section| first_map.string(section.section));
         let section = section.as_deref();
         let address = shown.map(|shown| Hex(shown.address.0));
@@ -71,16 +71,16 @@ impl Printer<'_> {
             (_, _, shown) => shown.map(|shown| shown.address.to_string()).unwrap_or_default(),
         };
 
-        for (map, found) in &findings.records {
+        for (map, found) in &answers.records {
             let reader = Reader::new(map, self.demangles);
             if self.json {
                 write_json_line(out, &JsonAnswer { query, section, address, record: self.record(&reader, *found) })?;
             } else {
-                let (kind, description) = self.describe(&reader, findings.address.unwrap_or_default(), *found);
+                let (kind, description) = self.describe(&reader, answers.address.unwrap_or_default(), *found);
                 write_line(out, &place, kind, &description)?;
             }
         }
-        let frames = findings.address.map(self.frames_at).unwrap_or_default();
+        let frames = answers.address.map(self.frames_at).unwrap_or_default();
         for (depth, frame) in frames.iter().enumerate() {
             let inlined = depth + 1 < frames.len();
             if self.json {

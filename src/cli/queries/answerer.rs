@@ -18,13 +18,13 @@ use crate::tables;
 const TABLES: Tables = Tables(Tables::CALLS.0 | Tables::BLOCKS.0);
 
 /// All that is at one address. Each record comes with the map that holds its strings.
-pub struct Findings<'a> {
+pub struct Answers<'a> {
     /// Only a mark that is not live has none.
     pub address: Option<Address>,
     pub records: Vec<(&'a Document<'a>, Found<'a>)>,
 }
 
-pub struct Finder<'a> {
+pub struct Answerer<'a> {
     subject: &'a Subject,
     basis: &'a Basis,
     /// The link's map; or for a file that has none, its tables.
@@ -32,7 +32,7 @@ pub struct Finder<'a> {
     /// The marks that are ranges.
     ranges: OnceCell<Vec<usize>>,
     /// Absent unless the linked file is in sight.
-    program: Option<Program>,
+    program: Option<ProgramFacts>,
     /// The tables that a map of marks alone lacks.
     decoded: OnceCell<Document<'static>>,
     /// The functions that the file declares, with its PLT.
@@ -40,26 +40,26 @@ pub struct Finder<'a> {
     hexadecimal_names: OnceCell<Vec<String>>,
 }
 
-struct Program {
+struct ProgramFacts {
     can_be_decoded: bool,
     /// The bit of a pointer to code that is no part of the address.
     mode_bit: u64,
 }
 
-impl<'a> Finder<'a> {
-    pub fn new(subject: &'a Subject, basis: &'a Basis) -> Result<Finder<'a>> {
+impl<'a> Answerer<'a> {
+    pub fn new(subject: &'a Subject, basis: &'a Basis) -> Result<Answerer<'a>> {
         let map = match basis.map() {
             Some(file) => file.document(),
             None => basis.work_out(subject, TABLES)?,
         };
         let program = basis.with_image(subject, |image, _| {
             let arch = arch::of(&image.elf);
-            Ok(Program {
+            Ok(ProgramFacts {
                 can_be_decoded: arch.decoder().is_some() && !image.is_debug_file(),
                 mode_bit: arch.mode_bit(),
             })
         });
-        Ok(Finder {
+        Ok(Answerer {
             subject,
             basis,
             map,
@@ -72,7 +72,7 @@ impl<'a> Finder<'a> {
     }
 
     /// A word that is a name stays a name, unless it starts with `0x`.
-    pub fn find(&self, query: &str, loading: &Loading) -> Result<Vec<Findings<'_>>> {
+    pub fn find(&self, query: &str, loading: &Loading) -> Result<Vec<Answers<'_>>> {
         let reading = readings::read(query);
         let may_be_a_name = if readings::hexadecimal(query).is_some() {
             parse_address(query).is_none() && self.hexadecimal_names()?.iter().any(|name| name == query)
@@ -107,7 +107,7 @@ impl<'a> Finder<'a> {
         Ok(found)
     }
 
-    fn by_name(&self, pattern: &Pattern) -> Result<Vec<Findings<'_>>> {
+    fn by_name(&self, pattern: &Pattern) -> Result<Vec<Answers<'_>>> {
         let mut map = &self.map;
         let mut answers = lookup::by_name(map, pattern);
         if answers.is_empty() {
@@ -116,20 +116,20 @@ impl<'a> Finder<'a> {
         }
         Ok(answers
             .iter()
-            .map(|answer| Findings { address: answer.address, records: vec![(map, answer.found)] })
+            .map(|answer| Answers { address: answer.address, records: vec![(map, answer.found)] })
             .collect())
     }
 
-    fn by_addresses(&self, addresses: Vec<Address>) -> Result<Vec<Findings<'_>>> {
+    fn by_addresses(&self, addresses: Vec<Address>) -> Result<Vec<Answers<'_>>> {
         let mut found = Vec::new();
         for address in addresses {
             found.push(self.by_address(self.without_mode_bit(address))?);
         }
-        found.retain(|findings| !findings.records.is_empty());
+        found.retain(|answers| !answers.records.is_empty());
         Ok(found)
     }
 
-    fn by_address(&self, address: Address) -> Result<Findings<'_>> {
+    fn by_address(&self, address: Address) -> Result<Answers<'_>> {
         let tables = self.tables()?;
         let mut holder = tables;
         if tables.function_at(address).is_none_or(|function| tables.bytes(function.name).is_empty()) {
@@ -144,7 +144,7 @@ impl<'a> Finder<'a> {
         let mut records: Vec<_> = marks.into_iter().map(|found| (&self.map, found)).collect();
         records.extend(function.map(|function| (holder, Found::Function(function))));
         records.extend(lookup::in_tables(tables, address).into_iter().map(|found| (tables, found)));
-        Ok(Findings { address: Some(address), records })
+        Ok(Answers { address: Some(address), records })
     }
 
     fn without_mode_bit(&self, pointer: Address) -> Address {
