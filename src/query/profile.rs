@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::io::BufRead;
 use std::ops::Range;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use foldhash::HashMap;
 
 use super::loading::Loading;
@@ -83,11 +83,9 @@ impl Samples {
 fn is_sample(line: &[u8], number: u64) -> Result<bool> {
     let text = String::from_utf8_lossy(line);
     let text = readings::trimmed(&text);
+    readings::check_line(text).with_context(|| format!("line {number}"))?;
     if text.is_empty() || text == "#" || text.starts_with("# ") {
         return Ok(false);
-    }
-    if text.contains('\0') {
-        bail!("line {number} is not UTF-8 text; if it is UTF-16, save it as UTF-8");
     }
     if readings::read(text) == Reading::default() {
         bail!("line {number} has no address: {text:.80}; give one a line, as `perf script -F ip,sym,symoff` does");

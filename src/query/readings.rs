@@ -8,6 +8,8 @@
 //! [    1.2345] RIP: 0010:probe+0x9/0x20 [shop]     a kernel oops
 //! ```
 
+use anyhow::{Result, ensure};
+
 use crate::elf::Address;
 
 /// What a line says about its place.
@@ -28,6 +30,13 @@ pub struct NameAndOffset<'a> {
 /// Without the spaces around it, and without what Windows puts at the start of a file.
 pub fn trimmed(line: &str) -> &str {
     line.trim_start_matches('\u{feff}').trim()
+}
+
+/// Fails for a trimmed line that cannot be one, as it would otherwise count for less than it holds.
+pub fn check_line(line: &str) -> Result<()> {
+    ensure!(!line.contains('\0'), "this is not UTF-8 text; if it is UTF-16, save it as UTF-8");
+    ensure!(!line.contains('\r'), "a line ends with a carriage return alone; end lines with LF or CRLF");
+    Ok(())
 }
 
 pub fn read(line: &str) -> Reading<'_> {

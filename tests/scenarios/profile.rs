@@ -68,6 +68,7 @@ fn samples_of_a_loaded_program(dir: &Scratch, tools: Toolchain) {
     });
     assert_eq!(counts(dir, "app --by range"), expected);
     dir.attempt("printf '1139\\nsamples: 3\\n' | ldmark profile app").assert_refused(&["stdin", "line 2"]);
+    dir.attempt("printf '1139\\r1140\\r' | ldmark profile app").assert_refused(&["stdin", "carriage return"]);
 }
 
 scenario!(a_graph_is_coloured_by_its_samples, on [GCC], needs "dot");

@@ -12,7 +12,7 @@ use super::subject::Subject;
 use super::{Out, Outcome};
 use crate::code::sources::{FIRST_OBJECT_ADDRESS, ObjectSource};
 use crate::map::readable;
-use crate::query::readings::trimmed;
+use crate::query::readings::{check_line, trimmed};
 use crate::query::{ObjectDwarf, SourceLines, frames_in};
 use crate::scan::unlinked::ObjectFile;
 
@@ -74,7 +74,7 @@ impl Lookup {
             if query.is_empty() {
                 continue;
             }
-            ensure!(!query.contains('\0'), "stdin: this is not UTF-8 text; if it is UTF-16, save it as UTF-8");
+            check_line(query).context("stdin")?;
             let places = answerer.find(query, &loading)?;
             for place in &places {
                 writer.write(out, query, place)?;

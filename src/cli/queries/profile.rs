@@ -87,6 +87,9 @@ impl Profile {
         };
         let file = self.loaded_at.sampled_file(subject, &basis, &map)?;
         let samples = Samples::read(io::stdin().lock(), &file).context("stdin")?;
+        if samples.total == 0 {
+            return Ok(Outcome::NotFound("stdin: there are no samples".into()));
+        }
 
         let groups = match self.by {
             Grouping::Function => function_groups(&file.functions, &samples),
