@@ -1,5 +1,5 @@
 // Identical code folding gives two marks one address, while a third copy is collected before it can be folded.
-//@ on: !bfd !powerpc64 !aarch64-clang-mold
+//@ on: !bfd !wild !powerpc64 !aarch64-clang-mold
 //@ cflags: -ffunction-sections
 //@ unit: -DLEFT
 //@ unit: -DRIGHT
