@@ -2,8 +2,8 @@
 //@ unit: -DWEAK
 //@ unit: -DSTRONG
 //@ unit:
-//@ link:
-//@ link: -s
+//@ link: -Wl,--no-gc-sections
+//@ link: -Wl,--no-gc-sections -s
 //@ expect: loser live from 1.o in hook copy 1
 #include "beacon.h"
 
