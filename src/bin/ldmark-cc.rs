@@ -1,5 +1,5 @@
 //! Stands in for the compiler driver, as Cargo's `linker` setting needs.
 
 fn main() -> std::process::ExitCode {
-    ldmark::cli::driver_main()
+    ldmark::cli::launch()
 }

@@ -3,6 +3,7 @@
 mod doctor;
 mod driver;
 mod header;
+mod launcher;
 mod manual;
 mod pass_flags;
 mod queries;
@@ -19,11 +20,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
+pub use self::launcher::launch;
 use self::streams::{fail, print};
 use crate::linker::{lto, shims};
 use crate::map::json;
-
-const DRIVER_NAME: &str = "ldmark-cc";
 
 /// Reports the final address of marked instructions, by standing in for the linker.
 #[derive(Parser)]
@@ -55,41 +55,20 @@ enum Command {
     Completions(manual::Completions),
 }
 
-/// `ldmark`, which can play every role.
 pub fn main() -> ExitCode {
-    let (called_as, words) = command_line();
+    let mut words = std::env::args_os();
+    let called_as = PathBuf::from(words.next().unwrap_or_default());
+    let words: Vec<OsString> = words.collect();
     let name = called_as.file_name().unwrap_or_default();
-    if name == DRIVER_NAME {
+    if lto::is_stand_in(&called_as) {
+        wrapper::stand_in_for_lto(&words)
+    } else if name == "ldmark-cc" {
         driver::run(words)
-    } else if lto::is_stand_in(&called_as) || shims::is_linker_name(name.as_bytes()) {
-        linker_main()
+    } else if shims::is_linker_name(name.as_bytes()) {
+        wrapper::run(&called_as, words)
     } else {
         subcommand(CommandLine::parse().command).unwrap_or_else(|error| fail(&error, 2))
     }
-}
-
-/// `ldmark-ld` and the shims. It starts for every link, so it leaves out the subcommands and all that they load.
-pub fn linker_main() -> ExitCode {
-    let (called_as, words) = command_line();
-    if lto::is_stand_in(&called_as) {
-        wrapper::stand_in_for_lto(&words)
-    } else if called_as.ends_with(DRIVER_NAME) {
-        driver::run(words)
-    } else {
-        wrapper::run(&called_as, words)
-    }
-}
-
-/// `ldmark-cc`.
-pub fn driver_main() -> ExitCode {
-    let (_, words) = command_line();
-    driver::run(words)
-}
-
-fn command_line() -> (PathBuf, Vec<OsString>) {
-    let mut words = std::env::args_os();
-    let called_as = PathBuf::from(words.next().unwrap_or_default());
-    (called_as, words.collect())
 }
 
 fn subcommand(command: Command) -> Result<ExitCode> {

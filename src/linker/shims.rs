@@ -57,7 +57,7 @@ pub fn target_of(shim: &Path) -> Option<&str> {
 
 /// Makes the folder if need be, and returns it.
 pub fn install() -> Result<PathBuf> {
-    let program = linker_program()?;
+    let program = env::current_exe()?;
     if let Some(data) = data_home()
         && let Ok(folder) = install_under(&data.join("ldmark"), &program)
     {
@@ -72,27 +72,15 @@ fn data_home() -> Option<PathBuf> {
     absolute_path_in("XDG_DATA_HOME").or_else(|| Some(absolute_path_in("HOME")?.join(".local/share")))
 }
 
-/// The program that the shims lead to. `ldmark` can stand in for `ldmark-ld`, but `ldmark-cc` cannot.
-fn linker_program() -> Result<PathBuf> {
-    let own = env::current_exe()?;
-    let sibling = own.with_file_name("ldmark-ld");
-    if sibling.is_file() {
-        return Ok(sibling);
-    }
-    if !own.ends_with("ldmark-cc") {
-        return Ok(own);
-    }
-    let on_path = search_path("PATH").into_iter().map(|folder| folder.join("ldmark-ld"));
-    let found = [own.with_file_name("ldmark")].into_iter().chain(on_path).find(|path| path.is_file());
-    Ok(found.context("cannot find ldmark-ld; install it beside ldmark-cc")?.canonicalize()?)
-}
-
 fn install_under(parent: &Path, program: &Path) -> Result<PathBuf> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(parent)?;
     ensure!(parent.symlink_metadata()?.uid() == rustix::process::geteuid().as_raw(), "it belongs to another user");
     ensure!(!parent.as_os_str().as_bytes().contains(&b':'), "a search path cannot hold a colon");
 
-    let folder = parent.join(format!("shims-{:08x}", xxh3_64(program.as_os_str().as_bytes()) as u32));
+    // Build folders store this name, so it must stay what it is for each installation.
+    let sibling = program.with_file_name("ldmark-ld");
+    let installation = if sibling.is_file() { &sibling } else { program };
+    let folder = parent.join(format!("shims-{:08x}", xxh3_64(installation.as_os_str().as_bytes()) as u32));
     add_usual_shims(&folder, program)?;
     for programs in search_path("PATH") {
         if is_shim_folder(&programs) {
