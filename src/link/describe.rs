@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
-use super::evidence::Proof;
+use super::evidence::PlacedMarks;
 use super::options::Options;
 use super::report::{Outcome, Report, Tally};
 use crate::elf::{Address, Image};
@@ -42,11 +42,11 @@ impl Description {
     pub fn new(
         invocation: &Invocation,
         options: &Options,
-        proof: Proof,
+        proof: PlacedMarks,
         image: &Image,
         report: &mut Report,
     ) -> Result<Description> {
-        let Proof { survey, placement, mut shortfalls } = proof;
+        let PlacedMarks { survey, placement, mut shortfalls } = proof;
         for problem in &survey.problems {
             shortfalls.push(format!("{problem}; any marks there are missing"));
         }

@@ -11,7 +11,7 @@ use object::elf;
 use super::describe::Description;
 use super::options::Options;
 use super::report::Report;
-use super::run::{Run, Session, Streams, run_linker};
+use super::run::{FinishedLink, Session, Streams, run_linker};
 use crate::elf::{Address, Elf, Image, Mapping, Section};
 use crate::linker::arguments::{INPUT, Item, with_path};
 use crate::linker::inputs::ScriptEffects;
@@ -59,7 +59,7 @@ pub(super) fn relink_with_room<'s>(
     image: &Image,
     size: u64,
     report: &mut Report,
-) -> Result<Run<'s>> {
+) -> Result<FinishedLink<'s>> {
     let invocation = session.invocation;
     let object = session.scratch.new_file(".o", &embedded::reservation(image, size)?)?;
     // The user's list of dependencies must not name our temporary object.

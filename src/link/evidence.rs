@@ -5,14 +5,14 @@ use anyhow::Result;
 use super::facts;
 use super::private::{MapChannel, PrivateLink, add_files_in};
 use super::report::Report;
-use super::run::{Run, Session};
+use super::run::{FinishedLink, Session};
 use super::survey::Survey;
 use crate::elf::Image;
 use crate::linker::lto::Catch;
 use crate::place::{self, Extent, Facts, GapKind, Placement};
 
 /// The marks, and where their sections went.
-pub(super) struct Proof<'s> {
+pub(super) struct PlacedMarks<'s> {
     pub survey: Survey<'s>,
     /// Absent when there was nothing to place.
     pub placement: Option<Placement>,
@@ -23,12 +23,12 @@ pub(super) struct Proof<'s> {
 /// `has_input_list` says whether the linker told which files it read.
 pub(super) fn gather<'s>(
     session: Session<'s>,
-    run: Run<'s>,
+    run: FinishedLink<'s>,
     has_input_list: bool,
     image: &Image,
     report: &mut Report,
-) -> Result<Proof<'s>> {
-    let Run { arguments, mut survey, catch, .. } = run;
+) -> Result<PlacedMarks<'s>> {
+    let FinishedLink { arguments, mut survey, catch, .. } = run;
     if !has_input_list {
         report.say("the linker gave no list of its inputs, so all of the code has to be explained");
         require_every_byte(&mut survey);
@@ -42,7 +42,7 @@ pub(super) fn gather<'s>(
         Catch::Partial => Some("which objects LTO made".to_owned()),
         Catch::Whole => placement.as_ref().and_then(|placement| placement.open_question.clone()),
     };
-    let mut proof = Proof { survey, placement, shortfalls: Vec::new() };
+    let mut proof = PlacedMarks { survey, placement, shortfalls: Vec::new() };
     let Some(question) = question else { return Ok(proof) };
     report.say(format_args!("linking again in private, to learn {question}"));
     for channel in [MapChannel::File, MapChannel::Stdout] {
@@ -94,7 +94,7 @@ fn place_from_private_link<'s>(
     session: Session<'s>,
     link: &PrivateLink<'s>,
     has_input_list: bool,
-) -> Result<Proof<'s>> {
+) -> Result<PlacedMarks<'s>> {
     let image = Image::parse(&link.output)?;
     let map = link.map(&image);
     let mut inputs = link.inputs.clone();
@@ -129,5 +129,5 @@ fn place_from_private_link<'s>(
         }
         placement = Some(placed);
     }
-    Ok(Proof { survey, placement, shortfalls })
+    Ok(PlacedMarks { survey, placement, shortfalls })
 }

@@ -30,7 +30,7 @@ use self::describe::Description;
 use self::guard::guarded;
 use self::options::Options;
 pub use self::report::{Outcome, Report, Tally};
-use self::run::{Run, Session, Streams};
+use self::run::{FinishedLink, Session, Streams};
 use self::sidecar::Sidecar;
 use crate::elf::{Image, Mapping};
 use crate::linker::arguments::OptionNames;
@@ -134,7 +134,7 @@ fn link_and_publish(session: Session, report: &mut Report) -> Result<ExitStatus>
 }
 
 /// Describes the output, and publishes that as a table inside it and as a sidecar.
-fn publish<'s>(session: Session<'s>, mut run: Run<'s>, sidecar: &Sidecar, report: &mut Report) -> Result<()> {
+fn publish<'s>(session: Session<'s>, mut run: FinishedLink<'s>, sidecar: &Sidecar, report: &mut Report) -> Result<()> {
     let Session { invocation, options, files, .. } = session;
     let output = invocation.arguments.output();
     for _ in 0..=MOST_RELINKS {

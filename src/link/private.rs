@@ -14,7 +14,7 @@ use crate::linker::arguments::{Item, with_path};
 use crate::linker::inputs::{InputFiles, Inputs, add_unforeseen, number_duplicate_members};
 use crate::linker::lto::{self, Capture, Catch};
 use crate::linker::{AddedFlags, Arguments, Family, Identity, MemoryFile, RemoveOnDrop, Scratch, process};
-use crate::place::linker_map::{LinkerMap, Origin};
+use crate::place::linker_map::{LinkerMap, ObjectName};
 
 /// Options that write somewhere that is the user's, or that only report.
 #[rustfmt::skip]
@@ -205,7 +205,7 @@ pub(super) fn add_files_in<'s>(map: &LinkerMap, inputs: &mut Inputs<'s>, files: 
     let mut seen = HashSet::default();
     let mut paths = Vec::new();
     for origin in map.rows.iter().map(|row| row.name.origin).filter(|origin| seen.insert(*origin)) {
-        let (Origin::Printed(text) | Origin::Member { archive: text, .. }) = origin;
+        let (ObjectName::Printed(text) | ObjectName::Member { archive: text, .. }) = origin;
         // Any `(` may start a member's name.
         let ends = memchr::memchr_iter(b'(', text).chain([text.len()]);
         paths.extend(ends.map(|end| PathBuf::from(OsStr::from_bytes(&text[..end]))).find(|path| path.is_file()));

@@ -34,7 +34,7 @@ pub(super) enum Streams<'l> {
 }
 
 /// What one successful run of the linker left.
-pub(super) struct Run<'s> {
+pub(super) struct FinishedLink<'s> {
     /// As the user gave them, or with our reservation.
     pub arguments: Arguments,
     pub survey: Survey<'s>,
@@ -49,7 +49,7 @@ pub(super) fn run_linker<'s>(
     arguments: Arguments,
     streams: Streams,
     report: &mut Report,
-) -> Result<(ExitStatus, Result<Run<'s>>)> {
+) -> Result<(ExitStatus, Result<FinishedLink<'s>>)> {
     let Session { invocation, options, files, scratch } = session;
     // How to keep the objects of link-time optimisation depends on the bitcode, so that cannot wait.
     let mut predicted = None;
@@ -88,7 +88,7 @@ pub(super) fn run_linker<'s>(
         let opened = dependency_file.read(invocation);
         let (has_changed, catch) = correct_inputs(session, &capture, opened.as_deref(), &mut inputs)?;
         let survey = if has_changed { take_survey(inputs)? } else { Survey { inputs, ..survey? } };
-        Ok(Run { arguments: arguments.clone(), survey, opened, catch })
+        Ok(FinishedLink { arguments: arguments.clone(), survey, opened, catch })
     });
     Ok((status, run))
 }

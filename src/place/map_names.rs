@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use super::ids::{ObjectIndex, SectionId};
 use super::index::Index;
 use super::input::Provenance;
-use super::linker_map::{Origin, SectionName, Selector};
+use super::linker_map::{ObjectName, SectionKey, SectionName};
 use crate::elf::{FileId, SectionIndex};
 
 /// What one name could mean.
@@ -24,7 +24,7 @@ pub(super) struct Meanings {
     pub has_unindexed_object: bool,
 }
 
-pub(super) struct NameResolver<'i, 'm> {
+pub(super) struct MapNames<'i, 'm> {
     index: &'i Index<'i>,
     by_file: HashMap<FileId, Vec<ObjectIndex>>,
     /// By archive, and the last part of the member's name.
@@ -32,9 +32,9 @@ pub(super) struct NameResolver<'i, 'm> {
     by_member_offset: HashMap<(FileId, usize), Vec<ObjectIndex>>,
     generated: Rc<[ObjectIndex]>,
     // A map repeats its names, and thousands of sections can share one. So every answer is kept.
-    origins: HashMap<Origin<'m>, Option<Rc<[ObjectIndex]>>>,
+    origins: HashMap<ObjectName<'m>, Option<Rc<[ObjectIndex]>>>,
     sections: HashMap<ObjectIndex, HashMap<&'i [u8], Vec<SectionIndex>>>,
-    meanings: HashMap<(Option<Origin<'m>>, Selector<'m>), Meanings>,
+    meanings: HashMap<(Option<ObjectName<'m>>, SectionKey<'m>), Meanings>,
 }
 
 fn base_name(path: &[u8]) -> &[u8] {
@@ -45,7 +45,7 @@ fn as_path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
 
-impl<'i, 'm> NameResolver<'i, 'm> {
+impl<'i, 'm> MapNames<'i, 'm> {
     pub fn new(index: &'i Index<'i>) -> Self {
         let mut by_file: HashMap<_, Vec<_>> = HashMap::default();
         let mut by_member: HashMap<_, Vec<_>> = HashMap::default();
@@ -79,7 +79,7 @@ impl<'i, 'm> NameResolver<'i, 'm> {
                 by_file.entry(input.file).or_default().push(object);
             }
         }
-        NameResolver {
+        MapNames {
             index,
             by_file,
             by_member,
@@ -123,12 +123,12 @@ impl<'i, 'm> NameResolver<'i, 'm> {
     }
 
     /// Linkers spell paths their own ways, so files are compared by identity.
-    fn objects_of(&self, origin: Origin) -> Option<Vec<ObjectIndex>> {
+    fn objects_of(&self, origin: ObjectName) -> Option<Vec<ObjectIndex>> {
         match origin {
-            Origin::Member { archive, offset } => {
+            ObjectName::Member { archive, offset } => {
                 self.by_member_offset.get(&(FileId::of(as_path(archive))?, offset)).cloned()
             }
-            Origin::Printed(text) => {
+            ObjectName::Printed(text) => {
                 // Any `(` may start a member's name.
                 let mut members = memchr::memchr_iter(b'(', text).filter_map(|open| {
                     self.members_named(as_path(&text[..open]), text[open + 1..].strip_suffix(b")")?)
@@ -150,13 +150,15 @@ impl<'i, 'm> NameResolver<'i, 'm> {
         Some(if exact.is_empty() { same_base_name.clone() } else { exact })
     }
 
-    fn sections_of(&mut self, object: ObjectIndex, selector: Selector) -> Vec<SectionIndex> {
+    fn sections_of(&mut self, object: ObjectIndex, selector: SectionKey) -> Vec<SectionIndex> {
         let Some(indexed) = self.index.object(object) else { return Vec::new() };
         let file = &indexed.object.elf;
         match selector {
-            Selector::Index(section) if file.section(section).is_some_and(|header| header.is_loaded()) => vec![section],
-            Selector::Index(_) => Vec::new(),
-            Selector::Name(name) => {
+            SectionKey::Index(section) if file.section(section).is_some_and(|header| header.is_loaded()) => {
+                vec![section]
+            }
+            SectionKey::Index(_) => Vec::new(),
+            SectionKey::Name(name) => {
                 let by_name = self.sections.entry(object).or_insert_with(|| {
                     let mut by_name: HashMap<_, Vec<_>> = HashMap::default();
                     for (section, header) in file.sections().filter(|(_, header)| header.is_loaded()) {

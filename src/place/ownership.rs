@@ -31,12 +31,12 @@ pub(super) fn doubted(link: &Link, placement: &Placement) -> Result<Vec<SectionI
     let mut unvouched = Vec::new();
     for ((id, location), names) in marked.into_iter().zip(names) {
         let is_vouched_for = match are_its_own(link, id, names) {
-            Names::OnlyItsOwn if link.has_all_symbols => true,
+            FunctionNames::OnlyItsOwn if link.has_all_symbols => true,
             // The whole index would have placed a twin by its symbol, and the audit found the overlap.
-            Names::Foreign => link.has_all_symbols && !link.facts.may_fold() && link.index.is_whole(),
-            Names::OnlyItsOwn | Names::None if link.has_all_symbols => !link.facts.may_fold(),
+            FunctionNames::Foreign => link.has_all_symbols && !link.facts.may_fold() && link.index.is_whole(),
+            FunctionNames::OnlyItsOwn | FunctionNames::None if link.has_all_symbols => !link.facts.may_fold(),
             // An output that lacks symbols though nobody asked for that shows that we have not seen every option.
-            Names::OnlyItsOwn | Names::None => {
+            FunctionNames::OnlyItsOwn | FunctionNames::None => {
                 link.facts.strips && !link.facts.may_fold() && !link.facts.may_redirect()
             }
         };
@@ -50,7 +50,7 @@ pub(super) fn doubted(link: &Link, placement: &Placement) -> Result<Vec<SectionI
     with_twins(link, placement, &unvouched)
 }
 
-enum Names {
+enum FunctionNames {
     None,
     OnlyItsOwn,
     Foreign,
@@ -77,10 +77,10 @@ fn function_names_in(link: &Link, sorted: &[(SectionId, &Location)]) -> Vec<Vec<
 }
 
 /// A name counts as often as it occurs: a folded twin can have the same one.
-fn are_its_own(link: &Link, id: SectionId, names: Vec<Option<NameId>>) -> Names {
-    let Some(indexed) = link.index.object(id.object) else { return Names::Foreign };
+fn are_its_own(link: &Link, id: SectionId, names: Vec<Option<NameId>>) -> FunctionNames {
+    let Some(indexed) = link.index.object(id.object) else { return FunctionNames::Foreign };
     if names.is_empty() {
-        return Names::None;
+        return FunctionNames::None;
     }
     let mut own: HashMap<NameId, u32> = HashMap::default();
     for name in indexed.object.symbols_in(id.section).filter_map(|(_, symbol, _)| indexed.name(symbol)) {
@@ -89,10 +89,10 @@ fn are_its_own(link: &Link, id: SectionId, names: Vec<Option<NameId>>) -> Names 
     for name in names {
         match name.and_then(|name| own.get_mut(&name)) {
             Some(unused @ 1..) => *unused -= 1,
-            _ => return Names::Foreign,
+            _ => return FunctionNames::Foreign,
         }
     }
-    Names::OnlyItsOwn
+    FunctionNames::OnlyItsOwn
 }
 
 /// Those of the `marked` sections whose place another input section fits too.

@@ -17,7 +17,7 @@ use crate::arch::{FieldValue, Role};
 use crate::elf::{Address, Binding, Reloc, SectionIndex, SymbolKind};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Target {
+enum Referent {
     Local { id: SectionId, offset: u64 },
     Global(NameId),
 }
@@ -25,7 +25,7 @@ enum Target {
 /// A reference to something that is not placed yet.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Lead {
-    target: Target,
+    target: Referent,
     /// Absent if the field cannot be read.
     landing: Option<(Address, Route)>,
     is_from_a_copy: bool,
@@ -36,7 +36,7 @@ struct Lead {
 /// Follows references, and remembers which it has tried.
 #[derive(Default)]
 pub(super) struct Follower {
-    tried: HashSet<(Target, Address)>,
+    tried: HashSet<(Referent, Address)>,
     /// The marked sections that placed code refers to, and that therefore must be in the output.
     pub referenced: HashSet<SectionId>,
 }
@@ -49,7 +49,7 @@ impl Follower {
             return Evidence::default();
         };
         let landing = Some((link.image.elf.entry(), Route::Pointer));
-        let lead = Lead { target: Target::Global(name), landing, is_from_a_copy: false, is_from_code: true };
+        let lead = Lead { target: Referent::Global(name), landing, is_from_a_copy: false, is_from_code: true };
         self.evidence_of(link, placement, vec![lead])
     }
 
@@ -90,8 +90,8 @@ impl Follower {
                 continue;
             }
             let global = match lead.target {
-                Target::Global(name) => Some(name),
-                Target::Local { .. } => None,
+                Referent::Global(name) => Some(name),
+                Referent::Local { .. } => None,
             };
             let slot = Slot {
                 has_unknown_rival: global.is_some() && link.facts.has_unknown_inputs,
@@ -112,10 +112,12 @@ fn only_section_at(link: &Link, address: Address) -> Option<SectionIndex> {
     (holders.next().is_none() && !link.image.is_plt(section)).then_some(*output)
 }
 
-fn claims_of(link: &Link, placement: &Placement, target: Target) -> Vec<Claim> {
+fn claims_of(link: &Link, placement: &Placement, target: Referent) -> Vec<Claim> {
     let name = match target {
-        Target::Local { id, offset } => return vec![Claim { id, offset, size: SizeClaim::Unknown, is_global: false }],
-        Target::Global(name) => name,
+        Referent::Local { id, offset } => {
+            return vec![Claim { id, offset, size: SizeClaim::Unknown, is_global: false }];
+        }
+        Referent::Global(name) => name,
     };
     let definitions = link.index.definitions(name);
     let winner = link.winner(definitions);
@@ -198,17 +200,17 @@ fn sought_target(
     indexed: &IndexedObject,
     from: SectionId,
     reloc: &Reloc,
-) -> Option<Target> {
+) -> Option<Referent> {
     let target = match indexed.object.local_symbol(reloc.symbol) {
         Some(symbol) => {
             let id = SectionId { object: from.object, section: symbol.section? };
             if symbol.kind == SymbolKind::Resolver || !is_sought_section(link, placement, id) {
                 return None;
             }
-            Target::Local { id, offset: link.arch.symbol_offset(&symbol) }
+            Referent::Local { id, offset: link.arch.symbol_offset(&symbol) }
         }
         None if link.has_all_symbols => return None,
-        None => Target::Global(indexed.name(reloc.symbol).filter(|name| is_sought_global(link, placement, *name))?),
+        None => Referent::Global(indexed.name(reloc.symbol).filter(|name| is_sought_global(link, placement, *name))?),
     };
     (link.arch.classify(reloc.kind).role != Role::Hint).then_some(target)
 }

@@ -12,7 +12,7 @@ use super::evidence::{Claim, Evidence, SizeClaim, Slot, Witness};
 use super::ids::{ObjectIndex, SectionId};
 use super::link::Link;
 use super::linker_map::{LinkerMap, Row, SectionName};
-use super::map_names::{Meanings, NameResolver};
+use super::map_names::{MapNames, Meanings};
 use super::placement::{GapKind, Placement};
 use super::symbols::LARGEST_CROWD;
 use crate::elf::{Address, SectionIndex};
@@ -74,7 +74,7 @@ impl MapFindings {
 }
 
 pub(super) fn read(link: &Link, map: &LinkerMap, placement: &Placement) -> (Evidence, MapFindings) {
-    let mut resolver = NameResolver::new(link.index);
+    let mut resolver = MapNames::new(link.index);
     let mut evidence = Evidence::default();
     let mut findings = MapFindings::default();
     let mut occupants: HashMap<(SectionIndex, Address), Vec<SectionId>> = HashMap::default();
@@ -153,7 +153,7 @@ fn add_slot(link: &Link, row: &Row, ids: &[SectionId], has_unknown_rival: bool, 
 fn read_folds<'m>(
     link: &Link,
     map: &LinkerMap<'m>,
-    resolver: &mut NameResolver<'_, 'm>,
+    resolver: &mut MapNames<'_, 'm>,
     evidence: &mut Evidence,
 ) -> Option<HashSet<SectionId>> {
     let folds = map.folds.as_ref()?;

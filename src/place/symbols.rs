@@ -22,7 +22,7 @@ pub(super) struct SymbolEvidence {
 }
 
 #[derive(Default)]
-struct Batch {
+struct SymbolBatch {
     evidence: Evidence,
     globals: Vec<(NameId, Option<Address>)>,
 }
@@ -37,7 +37,7 @@ pub(super) fn read(link: &Link) -> SymbolEvidence {
     let file = dynamic.as_ref().unwrap_or(&link.image.elf);
     let count = file.symbol_count();
     let firsts = (0..count.div_ceil(BATCH)).into_par_iter().map(|batch| batch * BATCH);
-    let batches: Vec<Batch> =
+    let batches: Vec<SymbolBatch> =
         firsts.map(|first| read_batch(link, file, first..count.min(first.saturating_add(BATCH)))).collect();
 
     let mut all = SymbolEvidence { evidence: Evidence::default(), globals: vec![None; link.index.name_count()] };
@@ -53,8 +53,8 @@ pub(super) fn read(link: &Link) -> SymbolEvidence {
     all
 }
 
-fn read_batch(link: &Link, file: &Elf, indices: Range<u32>) -> Batch {
-    let mut batch = Batch::default();
+fn read_batch(link: &Link, file: &Elf, indices: Range<u32>) -> SymbolBatch {
+    let mut batch = SymbolBatch::default();
     let mut claims = Vec::new();
     let mut previous = None;
     for symbol in indices.filter_map(|index| file.symbol(SymbolIndex(index))) {

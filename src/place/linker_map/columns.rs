@@ -15,21 +15,21 @@ use crate::elf::Address;
 const MOLD_SIZE_END: usize = 29;
 
 /// A line's figures, and what follows them.
-struct Line<'m> {
+struct Figures<'m> {
     address: Address,
     size: u64,
     rest: &'m [u8],
 }
 
-fn lld_line(line: &[u8]) -> Option<Line<'_>> {
+fn lld_line(line: &[u8]) -> Option<Figures<'_>> {
     let (address, rest) = word(line);
     let (_load_address, rest) = word(rest);
     let (size, rest) = word(rest);
     let (_alignment, rest) = word(rest);
-    Some(Line { address: Address(number(address, 16)?), size: number(size, 16)?, rest })
+    Some(Figures { address: Address(number(address, 16)?), size: number(size, 16)?, rest })
 }
 
-fn mold_line(line: &[u8]) -> Option<Line<'_>> {
+fn mold_line(line: &[u8]) -> Option<Figures<'_>> {
     let (address, after_address) = word(line);
     let (mut size, mut rest) = word(after_address);
     let size_start = line.len() - rest.len() - size.len();
@@ -39,7 +39,7 @@ fn mold_line(line: &[u8]) -> Option<Line<'_>> {
         (_, rest) = word(rest);
     }
     let address = number(address.strip_prefix(b"0x").unwrap_or(address), 16)?;
-    Some(Line { address: Address(address), size: number(size, 10)?, rest })
+    Some(Figures { address: Address(address), size: number(size, 10)?, rest })
 }
 
 /// `None` if the map is of another kind.
@@ -50,7 +50,7 @@ pub(super) fn rows<'m>(text: &'m [u8], find_output: FindOutput) -> Option<Vec<Ro
     let read_line = if word(heading).0 == b"LMA" { lld_line } else { mold_line };
     let mut rows = Vec::new();
     let mut output = None;
-    for Line { address, size, rest } in lines.filter_map(read_line) {
+    for Figures { address, size, rest } in lines.filter_map(read_line) {
         match rest.iter().take_while(|byte| **byte == b' ').count() {
             // A script's assignments are at this level too.
             1 if !rest.contains(&b'=') => output = find_output(&rest[1..], address),

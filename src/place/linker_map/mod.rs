@@ -11,7 +11,7 @@ use foldhash::HashMap;
 
 pub use self::folds::Fold;
 use self::row::FindOutput;
-pub use self::row::{Origin, Row, SectionName, Selector};
+pub use self::row::{ObjectName, Row, SectionKey, SectionName};
 use crate::elf::Image;
 
 pub struct LinkerMap<'m> {

@@ -4,7 +4,7 @@ use crate::elf::{Address, SectionIndex};
 
 /// The object that a section comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Origin<'m> {
+pub enum ObjectName<'m> {
     /// A path, or `archive(member)`, or a name of the linker's own.
     Printed(&'m [u8]),
     /// The member whose bytes start at this offset.
@@ -13,7 +13,7 @@ pub enum Origin<'m> {
 
 /// Which of an object's sections is meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Selector<'m> {
+pub enum SectionKey<'m> {
     Name(&'m [u8]),
     Index(SectionIndex),
 }
@@ -21,13 +21,13 @@ pub enum Selector<'m> {
 /// An input section, as a linker names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SectionName<'m> {
-    pub origin: Origin<'m>,
-    pub section: Selector<'m>,
+    pub origin: ObjectName<'m>,
+    pub section: SectionKey<'m>,
 }
 
 impl<'m> SectionName<'m> {
     pub(super) fn printed(file: &'m [u8], section: &'m [u8]) -> SectionName<'m> {
-        SectionName { origin: Origin::Printed(file), section: Selector::Name(section) }
+        SectionName { origin: ObjectName::Printed(file), section: SectionKey::Name(section) }
     }
 
     /// Reads `file:(section)`.
@@ -49,11 +49,11 @@ pub struct Row<'m> {
 
 impl Row<'_> {
     pub fn is_linkers_own(&self) -> bool {
-        matches!(self.name.origin, Origin::Printed(b"<internal>" | b"linker stubs" | b""))
+        matches!(self.name.origin, ObjectName::Printed(b"<internal>" | b"linker stubs" | b""))
     }
 
     pub fn looks_like_stubs(&self) -> bool {
-        let Selector::Name(name) = self.name.section else { return false };
+        let SectionKey::Name(name) = self.name.section else { return false };
         [".text", "stub", "glue", "veneer", "plt"]
             .iter()
             .any(|word| memchr::memmem::find(name, word.as_bytes()).is_some())

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use serde::Deserialize;
 
-use super::row::{Origin, Row, SectionName, Selector};
+use super::row::{ObjectName, Row, SectionKey, SectionName};
 use crate::elf::{Address, Image, SectionIndex};
 
 #[derive(Deserialize)]
@@ -29,14 +29,14 @@ pub(super) fn rows<'m>(layout: &'m [u8], image: &Image) -> Vec<Row<'m>> {
     let Ok((files, _)) = postcard::take_from_bytes::<Vec<LaidOutFile>>(layout) else { return rows };
     for file in files {
         let origin = match file.member {
-            Some(member) => Origin::Member { archive: file.path, offset: member.bytes.start },
-            None => Origin::Printed(file.path),
+            Some(member) => ObjectName::Member { archive: file.path, offset: member.bytes.start },
+            None => ObjectName::Printed(file.path),
         };
         for (section, addresses) in (0..).map(SectionIndex).zip(file.sections) {
             let Some(addresses) = addresses else { continue };
             let address = Address(addresses.start);
             if let Some((output, _)) = image.sections_at(address).next() {
-                let name = SectionName { origin, section: Selector::Index(section) };
+                let name = SectionName { origin, section: SectionKey::Index(section) };
                 rows.push(Row { name, output: *output, address, size: addresses.end.saturating_sub(addresses.start) });
             }
         }
