@@ -46,7 +46,9 @@ pub fn summary(log: &str, has_requirements: bool) -> Vec<String> {
         lines.push(format!("the link of {} failed", outputs(&failed)));
     }
     if links.is_empty() {
-        lines.push("no links seen; the build may be up to date, or name its linker by a full path".into());
+        lines.push(
+            "no links seen; the build may be up to date, or choose its linker by a full path or with `-B`".into(),
+        );
     } else {
         lines.push(totals(&links));
     }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::facts;
-use super::private::{MapChannel, PrivateLink, add_files_in};
+use super::private::{FirstLink, MapChannel, PrivateLink, add_files_in};
 use super::report::Report;
 use super::run::{FinishedLink, Session};
 use super::survey::Survey;
@@ -33,7 +33,7 @@ pub(super) fn gather<'s>(
         report.say("the linker gave no list of its inputs, so all of the code has to be explained");
         require_every_byte(&mut survey);
     }
-    let mut facts = facts::of(&arguments, &session.invocation.identity, &survey.inputs.scripts);
+    let mut facts = facts::of(&arguments, &session.invocation.identity, &survey.inputs);
     facts.has_unknown_inputs = catch == Catch::Partial || !survey.problems.is_empty();
     let placement = place_from_output(&mut survey, image, &facts, report)?;
     report.lap("placing sections by symbols and relocations");
@@ -45,8 +45,9 @@ pub(super) fn gather<'s>(
     let mut proof = PlacedMarks { survey, placement, shortfalls: Vec::new() };
     let Some(question) = question else { return Ok(proof) };
     report.say(format_args!("linking again in private, to learn {question}"));
+    let first = FirstLink { arguments: &arguments, inputs: proof.survey.inputs.clone(), catch, image };
     for channel in [MapChannel::File, MapChannel::Stdout] {
-        let link = match PrivateLink::run(session, &arguments, &proof.survey.inputs, image, channel) {
+        let link = match PrivateLink::run(session, &first, channel) {
             Ok(link) => link,
             Err(error) => {
                 proof.shortfalls.push(format!("a private second link was needed to learn {question}, but {error:#}"));
@@ -101,7 +102,7 @@ fn place_from_private_link<'s>(
     if !has_input_list && let Some(map) = &map {
         add_files_in(map, &mut inputs, session.files);
     }
-    let mut facts = facts::of(&link.arguments, &session.invocation.identity, &inputs.scripts);
+    let mut facts = facts::of(&link.arguments, &session.invocation.identity, &inputs);
     let mut survey = Survey::new(inputs, session.options, &facts)?;
     if survey.has_work() {
         survey.widen_index();

@@ -1,16 +1,17 @@
 //! What the command line, the scripts and the linker's own word say about a link, in placement's terms.
 
-use crate::linker::inputs::ScriptEffects;
+use crate::linker::inputs::Inputs;
 use crate::linker::{Arguments, Family, Identity};
 use crate::place::{Facts, Folding};
 
-pub(super) fn of(arguments: &Arguments, identity: &Identity, scripts: &ScriptEffects) -> Facts {
-    let folding = if !identity.can_fold() {
-        Folding::Impossible
-    } else if arguments.folds() {
+pub(super) fn of(arguments: &Arguments, identity: &Identity, inputs: &Inputs) -> Facts {
+    let scripts = &inputs.scripts;
+    let folding = if arguments.folds() {
         Folding::Requested
-    } else {
+    } else if identity.can_fold() {
         Folding::Possible
+    } else {
+        Folding::Impossible
     };
     let collects_by_default = identity.family == Family::Wild && !arguments.has(&["no-gc-sections"]);
     let entry = arguments.last(&["entry"]).map(|item| item.bytes().to_vec());
@@ -23,6 +24,7 @@ pub(super) fn of(arguments: &Arguments, identity: &Identity, scripts: &ScriptEff
         assigned: scripts.assigned.clone(),
         entry: entry.or_else(|| scripts.entry.clone()),
         has_hidden_options: identity.is_wrapper || identity.family == Family::Unknown,
+        is_order_confirmed: inputs.is_order_confirmed,
         has_unknown_inputs: false,
     }
 }

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use foldhash::HashSet;
 
 use super::run::Session;
@@ -28,6 +28,14 @@ const SIDE_OUTPUTS: &[&str] = &[
 const SIDE_OUTPUT_VARIABLES: [&str; 6] =
     ["LLD_REPRODUCE", "MOLD_REPRO", "MOLD_DEBUG", "WILD_SAVE_DIR", "WILD_SAVE_BASE", "WILD_WRITE_TRACE"];
 
+/// The user's link, which a private one repeats.
+pub(super) struct FirstLink<'l, 's> {
+    pub arguments: &'l Arguments,
+    pub inputs: Inputs<'s>,
+    pub catch: Catch,
+    pub image: &'l Image<'l>,
+}
+
 pub(super) struct PrivateLink<'s> {
     pub arguments: Arguments,
     /// The same code as the real output, with all its symbols if that is possible.
@@ -48,6 +56,12 @@ enum LayoutFormat {
     Wild,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Symbols {
+    Added,
+    AsGiven,
+}
+
 /// Where to ask for the map. A file comes first, since nothing else that the linker or a wrapper prints gets into it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum MapChannel {
@@ -56,26 +70,38 @@ pub(super) enum MapChannel {
 }
 
 impl<'s> PrivateLink<'s> {
-    /// `given` are the arguments that made `image` from `known` inputs.
-    pub fn run(
+    pub fn run(session: Session<'s>, first: &FirstLink<'_, 's>, channel: MapChannel) -> Result<PrivateLink<'s>> {
+        // Symbols can move the code: wild writes the section headers before it, and lld shuffles by them.
+        let strips = first.arguments.strips();
+        if !(strips && has_headers_before_code(first.image))
+            && let Some(link) = PrivateLink::attempt(session, first, channel, Symbols::Added)?
+        {
+            return Ok(link);
+        }
+        if strips && let Some(link) = PrivateLink::attempt(session, first, channel, Symbols::AsGiven)? {
+            return Ok(link);
+        }
+        bail!("it gave other code")
+    }
+
+    /// `None` if the code comes out differently.
+    fn attempt(
         session: Session<'s>,
-        given: &Arguments,
-        known: &Inputs<'s>,
-        image: &Image,
+        first: &FirstLink<'_, 's>,
         channel: MapChannel,
-    ) -> Result<PrivateLink<'s>> {
+        symbols: Symbols,
+    ) -> Result<Option<PrivateLink<'s>>> {
+        let FirstLink { arguments: given, image, .. } = *first;
         let Session { invocation, files, scratch, .. } = session;
         let identity = &invocation.identity;
-        let mut inputs = known.clone();
+        let mut inputs = first.inputs.clone();
         inputs.forget_generated();
-        // Where the section headers come before the code, as in wild's output, a symbol table would move it.
-        let may_add_symbols = !has_headers_before_code(image);
-        let arguments =
-            invocation.parse(given.without(|item| is_side_output(item) || may_add_symbols && item.strips()));
+        let is_unwanted = |item: &Item| is_side_output(item) || symbols == Symbols::Added && item.strips();
+        let arguments = invocation.parse(given.without(is_unwanted));
         let arguments = invocation.parse(number_duplicate_members(&mut inputs, &arguments, scratch)?);
 
         let mut added = AddedFlags::default();
-        let capture = Capture::plan_privately(invocation, &arguments, &inputs, &mut added, scratch)?;
+        let capture = Capture::plan_privately(invocation, &arguments, &inputs, first.catch, &mut added, scratch)?;
         let (output, named_output) = private_output(given, image, scratch)?;
         added.last.extend([OsString::from("-o"), named_output.into()]);
         let mut layout = None;
@@ -90,11 +116,13 @@ impl<'s> PrivateLink<'s> {
 
         let (stdout, stderr) = run_quietly(invocation.command(&capture.words, &added, scratch)?)?;
         let linked = Mapping::open(output.path())?;
-        ensure!(has_same_code(image, &Image::parse(&linked)?), "it gave other code");
+        if !has_same_code(image, &Image::parse(&linked)?) {
+            return Ok(None);
+        }
 
         capture.add_generated(&mut inputs, files);
         let catch = capture.finish(invocation, &mut inputs);
-        Ok(PrivateLink {
+        Ok(Some(PrivateLink {
             arguments,
             output: linked,
             inputs,
@@ -103,7 +131,7 @@ impl<'s> PrivateLink<'s> {
             fold_log: reports_folds.then(|| [&stdout[..], &stderr].concat()),
             stdout,
             is_map_on_stdout: channel == MapChannel::Stdout,
-        })
+        }))
     }
 
     pub fn has_map_in_a_file(&self) -> bool {

@@ -66,7 +66,7 @@ pub(super) fn run_linker<'s>(
     report.lap("before the link");
 
     let take_survey = |inputs: Inputs<'s>| {
-        let facts = facts::of(&arguments, &invocation.identity, &inputs.scripts);
+        let facts = facts::of(&arguments, &invocation.identity, &inputs);
         Survey::new(inputs, options, &facts)
     };
     let (status, early) = process::run_beside(&mut command, || {

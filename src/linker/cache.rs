@@ -11,7 +11,7 @@ use super::programs::absolute_path_in;
 use super::temporary::RemoveOnDrop;
 
 /// Part of every key. Change it when the shape or the meaning of an answer changes.
-const VERSION: u32 = 3;
+const VERSION: u32 = 4;
 /// Keys share this many files for each topic, so the folder stays small.
 const FILES: u64 = 256;
 

@@ -81,10 +81,14 @@ impl ClangCommand {
     }
 
     fn ask_for_linker(&self) -> Option<PathBuf> {
-        // Each command of the plan is a line of quoted words, and the link comes last.
+        // Each command of the plan is a line of quoted words. Few come after the link, and none has a linker's name.
         let plan = self.ask(&["-###"])?.stderr;
-        let link = plan.split(|byte| *byte == b'\n').rfind(|line| line.starts_with(b" \""))?;
-        response::split(link).into_iter().next().map(PathBuf::from)
+        let commands = plan.split(|byte| *byte == b'\n').filter(|line| line.starts_with(b" \""));
+        let programs: Vec<PathBuf> =
+            commands.filter_map(|line| response::split(line).into_iter().next()).map(PathBuf::from).collect();
+        let named_like_a_linker =
+            programs.iter().rfind(|program| shims::is_linker_name(program.file_name().unwrap_or_default().as_bytes()));
+        named_like_a_linker.or(programs.last()).cloned()
     }
 
     /// The paths that would have to change for clang to choose another linker; `None` if they cannot all be known.

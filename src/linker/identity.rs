@@ -2,14 +2,15 @@
 //!
 //! A linker's name says nothing: `ld` may be lld, or a script that adds flags and runs mold. So it is asked, with
 //! `--version` and `--help`. Asking takes as long as a small link, so the answers are remembered in the user's cache
-//! folder, under the identity of the linker's file. A script can run another linker tomorrow without changing, so it
-//! is asked for its version every time.
+//! folder, under the identity of the linker's file. A wrapper can run another linker tomorrow without changing, so
+//! it is asked for its version every time.
 
 use std::ffi::OsString;
 use std::process::Stdio;
 
 use super::arguments::{Arguments, OptionNames, split_flavor, with_path};
 use super::cache::CacheEntry;
+use super::process::started_as_for_a_link;
 use super::real::Linker;
 use super::stamp::FileStamp;
 use crate::elf::Mapping;
@@ -51,29 +52,28 @@ impl Identity {
     pub fn of(linker: &Linker, arguments: &Arguments) -> Identity {
         let questioner = Questioner { linker, leading_words: leading_words(arguments) };
         let script = linker.script_text();
-        let mut version = None;
-        if script.is_some() {
-            version = questioner.version();
+        // `mold -run` preloads a library that starts mold whenever `ld` is asked for.
+        let is_intercepted = std::env::var_os("LD_PRELOAD").is_some_and(|libraries| !libraries.is_empty());
+        let mut is_wrapper = script.is_some() || is_intercepted;
+        if !is_wrapper && let Some(remembered) = questioner.cache_entry(None).and_then(|entry| entry.recall()) {
+            return remembered;
         }
-        let cache_entry = questioner.cache_entry(version.as_ref());
-        let mut identity = match cache_entry.as_ref().and_then(CacheEntry::recall) {
-            Some(remembered) => remembered,
-            None => {
-                if script.is_none() {
-                    version = questioner.version();
-                }
-                let identity = questioner.identify(version, script.is_some());
-                // A linker that did not answer may do so next time.
-                if let Some(entry) = &cache_entry
-                    && identity.family != Family::Unknown
-                {
-                    entry.remember(&identity);
-                }
-                identity
+        is_wrapper = is_wrapper || questioner.may_add_options();
+
+        let version = questioner.version();
+        let mut entry = None;
+        // A linker that did not answer may do so next time.
+        if let Some(version) = &version {
+            entry = questioner.cache_entry(is_wrapper.then_some(version));
+        }
+        let identity = entry.as_ref().and_then(CacheEntry::recall).unwrap_or_else(|| {
+            let identity = questioner.identify(version, is_wrapper);
+            if let Some(entry) = &entry {
+                entry.remember(&identity);
             }
-        };
-        identity.script = script.unwrap_or_default();
-        identity
+            identity
+        });
+        Identity { script: script.unwrap_or_default(), ..identity }
     }
 
     /// Whether the wrapper may itself pass an option with this in its name. The last of two such options wins, so one
@@ -108,7 +108,7 @@ impl Questioner<'_> {
     fn ask(&self, words: &[OsString]) -> Option<String> {
         let mut command = self.linker.command();
         command.args(&self.leading_words).args(words).env("LC_ALL", "C").stdin(Stdio::null());
-        let answer = command.output().ok().filter(|answer| answer.status.success())?;
+        let answer = started_as_for_a_link(&mut command).output().ok().filter(|answer| answer.status.success())?;
         Some(String::from_utf8_lossy(&answer.stdout).into_owned())
     }
 
@@ -122,8 +122,7 @@ impl Questioner<'_> {
         Some(Version { text, takes_dependency_file: false })
     }
 
-    fn identify(&self, version: Option<Version>, is_script: bool) -> Identity {
-        let is_wrapper = is_script || self.may_add_options();
+    fn identify(&self, version: Option<Version>, is_wrapper: bool) -> Identity {
         let Some(version) = version else { return Identity { is_wrapper, ..Identity::default() } };
         let (family, line) = family_named_in(&version.text);
         let help = self.ask(&["--help".into()]).unwrap_or_default();
@@ -147,10 +146,10 @@ impl Questioner<'_> {
         !is_rusts_launcher && !["whole-archive", "gc-sections", "Bsymbolic"].into_iter().all(holds)
     }
 
-    fn cache_entry(&self, script_version: Option<&Version>) -> Option<CacheEntry> {
+    fn cache_entry(&self, wrappers_version: Option<&Version>) -> Option<CacheEntry> {
         let path = &self.linker.path;
         // One program can be several linkers, by the name that it is called by.
-        CacheEntry::new("linkers", (path, FileStamp::of(path)?, &self.leading_words, script_version))
+        CacheEntry::new("linkers", (path, FileStamp::of(path)?, &self.leading_words, wrappers_version))
     }
 }
 

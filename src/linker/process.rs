@@ -17,8 +17,7 @@ pub fn run(command: &mut Command) -> Result<ExitStatus> {
 
 /// The same, with `meanwhile` done while the command runs.
 pub fn run_beside<T>(command: &mut Command, meanwhile: impl FnOnce() -> T) -> Result<(ExitStatus, T)> {
-    // SAFETY: the closure makes one system call, which is safe between fork and exec.
-    unsafe { command.pre_exec(end_with_the_parent) };
+    started_as_for_a_link(command);
     let mut child = {
         let mut leftovers = leftovers();
         let child = command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))?;
@@ -29,6 +28,13 @@ pub fn run_beside<T>(command: &mut Command, meanwhile: impl FnOnce() -> T) -> Re
     wait_without_reaping(Pid::from_child(&child));
     leftovers().child = None;
     Ok((child.wait()?, result))
+}
+
+/// Has the child end when we do. That also decides which system calls start it, and so whether a preloaded library
+/// puts another program in its place.
+pub(super) fn started_as_for_a_link(command: &mut Command) -> &mut Command {
+    // SAFETY: the closure makes one system call, which is safe between fork and exec.
+    unsafe { command.pre_exec(end_with_the_parent) }
 }
 
 /// For when we are killed outright, and cannot pass the signal on.

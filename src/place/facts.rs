@@ -31,6 +31,8 @@ pub struct Facts {
     pub entry: Option<Vec<u8>>,
     /// A wrapper, or a linker that we do not know, may act on options that we have not seen.
     pub has_hidden_options: bool,
+    /// The linker's list has the inputs in the order of the command line, so no hidden option changed that.
+    pub is_order_confirmed: bool,
     /// Some input could not be read, so any section may have a rival that we do not know.
     pub has_unknown_inputs: bool,
 }

@@ -93,7 +93,7 @@ impl<'l> Link<'l> {
         if self.facts.has_unknown_inputs || !globals.clone().all(is_foreseen) {
             return None;
         }
-        let is_order_known = !self.facts.scripted && !self.facts.has_hidden_options;
+        let is_order_known = !self.facts.scripted && (!self.facts.has_hidden_options || self.facts.is_order_confirmed);
         let mut strong =
             globals.clone().filter(|one| one.binding == Binding::Global && self.index.group(one.id).is_none());
         let chosen = match strong.next() {

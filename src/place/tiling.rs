@@ -138,10 +138,11 @@ impl<'l> Tiler<'l> {
         let Some(mut matches) = self.matches(placement, gap)? else { return Ok(None) };
         let thunk = thunk_length(link.image, gap.output, start);
         let padding = padding_length(link.image, bytes_of(link.image, gap));
-        // A section that the linker dropped can look like a thunk or like padding.
+        // A section that the linker dropped can look like a thunk or like padding. Without a decoder, anything can.
+        let may_be_a_stub = thunk.is_some() || link.arch.decoder().is_none();
         let may_be_linkers = |found: &Match| {
             let bytes = &bytes_of(link.image, gap)[..found.location.size as usize];
-            (thunk.is_some() && !found.section.is_distinctive() || is_all_padding(link.image, bytes))
+            (may_be_a_stub && !found.section.is_distinctive() || is_all_padding(link.image, bytes))
                 && !is_surely_present(link, placement, found.id)
         };
         if let Some(map) = self.map {

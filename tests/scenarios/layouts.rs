@@ -67,6 +67,19 @@ fn discarded_by_the_script(dir: &Scratch, tools: Toolchain) {
     assert_marked(dir, "app", tools.cpu, &[("start", 2)]);
 }
 
+scenario!(a_shuffle_that_depends_on_the_symbols, on[CLANG]);
+/// lld numbers every section for the shuffle, its own symbol table included.
+fn a_shuffle_that_depends_on_the_symbols(dir: &Scratch, tools: Toolchain) {
+    crate::fixtures::compile_main(dir, tools);
+    crate::fixtures::compile_twins(dir, tools);
+    for seed in 1..5 {
+        let map = tools.link(dir, "--strict", &format!("-s '-Wl,--shuffle-sections=*={seed}' main.o twins.o"));
+        let mut reported = ["f", "g"].map(|name| map.only(name).place().unwrap());
+        reported.sort();
+        assert_eq!(reported[..], crate::support::beacon::find(&dir.read("app"), tools.cpu, 2));
+    }
+}
+
 scenario!(reordered_sections, on[CLANG]);
 /// The sections have one name and the same bytes, and the map lists them in the reverse of their order in the object.
 fn reordered_sections(dir: &Scratch, tools: Toolchain) {

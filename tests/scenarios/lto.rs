@@ -84,6 +84,16 @@ fn unified_bitcode_is_linked_either_way(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(a_private_link_of_thin_modules, on[Cpu::Riscv64.clang(Linker::Lld)]);
+fn a_private_link_of_thin_modules(dir: &Scratch, tools: Toolchain) {
+    compile(dir, tools, ["-flto=thin"; 3]);
+    crate::fixtures::compile_twins(dir, tools);
+    let arguments = "-flto=thin -Wl,--icf=all main.o one.o two.o twins.o";
+    let outcome = tools.link_wrapped(dir, "--strict --verbose", arguments);
+    assert!(outcome.stderr.contains("linking again in private"), "the test is broken: {outcome}");
+    assert_marked(dir, "app", tools.cpu, &[("one", 1), ("main", 3)]);
+}
+
 scenario!(a_plugin_under_another_name, on [Cpu::X86_64.clang(Linker::Bfd), MOLD], needs LLVM_GOLD);
 fn a_plugin_under_another_name(dir: &Scratch, tools: Toolchain) {
     compile(dir, tools, ["-flto"; 3]);

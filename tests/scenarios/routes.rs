@@ -89,6 +89,13 @@ fn run_passes_on_the_status_and_sums_up(dir: &Scratch, tools: Toolchain) {
     dir.attempt("ldmark run -- no-such-command").assert_refused(&["no-such-command"]);
 }
 
+scenario!(the_link_need_not_be_clangs_last_job, on [CLANG], needs "llvm-ifs-22");
+fn the_link_need_not_be_clangs_last_job(dir: &Scratch, tools: Toolchain) {
+    dir.write("main.c", MARKED_MAIN);
+    dir.run("ldmark run -- clang-22 -emit-interface-stubs main.c -o app");
+    assert_main_is_marked(dir, tools, "app");
+}
+
 scenario!(run_names_a_link_that_failed, on[GCC]);
 fn run_names_a_link_that_failed(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);

@@ -19,15 +19,31 @@ fn ld_may_be_any_linker(dir: &Scratch, tools: Toolchain) {
     }
 }
 
-scenario!(a_script_may_run_another_linker_tomorrow, on [GCC], needs "ld.lld-22");
-fn a_script_may_run_another_linker_tomorrow(dir: &Scratch, tools: Toolchain) {
+scenario!(a_wrapper_may_run_another_linker_tomorrow, on [GCC], needs "ld.lld-22");
+fn a_wrapper_may_run_another_linker_tomorrow(dir: &Scratch, tools: Toolchain) {
     compile_main(dir, tools);
-    dir.write_script("chooser", "exec \"$CHOSEN\" \"$@\"");
-    for (linker, name) in [("ld.bfd", "GNU ld"), ("ld.lld-22", "LLD")] {
-        let link = "ldmark-ld --ldmark-linker=./chooser --ldmark-verbose -e main main.o -o app";
-        let outcome = dir.run(format!("CHOSEN={linker} {link}"));
-        assert!(outcome.stderr.contains(name), "{outcome}");
+    dir.write_script("script", "exec \"$CHOSEN\" \"$@\"");
+    dir.write("program.c", "int main(int count, char **words) { execvp(*words = getenv(\"CHOSEN\"), words); }");
+    dir.run("gcc -include stdlib.h -include unistd.h program.c -o program");
+    for wrapper in ["script", "program"] {
+        for (linker, name) in [("ld.bfd", "GNU ld"), ("ld.lld-22", "LLD")] {
+            let link = format!("ldmark-ld --ldmark-linker=./{wrapper} --ldmark-verbose -e main main.o -o app");
+            let outcome = dir.run(format!("CHOSEN={linker} {link}"));
+            assert!(outcome.stderr.contains(name), "{outcome}");
+        }
     }
+}
+
+scenario!(mold_run_puts_mold_in_the_linkers_place, on [GCC], needs "mold");
+fn mold_run_puts_mold_in_the_linkers_place(dir: &Scratch, tools: Toolchain) {
+    let twin = |name| format!("static NOINLINE int {name}(int x) {{ MARKED(\"{name}\", 2); return x * 3; }}\n");
+    let main = "int main(int x) { return one(x) + two(x + 1); }";
+    let source = format!("#include \"beacon.h\"\n{}{}{main}", twin("one"), twin("two"));
+    tools.compile(dir, "main.c", &source, "-w -O1 -ffunction-sections");
+    tools.link_wrapped(dir, "", "main.o");
+    let outcome = dir.run("ldmark run --strict --verbose -- mold -run gcc main.o -Wl,--icf=all -o app");
+    assert!(outcome.stderr.contains("calls itself \"mold"), "{outcome}");
+    beacon::assert_marked(dir, "app", tools.cpu, &[("one", 2), ("two", 2)]);
 }
 
 scenario!(folders_and_inputs_that_a_wrapper_adds, on old_and_new_linkers());
@@ -46,6 +62,21 @@ fn folders_and_inputs_that_a_wrapper_adds(dir: &Scratch, tools: Toolchain) {
         beacon::assert_marked(dir, "app", tools.cpu, &[("hidden", 2), ("extra", 3)]);
         assert!(dir.map("app").marks_named("expected").is_empty());
     }
+}
+
+scenario!(a_wrapper_that_reorders_the_inputs, on old_and_new_linkers());
+/// The two weak definitions have the same bytes, and the first that the linker reads wins.
+fn a_wrapper_that_reorders_the_inputs(dir: &Scratch, tools: Toolchain) {
+    for name in ["first", "second"] {
+        let body = format!("MARKED(\"{name}\", 1); return 0;");
+        let source = format!("#include \"beacon.h\"\n__attribute__((weak)) int main(void) {{ {body} }}");
+        tools.compile(dir, &format!("{name}.c"), &source, "-ffunction-sections");
+    }
+    let without_second = r#"for word; do shift; [ "$word" = second.o ] || set -- "$@" "$word"; done"#;
+    write_stand_in(dir, tools, &format!("{without_second}\nexec \"$REAL\" second.o \"$@\""));
+    tools.link_wrapped(dir, "--strict --linker=./stand-in", "-Wl,--gc-sections first.o second.o");
+    beacon::assert_marked(dir, "app", tools.cpu, &[("second", 1)]);
+    dir.map("app").assert_discarded("first");
 }
 
 scenario!(folding_that_a_wrapper_asks_for, on [GOLD, CLANG, MOLD2]);

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use foldhash::HashSet;
+use foldhash::HashMap;
 
 use super::files::InputFiles;
 use super::list::{Inputs, NamedFile, is_object};
@@ -15,7 +15,12 @@ use crate::place::{Input, Linkage, Provenance};
 pub fn confirm<'f>(inputs: &mut Inputs<'f>, opened: Option<&[PathBuf]>, output: &Elf, files: &'f InputFiles) -> bool {
     let mut has_changed = false;
     if let Some(opened) = opened {
-        has_changed |= drop_unopened(inputs, opened);
+        let mut positions: HashMap<FileId, usize> = HashMap::default();
+        for (position, id) in opened.iter().filter_map(|path| FileId::of(path)).enumerate() {
+            positions.entry(id).or_insert(position);
+        }
+        has_changed |= drop_unopened(inputs, &positions);
+        inputs.is_order_confirmed = is_in_order(inputs, &positions);
         has_changed |= add_unforeseen(inputs, opened, files);
     }
     // GNU ld and gold open a library for another machine before they pass over it.
@@ -24,18 +29,29 @@ pub fn confirm<'f>(inputs: &mut Inputs<'f>, opened: Option<&[PathBuf]>, output: 
     has_changed || inputs.objects.len() != count
 }
 
-fn drop_unopened(inputs: &mut Inputs, opened: &[PathBuf]) -> bool {
-    let opened: HashSet<FileId> = opened.iter().filter_map(|path| FileId::of(path)).collect();
+fn drop_unopened(inputs: &mut Inputs, opened: &HashMap<FileId, usize>) -> bool {
     // Of a thin archive, some linkers name the archive and others its members.
     let was_opened = |input: &Input| {
-        opened.contains(&input.file)
-            || input.member.as_ref().is_some_and(|member| opened.contains(&member.outermost_archive))
+        opened.contains_key(&input.file)
+            || input.member.as_ref().is_some_and(|member| opened.contains_key(&member.outermost_archive))
     };
     let count = inputs.objects.len();
     inputs.objects.retain(|input| input.provenance == Provenance::Generated || was_opened(input));
-    inputs.bitcode.retain(|bitcode| opened.contains(&bitcode.container) || opened.contains(&bitcode.file));
-    inputs.problems.retain(|(path, _)| FileId::of(path).is_none_or(|id| opened.contains(&id)));
+    inputs.bitcode.retain(|bitcode| opened.contains_key(&bitcode.container) || opened.contains_key(&bitcode.file));
+    inputs.problems.retain(|(path, _)| FileId::of(path).is_none_or(|id| opened.contains_key(&id)));
     inputs.objects.len() != count
+}
+
+/// Whether the objects that are sure to be linked have the same order in the linker's list.
+fn is_in_order(inputs: &Inputs, positions: &HashMap<FileId, usize>) -> bool {
+    let mut listed = Vec::new();
+    for input in &inputs.objects {
+        if input.linkage == Linkage::Always && input.provenance == Provenance::Predicted {
+            let archive = input.member.as_ref().and_then(|member| positions.get(&member.outermost_archive));
+            listed.push(archive.or(positions.get(&input.file)));
+        }
+    }
+    listed.is_sorted()
 }
 
 /// Adds the objects among `opened` that have not been looked at, and returns whether there were any.

@@ -64,6 +64,8 @@ pub struct Inputs<'f> {
     pub objects: Vec<Input<'f>>,
     pub bitcode: Vec<Bitcode<'f>>,
     pub scripts: ScriptEffects,
+    /// The linker read the files in the order that was predicted.
+    pub is_order_confirmed: bool,
     /// Why the list may be incomplete, each with the file that it is about.
     pub problems: Vec<(PathBuf, String)>,
     pub(super) archives: Vec<Archive<'f>>,

@@ -42,16 +42,18 @@ impl Capture {
         Ok(capture)
     }
 
-    /// For a private link, whose output may differ in its symbols.
+    /// For a private link, whose output may differ in its symbols. `first` is how the user's link fared.
     pub fn plan_privately(
         invocation: &Invocation,
         arguments: &Arguments,
         inputs: &Inputs,
+        first: Catch,
         added: &mut AddedFlags,
         scratch: &Scratch,
     ) -> Result<Capture> {
         let mut capture = Capture::for_gcc(invocation, arguments, scratch)?;
-        capture.llvm = LlvmCapture::plan_privately(invocation, arguments, inputs, added, scratch)?;
+        capture.llvm =
+            LlvmCapture::plan_privately(invocation, arguments, inputs, first == Catch::Partial, added, scratch)?;
         Ok(capture)
     }
 

@@ -118,6 +118,14 @@ fn modules(inputs: &Inputs, reads_fat_objects: bool) -> Option<Vec<(Module, Link
     Some(modules)
 }
 
+fn are_all_cached(modules: &[(Module, Linkage)]) -> bool {
+    modules.iter().all(|(module, _)| *module == Module::Thin { hashed: true })
+}
+
+fn is_forced_full(arguments: &Arguments) -> bool {
+    arguments.last(&["lto"]).is_some_and(|item| item.bytes() == b"full")
+}
+
 fn users_cache(arguments: &Arguments) -> Option<PathBuf> {
     for item in arguments.items.iter().rev() {
         if item.key == "thinlto-cache-dir" {
@@ -162,8 +170,8 @@ impl LlvmCapture {
         if modules.as_ref().is_some_and(Vec::is_empty) {
             return Ok(None);
         }
-        let is_forced_full = arguments.last(&["lto"]).is_some_and(|item| item.bytes() == b"full");
-        let has_thin = !is_forced_full && modules.iter().flatten().any(|(module, _)| *module != Module::Full);
+        let has_thin =
+            !is_forced_full(arguments) && modules.iter().flatten().any(|(module, _)| *module != Module::Full);
         let method = match modules {
             _ if user_keeps_files(invocation, arguments) => Method::None,
             None => Method::None,
@@ -188,10 +196,12 @@ impl LlvmCapture {
         Ok(Some(capture))
     }
 
+    /// `has_cache_failed` says that a cache is known to miss some of the objects.
     pub fn plan_privately(
         invocation: &Invocation,
         arguments: &Arguments,
         inputs: &Inputs,
+        has_cache_failed: bool,
         added: &mut AddedFlags,
         scratch: &Scratch,
     ) -> Result<Option<LlvmCapture>> {
@@ -205,11 +215,18 @@ impl LlvmCapture {
         if inputs.bitcode.is_empty() && !inputs.objects.iter().any(|input| embedded_bitcode(input).is_some()) {
             return Ok(None);
         }
-        let folder = scratch.new_folder()?;
-        added.last.extend(flag(host, Method::ObjectPath, &folder));
         let reads_fat_objects =
             host == Host::Plugin || arguments.has(&["fat-lto-objects"]) || invocation.identity.is_wrapper;
-        let method = Method::ObjectPath;
+        // Among thin modules, `obj-path` adds an empty object, which on RISC-V has an ABI that lld then refuses.
+        let mut method = Method::ObjectPath;
+        if !has_cache_failed
+            && !is_forced_full(arguments)
+            && modules(inputs, reads_fat_objects).is_some_and(|modules| are_all_cached(&modules))
+        {
+            method = Method::Cache;
+        }
+        let folder = scratch.new_folder()?;
+        added.last.extend(flag(host, method, &folder));
         Ok(Some(LlvmCapture { method, folder, users_cache: None, may_prune: false, reads_fat_objects }))
     }
 
@@ -240,9 +257,7 @@ impl LlvmCapture {
             Method::None => false,
             Method::ObjectPath => generated > 0 || certain == 0,
             // An option that we did not see can have thin modules compiled as one, and no cache holds that.
-            Method::Cache => {
-                generated >= certain && modules.iter().all(|(module, _)| *module == Module::Thin { hashed: true })
-            }
+            Method::Cache => generated >= certain && are_all_cached(&modules),
         }
     }
 }
