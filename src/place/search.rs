@@ -47,7 +47,7 @@ pub(super) fn search(link: &Link, placement: &Placement, fingerprints: &Fingerpr
         if !placement.is_open(id) {
             continue;
         }
-        match whereabouts(link, id, anchors)? {
+        match whereabouts(link, placement, id, anchors)? {
             Whereabouts::At(location) => findings.present.push((id, location)),
             Whereabouts::Nowhere => findings.absent.push(id),
             Whereabouts::Unknown => {}
@@ -80,7 +80,7 @@ fn find_anchors<'f>(link: &Link, fingerprints: &'f Fingerprints) -> Option<Vec<S
     Some(sought)
 }
 
-fn whereabouts(link: &Link, id: SectionId, anchors: &[SoughtAnchor]) -> Result<Whereabouts> {
+fn whereabouts(link: &Link, placement: &Placement, id: SectionId, anchors: &[SoughtAnchor]) -> Result<Whereabouts> {
     let section = link.index.masked(id)?;
     let comparisons: usize = anchors.iter().map(|sought| sought.places.len() * sought.anchor.lookalikes.len()).sum();
     // One short run of bytes could be made up of two sections' ends, or of a rival's relocated fields.
@@ -92,6 +92,9 @@ fn whereabouts(link: &Link, id: SectionId, anchors: &[SoughtAnchor]) -> Result<W
     let mut has_stray_anchor = false;
     for SoughtAnchor { anchor, places } in anchors {
         for &(output, address) in places {
+            if placement.has_lost(link.index, id) && is_in_a_placed_copy(link, placement, anchor, output, address) {
+                continue;
+            }
             let may_be_anothers = may_be_a_lookalike(link, anchor, output, address)?;
             match section.through(link.image, output, address, anchor.offset, alignment) {
                 Fit::No => has_stray_anchor |= !may_be_anothers,
@@ -105,6 +108,20 @@ fn whereabouts(link: &Link, id: SectionId, anchors: &[SoughtAnchor]) -> Result<W
         // An anchor that no input explains may be the section, with bytes that the linker changed.
         None if !has_stray_anchor => Whereabouts::Nowhere,
         _ => Whereabouts::Unknown,
+    })
+}
+
+/// Whether the anchor at `address` belongs to the copy that won over the anchor's own section.
+fn is_in_a_placed_copy(
+    link: &Link,
+    placement: &Placement,
+    anchor: &Anchor,
+    output: SectionIndex,
+    address: Address,
+) -> bool {
+    anchor.lookalikes.iter().any(|&(id, offset)| {
+        link.index.group(id) == link.index.group(anchor.section)
+            && placement.location(id).is_some_and(|location| location.puts(offset, output, address))
     })
 }
 
