@@ -26,6 +26,12 @@ pub trait Arch: Sync {
         None
     }
 
+    /// For a field at `place` that was meant for the global offset table, and whose form depends on how the linker
+    /// relaxed its instruction: the slot that it names, or else the symbol itself.
+    fn read_relaxable_field(&self, _image: &Image, _reloc: &Reloc, _place: Address) -> Option<Address> {
+        None
+    }
+
     /// Where instructions vary in length, a branch's distance is a plain number.
     fn reads_branches_as_words(&self) -> bool {
         false

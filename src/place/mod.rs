@@ -85,6 +85,7 @@ use self::linker_map::LinkerMap;
 pub use self::location::Location;
 pub use self::placement::{Fate, Gap, GapKind, Placement, Refusal};
 use self::rows::MapFindings;
+use self::search::{Search, Whereabouts};
 use self::solver::Solver;
 use self::tiling::Tiler;
 use crate::elf::{Binding, Image};
@@ -155,13 +156,20 @@ fn add_rows(link: &Link, map: &LinkerMap, solver: &mut Solver) -> Result<MapFind
 
 /// Places the marked sections that only their bytes show, and returns those that are not in the output.
 fn search_by_bytes(link: &Link, solver: &mut Solver) -> Result<Vec<SectionId>> {
-    let Some(fingerprints) = &link.index.fingerprints else { return Ok(Vec::new()) };
-    let findings = search::search(link, &solver.placement, fingerprints)?;
-    for (id, location) in findings.present {
-        solver.place(id, location);
+    let Some(search) = Search::new(link) else { return Ok(Vec::new()) };
+    for (id, whereabouts) in search.judge(&solver.placement)? {
+        if let Whereabouts::At(location) = whereabouts {
+            solver.place(id, location);
+        }
     }
     solver.deduce()?;
-    Ok(findings.absent)
+    // Finding nothing means nothing until some code is seen to have come through the linker as it was.
+    if !solver.placement.placed().any(|(id, _)| link.index.is_code(id)) {
+        return Ok(Vec::new());
+    }
+    let mut verdicts = search.judge(&solver.placement)?;
+    verdicts.retain(|(_, whereabouts)| matches!(whereabouts, Whereabouts::Nowhere));
+    Ok(verdicts.into_iter().map(|(id, _)| id).collect())
 }
 
 /// Places what no evidence points at by name, and says what the gaps between sections are.

@@ -217,7 +217,10 @@ fn sought_target(
 
 /// Where the field says that its symbol is.
 fn landing(link: &Link, field: &Field) -> Option<(Address, Route)> {
-    let address = field.value?.offset(field.reloc.addend?.wrapping_neg());
+    let address = match field.value {
+        Some(value) => value.offset(field.reloc.addend?.wrapping_neg()),
+        None => link.arch.read_relaxable_field(link.image, field.reloc, field.place)?,
+    };
     if field.class.via_got {
         let (_, holder) = link.image.sections_at(address).next()?;
         if !link.image.elf.section_name(holder).starts_with(b".got") {

@@ -17,47 +17,46 @@ use crate::elf::{Address, SectionIndex};
 /// How many lookalikes may be compared with the output for one section, before the whole index is the cheaper way.
 const MOST_COMPARISONS: usize = 4096;
 
-#[derive(Default)]
-pub(super) struct SearchFindings {
-    pub present: Vec<(SectionId, Location)>,
-    pub absent: Vec<SectionId>,
-}
-
 /// An anchor, and where it occurs in the output.
 struct SoughtAnchor<'f> {
     anchor: &'f Anchor<'f>,
     places: Vec<(SectionIndex, Address)>,
 }
 
-enum Whereabouts {
+pub(super) enum Whereabouts {
     At(Location),
     Nowhere,
     Unknown,
 }
 
-pub(super) fn search(link: &Link, placement: &Placement, fingerprints: &Fingerprints) -> Result<SearchFindings> {
-    let mut findings = SearchFindings::default();
-    // A script can put data among the code, and only the inputs' code was searched for rivals.
-    if link.facts.scripted || link.facts.has_hidden_options || link.facts.has_unknown_inputs {
-        return Ok(findings);
-    }
-    let Some(sought) = find_anchors(link, fingerprints) else { return Ok(findings) };
-    for anchors in sought.chunk_by(|left, right| left.anchor.section == right.anchor.section) {
-        let id = anchors[0].anchor.section;
-        if !placement.is_open(id) {
-            continue;
+/// Where the marked sections' anchors occur in the output.
+pub(super) struct Search<'l> {
+    link: &'l Link<'l>,
+    /// In the order of the sections.
+    anchors: Vec<SoughtAnchor<'l>>,
+}
+
+impl<'l> Search<'l> {
+    /// `None` if a search could prove nothing.
+    pub fn new(link: &'l Link<'l>) -> Option<Search<'l>> {
+        // A script can put data among the code, and only the inputs' code was searched for rivals.
+        if link.facts.scripted || link.facts.has_hidden_options || link.facts.has_unknown_inputs {
+            return None;
         }
-        match whereabouts(link, placement, id, anchors)? {
-            Whereabouts::At(location) => findings.present.push((id, location)),
-            Whereabouts::Nowhere => findings.absent.push(id),
-            Whereabouts::Unknown => {}
+        Some(Search { link, anchors: find_anchors(link, link.index.fingerprints.as_ref()?)? })
+    }
+
+    /// What the bytes say of each marked section that is still open.
+    pub fn judge(&self, placement: &Placement) -> Result<Vec<(SectionId, Whereabouts)>> {
+        let mut verdicts = Vec::new();
+        for anchors in self.anchors.chunk_by(|left, right| left.anchor.section == right.anchor.section) {
+            let id = anchors[0].anchor.section;
+            if placement.is_open(id) {
+                verdicts.push((id, whereabouts(self.link, placement, id, anchors)?));
+            }
         }
+        Ok(verdicts)
     }
-    // Finding nothing means nothing until some code is seen to have come through the linker as it was.
-    if findings.present.is_empty() && !placement.placed().any(|(id, _)| link.index.is_code(id)) {
-        findings.absent.clear();
-    }
-    Ok(findings)
 }
 
 /// `None` if they occur too often.

@@ -66,6 +66,24 @@ fn a_stripped_link_reads_few_objects(dir: &Scratch, tools: Toolchain) {
     dir.map("app").assert_discarded("unused");
 }
 
+scenario!(references_lead_on_from_the_entry_point, on old_and_new_linkers(), needs "c++");
+/// The two copies of `shared` have the same bytes. The way to them leads through the global offset table, or through
+/// whatever the linker made of that.
+fn references_lead_on_from_the_entry_point(dir: &Scratch, tools: Toolchain) {
+    let bulk = "BEACON(2); BEACON(3); BEACON(4); BEACON(5);";
+    let shared =
+        format!("#include \"beacon.h\"\ninline NOINLINE int shared() {{ MARKED(\"shared\", 1); {bulk} return 0; }}");
+    for kind in ["-pie", "-no-pie"] {
+        let main = format!("{shared}\nint other(); int main() {{ {bulk} return shared() + other(); }}");
+        tools.compile(dir, "main.cc", &main, "-ffunction-sections -fno-plt");
+        tools.compile(dir, "other.cc", &format!("{shared}\nint other() {{ return shared() + 1; }}"), "-fno-plt");
+        let outcome = tools.link_wrapped(dir, "--verbose", &format!("{kind} -s -Wl,--gc-sections main.o other.o"));
+        assert!(!outcome.stderr.contains("linking again"), "{outcome}");
+        beacon::assert_marked(dir, "app", tools.cpu, &[("shared", 1)]);
+        assert_eq!(dir.map("app").only("shared").object, "main.o");
+    }
+}
+
 scenario!(inputs_are_read_while_the_linker_runs, on[GCC]);
 /// This linker does not start until ldmark has mapped its input.
 fn inputs_are_read_while_the_linker_runs(dir: &Scratch, tools: Toolchain) {

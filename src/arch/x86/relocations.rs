@@ -8,7 +8,7 @@ use super::decoder::X86Decoder;
 use crate::arch::cpu::Arch;
 use crate::arch::decoder::Decoder;
 use crate::arch::relocation::{RelocClass, Rewrite, Role};
-use crate::elf::{Image, Reloc};
+use crate::elf::{Address, Image, Reloc};
 
 pub struct X86 {
     decoder: X86Decoder,
@@ -125,6 +125,25 @@ static CLASSES: [[RelocClass; 64]; 2] = {
 impl Arch for X86 {
     fn classify(&self, kind: RelocationType) -> RelocClass {
         CLASSES[usize::from(self.is_64())][kind.0.min(63) as usize]
+    }
+
+    fn read_relaxable_field(&self, image: &Image, reloc: &Reloc, place: Address) -> Option<Address> {
+        let kinds = [elf::R_X86_64_GOTPCREL, elf::R_X86_64_GOTPCRELX, elf::R_X86_64_REX_GOTPCRELX];
+        if !self.is_64() || !kinds.contains(&reloc.kind) || reloc.addend != Some(-4) {
+            return None;
+        }
+        let number = |field: [u8; 4]| i64::from(i32::from_le_bytes(field));
+        match *image.bytes_from(place.offset(-2))?.first_chunk::<6>()? {
+            // `mov`, `lea`, an indirect call or jump, and a direct one after a prefix or a `nop`.
+            [0x8b | 0x8d, _, field @ ..]
+            | [0xff, 0x15 | 0x25, field @ ..]
+            | [0x40 | 0x67 | 0x90, 0xe8 | 0xe9, field @ ..] => Some(place.offset(4 + number(field))),
+            // A direct jump, and then a `nop`.
+            [0xe9, field @ .., 0x90] => Some(place.offset(3 + number(field))),
+            // `mov` of a constant.
+            [0xc7, _, field @ ..] => Some(Address(number(field) as u64)),
+            _ => None,
+        }
     }
 
     fn rewritable(&self, reloc: &Reloc, input: &[u8]) -> Range<u64> {
