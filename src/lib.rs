@@ -36,6 +36,8 @@ pub mod query;
 #[doc(hidden)]
 pub mod scan;
 #[cfg(feature = "programs")]
+mod shuffle;
+#[cfg(feature = "programs")]
 #[doc(hidden)]
 pub mod tables;
 

@@ -34,6 +34,8 @@ pub const ROWS: &[Row] = &[
     row("llvm/everything", |dir| link(dir, "", LLD, EVERYTHING, 5)),
     row("llvm/lookup", lookup),
     row("llvm/disasm", disassemble),
+    row("llvm/unmapped-calls", calls_with_no_map),
+    row("llvm/shuffle", shuffle),
     row("llvm/agreement", compare_calls_with_objdump),
 ];
 
@@ -81,16 +83,44 @@ fn lookup(dir: &Scratch) -> String {
     ["app here".into(), format!("app {address:#x}"), format!("app.ldmark {address:#x}")].map(time).join("\n")
 }
 
-fn disassemble(dir: &Scratch) -> String {
-    link_once(dir, EVERYTHING);
+/// Each command's time on `app`, beside that of `objdump -d`.
+fn against_objdump(dir: &Scratch, commands: &[&str]) -> String {
     let objdump = Line::split("objdump -d app").seconds(dir);
-    let time = |command: &str| {
+    let mut report = format!("{objdump:6.2} s   objdump -d app");
+    for command in commands {
         let line = Line::split(command);
         let memory = line.peak_memory(dir);
-        let seconds = line.median_seconds(dir, 3);
-        format!("\n{seconds:5.1} s   {command}: {:.1}x as fast  {memory}", objdump / seconds)
-    };
-    format!("{objdump:5.1} s   objdump -d app") + &time("ldmark disasm app --no-demangle") + &time("ldmark disasm app")
+        let seconds = line.median_seconds(dir, 5);
+        report += &format!("\n{seconds:6.2} s   {command}: {:.1}x as fast  {memory}", objdump / seconds);
+    }
+    report
+}
+
+fn disassemble(dir: &Scratch) -> String {
+    link_once(dir, EVERYTHING);
+    against_objdump(dir, &["ldmark disasm app --no-demangle", "ldmark disasm app"])
+}
+
+fn calls_with_no_map(dir: &Scratch) -> String {
+    let [bare, _] = linker_commands(dir, "", LLD, "");
+    bare.seconds(dir);
+    against_objdump(dir, &["ldmark calls app --no-demangle", "ldmark calls app --json", "ldmark calls app"])
+}
+
+fn shuffle(dir: &Scratch) -> String {
+    let [bare, wrapped] = linker_commands(dir, "", LLD, EVERYTHING);
+    let link = bare.median_seconds(dir, 3);
+    wrapped.seconds(dir);
+    let command = "ldmark shuffle app --seed 1 -o mixed";
+    let summary = dir.run(format!("{command} && ./mixed")).stdout;
+    let seconds = Line::split(command).median_seconds(dir, 3);
+    format!(
+        "{:5.2}x  bare link {:.0} ms, shuffle {:.0} ms  {}",
+        seconds / link,
+        link * 1e3,
+        seconds * 1e3,
+        summary.trim_end()
+    )
 }
 
 fn compare_calls_with_objdump(dir: &Scratch) -> String {

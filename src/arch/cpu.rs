@@ -9,6 +9,7 @@ use super::decoder::Decoder;
 use super::encoding::Encoding;
 use super::instruction::InstructionSet;
 use super::relocation::{FieldValue, RelocClass, Rewrite, Role};
+use super::rewriter::Rewriter;
 use super::shrinker::Shrinking;
 use crate::elf::unwind::{self, UnwindEntry};
 use crate::elf::{Address, Elf, Image, Reloc, Symbol};
@@ -106,6 +107,10 @@ pub trait Arch: Sync {
     /// Whether the linker puts thunks between input sections.
     fn has_thunks(&self) -> bool {
         false
+    }
+
+    fn rewriter(&self) -> Option<&dyn Rewriter> {
+        None
     }
 
     fn decoder(&self) -> Option<&dyn Decoder> {

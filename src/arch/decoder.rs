@@ -141,6 +141,11 @@ pub trait Decoder: Sync {
     /// The register that a compiler prints as `name`.
     fn register(&self, name: &str) -> Option<Register>;
 
+    /// False if [`Decoder::range_check`] would find none for this branch, which spares listing what comes before it.
+    fn may_check_range(&self, _branch: Code) -> bool {
+        true
+    }
+
     /// The comparison that decides whether the last instruction of `run` branches.
     fn range_check(&self, code: Code, run: &[Instruction]) -> Option<RangeCheck>;
 

@@ -185,6 +185,35 @@ impl Step {
         Step::Assign { to: register, value: Sum::of(register).plus(distance) }
     }
 
+    pub(super) fn rename(&mut self, new_name: impl Fn(Register) -> Register) {
+        let (registers, sum) = match self {
+            Step::Assign { to, value: sum }
+            | Step::Load { to, address: sum, .. }
+            | Step::Store { from: to, address: sum } => (vec![to], Some(sum)),
+            Step::AssignHigh { to, .. } => (vec![to], None),
+            Step::Extend { to, from, .. }
+            | Step::ShiftRight { to, from, .. }
+            | Step::Mask { to, from, .. }
+            | Step::SubtractFrom { to, from, .. } => (vec![to, from], None),
+            Step::Select { to, from: [first, second] } => (vec![to, first, second], None),
+            // The old names stay too, since an instruction may write a register that it does not name.
+            Step::Clobber(set) => {
+                let old = *set;
+                *set = (0..32)
+                    .map(Register)
+                    .filter(|register| old.contains(*register))
+                    .map(new_name)
+                    .fold(old, RegisterSet::with);
+                return;
+            }
+        };
+        for register in
+            registers.into_iter().chain(sum.into_iter().flat_map(|sum| sum.base.iter_mut().chain(&mut sum.index)))
+        {
+            *register = new_name(*register);
+        }
+    }
+
     pub fn writes(&self, register: Register) -> bool {
         match *self {
             Step::Assign { to, .. }

@@ -13,6 +13,7 @@
 //! | `effects.rs` | What instructions do to memory and registers |
 //! | `idioms.rs` | What compilers and linkers write over several instructions: padding, range checks, address pairs |
 //! | `text.rs` | The printer |
+//! | `rewriter.rs` | The [`Rewriter`], for the CPUs whose functions can be shuffled |
 
 mod aarch64;
 mod arm;
@@ -27,6 +28,7 @@ mod halves;
 mod instruction;
 pub mod reach;
 mod relocation;
+mod rewriter;
 mod riscv;
 mod shrinker;
 pub mod text;
@@ -43,6 +45,7 @@ pub use self::encoding::Encoding;
 pub use self::generic::NoDecoder;
 pub use self::instruction::{Code, Flow, Instruction, InstructionSet, RelativeOperand};
 pub use self::relocation::{FieldValue, RelocClass, Rewrite, Role};
+pub use self::rewriter::Rewriter;
 pub use self::shrinker::{Piece, Shrinker, Shrinking};
 use crate::elf::Elf;
 

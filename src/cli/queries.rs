@@ -14,7 +14,9 @@ mod lookup;
 mod movable;
 mod profile;
 mod records;
+mod returns;
 mod show;
+mod shuffle;
 mod subject;
 mod table;
 mod verify;
@@ -38,6 +40,8 @@ pub enum Query {
     Calls(calls::Calls),
     Blocks(blocks::Blocks),
     Fixups(fixups::Fixups),
+    Returns(returns::ReturnsQuery),
+    Shuffle(shuffle::Shuffle),
     Movable(movable::Movable),
     Disasm(disasm::Disasm),
     Export(export::Export),
@@ -46,23 +50,23 @@ pub enum Query {
 type Out = BufWriter<StdoutLock<'static>>;
 
 /// How a query ends when nothing went wrong.
-enum Outcome {
+enum QueryStatus {
     Found,
     /// With what to tell the user.
     NotFound(String),
 }
 
-impl Outcome {
-    fn found_if(found: bool, otherwise: impl FnOnce() -> String) -> Outcome {
-        if found { Outcome::Found } else { Outcome::NotFound(otherwise()) }
+impl QueryStatus {
+    fn found_if(found: bool, otherwise: impl FnOnce() -> String) -> QueryStatus {
+        if found { QueryStatus::Found } else { QueryStatus::NotFound(otherwise()) }
     }
 }
 
 /// Exits as grep does: 0 for found, 1 for not found or stale, 2 for trouble.
 pub fn run(query: Query) -> ExitCode {
     match answer(query, &mut BufWriter::with_capacity(64 << 10, io::stdout().lock())) {
-        Ok(Outcome::Found) => ExitCode::SUCCESS,
-        Ok(Outcome::NotFound(message)) => {
+        Ok(QueryStatus::Found) => ExitCode::SUCCESS,
+        Ok(QueryStatus::NotFound(message)) => {
             tell(message);
             ExitCode::from(1)
         }
@@ -71,7 +75,7 @@ pub fn run(query: Query) -> ExitCode {
     }
 }
 
-fn answer(query: Query, out: &mut Out) -> Result<Outcome> {
+fn answer(query: Query, out: &mut Out) -> Result<QueryStatus> {
     let outcome = match query {
         Query::Show(query) => query.run(out),
         Query::Lookup(query) => query.run(out),
@@ -81,6 +85,8 @@ fn answer(query: Query, out: &mut Out) -> Result<Outcome> {
         Query::Calls(query) => query.records.print(out, &query),
         Query::Blocks(query) => query.records.print(out, &query),
         Query::Fixups(query) => query.records.print(out, &query),
+        Query::Returns(query) => query.run(out),
+        Query::Shuffle(query) => query.run(out),
         Query::Movable(query) => query.run(out),
         Query::Disasm(query) => query.run(out),
         Query::Export(query) => query.run(out),

@@ -5,15 +5,16 @@
 
 use std::ops::Range;
 
+use super::address_set::AddressSet;
 use super::jumps::{IndirectJump, JumpKind};
 use super::model::Model;
 use super::source::Function;
-use super::source::{CompilerBlock, Reference, addresses_within};
+use super::source::{CompilerBlock, addresses_within};
 use super::walker::Walker;
 use crate::arch::{Flow, Helper, Instruction};
 use crate::elf::Address;
 
-pub struct Block {
+pub struct BasicBlock {
     pub range: Range<Address>,
     /// Its function's place among the model's.
     pub function: usize,
@@ -30,97 +31,69 @@ pub struct Block {
 /// The blocks of a region, in order.
 #[derive(Default)]
 pub struct Graph {
-    pub blocks: Vec<Block>,
+    pub blocks: Vec<BasicBlock>,
     pub successors: Vec<Address>,
 }
 
-/// The places in a region where control can arrive, a bit for each byte.
-struct Arrivals {
-    start: Address,
-    words: Vec<u64>,
-}
-
-impl Arrivals {
-    fn of(model: &Model) -> Arrivals {
-        let source = model.source;
-        let whole = model.region.code.range();
-        let mut arrivals = Arrivals { start: whole.start, words: vec![0; model.region.code.bytes.len() / 64 + 1] };
-        for target in model.instructions.notable.iter().filter_map(Instruction::target) {
-            arrivals.add(model, target);
-        }
-        // A borrowed disassembler does not say which instructions branch.
-        if source.arch().decoder().is_none() {
-            for operand in model.instructions.notable.iter().filter_map(|instruction| instruction.operand) {
-                arrivals.add(model, operand.target);
-            }
-        }
-        for target in model.jumps.iter().flat_map(IndirectJump::targets) {
-            arrivals.add(model, target);
-        }
-        let labels = source.labels();
-        for sorted in
-            [source.landing_pads(), &labels.in_data, &labels.in_side_tables, &model.entered, &model.region.inner_labels]
-        {
-            for &target in addresses_within(sorted, &whole) {
-                arrivals.add(model, target);
-            }
-        }
-        arrivals
-    }
-
-    #[inline]
-    fn add(&mut self, model: &Model, address: Address) {
-        let offset = address.since(self.start);
-        if let Some(word) = self.words.get_mut(offset as usize / 64)
-            && model.instructions.can_land_at(model.source.decoder(), address)
-        {
-            *word |= 1 << (offset % 64);
-        }
-    }
-
-    /// The first from `address` on, or else `limit`.
-    fn next(&self, address: Address, limit: Address) -> Address {
-        let mut offset = address.since(self.start);
-        while self.start + offset < limit
-            && let Some(word) = self.words.get(offset as usize / 64)
-        {
-            match word >> (offset % 64) {
-                0 => offset = (offset + 1).next_multiple_of(64),
-                bits => return limit.min(self.start + offset + bits.trailing_zeros().into()),
-            }
-        }
-        limit
-    }
-
-    fn contains(&self, address: Address) -> bool {
-        self.next(address, address + 1) == address
-    }
-}
-
 impl Model<'_> {
-    /// Replaces the contents of `graph`, whose room is thus used again. `references` are the model's.
-    pub fn find_blocks(&self, references: &[Reference], graph: &mut Graph) {
+    /// Replaces the contents of `graph`, whose room is thus used again. `fields` are those of the model's references.
+    pub fn find_blocks(&self, fields: impl Iterator<Item = Address>, graph: &mut Graph) {
         graph.blocks.clear();
         graph.successors.clear();
-        let arrivals = Arrivals::of(self);
         let landing_pads = addresses_within(self.source.landing_pads(), &self.region.code.range());
+        let arrivals = self.arrivals(landing_pads);
         for (index, function) in self.functions.iter().enumerate() {
+            let walker = Walker::new(self, function);
             let mut builder =
-                Builder { model: self, walker: Walker::new(self, function), function, index, landing_pads, graph };
+                Builder { model: self, walker, function, index, landing_pads, arrivals: &arrivals, graph };
             match self.source.compiler_blocks(function.range.start) {
                 Some(blocks) if blocks.last().is_some_and(|last| last.range.end <= function.range.end) => {
                     builder.add_recorded(blocks)
                 }
-                _ => builder.add_decoded(&arrivals),
+                _ => builder.add_decoded(),
             }
         }
-        let mut later = references.iter().peekable();
+        let mut fields = fields.peekable();
         for block in &mut graph.blocks {
-            while let Some(reference) = later.next_if(|reference| reference.field < block.range.end) {
-                block.reference_count += u32::from(reference.field >= block.range.start);
+            while let Some(field) = fields.next_if(|field| *field < block.range.end) {
+                block.reference_count += u32::from(field >= block.range.start);
             }
         }
     }
+
+    /// The places where control can arrive.
+    fn arrivals(&self, landing_pads: &[Address]) -> AddressSet {
+        let whole = self.region.code.range();
+        // A borrowed disassembler does not say which instructions branch.
+        let may_all_branch = self.source.arch().decoder().is_none();
+        let mut arrivals = AddressSet::within(&whole);
+        for instruction in &self.instructions.notable {
+            if let Some(operand) = instruction.operand
+                && whole.contains(&operand.target)
+                && (instruction.target().is_some() || may_all_branch)
+                && self.instructions.can_land_at(self.decoder, operand.target)
+            {
+                arrivals.insert(operand.target);
+            }
+        }
+        let labels = self.source.labels();
+        let mut others: Vec<Address> = self.jumps.iter().flat_map(IndirectJump::targets).collect();
+        for sorted in [landing_pads, &labels.in_data, &labels.in_side_tables, &self.entered, &self.region.inner_labels]
+        {
+            others.extend(addresses_within(sorted, &whole));
+        }
+        for target in others.into_iter().filter(|target| self.instructions.can_land_at(self.decoder, *target)) {
+            arrivals.insert(target);
+        }
+        arrivals
+    }
+}
+
+/// How far a function's blocks are made.
+struct Progress {
+    at: Address,
+    /// Whether the block before falls through to there.
+    is_reached: bool,
 }
 
 /// Adds the blocks of one function.
@@ -130,6 +103,7 @@ struct Builder<'b> {
     function: &'b Function<'b>,
     index: usize,
     landing_pads: &'b [Address],
+    arrivals: &'b AddressSet,
     graph: &'b mut Graph,
 }
 
@@ -147,68 +121,62 @@ impl Builder<'_> {
         }
     }
 
-    fn add_decoded(&mut self, arrivals: &Arrivals) {
+    fn add_decoded(&mut self) {
         let model = self.model;
-        let Range { start: mut at, end } = self.function.range;
-        let runs_into = model.runs_into(self.function);
-        let mut stops = model
-            .instructions
-            .notable_in(&self.function.range)
-            .iter()
-            .filter(|instruction| instruction.ends_block() || instruction.flow == Flow::Invalid)
-            .peekable();
-        let mut is_reached = true;
-        while at < end {
-            let is_invalid = stops.peek().is_some_and(|stop| stop.flow == Flow::Invalid && stop.address <= at);
-            if is_invalid || !self.starts_block(at, is_reached, arrivals) {
-                at = at + model.instructions.size_at(at).map_or(1, u64::from);
-                while stops.next_if(|stop| stop.address < at).is_some() {}
-                is_reached = false;
-                continue;
+        let Range { start, end } = self.function.range;
+        let mut line = Progress { at: start, is_reached: true };
+        for instruction in model.instructions.notable_in(&self.function.range) {
+            if instruction.ends_block() {
+                self.add_line(&mut line, instruction.end(), Some(instruction));
+            } else if instruction.flow == Flow::Invalid {
+                self.add_line(&mut line, instruction.address, None);
+                line = Progress { at: instruction.end(), is_reached: false };
             }
-            let limit = match stops.peek() {
-                Some(stop) if stop.flow == Flow::Invalid => stop.address,
-                Some(stop) => stop.end(),
-                None => end,
-            };
-            let border = self.end_of_code(at, arrivals.next(at + 1, limit));
-            let stop = stops.next_if(|stop| stop.end() == border);
-            let mut next = None;
-            if stop.is_none_or(|stop| stop.conditional) {
-                let goes_on = if border < end {
-                    self.is_code(border)
-                        && stops.peek().is_none_or(|stop| stop.flow != Flow::Invalid || stop.address != border)
-                } else {
-                    runs_into.is_some()
-                };
-                next = goes_on.then_some(border);
-            }
-            self.add(at..border, stop.map_or(&[], std::slice::from_ref), next, None);
-            at = border;
-            is_reached = next.is_some();
         }
-        // The padding that lies between the two functions is run too.
-        if let Some(next) = runs_into
-            && next > end
-            && is_reached
+        self.add_line(&mut line, end, None);
+        // The padding that lies between two functions is run too.
+        if line.is_reached
+            && let Some(next) = model.runs_into(self.function).filter(|next| *next > end)
         {
             self.add(end..next, &[], Some(next), None);
         }
     }
 
-    fn is_code(&self, address: Address) -> bool {
-        self.model.instructions.extent_over(address).is_some()
+    /// Adds the blocks up to `limit`, before which nothing branches but the `last` instruction.
+    #[inline]
+    fn add_line(&mut self, line: &mut Progress, limit: Address, last: Option<&Instruction>) {
+        while line.at < limit {
+            if !self.starts_block(line) {
+                line.at = line.at + self.model.instructions.size_at(line.at).map_or(1, u64::from);
+                line.is_reached = false;
+                continue;
+            }
+            let border = self.end_of_code(line.at, self.arrivals.next(line.at + 1, limit));
+            let last = if border == limit { last } else { None };
+            let goes_on = last.is_none_or(|last| last.conditional) && self.goes_on_at(border);
+            self.add(line.at..border, last.map_or(&[], std::slice::from_ref), goes_on.then_some(border), None);
+            *line = Progress { at: border, is_reached: goes_on };
+        }
+    }
+
+    /// Whether control that gets to `border` finds more code to run.
+    #[inline]
+    fn goes_on_at(&self, border: Address) -> bool {
+        let model = self.model;
+        if border >= self.function.range.end {
+            return model.runs_into(self.function).is_some();
+        }
+        model.is_all_code() || model.instructions.over(border).is_some_and(|next| next.flow != Flow::Invalid)
     }
 
     /// Alignment after a jump belongs to no block.
     #[inline]
-    fn starts_block(&self, address: Address, is_reached: bool, arrivals: &Arrivals) -> bool {
+    fn starts_block(&self, &Progress { at, is_reached }: &Progress) -> bool {
         let model = self.model;
-        let Some(size) = model.instructions.size_at(address) else {
-            return arrivals.contains(address) && self.is_code(address);
-        };
-        let bytes = model.region.code.from(address).take(size.into()).bytes;
-        is_reached || arrivals.contains(address) || model.source.decoder().padding(bytes) == 0
+        let Some(size) = model.instructions.size_at(at) else { return self.arrivals.contains(at) };
+        is_reached
+            || self.arrivals.contains(at)
+            || model.decoder.padding(model.region.code.from(at).take(size.into()).bytes) == 0
     }
 
     /// Where the instructions from `start` on give way to something else, or else `limit`.
@@ -253,7 +221,7 @@ impl Builder<'_> {
         {
             self.graph.successors.push(next);
         }
-        self.graph.blocks.push(Block {
+        self.graph.blocks.push(BasicBlock {
             is_landing_pad: self.landing_pads.binary_search(&range.start).is_ok(),
             range,
             function: self.index,
@@ -269,7 +237,7 @@ impl Builder<'_> {
     fn add_jump(&mut self, jump: &Instruction, target: Address) -> bool {
         let model = self.model;
         if self.function.range.contains(&target) {
-            if model.instructions.can_land_at(model.source.decoder(), target) {
+            if model.instructions.can_land_at(model.decoder, target) {
                 self.graph.successors.push(target);
                 return true;
             }

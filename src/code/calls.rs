@@ -2,7 +2,7 @@
 
 use std::iter;
 
-use super::frame::{self, Proof};
+use super::frame::{self, FrameTest};
 use super::history::{History, Moment, Root};
 use super::jumps::JumpKind;
 use super::model::Model;
@@ -10,20 +10,20 @@ use super::source::Function;
 use super::source::{Name, Symbolic, are_parts_of_one_function};
 use super::walker::Walker;
 use crate::arch::{Flow, Helper, Instruction, Register, Step, Sum};
-use crate::elf::Address;
+use crate::elf::{Address, Reloc};
 use crate::scan::Standing;
 
-pub struct Call<'a> {
+pub struct CallSite<'a> {
     pub address: Address,
     pub size: u8,
     pub is_tail: bool,
-    pub dispatch: Dispatch,
+    pub dispatch: CallKind,
     /// The function meant, which a PLT entry or a thunk may stand in for.
     pub callee: Option<Name<'a>>,
 }
 
 #[derive(Clone, Copy)]
-pub enum Dispatch {
+pub enum CallKind {
     Direct(Address),
     Indirect,
     /// Through this entry of a table that the object points to, as a virtual call goes.
@@ -34,8 +34,10 @@ pub enum Dispatch {
 
 impl<'a> Model<'a> {
     /// Visits the calls of a function, in order.
-    pub fn for_each_call(&self, function: &Function, mut visit: impl FnMut(Call<'a>)) {
+    pub fn for_each_call(&self, function: &Function, mut visit: impl FnMut(CallSite<'a>)) {
         let walker = Walker::new(self, function);
+        let arch = self.source.arch();
+        let mut relocs = self.region.relocs_in(function.range.clone());
         for instruction in self.instructions.notable_in(&function.range) {
             let is_tail = match instruction.flow {
                 Flow::Call | Flow::IndirectCall => false,
@@ -48,16 +50,18 @@ impl<'a> Model<'a> {
                 Some(operand)
                     if instruction.target().is_some() || instruction.flow == Flow::IndirectJump && !is_tail =>
                 {
-                    (Dispatch::Direct(operand.target), self.callee(instruction, operand.target))
+                    let reloc = self.region.next_reloc_of(arch, instruction, &mut relocs);
+                    (CallKind::Direct(operand.target), self.callee(instruction, operand.target, reloc))
                 }
                 _ => self.indirect_callee(&walker, instruction),
             };
-            visit(Call { address: instruction.address, size: instruction.size, is_tail, dispatch, callee });
+            visit(CallSite { address: instruction.address, size: instruction.size, is_tail, dispatch, callee });
         }
     }
 
-    fn callee(&self, call: &Instruction, target: Address) -> Option<Name<'a>> {
-        if let Some(destination) = self.source.destination(&self.region, call)
+    fn callee(&self, call: &Instruction, target: Address, reloc: Option<&Reloc>) -> Option<Name<'a>> {
+        if let Some(reloc) = reloc
+            && let Some(destination) = self.source.destination(&self.region, call, reloc)
             && let Some(symbolic) = destination.symbolic
         {
             return Some(symbolic.name);
@@ -68,30 +72,30 @@ impl<'a> Model<'a> {
         }
     }
 
-    fn indirect_callee(&self, walker: &Walker, call: &Instruction) -> (Dispatch, Option<Name<'a>>) {
+    fn indirect_callee(&self, walker: &Walker, call: &Instruction) -> (CallKind, Option<Name<'a>>) {
         let path = iter::once(*call).chain(walker.some_path_to(call.address));
         let mut history = History::new(path, |instruction, steps| walker.steps(instruction, steps));
-        let target = history.provenance(Register::TARGET, Moment::END);
+        let target = history.derivation(Register::TARGET, Moment::END);
         let (Root::Load { before, .. } | Root::Computed { before, .. }) = target.root else {
-            return (Dispatch::Indirect, None);
+            return (CallKind::Indirect, None);
         };
         if let Some(load) = history.instruction_at(before)
             && let Some(name) = self.owner_of_got_slot(walker, &load)
         {
-            return (Dispatch::Indirect, Some(name));
+            return (CallKind::Indirect, Some(name));
         }
         if target.added == 0
             && let Root::Load { address, before } = target.root
             && let Some(slot) = self.vtable_slot(&mut history, call, address, before)
         {
-            return (Dispatch::LikelyVirtual { slot }, None);
+            return (CallKind::LikelyVirtual { slot }, None);
         }
-        (Dispatch::Indirect, None)
+        (CallKind::Indirect, None)
     }
 
     /// The function whose GOT slot the instruction reads.
     fn owner_of_got_slot(&self, walker: &Walker, load: &Instruction) -> Option<Name<'a>> {
-        if let Some(destination) = self.source.destination(&self.region, load) {
+        if let Some(destination) = self.destination(load) {
             return if destination.via_got { Some(destination.symbolic?.name) } else { None };
         }
         if let Some(operand) = load.operand {
@@ -128,9 +132,9 @@ impl<'a> Model<'a> {
         Path: Iterator<Item = Instruction>,
         StepsOf: Fn(&Instruction, &mut Vec<Step>),
     {
-        let conventions = self.source.decoder().conventions();
+        let conventions = self.decoder.conventions();
         let (table_register, offset) = entry.as_offset()?;
-        let table = history.provenance(table_register, before_load);
+        let table = history.derivation(table_register, before_load);
         let Root::Load { address: pointer, before } = table.root else { return None };
         if pointer.base == Some(conventions.stack_pointer) {
             return None;
@@ -160,7 +164,7 @@ impl<'a> Model<'a> {
     fn starts_another_function(&self, walker: &Walker, jump: &Instruction, mut target: Address) -> bool {
         let source = self.source;
         let function = walker.function;
-        let destination = source.destination(&self.region, jump);
+        let destination = self.destination(jump);
         if let Some(Symbolic { name, addend }) = destination.and_then(|destination| destination.symbolic) {
             let is_own_end =
                 jump.conditional && target == function.range.end && self.region.code.range().contains(&target);
@@ -187,7 +191,7 @@ impl<'a> Model<'a> {
                     && !are_parts_of_one_function(&source.text(function.name), &source.text(name))
             }
             // Without names, only the frame tells a tail call from a jump to the function's cold part.
-            _ => !self.is_inside_unwind_entry(target) && frame::is_gone(walker, jump, Proof::LastChange),
+            _ => !self.is_inside_unwind_entry(target) && frame::is_gone(walker, jump, FrameTest::LastChange),
         }
     }
 
@@ -199,7 +203,7 @@ impl<'a> Model<'a> {
 
     /// Where control goes when it runs off the end of a function, past any padding.
     pub fn runs_into(&self, function: &Function) -> Option<Address> {
-        let last = self.instructions.last_before_padding(self.source.decoder(), &function.range)?;
+        let last = self.instructions.last_before_padding(self.decoder, &function.range)?;
         // A function that is declared to end with a call does not expect it to return.
         if !last.falls_through() || last.is_call() && function.is_sized {
             return None;
@@ -207,7 +211,7 @@ impl<'a> Model<'a> {
         let later = &self.functions[self.functions.partition_point(|other| other.range.start < function.range.end)..];
         let next = later.iter().find(|next| !next.range.is_empty()).map(|next| next.range.start);
         let between = self.region.code.slice(&(function.range.end..next.unwrap_or(self.region.code.range().end))).bytes;
-        if self.source.decoder().padding_run(between) < between.len() {
+        if self.decoder.padding_run(between) < between.len() {
             return None;
         }
         match next {

@@ -7,15 +7,17 @@ use std::ops::Range;
 
 use super::evidence::{self, Findings};
 use super::instructions::Instructions;
-use super::pieces::{self, Piece, PieceKind, Verdict, Verdicts};
-use super::source::{Function, Name, Region, Source, addresses_within, within};
-use crate::arch::{Code, Flow, Helper, Instruction, InstructionSet, Role};
+use super::portions::{self, Portion, PortionKind, Verdict, Verdicts};
+use super::source::{Destination, Function, Name, Region, Source, addresses_within, within};
+use crate::arch::{Code, Decoder, Flow, Helper, Instruction, InstructionSet, Role};
 use crate::elf::Address;
 use crate::scan::Standing;
 
 /// Each list is sorted.
 pub struct Disassembly<'a> {
     pub source: &'a dyn Source,
+    /// The source's, which is asked for too often to look it up each time.
+    pub decoder: &'static dyn Decoder,
     pub region: Region<'a>,
     pub instructions: Instructions<'a>,
     pub functions: Vec<Function<'a>>,
@@ -31,6 +33,7 @@ impl<'a> Disassembly<'a> {
     fn empty(source: &'a dyn Source, region: Region<'a>) -> Disassembly<'a> {
         Disassembly {
             source,
+            decoder: source.decoder(),
             instructions: Instructions::new(region.code),
             region,
             functions: Vec::new(),
@@ -42,18 +45,19 @@ impl<'a> Disassembly<'a> {
     }
 
     pub fn new(source: &'a dyn Source, region: Region<'a>, findings: &Findings) -> Disassembly<'a> {
-        let pieces = pieces::cut(source, &region);
+        let portions = portions::cut(source, &region);
         if let Some(mapping) = &region.mapping {
-            let verdicts = pieces::verdicts_of_mapping(&region, mapping);
-            return Disassembly::by_verdicts(source, region, &pieces, &verdicts);
+            let verdicts = portions::verdicts_of_mapping(&region, mapping);
+            return Disassembly::by_verdicts(source, region, &portions, &verdicts);
         }
-        let presumed = Disassembly::by_verdicts(source, region, &pieces, &Verdicts::new());
-        let doubtful: Vec<&Piece> = pieces.iter().filter(|piece| presumed.is_doubtful(piece, findings)).collect();
+        let presumed = Disassembly::by_verdicts(source, region, &portions, &Verdicts::new());
+        let doubtful: Vec<&Portion> =
+            portions.iter().filter(|portion| presumed.is_doubtful(portion, findings)).collect();
         if doubtful.is_empty() {
             return presumed;
         }
         let verdicts = evidence::weigh(source, &presumed.region, &presumed.instructions, &doubtful, findings);
-        Disassembly::by_verdicts(source, presumed.region, &pieces, &verdicts)
+        Disassembly::by_verdicts(source, presumed.region, &portions, &verdicts)
     }
 
     /// For a CPU that we cannot decode. `decode` appends the instructions that another program found.
@@ -68,42 +72,42 @@ impl<'a> Disassembly<'a> {
         for instruction in found {
             disassembly.instructions.push(instruction);
         }
-        for piece in pieces::cut(source, &disassembly.region) {
-            disassembly.add_function(&piece, piece.range.clone());
+        for portion in portions::cut(source, &disassembly.region) {
+            disassembly.add_function(&portion, portion.range.clone());
         }
         disassembly
     }
 
-    /// A piece that has no verdicts is taken for what it is declared to be.
+    /// A portion that has no verdicts is taken for what it is declared to be.
     fn by_verdicts(
         source: &'a dyn Source,
         region: Region<'a>,
-        pieces: &[Piece<'a>],
+        portions: &[Portion<'a>],
         verdicts: &Verdicts,
     ) -> Disassembly<'a> {
         let mut disassembly = Disassembly::empty(source, region);
-        for piece in pieces {
-            let later = &verdicts[verdicts.partition_point(|(range, _)| range.end <= piece.range.start)..];
-            let own = &later[..later.partition_point(|(range, _)| range.start < piece.range.end)];
+        for portion in portions {
+            let later = &verdicts[verdicts.partition_point(|(range, _)| range.end <= portion.range.start)..];
+            let own = &later[..later.partition_point(|(range, _)| range.start < portion.range.end)];
             if own.is_empty() {
-                let presumed = match piece.kind {
-                    PieceKind::Padding => Verdict::Padding,
-                    _ => piece.declared_set().map_or(Verdict::Uncovered, Verdict::Code),
+                let presumed = match portion.kind {
+                    PortionKind::Padding => Verdict::Padding,
+                    _ => portion.declared_set().map_or(Verdict::Uncovered, Verdict::Code),
                 };
-                disassembly.add_piece(piece, &[(piece.range.clone(), presumed)]);
+                disassembly.add_portion(portion, &[(portion.range.clone(), presumed)]);
             } else {
-                disassembly.add_piece(piece, own);
+                disassembly.add_portion(portion, own);
             }
         }
         disassembly
     }
 
-    fn add_piece(&mut self, piece: &Piece<'a>, verdicts: &[(Range<Address>, Verdict)]) {
-        let is_declared = piece.standing().is_some();
+    fn add_portion(&mut self, portion: &Portion<'a>, verdicts: &[(Range<Address>, Verdict)]) {
+        let is_declared = portion.standing().is_some();
         let mut code: Option<Range<Address>> = None;
         for (range, verdict) in verdicts {
-            let mut range = range.start.max(piece.range.start)..range.end.min(piece.range.end);
-            if !matches!(verdict, Verdict::Code(_)) && !matches!(piece.kind, PieceKind::Padding) {
+            let mut range = range.start.max(portion.range.start)..range.end.min(portion.range.end);
+            if !matches!(verdict, Verdict::Code(_)) && !matches!(portion.kind, PortionKind::Padding) {
                 self.is_all_code = false;
             }
             match *verdict {
@@ -112,7 +116,7 @@ impl<'a> Disassembly<'a> {
                 Verdict::Padding => self.padding += range.end.since(range.start),
                 Verdict::Code(set) => {
                     if !is_declared && code.is_none() {
-                        let padding = self.source.decoder().padding_run(self.region.code.slice(&range).bytes) as u64;
+                        let padding = self.decoder.padding_run(self.region.code.slice(&range).bytes) as u64;
                         self.padding += padding;
                         range.start = range.start + padding;
                     }
@@ -124,21 +128,21 @@ impl<'a> Disassembly<'a> {
             }
         }
 
-        let mut range = match (&piece.kind, &code) {
-            (PieceKind::Declared(_), Some(_)) => piece.range.clone(),
-            (PieceKind::Declared(declaration), None) if declaration.standing == Standing::Function => {
-                piece.range.clone()
+        let mut range = match (&portion.kind, &code) {
+            (PortionKind::Declared(_), Some(_)) => portion.range.clone(),
+            (PortionKind::Declared(declaration), None) if declaration.standing == Standing::Function => {
+                portion.range.clone()
             }
             (_, Some(code)) => code.clone(),
             (_, None) => return,
         };
-        if !matches!(&piece.kind, PieceKind::Declared(declaration) if declaration.is_sized) {
+        if !matches!(&portion.kind, PortionKind::Declared(declaration) if declaration.is_sized) {
             range.end = self.trim_padding(&range, verdicts);
         }
-        self.add_function(piece, range);
+        self.add_function(portion, range);
     }
 
-    fn add_function(&mut self, piece: &Piece<'a>, range: Range<Address>) {
+    fn add_function(&mut self, portion: &Portion<'a>, range: Range<Address>) {
         let first = self.instructions.over(range.start);
         let mut function = Function {
             name: Name::Unnamed(range.start),
@@ -147,7 +151,7 @@ impl<'a> Disassembly<'a> {
             is_sized: false,
             set: first.map(|first| first.set).unwrap_or_default(),
         };
-        if let PieceKind::Declared(declaration) = &piece.kind {
+        if let PortionKind::Declared(declaration) = &portion.kind {
             function.name = declaration.name;
             function.standing = declaration.standing;
             function.is_sized = declaration.is_sized;
@@ -156,12 +160,13 @@ impl<'a> Disassembly<'a> {
     }
 
     fn decode(&mut self, range: &Range<Address>, set: InstructionSet) {
-        let decoder = self.source.decoder();
+        let decoder = self.decoder;
         let run = self.instructions.decode(decoder, range, set);
         self.source.relocate(&self.region, run);
         let helpers = self.source.helpers();
         for instruction in run {
             if instruction.flow == Flow::Invalid {
+                self.is_all_code = false;
                 let bytes = self.region.code.slice(&(instruction.address..range.end)).bytes;
                 if decoder.padding_run(bytes) < bytes.len() {
                     extend_or_push(&mut self.uncovered, instruction.address..instruction.end());
@@ -177,7 +182,7 @@ impl<'a> Disassembly<'a> {
         if let Some((padding, Verdict::Padding)) = verdicts.last() {
             return range.end.min(padding.start);
         }
-        match self.instructions.last_before_padding(self.source.decoder(), range) {
+        match self.instructions.last_before_padding(self.decoder, range) {
             Some(last) if !last.falls_through() => {
                 self.padding += range.end.since(last.end());
                 self.instructions.forget(&(last.end()..range.end));
@@ -187,13 +192,13 @@ impl<'a> Disassembly<'a> {
         }
     }
 
-    /// Whether decoding the piece from end to end may have misread it.
-    fn is_doubtful(&self, piece: &Piece, findings: &Findings) -> bool {
-        if matches!(piece.kind, PieceKind::Padding) {
+    /// Whether decoding the portion from end to end may have misread it.
+    fn is_doubtful(&self, portion: &Portion, findings: &Findings) -> bool {
+        if matches!(portion.kind, PortionKind::Padding) {
             return false;
         }
-        let range = &piece.range;
-        piece.declared_set().is_none()
+        let range = &portion.range;
+        portion.declared_set().is_none()
             || !within(&self.region.data_symbols, range, |data| data.start).is_empty()
             || !within(&findings.tables, range, |table| table.start).is_empty()
             || !addresses_within(&findings.targets, range).is_empty()
@@ -212,7 +217,7 @@ impl<'a> Disassembly<'a> {
         // A function that takes an address inside itself may keep a table there.
         instruction.target().is_none()
             || self.instructions.size_at(operand.target).is_none()
-                && !self.instructions.can_land_at(self.source.decoder(), operand.target)
+                && !self.instructions.can_land_at(self.decoder, operand.target)
     }
 
     pub fn is_all_code(&self) -> bool {
@@ -248,6 +253,11 @@ impl<'a> Disassembly<'a> {
             function.range.start < *label && *label < function.range.end && self.instructions.size_at(*label).is_some()
         });
         labels
+    }
+
+    /// What the relocation of an instruction refers to, if it has one.
+    pub fn destination(&self, instruction: &Instruction) -> Option<Destination<'a>> {
+        self.source.destination(&self.region, instruction, self.region.reloc_of(self.source.arch(), instruction)?)
     }
 
     /// The helper that an instruction calls or jumps to.

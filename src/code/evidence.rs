@@ -17,7 +17,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::instructions::{Instructions, LONGEST_INSTRUCTION};
-use super::pieces::{Piece, Verdict, Verdicts};
+use super::portions::{Portion, Verdict, Verdicts};
 use super::source::{Region, Source, addresses_within, within};
 use crate::arch::{Decoder, Flow, Instruction, InstructionSet, Role};
 use crate::elf::Address;
@@ -62,12 +62,12 @@ pub fn fields_lie_on_operands(
     true
 }
 
-/// Verdicts for every byte of the `doubtful` pieces. `presumed` is right about the rest of the region.
+/// Verdicts for every byte of the `doubtful` portions. `presumed` is right about the rest of the region.
 pub fn weigh(
     source: &dyn Source,
     region: &Region,
     presumed: &Instructions,
-    doubtful: &[&Piece],
+    doubtful: &[&Portion],
     findings: &Findings,
 ) -> Verdicts {
     let mut judge = Judge {
@@ -86,8 +86,8 @@ pub fn weigh(
     judge.find_entries();
     judge.follow_pending();
     let mut others = Verdicts::new();
-    for piece in doubtful {
-        judge.judge_unreached(piece, &mut others);
+    for portion in doubtful {
+        judge.judge_unreached(portion, &mut others);
     }
     judge.verdicts(&others)
 }
@@ -97,7 +97,7 @@ struct Judge<'j> {
     decoder: &'static dyn Decoder,
     region: &'j Region<'j>,
     presumed: &'j Instructions<'j>,
-    doubtful: &'j [&'j Piece<'j>],
+    doubtful: &'j [&'j Portion<'j>],
     findings: &'j Findings,
     /// Places that control reaches, and that are not yet decoded.
     pending: BTreeMap<Address, InstructionSet>,
@@ -111,9 +111,9 @@ struct Judge<'j> {
 }
 
 impl<'j> Judge<'j> {
-    fn piece_at(&self, address: Address) -> Option<&'j Piece<'j>> {
-        let earlier = self.doubtful.partition_point(|piece| piece.range.start <= address);
-        self.doubtful[..earlier].last().copied().filter(|piece| address < piece.range.end)
+    fn portion_at(&self, address: Address) -> Option<&'j Portion<'j>> {
+        let earlier = self.doubtful.partition_point(|portion| portion.range.start <= address);
+        self.doubtful[..earlier].last().copied().filter(|portion| address < portion.range.end)
     }
 
     fn code_over(&self, address: Address) -> Option<&Instruction> {
@@ -122,30 +122,30 @@ impl<'j> Judge<'j> {
     }
 
     fn set_at(&self, address: Address) -> InstructionSet {
-        match self.piece_at(address).and_then(Piece::declared_set) {
+        match self.portion_at(address).and_then(Portion::declared_set) {
             Some(set) => set,
             None => self.decoder.guess_instruction_set(self.region.code.from(address)),
         }
     }
 
     fn reach(&mut self, address: Address) {
-        if self.piece_at(address).is_some() {
+        if self.portion_at(address).is_some() {
             self.pending.insert(address, self.set_at(address));
         }
     }
 
     fn find_entries(&mut self) {
         for instruction in &self.presumed.notable {
-            if self.piece_at(instruction.address).is_none() {
+            if self.portion_at(instruction.address).is_none() {
                 self.note_operand(instruction);
             }
         }
-        for piece in self.doubtful {
-            let start = piece.range.start;
+        for portion in self.doubtful {
+            let start = portion.range.start;
             let earlier = self.region.code.address..start;
-            let falls_in = self.piece_at(start.offset(-1)).is_none()
+            let falls_in = self.portion_at(start.offset(-1)).is_none()
                 && self.presumed.last_before_padding(self.decoder, &earlier).is_some_and(runs_on);
-            if piece.declared_set().is_some() || falls_in {
+            if portion.declared_set().is_some() || falls_in {
                 self.reach(start);
             }
         }
@@ -157,7 +157,7 @@ impl<'j> Judge<'j> {
 
     fn note_operand(&mut self, instruction: &Instruction) {
         let Some(operand) = instruction.operand else { return };
-        if self.piece_at(operand.target).is_none() || operand.is_high_half() {
+        if self.portion_at(operand.target).is_none() || operand.is_high_half() {
             return;
         }
         match instruction.flow {
@@ -204,13 +204,13 @@ impl<'j> Judge<'j> {
 
     fn follow_pending(&mut self) {
         while let Some((start, set)) = self.pending.pop_first() {
-            let Some(piece) = self.piece_at(start) else { continue };
+            let Some(portion) = self.portion_at(start) else { continue };
             if self.code.contains_key(&start) {
                 continue;
             }
             // A call may never return, and then anything can follow it.
             let mut follows_call = false;
-            for instruction in self.straight_run(start..piece.range.end, set) {
+            for instruction in self.straight_run(start..portion.range.end, set) {
                 let address = instruction.address;
                 if follows_call && (self.loaded.contains(&address) || self.taken.contains(&address)) {
                     break;
@@ -222,15 +222,15 @@ impl<'j> Judge<'j> {
                     break;
                 }
                 if !self.add(instruction) {
-                    let rest = self.region.code.slice(&(address..piece.range.end)).bytes;
+                    let rest = self.region.code.slice(&(address..portion.range.end)).bytes;
                     if !follows_call || self.decoder.padding_run(rest) < rest.len() {
                         self.unreadable.insert(address);
                     }
                     break;
                 }
                 follows_call = instruction.is_call() || follows_call && self.is_padding(&instruction);
-                if instruction.end() == piece.range.end && instruction.falls_through() && !follows_call {
-                    self.reach(piece.range.end);
+                if instruction.end() == portion.range.end && instruction.falls_through() && !follows_call {
+                    self.reach(portion.range.end);
                 }
             }
         }
@@ -257,23 +257,23 @@ impl<'j> Judge<'j> {
         true
     }
 
-    /// Decides what the bytes of a piece are that control was not seen to reach.
-    fn judge_unreached(&mut self, piece: &Piece, others: &mut Verdicts) {
-        let mut at = piece.range.start;
-        while at < piece.range.end {
+    /// Decides what the bytes of a portion are that control was not seen to reach.
+    fn judge_unreached(&mut self, portion: &Portion, others: &mut Verdicts) {
+        let mut at = portion.range.start;
+        while at < portion.range.end {
             if let Some(instruction) = self.code_over(at) {
                 at = instruction.end();
                 continue;
             }
-            let after = at + 1..piece.range.end;
+            let after = at + 1..portion.range.end;
             let borders = [
                 self.code.range(after.clone()).next().map(|(address, _)| address),
                 self.loaded.range(after.clone()).next(),
                 self.taken.range(after.clone()).next(),
                 self.unreadable.range(after).next(),
             ];
-            let end = borders.into_iter().flatten().copied().min().unwrap_or(piece.range.end);
-            if let Some((end, verdict)) = self.judge_gap(piece, at..end) {
+            let end = borders.into_iter().flatten().copied().min().unwrap_or(portion.range.end);
+            if let Some((end, verdict)) = self.judge_gap(portion, at..end) {
                 others.push((at..end, verdict));
                 at = end;
             }
@@ -281,7 +281,7 @@ impl<'j> Judge<'j> {
     }
 
     /// The verdict on the start of a gap, and where it ends. `None` if code was found there.
-    fn judge_gap(&mut self, piece: &Piece, gap: Range<Address>) -> Option<(Address, Verdict)> {
+    fn judge_gap(&mut self, portion: &Portion, gap: Range<Address>) -> Option<(Address, Verdict)> {
         if self.unreadable.contains(&gap.start) {
             return Some((gap.end, Verdict::Uncovered));
         }
@@ -292,11 +292,13 @@ impl<'j> Judge<'j> {
         let is_taken = self.taken.contains(&gap.start);
         let padding = self.decoder.padding_run(bytes) as u64;
         let is_all_padding = padding == bytes.len() as u64;
-        if padding > 0 && !is_taken && (is_all_padding || gap.start != piece.range.start || piece.standing().is_none())
+        if padding > 0
+            && !is_taken
+            && (is_all_padding || gap.start != portion.range.start || portion.standing().is_none())
         {
             return Some((gap.start + padding, Verdict::Padding));
         }
-        let run = self.plausible_code(piece, &gap, is_taken);
+        let run = self.plausible_code(portion, &gap, is_taken);
         if run.first().is_some_and(|first| self.add(*first)) {
             for instruction in &run[1..] {
                 self.add(*instruction);
@@ -304,7 +306,7 @@ impl<'j> Judge<'j> {
             self.follow_pending();
             return None;
         }
-        Some((gap.end, if is_taken || !self.may_run(piece, &gap) { Verdict::Data } else { Verdict::Uncovered }))
+        Some((gap.end, if is_taken || !self.may_run(portion, &gap) { Verdict::Data } else { Verdict::Uncovered }))
     }
 
     fn end_of_data(&self, gap: &Range<Address>) -> Address {
@@ -317,30 +319,30 @@ impl<'j> Judge<'j> {
         };
         // Data may be referred to in its middle, but not run there.
         let next_code = self.code.range(gap.start..).next().map(|(address, _)| *address);
-        let piece_end = self.piece_at(gap.start).map_or(gap.end, |piece| piece.range.end);
-        end.min(next_code.unwrap_or(piece_end)).min(piece_end)
+        let portion_end = self.portion_at(gap.start).map_or(gap.end, |portion| portion.range.end);
+        end.min(next_code.unwrap_or(portion_end)).min(portion_end)
     }
 
     /// Whether something suggests that bytes which do not decode are nevertheless meant to run.
-    fn may_run(&self, piece: &Piece, gap: &Range<Address>) -> bool {
+    fn may_run(&self, portion: &Portion, gap: &Range<Address>) -> bool {
         let arch = self.source.arch();
         let has_branch =
             self.region.relocs_in(gap.clone()).iter().any(|reloc| arch.classify(reloc.kind).role == Role::Branch);
         // Other objects may jump to a global label, and other sections to the label that a section starts with.
-        let is_exported = match piece.standing() {
-            Some(Standing::GlobalLabel) => gap.start == piece.range.start,
+        let is_exported = match portion.standing() {
+            Some(Standing::GlobalLabel) => gap.start == portion.range.start,
             Some(_) => gap.start == self.region.code.address,
             None => false,
         };
-        let mut own_code = self.code.range(piece.range.clone());
-        let could_be_jumped_to = piece.standing().is_some()
-            && within(&self.findings.tables, &piece.range, |table| table.start).is_empty()
+        let mut own_code = self.code.range(portion.range.clone());
+        let could_be_jumped_to = portion.standing().is_some()
+            && within(&self.findings.tables, &portion.range, |table| table.start).is_empty()
             && own_code.any(|(_, instruction)| instruction.flow == Flow::IndirectJump);
         has_branch || is_exported || could_be_jumped_to
     }
 
     /// The instructions of a gap if all of it is plausible, or else of a convincing start, or else none.
-    fn plausible_code(&self, piece: &Piece, gap: &Range<Address>, is_taken: bool) -> Vec<Instruction> {
+    fn plausible_code(&self, portion: &Portion, gap: &Range<Address>, is_taken: bool) -> Vec<Instruction> {
         let set = self.set_at(gap.start);
         let mut end = gap.end;
         let mut at = gap.start;
@@ -361,8 +363,9 @@ impl<'j> Judge<'j> {
             let Some(last) = run.iter().rfind(|instruction| !self.is_padding(instruction)).or(run.last()) else {
                 break;
             };
-            let may_fall_through = piece.standing().is_some_and(|standing| standing == Standing::Function || !is_taken)
-                || run.iter().any(|instruction| self.has_relocated_distance(instruction));
+            let may_fall_through =
+                portion.standing().is_some_and(|standing| standing == Standing::Function || !is_taken)
+                    || run.iter().any(|instruction| self.has_relocated_distance(instruction));
             if runs_on(*last) && !may_fall_through || !run.iter().all(|instruction| self.is_plausible(instruction)) {
                 is_whole = false;
                 break;
@@ -395,7 +398,7 @@ impl<'j> Judge<'j> {
         let Some(target) = instruction.target() else { return true };
         if self.has_relocated_distance(instruction) {
             true
-        } else if self.piece_at(target).is_some() {
+        } else if self.portion_at(target).is_some() {
             self.code_over(target).is_none_or(|known| known.address == target) && !self.loaded.contains(&target)
         } else if self.region.code.range().contains(&target) {
             self.presumed.size_at(target).is_some()
@@ -408,14 +411,14 @@ impl<'j> Judge<'j> {
     /// Code may have been found in what was already given another verdict, and then it wins.
     fn verdicts(&self, others: &Verdicts) -> Verdicts {
         let mut verdicts = Verdicts::new();
-        for piece in self.doubtful {
+        for portion in self.doubtful {
             // Instructions that decode before one that does not may be misread too, as 16-bit code is.
-            if piece.declared_set().is_some() && self.unreadable.range(piece.range.clone()).next().is_some() {
-                verdicts.push((piece.range.clone(), Verdict::Uncovered));
+            if portion.declared_set().is_some() && self.unreadable.range(portion.range.clone()).next().is_some() {
+                verdicts.push((portion.range.clone(), Verdict::Uncovered));
                 continue;
             }
-            let mut at = piece.range.start;
-            while at < piece.range.end {
+            let mut at = portion.range.start;
+            while at < portion.range.end {
                 let (end, verdict) = match self.code_over(at) {
                     Some(instruction) => (instruction.end(), Verdict::Code(instruction.set)),
                     None => {
@@ -425,7 +428,7 @@ impl<'j> Judge<'j> {
                     }
                 };
                 match verdicts.last_mut() {
-                    Some((last, same)) if *same == verdict && at > piece.range.start => last.end = end,
+                    Some((last, same)) if *same == verdict && at > portion.range.start => last.end = end,
                     _ => verdicts.push((at..end, verdict)),
                 }
                 at = end;

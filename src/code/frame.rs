@@ -7,7 +7,7 @@ use crate::arch::{Instruction, Step};
 
 /// How far to trust an epilogue.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Proof {
+pub enum FrameTest {
     /// The last change of the stack pointer releases room. Code that pops a call's arguments looks the same.
     LastChange,
     /// All the changes since the function's entry add up to nothing.
@@ -15,8 +15,8 @@ pub enum Proof {
 }
 
 /// Every path has the same stack pointer at one instruction, so any path that reaches the entry will do.
-pub fn is_gone(walker: &Walker, jump: &Instruction, proof: Proof) -> bool {
-    let conventions = walker.code.source.decoder().conventions();
+pub fn is_gone(walker: &Walker, jump: &Instruction, proof: FrameTest) -> bool {
+    let conventions = walker.code.decoder.conventions();
     let stack_pointer = conventions.stack_pointer;
     let frame_pointer = conventions.frame_pointer(jump.set);
     let mut steps = Vec::new();
@@ -48,7 +48,7 @@ pub fn is_gone(walker: &Walker, jump: &Instruction, proof: Proof) -> bool {
                     None => return false,
                 }
             }
-            if proof == Proof::LastChange && released != 0 {
+            if proof == FrameTest::LastChange && released != 0 {
                 return released > 0;
             }
             pending.push((previous.address, released));

@@ -26,7 +26,7 @@ pub enum Root {
 
 /// A root, and the constant that has been added to it since.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Provenance {
+pub struct Derivation {
     pub root: Root,
     pub added: i64,
 }
@@ -85,13 +85,13 @@ where
     }
 
     /// Follows a register back from `moment`, through copies, extensions and added constants.
-    pub fn provenance(&mut self, mut register: Register, moment: Moment) -> Provenance {
+    pub fn derivation(&mut self, mut register: Register, moment: Moment) -> Derivation {
         let mut added = 0_i64;
         let mut index = moment.0;
         loop {
             while index >= self.steps.len() {
                 if self.extend().is_none() {
-                    return Provenance { root: Root::Incoming(register), added };
+                    return Derivation { root: Root::Incoming(register), added };
                 }
             }
             let step = self.steps[index];
@@ -101,20 +101,20 @@ where
             }
             let before = Moment(index);
             match step {
-                Step::Load { address, .. } => return Provenance { root: Root::Load { address, before }, added },
+                Step::Load { address, .. } => return Derivation { root: Root::Load { address, before }, added },
                 Step::Extend { from, .. } => register = from,
                 Step::Assign { value: Sum { base: Some(from), index: None, constant, .. }, .. } => {
                     register = from;
                     added = added.wrapping_add(constant);
                 }
-                _ => return Provenance { root: Root::Computed { register, before }, added },
+                _ => return Derivation { root: Root::Computed { register, before }, added },
             }
         }
     }
 
     /// Whether `register` at `moment` equals `sum` at `sum_moment`.
     pub fn holds_sum(&mut self, register: Register, moment: Moment, sum: Sum, sum_moment: Moment) -> bool {
-        let held = self.provenance(register, moment);
+        let held = self.derivation(register, moment);
         let Some(wanted) = self.terms(sum, sum_moment) else { return false };
         let found = match held.root {
             Root::Computed { before, .. } if sum.index.is_some() => match self.steps[before.0 - 1] {
@@ -133,7 +133,7 @@ where
         if sum.shift != 0 {
             return None;
         }
-        let terms = [sum.base, sum.index].map(|register| Some(self.provenance(register?, moment)));
+        let terms = [sum.base, sum.index].map(|register| Some(self.derivation(register?, moment)));
         let constant = terms.iter().flatten().fold(sum.constant, |total, term| total.wrapping_add(term.added));
         Some((terms.map(|term| Some(term?.root)), constant))
     }

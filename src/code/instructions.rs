@@ -78,6 +78,18 @@ impl<'a> Instructions<'a> {
         })
     }
 
+    /// The same on a walk through the code, in which `later` holds the notable instructions that are not yet passed.
+    #[inline]
+    pub fn next_over(&self, address: Address, later: &mut &[Instruction]) -> Option<Instruction> {
+        *later = &later[later.iter().take_while(|instruction| instruction.end() <= address).count()..];
+        match later.first() {
+            Some(next) if next.address <= address => Some(*next),
+            _ => self
+                .extent_over(address)
+                .map(|extent| Instruction::plain(extent.start, extent.end.since(extent.start) as u8)),
+        }
+    }
+
     /// The instruction that ends at `address`.
     pub fn before(&self, address: Address) -> Option<Instruction> {
         self.over(address.offset(-1)).filter(|instruction| instruction.end() == address)
@@ -95,6 +107,10 @@ impl<'a> Instructions<'a> {
     }
 
     pub fn notable_in(&self, range: &Range<Address>) -> &[Instruction] {
+        // Most regions are one function.
+        if *range == self.code.range() {
+            return &self.notable;
+        }
         let rest = &self.notable[self.notable.partition_point(|instruction| instruction.address < range.start)..];
         &rest[..rest.partition_point(|instruction| instruction.address < range.end)]
     }

@@ -1,17 +1,18 @@
 //! What each indirect jump of a function is: a jump within it, a tail call, or open.
 //!
-//! A jump through a table, or to a constant, has its targets from [`values`]. Those are new edges, along which other
+//! A jump through a table, or to a constant, has its targets from [`tracer`]. Those are new edges, along which other
 //! values may arrive, so the jumps are traced again until nothing changes. A jump through a pointer can go to any
 //! label whose address the program has. It is a tail call only if there is no such label and the frame is gone.
 
 use super::disassembly::Disassembly;
-use super::frame::{self, Proof};
+use super::frame::{self, FrameTest};
 use super::jump_table::{JumpTable, Landing, TableShape, code_address, landing};
 use super::source::Function;
 use super::source::{addresses_within, without_part_suffix};
-use super::values::{self, Trace, Value};
+use super::tracer::{self, Trace};
+use super::value::Value;
 use super::walker::Walker;
-use crate::arch::{Flow, Instruction};
+use crate::arch::{Flow, Instruction, Width};
 use crate::elf::Address;
 
 const MOST_ROUNDS: usize = 8;
@@ -55,7 +56,7 @@ impl Traced {
     fn new(walker: &Walker, instruction: Instruction) -> Traced {
         let mut traced = Traced {
             instruction,
-            trace: values::of_target(walker, &instruction),
+            trace: tracer::of_target(walker, &instruction),
             jump: IndirectJump {
                 address: instruction.address,
                 kind: JumpKind::Open,
@@ -67,7 +68,7 @@ impl Traced {
         };
         let mut has_unreadable_table = false;
         let mut has_stray_offset = false;
-        for value in traced.trace.values.clone() {
+        for value in without_crossed_tables(&traced.trace.values) {
             match value {
                 Value::Constant(constant) => {
                     let target = code_address(walker.code, constant);
@@ -101,6 +102,10 @@ impl Traced {
         traced
     }
 
+    fn is_in_doubt(&self) -> bool {
+        self.is_unexplained || self.trace.has_lost_track && self.jump.tables.is_empty()
+    }
+
     /// In place of a table, ARM code may have a branch for each case.
     fn add_row_of_branches(&mut self, walker: &Walker, base: u64, stride: u64, count: u64) {
         for index in 0..count {
@@ -112,6 +117,27 @@ impl Traced {
             self.jump.labels.push(target);
         }
     }
+}
+
+/// Where one register holds either of two tables, for the load and again for the sum, the values pair each table's
+/// entries with the other's address too. An entry that counts from its own table belongs to the last one before it.
+fn without_crossed_tables(values: &[Value]) -> Vec<Value> {
+    let mut starts = Vec::new();
+    for value in values {
+        if let Value::Entry(shape) = value
+            && values.iter().any(|other| matches!(other, Value::Entry(other) if other.address.0 == shape.base))
+        {
+            starts.push(shape.base);
+        }
+    }
+    let mut kept = values.to_vec();
+    kept.retain(|value| match value {
+        Value::Entry(shape) if starts.contains(&shape.base) => {
+            starts.iter().filter(|start| **start <= shape.address.0).max() == Some(&shape.base)
+        }
+        _ => true,
+    });
+    kept
 }
 
 fn is_in_function(walker: &Walker, number: u64) -> bool {
@@ -154,7 +180,34 @@ pub fn find(code: &Disassembly, function: &Function, jumps: &mut Vec<IndirectJum
             break;
         }
     }
+    adopt_stray_tables(code, function, &mut all);
     jumps.extend(all.into_iter().map(|traced| conclude(&walker, traced, &labels)));
+}
+
+/// Gives the tables of distances that the function refers to, and that no jump is known to use, to the jumps whose
+/// values were lost track of. Those are then no tail calls, but nor is it certain that they have no other target.
+fn adopt_stray_tables(code: &Disassembly, function: &Function, all: &mut [Traced]) {
+    if !all.iter().any(Traced::is_in_doubt) {
+        return;
+    }
+    let mut strays = Vec::new();
+    for instruction in code.instructions.notable_in(&function.range) {
+        if let (Flow::Next, Some(operand)) = (instruction.flow, instruction.operand)
+            && !all.iter().flat_map(|traced| &traced.jump.tables).any(|table| table.shape.address == operand.target)
+        {
+            let address = operand.target;
+            let shape =
+                TableShape { address, stride: 4, width: Width::signed(4), shift: 0, base: address.0, count: None };
+            let is_data = code.source.memory(address).is_some_and(|memory| !memory.is_code);
+            if is_data && let Some(table) = JumpTable::read(code, function, shape) {
+                strays.push(table);
+            }
+        }
+    }
+    for traced in all.iter_mut().filter(|traced| !strays.is_empty() && traced.is_in_doubt()) {
+        traced.jump.tables.extend(strays.iter().cloned());
+        traced.is_unexplained = true;
+    }
 }
 
 fn separate_tables(all: &mut [Traced]) {
@@ -205,9 +258,9 @@ fn conclude(walker: &Walker, traced: Traced, labels: &[Address]) -> IndirectJump
     } else if !traced.uses_pointer {
         JumpKind::Local
     } else if jump.targets().next().is_some() {
-        let may_leave = frame::is_gone(walker, &traced.instruction, Proof::Balance);
+        let may_leave = frame::is_gone(walker, &traced.instruction, FrameTest::Balance);
         if may_leave || !source.labels().is_complete { JumpKind::Open } else { JumpKind::Local }
-    } else if frame::is_gone(walker, &traced.instruction, Proof::LastChange)
+    } else if frame::is_gone(walker, &traced.instruction, FrameTest::LastChange)
         && !is_split_off(walker, &traced.instruction)
     {
         JumpKind::TailCall
@@ -220,5 +273,5 @@ fn conclude(walker: &Walker, traced: Traced, labels: &[Address]) -> IndirectJump
 /// Whether the jump is in a part of a function that is entered with a frame, and has not released it.
 fn is_split_off(walker: &Walker, jump: &Instruction) -> bool {
     let name = walker.code.source.text(walker.function.name);
-    without_part_suffix(&name).len() < name.len() && frame::is_gone(walker, jump, Proof::Balance)
+    without_part_suffix(&name).len() < name.len() && frame::is_gone(walker, jump, FrameTest::Balance)
 }

@@ -1,6 +1,6 @@
 //! Finding the instruction that a mark stands for, when the compiler could only put the mark near it.
 
-use super::history::{History, Moment, Provenance, Root};
+use super::history::{Derivation, History, Moment, Root};
 use super::source::Position;
 use crate::arch::{Code, Contents, Decoder, Flow, Instruction, Register, Rewrite};
 use crate::elf::{Address, Image};
@@ -131,14 +131,14 @@ fn access<'c>(
         let Some(base) = effect.base else { continue };
         let earlier = run[..index].iter().rev().copied();
         let mut history = History::new(earlier, |instruction, steps| decoder.steps(between.of(instruction), steps));
-        match history.provenance(base, Moment::END) {
-            Provenance { root: Root::Incoming(register), added: 0 }
+        match history.derivation(base, Moment::END) {
+            Derivation { root: Root::Incoming(register), added: 0 }
                 if Some(register) == wanted.pointer && history.is_exhausted() =>
             {
                 through_pointer.push(code);
             }
             // Unoptimised code reloads the pointer, where it computes the addresses in a large frame.
-            Provenance { root: Root::Load { .. }, added: 0 } if wanted.is_unoptimised => through_pointer.push(code),
+            Derivation { root: Root::Load { .. }, added: 0 } if wanted.is_unoptimised => through_pointer.push(code),
             _ => {}
         }
     }
@@ -164,7 +164,7 @@ fn virtual_call<'c>(decoder: &dyn Decoder, code: Code<'c>, callee: Option<Regist
         if matches!(instruction.flow, Flow::IndirectCall | Flow::IndirectJump) {
             let path = line.iter().rev().copied();
             let mut history = History::new(path, |instruction, steps| decoder.steps(code.of(instruction), steps));
-            let target = history.provenance(Register::TARGET, Moment::END);
+            let target = history.derivation(Register::TARGET, Moment::END);
             let is_the_call = match target.root {
                 Root::Incoming(register) => Some(register) == callee && history.is_exhausted(),
                 // Unoptimised code keeps the target on the stack.

@@ -5,12 +5,13 @@
 //!
 //! ```text
 //! Region --disassembly--> functions, instructions, data      (with `evidence` where symbols do not settle it)
-//!        --jumps--------> where each indirect jump goes      (with `values`)
+//!        --jumps--------> where each indirect jump goes      (with `tracer`)
 //!        = Model, of which the tables and the listing ask for calls, blocks and references
 //! ```
 //!
 //! What the evidence does not settle stays visible: such bytes are *uncovered*, and such a jump is *open*.
 
+mod address_set;
 mod blocks;
 mod calls;
 mod disassembly;
@@ -22,15 +23,16 @@ mod jump_table;
 mod jumps;
 pub mod marked;
 mod model;
-mod pieces;
+mod portions;
 mod references;
 mod source;
 pub mod sources;
-mod values;
+mod tracer;
+mod value;
 mod walker;
 
 pub use self::blocks::Graph;
-pub use self::calls::{Call, Dispatch};
+pub use self::calls::{CallKind, CallSite};
 pub use self::jump_table::JumpTable;
 pub use self::model::Model;
-pub use self::source::{Function, Name, Origin, Position, Reference, Region, Source, Symbolic};
+pub use self::source::{Function, LinkerTable, Name, Position, Reference, ReferenceOrigin, Region, Source, Symbolic};

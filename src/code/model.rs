@@ -121,9 +121,7 @@ impl<'a> Model<'a> {
             {
                 exits.push(target);
                 // The jump may go through a thunk.
-                exits.extend(
-                    self.source.destination(&self.region, instruction).and_then(|destination| destination.address),
-                );
+                exits.extend(self.destination(instruction).and_then(|destination| destination.address));
             }
         }
         exits.extend(self.jumps.iter().flat_map(IndirectJump::targets).filter(|target| !whole.contains(target)));

@@ -3,8 +3,10 @@
 //! The source gives those that the file records. The rest are read from the instructions: in an object's code the
 //! assembler resolved them, and in a linked file that has no map, nothing tells who did.
 
+use foldhash::HashSet;
+
 use super::model::Model;
-use super::source::{Origin, Reference, Symbolic};
+use super::source::{Reference, ReferenceOrigin, Symbolic};
 use crate::arch::text::Part;
 use crate::arch::{Addressing, Encoding, ImpliedOperand, Instruction, RelativeOperand};
 use crate::elf::Address;
@@ -12,38 +14,47 @@ use crate::elf::Address;
 impl<'a> Model<'a> {
     /// Sorted by field.
     pub fn references(&self) -> Vec<Reference<'a>> {
+        let mut all = Vec::with_capacity(self.instructions.notable.len());
+        self.for_each_reference(|reference| all.push(*reference));
+        all
+    }
+
+    /// In the order of their fields.
+    #[inline]
+    pub fn for_each_reference(&self, mut visit: impl FnMut(&Reference<'a>)) {
         let mut recorded = self.source.recorded_references(&self.region, &self.instructions);
         let addressing = self.source.addressing(&self.region);
-        if let Some(addressing) = addressing {
-            self.add_implied(addressing, &mut recorded);
+        match addressing {
+            Some(addressing) => self.add_implied(addressing, &mut recorded),
+            None => self.add_resolved(&mut recorded),
         }
-        let origin = if addressing.is_some() { Origin::Unknown } else { Origin::Assembler };
+        let origin = if addressing.is_some() { ReferenceOrigin::Unknown } else { ReferenceOrigin::Assembler };
 
-        let mut all = Vec::with_capacity(self.instructions.notable.len().max(recorded.len()));
-        let mut recorded = recorded.into_iter().peekable();
+        let mut later = &mut recorded[..];
         for instruction in &self.instructions.notable {
             let Some(operand) = instruction.operand else { continue };
             let field = instruction.field();
-            let end = field + operand.size.into();
-            while let Some(reference) = recorded.next_if(|reference| reference.field < end) {
-                all.push(reference);
+            let is_branch = instruction.target().is_some();
+            let mut is_recorded = false;
+            while later.first().is_some_and(|next| next.field < field + operand.size.into())
+                && let Some(reference) = later.split_off_first_mut()
+            {
+                is_recorded = reference.field >= field;
+                reference.is_branch = is_recorded && is_branch;
+                visit(reference);
             }
-            if all.last().is_none_or(|last: &Reference| last.field < field) {
-                all.push(self.decoded(instruction, operand, origin));
-            }
-            if let Some(last) = all.last_mut() {
-                last.is_branch = instruction.target().is_some();
+            if !is_recorded {
+                visit(&Reference { is_branch, ..self.decoded(instruction, operand, origin) });
             }
         }
-        all.extend(recorded);
-        all
+        later.iter().for_each(visit);
     }
 
     /// The entries of jump tables that no relocation describes. In an object, those are the ones that count from a
     /// label of their function, which the assembler can work out.
     pub fn table_entries(&self) -> Vec<Reference<'static>> {
         let is_inferred = self.source.addressing(&self.region).is_some();
-        let origin = if is_inferred { Origin::Unknown } else { Origin::Assembler };
+        let origin = if is_inferred { ReferenceOrigin::Unknown } else { ReferenceOrigin::Assembler };
         let mut references = Vec::new();
         for table in self.jump_tables() {
             let shape = table.shape;
@@ -61,7 +72,7 @@ impl<'a> Model<'a> {
     }
 
     #[inline]
-    fn decoded(&self, instruction: &Instruction, operand: RelativeOperand, origin: Origin<'a>) -> Reference<'a> {
+    fn decoded(&self, instruction: &Instruction, operand: RelativeOperand, origin: ReferenceOrigin) -> Reference<'a> {
         let mut reference = Reference::new(instruction.field(), operand.size, operand.encoding, origin);
         reference.pc_relative = true;
         // A page means nothing without its low half.
@@ -98,28 +109,68 @@ impl<'a> Model<'a> {
         }
     }
 
+    /// Adds the addresses that a linked file's code spells over several instructions.
     fn add_implied(&self, addressing: Addressing, references: &mut Vec<Reference<'a>>) {
-        let decoder = self.source.decoder();
-        if !decoder.may_imply_operands(addressing) {
+        if !self.decoder.may_imply_operands(addressing) {
             return;
         }
-        for function in &self.functions {
-            let run = self.instructions.all_in(&function.range);
-            for operand in decoder.implied_operands(self.region.code, &run, addressing) {
-                // A small number may be anything.
-                if self.source.memory(operand.target).is_some() {
-                    references.push(self.implied(&operand));
-                }
+        for operand in self.implied_operands(addressing) {
+            // A small number may be anything.
+            if self.source.memory(operand.target).is_some() {
+                references.push(self.implied(&operand, ReferenceOrigin::Unknown));
             }
         }
-        references.sort_by_key(|reference| reference.field);
-        references.dedup_by_key(|reference| reference.field);
+        sort_by_field(references);
     }
 
-    fn implied(&self, operand: &ImpliedOperand) -> Reference<'a> {
-        let mut reference = Reference::new(operand.field, operand.size, operand.encoding, Origin::Unknown);
+    /// Adds such addresses where an object has no relocation for them. When the target is in the same section, the
+    /// assembler may work out a relative literal, or both halves of a pair.
+    fn add_resolved(&self, references: &mut Vec<Reference<'a>>) {
+        let addressing = Addressing { got: None, is_fixed: false };
+        if !self.decoder.may_imply_operands(addressing) {
+            return;
+        }
+        let notable = &self.instructions.notable;
+        let literals = self.decoder.relative_literals(self.region.code, notable);
+        let high_halves = notable.iter().filter(|one| one.operand.is_some_and(|operand| operand.is_high_half()));
+        let resolved: HashSet<Address> = high_halves
+            .map(Instruction::field)
+            .chain(literals.iter().map(|literal| literal.literal))
+            .filter(|field| references.binary_search_by_key(field, |reference| reference.field).is_err())
+            .collect();
+        if resolved.is_empty() {
+            return;
+        }
+        let operands = self.implied_operands(addressing);
+        let targets: HashSet<Address> =
+            operands.iter().filter(|operand| resolved.contains(&operand.field)).map(|operand| operand.target).collect();
+        for operand in operands.iter().filter(|operand| targets.contains(&operand.target)) {
+            if self.region.code.range().contains(&operand.target) {
+                references.push(Reference { pc_relative: true, ..self.implied(operand, ReferenceOrigin::Assembler) });
+            }
+        }
+        sort_by_field(references);
+    }
+
+    fn implied_operands(&self, addressing: Addressing) -> Vec<ImpliedOperand> {
+        let mut operands = Vec::new();
+        for function in &self.functions {
+            let run = self.instructions.all_in(&function.range);
+            operands.extend(self.decoder.implied_operands(self.region.code, &run, addressing));
+        }
+        operands
+    }
+
+    fn implied(&self, operand: &ImpliedOperand, origin: ReferenceOrigin) -> Reference<'a> {
+        let mut reference = Reference::new(operand.field, operand.size, operand.encoding, origin);
         reference.part = operand.part;
         self.aim(&mut reference, operand.target);
         reference
     }
+}
+
+/// Of two references with one field, the earlier is kept.
+fn sort_by_field(references: &mut Vec<Reference>) {
+    references.sort_by_key(|reference| reference.field);
+    references.dedup_by_key(|reference| reference.field);
 }

@@ -93,14 +93,31 @@ impl Region<'_> {
 
     pub fn relocs_in(&self, range: Range<Address>) -> &[Reloc] {
         let rest = &self.relocs[self.relocs.partition_point(|reloc| self.field_of(reloc) < range.start)..];
-        let count = rest.iter().take_while(|reloc| self.field_of(reloc) < range.end).count();
-        &rest[..count]
+        match rest.last() {
+            Some(last) if self.field_of(last) >= range.end => {
+                &rest[..rest.partition_point(|reloc| self.field_of(reloc) < range.end)]
+            }
+            _ => rest,
+        }
     }
 
     /// The relocation that supplies an instruction's operand.
     pub fn reloc_of(&self, arch: &dyn Arch, instruction: &Instruction) -> Option<&Reloc> {
         let start = instruction.field().min(instruction.address);
-        let mut relocs = self.relocs_in(start..instruction.end()).iter();
+        self.next_reloc_of(arch, instruction, &mut self.relocs_in(start..instruction.end()))
+    }
+
+    /// The same on a walk through the code, in which `later` holds the relocations that are not yet passed.
+    #[inline]
+    pub fn next_reloc_of<'r>(
+        &self,
+        arch: &dyn Arch,
+        instruction: &Instruction,
+        later: &mut &'r [Reloc],
+    ) -> Option<&'r Reloc> {
+        let start = instruction.field().min(instruction.address);
+        *later = &later[later.iter().take_while(|reloc| self.field_of(reloc) < start).count()..];
+        let mut relocs = later.iter().take_while(|reloc| self.field_of(reloc) < instruction.end());
         relocs.find(|reloc| arch.classify(reloc.kind).role != Role::Hint && !self.position.is_deleted(reloc.offset))
     }
 }
@@ -136,17 +153,49 @@ pub struct Destination<'a> {
 
 /// Who filled an operand in.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Origin<'a> {
+pub enum ReferenceOrigin {
     Relocation(RelocationType),
-    /// A relocation that a map recorded, with the name of its type.
-    Recorded(&'a [u8]),
+    /// A relocation that a map recorded.
+    Recorded,
     Assembler,
-    /// The linker, in what this word names.
-    Linker(&'static str),
+    Linker(LinkerTable),
     /// The linker, for the loader.
     Dynamic(RelocationType),
     /// It was read from linked code, which does not tell.
     Unknown,
+}
+
+/// What the linker made that holds a reference.
+#[derive(Clone, Copy, PartialEq)]
+pub enum LinkerTable {
+    Entry,
+    Dynamic,
+    Export,
+    Got,
+    Relr,
+    Unwind,
+    UnwindIndex,
+    Personality,
+    Plt,
+    Thunk,
+}
+
+impl LinkerTable {
+    /// As a fixup's `type`.
+    pub fn name(self) -> &'static str {
+        match self {
+            LinkerTable::Entry => "entry",
+            LinkerTable::Dynamic => "dynamic",
+            LinkerTable::Export => "export",
+            LinkerTable::Got => "got",
+            LinkerTable::Relr => "relr",
+            LinkerTable::Unwind => "unwind",
+            LinkerTable::UnwindIndex => "unwind-index",
+            LinkerTable::Personality => "personality",
+            LinkerTable::Plt => "plt",
+            LinkerTable::Thunk => "thunk",
+        }
+    }
 }
 
 /// A field that holds an address or a distance.
@@ -156,7 +205,7 @@ pub struct Reference<'a> {
     pub size: u8,
     pub encoding: Encoding,
     pub part: Part,
-    pub origin: Origin<'a>,
+    pub origin: ReferenceOrigin,
     /// What the operand designates, which is the GOT slot if it goes through one.
     pub target: Option<Address>,
     pub symbolic: Option<Symbolic<'a>>,
@@ -170,7 +219,7 @@ pub struct Reference<'a> {
 
 impl<'a> Reference<'a> {
     /// One that holds a whole address, and has no target or name yet.
-    pub fn new(field: Address, size: u8, encoding: Encoding, origin: Origin<'a>) -> Reference<'a> {
+    pub fn new(field: Address, size: u8, encoding: Encoding, origin: ReferenceOrigin) -> Reference<'a> {
         Reference {
             field,
             size,
@@ -254,8 +303,10 @@ pub trait Source: Sync {
         None
     }
 
-    /// What the relocation of an instruction refers to, if it has one.
-    fn destination(&self, region: &Region, instruction: &Instruction) -> Option<Destination<'_>>;
+    /// What the relocation of an instruction refers to.
+    fn destination(&self, _region: &Region, _instruction: &Instruction, _reloc: &Reloc) -> Option<Destination<'_>> {
+        None
+    }
 
     /// The references that the file records for a region, sorted by field.
     fn recorded_references(&self, region: &Region, instructions: &Instructions) -> Vec<Reference<'_>>;

@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 
+use super::address_set::AddressSet;
 use super::disassembly::Disassembly;
 use super::source::Function;
 use crate::arch::{Code, Flow, Helper, Instruction, Register, Step, Sum};
@@ -10,7 +11,9 @@ use crate::elf::Address;
 pub struct Walker<'w> {
     pub code: &'w Disassembly<'w>,
     pub function: &'w Function<'w>,
-    /// The direct jumps, as (to, from), sorted. Many walks end before they need them.
+    /// Where the direct jumps lead. Most walks need no more than that.
+    direct_targets: OnceCell<AddressSet>,
+    /// The direct jumps, as (to, from), sorted.
     direct_edges: OnceCell<Vec<(Address, Address)>>,
     /// The same for the indirect jumps.
     indirect_edges: Vec<(Address, Address)>,
@@ -18,7 +21,13 @@ pub struct Walker<'w> {
 
 impl<'w> Walker<'w> {
     pub fn new(code: &'w Disassembly<'w>, function: &'w Function<'w>) -> Walker<'w> {
-        Walker { code, function, direct_edges: OnceCell::new(), indirect_edges: Vec::new() }
+        Walker {
+            code,
+            function,
+            direct_targets: OnceCell::new(),
+            direct_edges: OnceCell::new(),
+            indirect_edges: Vec::new(),
+        }
     }
 
     /// Returns the targets of those edges that were not known before, sorted.
@@ -43,9 +52,28 @@ impl<'w> Walker<'w> {
         edges
     }
 
+    #[inline]
+    pub fn is_jumped_to(&self, address: Address) -> bool {
+        self.direct_targets.get_or_init(|| self.find_direct_targets()).contains(address)
+            || self.indirect_edges.binary_search_by_key(&address, |(to, _)| *to).is_ok()
+    }
+
+    fn find_direct_targets(&self) -> AddressSet {
+        let mut targets = AddressSet::within(&self.function.range);
+        for instruction in self.code.instructions.notable_in(&self.function.range) {
+            if let (Flow::Jump, Some(operand)) = (instruction.flow, instruction.operand) {
+                targets.insert(operand.target);
+            }
+        }
+        targets
+    }
+
     /// The jumps that lead to `address`.
     pub fn jumps_to(&self, address: Address) -> impl Iterator<Item = Instruction> {
-        let lists = [self.direct_edges.get_or_init(|| self.find_direct_edges()), &self.indirect_edges];
+        let mut lists: [&[(Address, Address)]; 2] = [&[], &[]];
+        if self.is_jumped_to(address) {
+            lists = [self.direct_edges.get_or_init(|| self.find_direct_edges()), &self.indirect_edges];
+        }
         let edges = lists.into_iter().flat_map(move |edges| {
             edges[edges.partition_point(|(to, _)| *to < address)..].iter().take_while(move |(to, _)| *to == address)
         });
@@ -62,7 +90,7 @@ impl<'w> Walker<'w> {
 
     /// One path to `address`, from the nearest instruction back. It takes a jump only where nothing falls through.
     pub fn some_path_to(&self, address: Address) -> impl Iterator<Item = Instruction> {
-        let decoder = self.code.source.decoder();
+        let decoder = self.code.decoder;
         let mut at = address;
         std::iter::from_fn(move || {
             let falling = self.falling_into(at);
@@ -79,7 +107,7 @@ impl<'w> Walker<'w> {
     pub fn only_path_to(&self, address: Address) -> impl Iterator<Item = Instruction> {
         let mut at = address;
         std::iter::from_fn(move || {
-            if self.jumps_to(at).next().is_some() {
+            if self.is_jumped_to(at) {
                 return None;
             }
             let previous = self.falling_into(at)?;
@@ -91,7 +119,7 @@ impl<'w> Walker<'w> {
     /// Appends what an instruction does to registers, with its operands relocated and any helper looked through.
     pub fn steps(&self, instruction: &Instruction, steps: &mut Vec<Step>) {
         let source = self.code.source;
-        let decoder = source.decoder();
+        let decoder = self.code.decoder;
         let first = steps.len();
         match self.code.helper_of(instruction) {
             Some(Helper::Indirect(register)) => {

@@ -7,8 +7,8 @@ use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
 use super::foreign::{Foreign, ForeignSection};
-use super::lines::{self, Line};
-use super::options::Options;
+use super::lines::{self, SourceLine};
+use super::options::ListingOptions;
 use crate::arch;
 use crate::code::sources::{LinkedSource, ObjectSource};
 use crate::code::{Model, Name, Region, Source};
@@ -43,7 +43,7 @@ pub struct ListedFile<'a> {
     /// These three are sorted by section and address.
     regions: Vec<ListedRegion<'a>>,
     marks: Vec<MarkAt>,
-    lines: Vec<Line>,
+    lines: Vec<SourceLine>,
 }
 
 /// One region to list.
@@ -59,7 +59,7 @@ impl<'a> ListedFile<'a> {
         path: &Path,
         source: &'a LinkedSource<'a>,
         map: Option<&Document>,
-        options: &Options,
+        options: &ListingOptions,
     ) -> Result<ListedFile<'a>> {
         let regions = source.regions().into_iter().map(|region| ListedRegion {
             section_name: source.section_name(region.section),
@@ -86,7 +86,7 @@ impl<'a> ListedFile<'a> {
         path: &Path,
         member: Option<&'a [u8]>,
         source: &'a ObjectSource<'a>,
-        options: &Options,
+        options: &ListingOptions,
     ) -> Result<ListedFile<'a>> {
         let object = source.object();
         let regions = source.regions()?.into_iter().map(|region| ListedRegion {
@@ -125,7 +125,7 @@ impl<'a> ListedFile<'a> {
         source: &'a dyn Source,
         regions: Vec<ListedRegion<'a>>,
         mut marks: Vec<MarkAt>,
-        options: &Options,
+        options: &ListingOptions,
     ) -> Result<ListedFile<'a>> {
         ensure!(
             source.arch().decoder().is_some() || options.objdump.is_some(),
@@ -144,12 +144,12 @@ impl<'a> ListedFile<'a> {
         Ok(file)
     }
 
-    fn chosen_regions(&self, options: &Options) -> Vec<&Region<'a>> {
+    fn chosen_regions(&self, options: &ListingOptions) -> Vec<&Region<'a>> {
         let chosen = self.regions.par_iter().filter(|listed| self.may_be_chosen(listed, options));
         chosen.map(|listed| &listed.region).collect()
     }
 
-    pub fn jobs(&'a self, options: &Options) -> Vec<Job<'a>> {
+    pub fn jobs(&'a self, options: &ListingOptions) -> Vec<Job<'a>> {
         let mut jobs: Vec<Job> = self.regions.iter().map(|listed| Job { file: self, listed, model: None }).collect();
         // A block starts wherever any other region jumps to.
         if options.blocks && self.foreign.is_none() && self.regions.iter().all(|listed| listed.blocks.is_none()) {
@@ -162,7 +162,7 @@ impl<'a> ListedFile<'a> {
     }
 
     /// Rules a region out without decoding it.
-    fn may_be_chosen(&self, listed: &ListedRegion, options: &Options) -> bool {
+    fn may_be_chosen(&self, listed: &ListedRegion, options: &ListingOptions) -> bool {
         let region = &listed.region;
         let whole = region.code.range();
         let marks = self.marks_in(region.section, &whole);
@@ -189,7 +189,7 @@ impl<'a> ListedFile<'a> {
     }
 
     /// The source line of the instruction at `address`.
-    pub fn line_at(&self, section: SectionIndex, address: Address) -> Option<&Line> {
+    pub fn line_at(&self, section: SectionIndex, address: Address) -> Option<&SourceLine> {
         let earlier = self.lines.partition_point(|line| (line.section, line.range.start) <= (section, address));
         self.lines[..earlier].last().filter(|line| line.section == section && address < line.range.end)
     }

@@ -12,14 +12,14 @@ use crate::elf::{Address, SectionIndex};
 use crate::query::{LineRow, ObjectDwarf, SourceLines};
 
 /// Instructions that come from one source line.
-pub struct Line {
+pub struct SourceLine {
     pub section: SectionIndex,
     pub range: Range<Address>,
     pub file: Arc<str>,
     pub number: u32,
 }
 
-pub fn of_linked(path: &Path, regions: &[&Region]) -> Result<Vec<Line>> {
+pub fn of_linked(path: &Path, regions: &[&Region]) -> Result<Vec<SourceLine>> {
     let mut lines = Vec::new();
     if !regions.is_empty() {
         let dwarf = SourceLines::load(path)?;
@@ -30,7 +30,7 @@ pub fn of_linked(path: &Path, regions: &[&Region]) -> Result<Vec<Line>> {
     Ok(lines)
 }
 
-pub fn of_object(source: &ObjectSource, regions: &[&Region]) -> Result<Vec<Line>> {
+pub fn of_object(source: &ObjectSource, regions: &[&Region]) -> Result<Vec<SourceLine>> {
     let mut lines = Vec::new();
     let dwarf = ObjectDwarf::load(source)?;
     let context = dwarf.context()?;
@@ -41,7 +41,7 @@ pub fn of_object(source: &ObjectSource, regions: &[&Region]) -> Result<Vec<Line>
     Ok(lines)
 }
 
-fn add<'a>(lines: &mut Vec<Line>, section: SectionIndex, rows: impl Iterator<Item = LineRow<'a>>) {
+fn add<'a>(lines: &mut Vec<SourceLine>, section: SectionIndex, rows: impl Iterator<Item = LineRow<'a>>) {
     for (address, size, row) in rows {
         let (Some(file), Some(number)) = (row.file, row.line) else { continue };
         let range = Address(address)..Address(address) + size;
@@ -50,7 +50,7 @@ fn add<'a>(lines: &mut Vec<Line>, section: SectionIndex, rows: impl Iterator<Ite
             Some(last) if last.number == number && last.section == section => last.range.end = range.end,
             _ => {
                 let file = same_file.map_or_else(|| file.into(), |last| last.file.clone());
-                lines.push(Line { section, range, file, number });
+                lines.push(SourceLine { section, range, file, number });
             }
         }
     }

@@ -7,8 +7,8 @@ use object::elf::Machine;
 use super::file::{Job, MarkAt, overlaps};
 use super::memo::Memo;
 use super::namer::{Namer, separate};
-use super::options::Options;
-use super::page::{BlockNote, Page, Row};
+use super::options::ListingOptions;
+use super::page::{BlockNote, ListingRow, Page};
 use super::passage::{self, Body, Passage};
 use super::spelling::write_name;
 use crate::arch::text::OperandName;
@@ -19,7 +19,7 @@ use crate::query::names::Demangler;
 
 /// One thread's tools and buffers.
 pub struct Lister<'l> {
-    options: &'l Options,
+    options: &'l ListingOptions,
     demangler: &'l Demangler<'l>,
     /// With the CPU and pointer size that it is for: the members of an archive may differ in those.
     printer: Option<((Machine, u8), Memo)>,
@@ -29,7 +29,7 @@ pub struct Lister<'l> {
 }
 
 impl<'l> Lister<'l> {
-    pub fn new(options: &'l Options, demangler: &'l Demangler<'l>) -> Self {
+    pub fn new(options: &'l ListingOptions, demangler: &'l Demangler<'l>) -> Self {
         let names = Default::default();
         Lister { options, demangler, printer: None, names, text: String::new(), comment: String::new() }
     }
@@ -97,13 +97,13 @@ impl<'l> Lister<'l> {
             let operands = take_while(&mut references, |reference| reference.field < extent.end);
             let shown = job.listed.shown(&extent);
             let code = Code { address: shown.start, ..region.code.of(instruction) };
-            let mut row = Row {
+            let mut row = ListingRow {
                 address: shown.start,
                 bytes: code.bytes,
                 label: labels.next_if(|(_, label)| **label == extent.start).map(|(number, _)| number),
                 marks: take_while(&mut marks, |mark| mark.address < extent.end),
                 blocks: take_while(&mut blocks, |(address, _)| *address < extent.end),
-                ..Row::default()
+                ..ListingRow::default()
             };
             if !overlaps(&shown, &self.options.addresses) {
                 continue;
@@ -114,11 +114,11 @@ impl<'l> Lister<'l> {
             // A far call's name goes in both of its instructions.
             let shared = if instruction.field() < extent.start { body.reference_at(instruction.field()) } else { None };
             self.spell(job, namer, instruction, code, shared.map_or(operands, std::slice::from_ref));
-            page.row(&Row { text: &self.text, comment: &self.comment, ..row });
+            page.row(&ListingRow { text: &self.text, comment: &self.comment, ..row });
         }
         let end = job.listed.shown(&body.range).end;
         if end <= self.options.addresses.end && !marks.is_empty() {
-            page.row(&Row { address: end, marks, ..Row::default() });
+            page.row(&ListingRow { address: end, marks, ..ListingRow::default() });
         }
     }
 
@@ -189,7 +189,7 @@ fn blocks_of(job: &Job, model: &Model, references: &[Reference]) -> Vec<(Address
             .collect();
     }
     let mut graph = Graph::default();
-    model.find_blocks(references, &mut graph);
+    model.find_blocks(references.iter().map(|reference| reference.field), &mut graph);
     let notes = graph.blocks.iter().map(|block| {
         (block.range.start, BlockNote { size: block.range.end.since(block.range.start), fixups: block.reference_count })
     });

@@ -62,11 +62,12 @@ impl Memo {
         let start = self.texts.len();
         let blank = name.map(|name| OperandName { text: BLANK, ..*name });
         let is_printed = self.printer.print(code, blank.as_slice(), &mut self.texts);
-        let length = if name.is_some() { self.texts[start..].find(BLANK) } else { Some(self.texts.len() - start) };
-        let (true, Some(length)) = (is_printed, length) else {
+        let blank_offset = self.texts[start..].find(BLANK);
+        if !is_printed || blank_offset.is_some() != name.is_some() {
             self.texts.truncate(start);
             return None;
-        };
+        }
+        let length = blank_offset.unwrap_or(self.texts.len() - start);
         let remembered =
             Remembered { before_name: start as u32..(start + length) as u32, end: self.texts.len() as u32 };
         self.known.insert(key, remembered.clone());

@@ -21,7 +21,7 @@ use anyhow::{Context, Result};
 
 use self::file::{Job, ListedFile};
 use self::lister::Lister;
-pub use self::options::{Options, Style};
+pub use self::options::{ListingOptions, Style};
 use self::page::Binder;
 use crate::code::sources::{FIRST_OBJECT_ADDRESS, LinkedSource, ObjectSource};
 use crate::elf::{Image, Mapping};
@@ -31,7 +31,7 @@ use crate::query::ordered;
 use crate::scan::unlinked::{self, ObjectFile};
 
 /// Lists an object, an archive or a linked file, and tells whether there was any code to list.
-pub fn write(path: &Path, map: Option<&Document>, options: &Options, out: &mut impl Write) -> Result<bool> {
+pub fn write(path: &Path, map: Option<&Document>, options: &ListingOptions, out: &mut impl Write) -> Result<bool> {
     let contents = Mapping::open(path)?;
     if unlinked::is_unlinked(&contents) {
         return write_objects(path, options, out);
@@ -43,7 +43,7 @@ pub fn write(path: &Path, map: Option<&Document>, options: &Options, out: &mut i
     write_files(&[file], options, out)
 }
 
-fn write_objects(path: &Path, options: &Options, out: &mut impl Write) -> Result<bool> {
+fn write_objects(path: &Path, options: &ListingOptions, out: &mut impl Write) -> Result<bool> {
     let container = ObjectFile::open(path)?;
     let objects = container.objects()?;
     let mut sources = Vec::new();
@@ -64,7 +64,7 @@ fn write_objects(path: &Path, options: &Options, out: &mut impl Write) -> Result
     write_files(&files, options, out)
 }
 
-fn write_files(files: &[ListedFile], options: &Options, out: &mut impl Write) -> Result<bool> {
+fn write_files(files: &[ListedFile], options: &ListingOptions, out: &mut impl Write) -> Result<bool> {
     let jobs: Vec<Job> = files.iter().flat_map(|file| file.jobs(options)).collect();
     let demangler = Demangler::new(options.demangle);
     let mut binder = Binder::open(out, options.style)?;

@@ -7,7 +7,7 @@ use crate::arch::text::Syntax;
 use crate::elf::Address;
 use crate::query::Pattern;
 
-pub struct Options {
+pub struct ListingOptions {
     /// Empty lists choose everything.
     pub functions: Vec<Pattern>,
     pub marks: Vec<Pattern>,

@@ -15,8 +15,8 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::file::{Job, ListedFile, MarkAt};
-use super::lines::Line;
-use super::options::{Options, Paint, Style};
+use super::lines::SourceLine;
+use super::options::{ListingOptions, Paint, Style};
 use crate::elf::{Address, SectionIndex};
 use crate::map::readable;
 use crate::map::rows::Hex;
@@ -33,14 +33,14 @@ pub struct BlockNote {
 
 /// An instruction, or a word of data, with everything that is shown at its address.
 #[derive(Default)]
-pub struct Row<'r> {
+pub struct ListingRow<'r> {
     pub address: Address,
     pub bytes: &'r [u8],
     pub label: Option<usize>,
     pub marks: &'r [&'r MarkAt],
     /// The blocks that start in it. There are two where code jumps over a prefix.
     pub blocks: &'r [(Address, BlockNote)],
-    pub line: Option<&'r Line>,
+    pub line: Option<&'r SourceLine>,
     pub text: &'r str,
     pub comment: &'r str,
 }
@@ -71,7 +71,7 @@ struct JsonRow<'r> {
 
 /// The output for one region. It starts with one byte that separates it from the page before.
 pub struct Page<'p> {
-    options: &'p Options,
+    options: &'p ListingOptions,
     job: &'p Job<'p>,
     comment_sign: &'static str,
     text: Vec<u8>,
@@ -81,7 +81,7 @@ pub struct Page<'p> {
 }
 
 impl<'p> Page<'p> {
-    pub fn new(options: &'p Options, job: &'p Job<'p>) -> Page<'p> {
+    pub fn new(options: &'p ListingOptions, job: &'p Job<'p>) -> Page<'p> {
         let text = Vec::with_capacity(12 * job.listed.region.code.bytes.len().min(1 << 20));
         let comment_sign = job.file.source.decoder().conventions().comment;
         Page { options, job, comment_sign, text, function: String::new(), line_shown: None }
@@ -105,7 +105,7 @@ impl<'p> Page<'p> {
     }
 
     #[inline]
-    pub fn row(&mut self, row: &Row) {
+    pub fn row(&mut self, row: &ListingRow) {
         let style = self.options.style;
         if style == Style::Json {
             return self.json_row(row);
@@ -152,7 +152,7 @@ impl<'p> Page<'p> {
 
     /// The lines that go above an instruction.
     #[inline]
-    fn notes(&mut self, row: &Row) {
+    fn notes(&mut self, row: &ListingRow) {
         if let Some(label) = row.label {
             self.line(Paint::Label, format_args!(".L{label}:"));
         }
@@ -174,7 +174,7 @@ impl<'p> Page<'p> {
     }
 
     /// Says where something is that lies inside a row.
-    fn place(&self, address: Address, row: &Row) -> String {
+    fn place(&self, address: Address, row: &ListingRow) -> String {
         let shown = Address(address.since(self.job.listed.origin));
         if shown == row.address { String::new() } else { format!(" at {shown}") }
     }
@@ -189,7 +189,7 @@ impl<'p> Page<'p> {
         let _ = write_line(&mut self.text, self.options.style, paint, line);
     }
 
-    fn json_row(&mut self, row: &Row) {
+    fn json_row(&mut self, row: &ListingRow) {
         let (ends, marks): (Vec<&MarkAt>, Vec<&MarkAt>) = row.marks.iter().partition(|mark| mark.is_end);
         let json = JsonRow {
             member: self.job.file.member.map(readable),
@@ -213,7 +213,11 @@ impl<'p> Page<'p> {
         let _ = serde_json::to_writer(&mut self.text, &json);
         // A block that starts inside the instruction gets a row of its own, with no bytes.
         for block @ (address, _) in inside {
-            self.json_row(&Row { address: Address(address.since(origin)), blocks: &[block], ..Row::default() });
+            self.json_row(&ListingRow {
+                address: Address(address.since(origin)),
+                blocks: &[block],
+                ..ListingRow::default()
+            });
         }
     }
 }

@@ -14,6 +14,8 @@ mod pattern;
 mod places;
 pub mod profile;
 pub mod readings;
+pub mod returns;
+pub mod vtables;
 
 pub use lines::{LineRow, ObjectDwarf, SourceFrame, SourceLines, frames_in};
 pub use pattern::Pattern;

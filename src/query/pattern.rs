@@ -49,7 +49,10 @@ impl Pattern {
 fn clue(pattern: &str) -> Option<&str> {
     let path = pattern.split(['(', '<']).next()?;
     let is_plain = path.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b':'));
-    path.rsplit(':').next().filter(|_| is_plain && !path.starts_with("std::") && !path.contains("operator"))
+    if !is_plain || path.starts_with("std::") || path.contains("operator") {
+        return None;
+    }
+    path.rsplit(':').next()
 }
 
 impl FromStr for Pattern {

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::Analysis;
-use super::batch::{Batch, Rows};
+use super::analysis::Analysis;
+use super::batch::{RowBatch, Rows};
 use super::names::Texts;
 use crate::arch;
 use crate::elf::{Address, Image};
@@ -14,7 +14,7 @@ use crate::map::{Document, Function, Mark, Pieces, Placed, Span, Strings, Text};
 const UNDECODED: &str = "it may run, but does not decode as this CPU's instructions";
 
 /// `batches` are in the order of their addresses, and `shared` has the texts of the names that they share.
-pub fn assemble(batches: Vec<Batch>, shared: &[Text], strings: &mut Strings) -> Analysis {
+pub fn assemble(batches: Vec<RowBatch>, shared: &[Text], strings: &mut Strings) -> Analysis {
     let texts: Vec<Texts> = batches.iter().map(|batch| batch.names.store(shared, strings)).collect();
     let mut all: Vec<Rows> = batches.into_iter().map(|batch| batch.rows).collect();
     let mut analysis = Analysis::default();
@@ -27,7 +27,6 @@ pub fn assemble(batches: Vec<Batch>, shared: &[Text], strings: &mut Strings) -> 
         first_successors.push(successor_count);
         successor_count += rows.successors.len() as u32;
         add_small_tables(rows, texts, document, strings);
-        analysis.taken.extend(&rows.taken);
         analysis.table_entries.extend(&rows.table_entries);
         analysis.selected.extend(selected_marks(rows, texts, strings));
     }
@@ -36,6 +35,7 @@ pub fn assemble(batches: Vec<Batch>, shared: &[Text], strings: &mut Strings) -> 
     all.par_iter_mut().zip(texts).zip(first_successors).for_each(|((rows, texts), first_successor)| {
         fill_in(rows, &texts, first_successor);
     });
+    analysis.taken = take(&mut all, |rows| &mut rows.taken);
     analysis.pieces = Pieces {
         calls: in_order(take(&mut all, |rows| &mut rows.calls), |call| call.address),
         blocks: in_order(take(&mut all, |rows| &mut rows.blocks), |block| block.address),
@@ -125,6 +125,9 @@ fn fill_in(rows: &mut Rows, texts: &Texts, first_successor: u32) {
         fixup.symbol = texts.of(names.symbol);
         fixup.kind = texts.of(names.kind);
     }
+    // These are large, and here each thread frees its share.
+    rows.fixup_names = Vec::new();
+    rows.callees = Vec::new();
 }
 
 pub fn span(range: &Range<Address>, text: Text) -> Span {

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::names::{NameNumber, Names, SharedNames};
+use super::names::{BatchNames, NameNumber, SharedNames};
 use crate::arch::InstructionSet;
-use crate::code::{self, Dispatch, Graph, Model, Name, Origin, Reference, Source};
-use crate::elf::Address;
+use crate::code::{self, CallKind, Graph, Model, Name, Reference, ReferenceOrigin, Source};
+use crate::elf::{Address, SymbolIndex};
 use crate::map::{self, Block, Call, Coverage, Fixup, Function, Mark, Placed, Tables, Text};
 
 pub struct SectionDraft {
@@ -66,16 +66,18 @@ pub struct Rows {
     pub coverage: Coverage,
 }
 
-pub struct Batch<'n> {
+pub struct RowBatch<'n> {
     tables: Tables,
     pub rows: Rows,
-    pub names: Names<'n>,
+    pub names: BatchNames<'n>,
+    /// The room of these two serves one model after the other.
     graph: Graph,
+    fields: Vec<Address>,
 }
 
-impl<'n> Batch<'n> {
+impl<'n> RowBatch<'n> {
     /// With room for the rows that `code_size` bytes of compiled code usually have.
-    pub fn new(tables: Tables, shared: &'n SharedNames, code_size: u64) -> Batch<'n> {
+    pub fn new(tables: Tables, shared: &'n SharedNames, code_size: u64) -> RowBatch<'n> {
         let mut rows = Rows::default();
         let code_size = code_size as usize;
         if tables.has(Tables::CALLS) {
@@ -90,11 +92,11 @@ impl<'n> Batch<'n> {
             rows.fixups.reserve(code_size / 10);
             rows.fixup_names.reserve(code_size / 10);
         }
-        Batch { tables, rows, names: Names::new(shared), graph: Graph::default() }
+        RowBatch { tables, rows, names: BatchNames::new(shared), graph: Graph::default(), fields: Vec::new() }
     }
 
     /// Gives back the room that was not needed. Shrinking in place would keep most of it.
-    pub fn finish(mut self) -> Batch<'n> {
+    pub fn finish(mut self) -> RowBatch<'n> {
         let rows = &mut self.rows;
         rows.calls = rows.calls.to_vec();
         rows.callees = rows.callees.to_vec();
@@ -102,7 +104,7 @@ impl<'n> Batch<'n> {
         rows.successors = rows.successors.to_vec();
         rows.fixups = rows.fixups.to_vec();
         rows.fixup_names = rows.fixup_names.to_vec();
-        Batch { graph: Graph::default(), ..self }
+        RowBatch { graph: Graph::default(), fields: Vec::new(), ..self }
     }
 
     pub fn add_code(&mut self, model: &Model) {
@@ -116,19 +118,30 @@ impl<'n> Batch<'n> {
                 draft.calls.end = self.rows.calls.len();
             }
         }
-        if let (Some(last), Some(draft)) = (model.functions.last(), self.rows.functions.last_mut()) {
+        if model.region.next.is_some()
+            && let (Some(last), Some(draft)) = (model.functions.last(), self.rows.functions.last_mut())
+        {
             draft.runs_into = model.runs_into(last);
         }
-        if self.tables.has(Tables::BLOCKS) || self.tables.has(Tables::FIXUPS) {
-            let references = model.references();
-            if self.tables.has(Tables::BLOCKS) {
-                self.add_blocks(model, &references, first_function);
-            }
-            if self.tables.has(Tables::FIXUPS) {
-                self.add_fixups(model.source, &references);
-                self.rows.table_entries.append(&mut model.table_entries());
-            }
+        let mut fields = std::mem::take(&mut self.fields);
+        fields.clear();
+        let wants_fixups = self.tables.has(Tables::FIXUPS);
+        if wants_fixups || self.tables.has(Tables::BLOCKS) {
+            let mut last_name = None;
+            model.for_each_reference(|reference| {
+                fields.push(reference.field);
+                if wants_fixups {
+                    self.add_fixup(model.source, reference, &mut last_name);
+                }
+            });
         }
+        if wants_fixups {
+            self.rows.table_entries.append(&mut model.table_entries());
+        }
+        if self.tables.has(Tables::BLOCKS) {
+            self.add_blocks(model, &fields, first_function);
+        }
+        self.fields = fields;
         self.add_coverage(model);
     }
 
@@ -147,12 +160,12 @@ impl<'n> Batch<'n> {
     }
 
     #[inline]
-    fn add_call(&mut self, source: &dyn Source, call: &code::Call) {
+    fn add_call(&mut self, source: &dyn Source, call: &code::CallSite) {
         let mut row = Call { address: call.address, size: call.size, ..Call::default() };
         match call.dispatch {
-            Dispatch::Direct(target) => row.target = target,
-            Dispatch::Indirect => row.flags = Call::INDIRECT,
-            Dispatch::LikelyVirtual { slot } => {
+            CallKind::Direct(target) => row.target = target,
+            CallKind::Indirect => row.flags = Call::INDIRECT,
+            CallKind::LikelyVirtual { slot } => {
                 row.slot = slot;
                 row.flags = Call::INDIRECT | Call::LIKELY_VIRTUAL | Call::HAS_SLOT;
             }
@@ -164,8 +177,8 @@ impl<'n> Batch<'n> {
         self.rows.callees.push(call.callee.map(|callee| self.names.of(source, callee)).unwrap_or_default());
     }
 
-    fn add_blocks(&mut self, model: &Model, references: &[Reference], first_function: usize) {
-        model.find_blocks(references, &mut self.graph);
+    fn add_blocks(&mut self, model: &Model, fields: &[Address], first_function: usize) {
+        model.find_blocks(fields.iter().copied(), &mut self.graph);
         let rows = &mut self.rows;
         for block in &self.graph.blocks {
             let own = &mut rows.functions[first_function + block.function].blocks;
@@ -193,22 +206,34 @@ impl<'n> Batch<'n> {
     }
 
     pub fn add_fixups(&mut self, source: &dyn Source, references: &[Reference]) {
-        let shared = self.names.shared;
+        let mut last_name = None;
         for reference in references {
-            let symbol = reference.symbolic.map(|symbolic| self.names.of(source, symbolic.name)).unwrap_or_default();
-            let kind = match reference.origin {
-                Origin::Relocation(kind) | Origin::Dynamic(kind) => shared.relocation(kind),
-                Origin::Recorded(kind) => self.names.of_text(kind),
-                Origin::Linker(kind) => self.names.of_text(kind.as_bytes()),
-                Origin::Assembler | Origin::Unknown => shared.encoding(reference.encoding),
-            };
-            self.rows.fixups.push(fixup_row(reference));
-            self.rows.fixup_names.push(FixupNames { symbol, kind });
-            if let Some(target) = reference.target
-                && !reference.is_branch
-            {
-                self.rows.taken.push(target);
+            self.add_fixup(source, reference, &mut last_name);
+        }
+    }
+
+    /// Most references have the symbol of the one before, as a function's branches all have the function's.
+    #[inline]
+    fn add_fixup(&mut self, source: &dyn Source, reference: &Reference, last: &mut Option<(SymbolIndex, NameNumber)>) {
+        let symbol = match (reference.symbolic.map(|symbolic| symbolic.name), *last) {
+            (None, _) => NameNumber::default(),
+            (Some(Name::Symbol(symbol)), Some((known, number))) if symbol == known => number,
+            (Some(name @ Name::Symbol(symbol)), _) => last.insert((symbol, self.names.of(source, name))).1,
+            (Some(name), _) => self.names.of(source, name),
+        };
+        let kind = match reference.origin {
+            ReferenceOrigin::Relocation(kind) | ReferenceOrigin::Dynamic(kind) => self.names.shared.relocation(kind),
+            ReferenceOrigin::Linker(table) => self.names.of_text(table.name().as_bytes()),
+            ReferenceOrigin::Assembler | ReferenceOrigin::Recorded | ReferenceOrigin::Unknown => {
+                self.names.shared.encoding(reference.encoding)
             }
+        };
+        self.rows.fixups.push(fixup_row(reference));
+        self.rows.fixup_names.push(FixupNames { symbol, kind });
+        if !reference.is_branch
+            && let Some(target) = reference.target
+        {
+            self.rows.taken.push(target);
         }
     }
 
@@ -236,10 +261,10 @@ impl<'n> Batch<'n> {
 #[inline]
 fn origin_of(reference: &Reference) -> map::Origin {
     match reference.origin {
-        Origin::Relocation(_) | Origin::Recorded(_) => map::Origin::Relocation,
-        Origin::Assembler => map::Origin::Assembler,
-        Origin::Linker(_) | Origin::Dynamic(_) => map::Origin::Linker,
-        Origin::Unknown => map::Origin::Decoded,
+        ReferenceOrigin::Relocation(_) | ReferenceOrigin::Recorded => map::Origin::Relocation,
+        ReferenceOrigin::Assembler => map::Origin::Assembler,
+        ReferenceOrigin::Linker(_) | ReferenceOrigin::Dynamic(_) => map::Origin::Linker,
+        ReferenceOrigin::Unknown => map::Origin::Decoded,
     }
 }
 

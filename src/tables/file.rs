@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
 use super::assemble::{self, span};
-use super::batch::Batch;
+use super::batch::RowBatch;
 use super::names::SharedNames;
 use crate::arch;
 use crate::code::sources::LinkedSource;
@@ -71,8 +71,8 @@ pub fn functions_of_linked_file(image: &Image, map: Option<&Document>) -> Result
     Ok(Document { functions: functions.into(), strings: strings.finish()?.into(), ..Document::default() })
 }
 
-fn batch<'n>(model: &Model, tables: Tables, shared: &'n SharedNames) -> Batch<'n> {
-    let mut batch = Batch::new(tables, shared, model.region.code.bytes.len() as u64);
+fn batch<'n>(model: &Model, tables: Tables, shared: &'n SharedNames) -> RowBatch<'n> {
+    let mut batch = RowBatch::new(tables, shared, model.region.code.bytes.len() as u64);
     batch.add_code(model);
     batch.finish()
 }

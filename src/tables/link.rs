@@ -3,26 +3,18 @@
 use anyhow::{Context, Result};
 use rayon::prelude::*;
 
-use super::Analysis;
+use super::analysis::Analysis;
 use super::assemble::{self, span};
-use super::batch::{Batch, SectionDraft};
+use super::batch::{RowBatch, SectionDraft};
+use super::linked::Linked;
 use super::names::SharedNames;
-use super::runs::{self, Member, Run};
+use super::runs::{self, PlacedSection, SectionRun};
 use super::select::{self, Selector};
 use crate::arch;
 use crate::code::sources::{LinkContext, PlacedSource, UnplacedPointers};
 use crate::code::{JumpTable, Model, Name};
-use crate::elf::Image;
 use crate::map::{Document, Placed, Strings, Tables, Text, readable};
-use crate::place::{Gap, GapKind, Index, NameId, Placement};
-
-/// A finished link.
-#[derive(Clone, Copy)]
-pub struct Linked<'a> {
-    pub index: &'a Index<'a>,
-    pub placement: &'a Placement,
-    pub image: &'a Image<'a>,
-}
+use crate::place::{Gap, GapKind, NameId};
 
 pub struct Request<'a> {
     pub tables: Tables,
@@ -34,7 +26,7 @@ pub struct Request<'a> {
 /// The batches of one object, each with the rank of its run.
 #[derive(Default)]
 struct ObjectRows<'n> {
-    batches: Vec<(usize, Batch<'n>)>,
+    batches: Vec<(usize, RowBatch<'n>)>,
     warning: Option<String>,
 }
 
@@ -47,7 +39,7 @@ pub fn of_link(linked: Linked, request: &Request, strings: &mut Strings) -> Resu
         rayon::join(|| runs::members(placement), || LinkContext::new(index, placement, image, request.wrapped));
     let runs = runs::by_object(index, &members);
     let shared = SharedNames::new(index.name_count());
-    let objects: Vec<&[Run]> = runs.chunk_by(|left, right| left.object() == right.object()).collect();
+    let objects: Vec<&[SectionRun]> = runs.chunk_by(|left, right| left.object() == right.object()).collect();
     let rows = objects.into_par_iter().with_max_len(8).map(|runs| {
         let name = &index.input(runs[0].object()).name;
         of_object(linked, request, &context, &shared, runs).with_context(|| readable(name).into_owned())
@@ -65,7 +57,7 @@ pub fn of_link(linked: Linked, request: &Request, strings: &mut Strings) -> Resu
         warnings.extend(rows.warning);
     }
     ranked.sort_by_cached_key(|(rank, _)| *rank);
-    let batches: Vec<Batch> = ranked.into_iter().map(|(_, batch)| batch).collect();
+    let batches: Vec<RowBatch> = ranked.into_iter().map(|(_, batch)| batch).collect();
 
     // Room that is never touched costs nothing.
     strings.reserve(2 * index.name_bytes());
@@ -94,7 +86,7 @@ fn of_object<'n>(
     request: &Request,
     context: &LinkContext,
     shared: &'n SharedNames,
-    runs: &[Run],
+    runs: &[SectionRun],
 ) -> Result<ObjectRows<'n>> {
     let object = runs[0].object();
     let name = &linked.index.input(object).name;
@@ -136,14 +128,14 @@ struct ObjectWork<'w> {
 
 impl ObjectWork<'_> {
     /// `models` has one for each member, or none if the run is not decoded.
-    fn batch<'n>(&self, run: &Run, models: &[Model], shared: &'n SharedNames) -> Result<Batch<'n>> {
+    fn batch<'n>(&self, run: &SectionRun, models: &[Model], shared: &'n SharedNames) -> Result<RowBatch<'n>> {
         let code_size = if run.needs_decoding { run.size() } else { 0 };
-        let mut batch = Batch::new(self.request.tables, shared, code_size);
+        let mut batch = RowBatch::new(self.request.tables, shared, code_size);
         for (member, model) in run.members.iter().zip(models) {
             self.add_section(member, model.functions.first().map(|first| first.name), &mut batch);
             batch.add_code(model);
             if !self.request.selectors.is_empty() {
-                let section = select::Section {
+                let section = select::SelectedSection {
                     image: self.linked.image,
                     location: member.location,
                     object: self.source.object(),
@@ -160,11 +152,11 @@ impl ObjectWork<'_> {
         Ok(batch.finish())
     }
 
-    fn is_among_code(&self, member: &Member) -> bool {
+    fn is_among_code(&self, member: &PlacedSection) -> bool {
         self.linked.image.elf.section(member.location.output).is_some_and(|output| output.is_code())
     }
 
-    fn add_section(&self, member: &Member, first_function: Option<Name>, batch: &mut Batch) {
+    fn add_section(&self, member: &PlacedSection, first_function: Option<Name>, batch: &mut RowBatch) {
         if !self.is_among_code(member) {
             return;
         }
@@ -183,7 +175,7 @@ impl ObjectWork<'_> {
     }
 
     /// For data, or for code that was folded into another section's.
-    fn add_undecoded(&self, member: &Member, batch: &mut Batch) -> Result<()> {
+    fn add_undecoded(&self, member: &PlacedSection, batch: &mut RowBatch) -> Result<()> {
         let section = member.id.section;
         if self.source.object().is_code(section) {
             let functions = self.source.declared_functions(section, member.location);

@@ -3,7 +3,7 @@
 use foldhash::HashSet;
 use rayon::prelude::*;
 
-use super::link::Linked;
+use super::linked::Linked;
 use crate::arch::text::{Printer, Syntax};
 use crate::arch::{Arch, Code, Decoder, InstructionSet};
 use crate::code::Position;
@@ -24,7 +24,7 @@ pub struct Sites<'a> {
 
 /// Spells instructions for the `instruction` field. A printer is costly to make, so it is made on first use.
 #[derive(Default)]
-pub(super) struct InstructionText(Option<Box<dyn Printer>>);
+pub struct InstructionText(Option<Box<dyn Printer>>);
 
 impl InstructionText {
     pub fn of(&mut self, decoder: &dyn Decoder, code: Code) -> String {

@@ -9,10 +9,12 @@
 //!       --whole--> the fixups that the linker made, and the functions whose address is taken
 //! ```
 
+mod analysis;
 mod assemble;
 mod batch;
 mod file;
 mod link;
+mod linked;
 pub mod marks;
 mod names;
 mod objects;
@@ -20,24 +22,9 @@ mod runs;
 mod select;
 mod whole;
 
+pub use self::analysis::Analysis;
 pub use self::file::{describe_output, functions_of_linked_file, of_linked_file};
-pub use self::link::{Linked, Request, of_link};
+pub use self::link::{Request, of_link};
+pub use self::linked::Linked;
 pub use self::objects::of_objects;
 pub use self::select::Selector;
-use crate::code::Reference;
-use crate::elf::Address;
-use crate::map::{Document, Mark, Pieces};
-
-#[derive(Default)]
-pub struct Analysis {
-    /// Without marks, and without its strings.
-    pub document: Document<'static>,
-    /// Its calls, blocks and fixups.
-    pub pieces: Pieces,
-    /// The marks that selectors made.
-    pub selected: Vec<Mark>,
-    pub warnings: Vec<String>,
-    /// These two are gathered from the batches, for the steps that need them all.
-    taken: Vec<Address>,
-    table_entries: Vec<Reference<'static>>,
-}

@@ -83,15 +83,15 @@ impl SharedNames {
 }
 
 /// Numbers the names of one batch.
-pub struct Names<'n> {
+pub struct BatchNames<'n> {
     pub shared: &'n SharedNames,
     /// Those that no other batch has a number for, each with its place among them.
     own: HashMap<Box<[u8]>, u32>,
 }
 
-impl<'n> Names<'n> {
-    pub fn new(shared: &'n SharedNames) -> Names<'n> {
-        Names { shared, own: HashMap::default() }
+impl<'n> BatchNames<'n> {
+    pub fn new(shared: &'n SharedNames) -> BatchNames<'n> {
+        BatchNames { shared, own: HashMap::default() }
     }
 
     #[inline]

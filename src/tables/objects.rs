@@ -9,7 +9,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 
-use super::batch::{Batch, SectionDraft};
+use super::batch::{RowBatch, SectionDraft};
 use super::names::SharedNames;
 use super::{assemble, marks};
 use crate::arch;
@@ -70,13 +70,13 @@ fn source_of<'a>(object: &'a Object<'a>, start: Address, tables: Tables) -> Resu
     Ok(source)
 }
 
-fn batch<'n>(name: &[u8], source: &ObjectSource, tables: Tables, shared: &'n SharedNames) -> Result<Batch<'n>> {
+fn batch<'n>(name: &[u8], source: &ObjectSource, tables: Tables, shared: &'n SharedNames) -> Result<RowBatch<'n>> {
     let object = source.object();
     let regions = if tables.has_analysis() { source.regions()? } else { Vec::new() };
     let models = Model::together(source, regions);
     let jump_tables = Model::all_jump_tables(&models);
     let mut models = models.iter().peekable();
-    let mut batch = Batch::new(tables, shared, 0);
+    let mut batch = RowBatch::new(tables, shared, 0);
     for (range, section) in source.sections() {
         let flags = object.elf.section(*section).map_or(0, |header| Placed::alignment_flags(header.align));
         let draft = SectionDraft {

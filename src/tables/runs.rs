@@ -9,7 +9,7 @@ use crate::place::{Gap, GapKind, Index, Location, ObjectIndex, Placement, Sectio
 const MOST_BYTES: u64 = 64 << 10;
 
 /// A placed section that is not empty.
-pub struct Member<'a> {
+pub struct PlacedSection<'a> {
     pub id: SectionId,
     pub location: &'a Location,
     /// That of the location, kept here for sorting.
@@ -21,14 +21,14 @@ pub struct Member<'a> {
 }
 
 /// Sections of one object that follow each other in the output, so that their rows do too.
-pub struct Run<'a> {
+pub struct SectionRun<'a> {
     /// Its place among all the runs.
     pub rank: usize,
-    pub members: &'a [Member<'a>],
+    pub members: &'a [PlacedSection<'a>],
     pub needs_decoding: bool,
 }
 
-impl Run<'_> {
+impl SectionRun<'_> {
     pub fn object(&self) -> ObjectIndex {
         self.members[0].id.object
     }
@@ -39,10 +39,10 @@ impl Run<'_> {
 }
 
 /// By address. A search finds the last row at an address, so a survivor of folding comes after its repeats.
-pub fn members(placement: &Placement) -> Vec<Member<'_>> {
+pub fn members(placement: &Placement) -> Vec<PlacedSection<'_>> {
     let mut members = Vec::new();
     for (id, location) in placement.placed().filter(|(_, location)| location.size > 0) {
-        members.push(Member { id, location, address: location.address, is_repeat: false, next: None });
+        members.push(PlacedSection { id, location, address: location.address, is_repeat: false, next: None });
     }
     members.par_sort_unstable_by_key(|member| (member.address, member.id));
     for sharing in members.chunk_by_mut(|left, right| left.address == right.address) {
@@ -55,7 +55,7 @@ pub fn members(placement: &Placement) -> Vec<Member<'_>> {
 }
 
 /// The survivor is the first that is not known to be folded.
-fn find_repeats(sharing: &mut [Member]) {
+fn find_repeats(sharing: &mut [PlacedSection]) {
     sharing.sort_by_key(|member| (member.location.output, member.location.folded));
     for number in 1..sharing.len() {
         sharing[number].is_repeat = sharing[number].location.output == sharing[number - 1].location.output;
@@ -63,7 +63,7 @@ fn find_repeats(sharing: &mut [Member]) {
     sharing.sort_by_key(|member| (!member.is_repeat, member.id));
 }
 
-fn find_neighbours(members: &mut [Member], gaps: &[Gap]) {
+fn find_neighbours(members: &mut [PlacedSection], gaps: &[Gap]) {
     let others = gaps.iter().filter(|gap| gap.kind != GapKind::Padding);
     let mut obstacles: Vec<Address> = others.map(|gap| gap.range.start).collect();
     obstacles.sort_unstable();
@@ -82,7 +82,7 @@ fn find_neighbours(members: &mut [Member], gaps: &[Gap]) {
 }
 
 /// The runs of each object, one object after the other.
-pub fn by_object<'a>(index: &Index, members: &'a [Member<'a>]) -> Vec<Run<'a>> {
+pub fn by_object<'a>(index: &Index, members: &'a [PlacedSection<'a>]) -> Vec<SectionRun<'a>> {
     let mut runs = Vec::new();
     let mut rest = members;
     while let [first, ..] = rest {
@@ -94,13 +94,13 @@ pub fn by_object<'a>(index: &Index, members: &'a [Member<'a>]) -> Vec<Run<'a>> {
                 && needs_decoding(index, &pair[1]) == is_code
         });
         let (own, later) = rest.split_at(1 + following.count());
-        runs.push(Run { rank: runs.len(), members: own, needs_decoding: is_code });
+        runs.push(SectionRun { rank: runs.len(), members: own, needs_decoding: is_code });
         rest = later;
     }
-    runs.sort_by_key(Run::object);
+    runs.sort_by_key(SectionRun::object);
     runs
 }
 
-fn needs_decoding(index: &Index, member: &Member) -> bool {
+fn needs_decoding(index: &Index, member: &PlacedSection) -> bool {
     !member.is_repeat && index.object(member.id.object).is_some_and(|indexed| indexed.object.is_code(member.id.section))
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-use super::batch::{Batch, MarkDraft};
+use super::batch::{MarkDraft, RowBatch};
 use super::marks::{self, InstructionText};
 use crate::arch::{Flow, Instruction};
 use crate::code::{Function, Model};
@@ -13,7 +13,7 @@ use crate::query::names::{demangled, demangled_path};
 use crate::scan::{Globs, Object};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum SelectorKind {
     Load,
     Store,
     Call,
@@ -22,18 +22,18 @@ enum Kind {
     Exit,
 }
 
-const KINDS: [(Kind, &str); 6] = [
-    (Kind::Load, "load"),
-    (Kind::Store, "store"),
-    (Kind::Call, "call"),
-    (Kind::Return, "return"),
-    (Kind::Branch, "branch"),
-    (Kind::Exit, "exit"),
+const KINDS: [(SelectorKind, &str); 6] = [
+    (SelectorKind::Load, "load"),
+    (SelectorKind::Store, "store"),
+    (SelectorKind::Call, "call"),
+    (SelectorKind::Return, "return"),
+    (SelectorKind::Branch, "branch"),
+    (SelectorKind::Exit, "exit"),
 ];
 
 #[derive(Clone)]
 pub struct Selector {
-    kind: Kind,
+    kind: SelectorKind,
     functions: Option<Globs>,
 }
 
@@ -61,14 +61,14 @@ impl Selector {
 }
 
 /// The placed section that a model is of.
-pub(super) struct Section<'s> {
+pub(super) struct SelectedSection<'s> {
     pub image: &'s Image<'s>,
     pub location: &'s Location,
     pub object: &'s Object<'s>,
     pub object_name: &'s [u8],
 }
 
-pub(super) fn add_marks(selectors: &[Selector], model: &Model, section: &Section, batch: &mut Batch) {
+pub(super) fn add_marks(selectors: &[Selector], model: &Model, section: &SelectedSection, batch: &mut RowBatch) {
     let mut text = InstructionText::default();
     // Where the linker deleted bytes, an address does not lead back to one offset.
     let has_offsets = section.location.size == section.object.bytes(model.region.section).len() as u64;
@@ -101,17 +101,19 @@ pub(super) fn add_marks(selectors: &[Selector], model: &Model, section: &Section
     }
 }
 
-fn instructions_of(kind: Kind, model: &Model, function: &Function) -> Vec<Instruction> {
+fn instructions_of(kind: SelectorKind, model: &Model, function: &Function) -> Vec<Instruction> {
     let decoder = model.source.decoder();
     let code = model.region.code;
     let mut instructions = model.instructions.all_in(&function.range);
     match kind {
-        Kind::Load => instructions.retain(|instruction| decoder.effect(code.of(instruction)).loads),
-        Kind::Store => instructions.retain(|instruction| decoder.effect(code.of(instruction)).stores),
-        Kind::Call => instructions.retain(Instruction::is_call),
-        Kind::Return => instructions.retain(|instruction| instruction.flow == Flow::Return),
-        Kind::Branch => instructions.retain(|instruction| matches!(instruction.flow, Flow::Jump | Flow::IndirectJump)),
-        Kind::Exit => instructions = model.exits_of(function),
+        SelectorKind::Load => instructions.retain(|instruction| decoder.effect(code.of(instruction)).loads),
+        SelectorKind::Store => instructions.retain(|instruction| decoder.effect(code.of(instruction)).stores),
+        SelectorKind::Call => instructions.retain(Instruction::is_call),
+        SelectorKind::Return => instructions.retain(|instruction| instruction.flow == Flow::Return),
+        SelectorKind::Branch => {
+            instructions.retain(|instruction| matches!(instruction.flow, Flow::Jump | Flow::IndirectJump))
+        }
+        SelectorKind::Exit => instructions = model.exits_of(function),
     }
     instructions
 }

@@ -2,17 +2,16 @@
 
 use rayon::prelude::*;
 
-use super::Analysis;
+use super::analysis::Analysis;
 use super::assemble::in_order;
 use super::batch::fixup_row;
 use crate::arch::{self, Encoding};
-use crate::code::sources::{UNWIND, UNWIND_INDEX};
-use crate::code::{Origin, Reference};
+use crate::code::{LinkerTable, Reference, ReferenceOrigin};
 use crate::elf::{Address, Elf};
 use crate::map::{Fixup, Function, Strings, Text};
 
 /// What decides a fixup's `type`.
-type Kind = (Origin<'static>, Encoding);
+type FixupType = (ReferenceOrigin, Encoding);
 
 impl Analysis {
     pub(super) fn has_fixup_at(&self, field: Address) -> bool {
@@ -28,18 +27,24 @@ impl Analysis {
         references.append(&mut self.table_entries);
         references.sort_by_key(|reference| reference.field);
         references.dedup_by_key(|reference| reference.field);
-        let mut kinds: Vec<(Kind, Text)> = Vec::new();
+        let mut taken = Vec::new();
+        let mut kinds: Vec<(FixupType, Text)> = Vec::new();
         for reference in &references {
             let kind = (reference.origin, reference.encoding);
             if kinds.iter().rev().all(|(known, _)| *known != kind) {
                 kinds.push((kind, strings.intern(kind_name(file, reference))));
             }
             if let Some(target) = reference.target
-                && !matches!(reference.origin, Origin::Linker(UNWIND | UNWIND_INDEX) | Origin::Assembler)
+                && !matches!(
+                    reference.origin,
+                    ReferenceOrigin::Linker(LinkerTable::Unwind | LinkerTable::UnwindIndex)
+                        | ReferenceOrigin::Assembler
+                )
             {
-                self.taken.push(target);
+                taken.push(target);
             }
         }
+        self.taken.push(taken);
         let pieces = references.par_chunks(ROWS_PER_PIECE).map(|references| {
             let new = references.iter().filter(|reference| !self.has_fixup_at(reference.field));
             new.map(|reference| self.named_row(reference, &kinds)).collect::<Vec<Fixup>>()
@@ -49,7 +54,7 @@ impl Analysis {
         self.pieces.fixups = in_order(pieces, |fixup| fixup.address);
     }
 
-    fn named_row(&self, reference: &Reference<'static>, kinds: &[(Kind, Text)]) -> Fixup {
+    fn named_row(&self, reference: &Reference<'static>, kinds: &[(FixupType, Text)]) -> Fixup {
         let mut row = fixup_row(reference);
         if let Some((_, name)) = kinds.iter().find(|(kind, _)| *kind == (reference.origin, reference.encoding)) {
             row.kind = *name;
@@ -64,7 +69,11 @@ impl Analysis {
     /// Comes after the last fixup was added.
     pub(super) fn flag_taken_functions(&mut self, file: &Elf) {
         let arch = arch::of(file);
-        let mut taken: Vec<Address> = self.taken.drain(..).map(|target| arch.code_address(target)).collect();
+        let functions = &self.document.functions;
+        let (Some(first), Some(last)) = (functions.first(), functions.last()) else { return };
+        let starts = first.address..=last.address;
+        let targets = self.taken.par_iter().flatten().map(|target| arch.code_address(*target));
+        let mut taken: Vec<Address> = targets.filter(|target| starts.contains(target)).collect();
         taken.par_sort_unstable();
         let mut later = taken.iter().peekable();
         for function in self.document.functions.to_mut() {
@@ -78,8 +87,12 @@ impl Analysis {
 
 fn kind_name(file: &Elf, reference: &Reference) -> String {
     match reference.origin {
-        Origin::Relocation(kind) | Origin::Dynamic(kind) => arch::relocation_name(file.machine(), kind),
-        Origin::Linker(kind) => kind.into(),
-        Origin::Recorded(_) | Origin::Assembler | Origin::Unknown => reference.encoding.name().into(),
+        ReferenceOrigin::Relocation(kind) | ReferenceOrigin::Dynamic(kind) => {
+            arch::relocation_name(file.machine(), kind)
+        }
+        ReferenceOrigin::Linker(table) => table.name().into(),
+        ReferenceOrigin::Recorded | ReferenceOrigin::Assembler | ReferenceOrigin::Unknown => {
+            reference.encoding.name().into()
+        }
     }
 }

@@ -1,6 +1,8 @@
 //! Sources and set-ups that several topics use.
 
-use crate::support::{Cpu, EVERY_CPU, EVERY_LINKER, Linker, NEWER_LINKERS, SUPPORTED, Scratch, Toolchain, beacon};
+use crate::support::{
+    Cpu, EVERY_CPU, EVERY_LINKER, Linker, NEWER_LINKERS, SUPPORTED, Scratch, Toolchain, beacon, repository,
+};
 
 pub const GOLD: Toolchain = Cpu::X86_64.gcc(Linker::Gold);
 pub const MOLD: Toolchain = Cpu::X86_64.clang(Linker::Mold);
@@ -67,6 +69,12 @@ pub fn compile_main(dir: &Scratch, tools: Toolchain) {
 pub fn compile_branchy(dir: &Scratch, tools: Toolchain, flags: &str) {
     tools.compile(dir, "pick.c", BRANCHY, flags);
     tools.compile(dir, "main.c", BRANCHY_MAIN, "");
+}
+
+/// Compiles one of `tests/programs/`.
+pub fn compile_program(dir: &Scratch, tools: Toolchain, name: &str, flags: &str) {
+    let text = std::fs::read_to_string(repository().join("tests/programs").join(name)).unwrap();
+    tools.compile(dir, name, &text, flags);
 }
 
 /// A file that defines `int NAME(void)`, with a mark of the same name on the given beacon.

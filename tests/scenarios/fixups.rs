@@ -109,3 +109,69 @@ fn a_rewritten_relocation_is_flagged(dir: &Scratch, tools: Toolchain) {
     assert_eq!(link("-pie"), (true, false, true));
     assert_eq!(link("-shared"), (false, true, false));
 }
+
+scenario!(a_pointer_in_a_merged_constant, on [GCC, CLANG]);
+fn a_pointer_in_a_merged_constant(dir: &Scratch, tools: Toolchain) {
+    let source = ".globl main\n.type main, @function\nmain: movq constant(%rip), %xmm0\nmov $main, %edi\nret
+        .section .rodata.cst8, \"aM\", @progbits, 8\n.quad 7\nconstant: .quad main";
+    tools.compile(dir, "main.s", source, "-Wa,--noexecstack");
+    let map = tools.link(dir, "--emit=fixups", "main.o -no-pie");
+    let symbols = objdump::symbols(dir, tools.cpu, "app");
+    let pointer = map.fixups.iter().find(|fixup| fixup.address == symbols["constant"].start).unwrap();
+    assert_eq!((pointer.target, pointer.encoding.as_str()), (Some(symbols["main"].start), "absolute"));
+    let own = map.fixups.iter().filter(|fixup| fixup.address.wrapping_sub(symbols["main"].start) < 14);
+    assert_eq!(
+        own.map(|fixup| (fixup.encoding.as_str(), fixup.relaxed)).collect::<Vec<_>>(),
+        [("rel32", false), ("absolute", false)]
+    );
+}
+
+scenario!(every_page_has_a_target, on[Cpu::Aarch64.gcc(Linker::Bfd)]);
+fn every_page_has_a_target(dir: &Scratch, tools: Toolchain) {
+    let source = "extern int shared; extern __thread int own; int sum(void) { return shared + own; }";
+    tools.compile(dir, "sum.c", source, "-fno-PIC -fpic");
+    let map = tools.link(dir, "--emit=fixups", "-shared sum.o");
+    let slots = dir.run("readelf -rW app").stdout;
+    let listing = objdump::disassemble(dir, tools.cpu, "--disassemble=sum app");
+    for adrp in listing.iter().filter(|at| at.mnemonic == "adrp") {
+        let fixup = map.fixups.iter().find(|fixup| fixup.address == adrp.address).unwrap();
+        assert!(fixup.pc_relative && fixup.encoding == "page21", "{fixup:#x?}");
+        assert_eq!(fixup.target.map(|target| target & !0xfff), adrp.target());
+    }
+    for symbol in ["shared", "own"] {
+        let low = map.fixups.iter().find(|fixup| fixup.symbol == symbol && fixup.encoding == "low").unwrap();
+        let slot = format!("{:016x}", low.target.unwrap());
+        assert!(slots.lines().any(|line| line.starts_with(&slot) && line.contains(symbol)), "{low:#x?} in {slots}");
+    }
+}
+
+scenario!(an_addend_is_read_from_its_own_bits, on[Cpu::Thumb.clang(Linker::Lld)]);
+fn an_addend_is_read_from_its_own_bits(dir: &Scratch, tools: Toolchain) {
+    let source = ".syntax unified\n.thumb\n.globl start\nstart: movs r0, :lower0_7:table + 8\nldr.w r1, near + 4\nadr.w r2, near\nbx lr
+        .section .text.near, \"ax\"\n.balign 4\n.globl near\nnear: .word 0, 0\n.data\n.globl table\ntable: .space 16";
+    tools.compile(dir, "start.s", source, "");
+    let map = tools.link(dir, "--emit=fixups", "-nostdlib -static -Wl,-e,start start.o");
+    let symbols = objdump::symbols(dir, tools.cpu, "app");
+    let own: Vec<_> = map.fixups.iter().filter(|fixup| fixup.origin == "relocation").collect();
+    assert_eq!(own.iter().map(|fixup| fixup.addend).collect::<Vec<_>>(), [8, 4, 0]);
+    assert!(
+        own.iter().all(|fixup| fixup.target == Some(symbols[&fixup.symbol].start + fixup.addend as u64)),
+        "{own:#x?}"
+    );
+}
+
+scenario!(an_address_that_the_assembler_works_out_is_taken, on decoded_toolchains());
+fn an_address_that_the_assembler_works_out_is_taken(dir: &Scratch, tools: Toolchain) {
+    let source = r#"#include "beacon.h"
+        volatile int sink;
+        static int pointed_at(int x) { return sink += x; }
+        NOINLINE static int called(int x) { return sink ^= x; }
+        int (*volatile pointer)(int);
+        int main(int n, char **v) { pointer = pointed_at; return pointer(1) + called(n) + 1; }"#;
+    let relaxing = if tools.cpu == Cpu::Riscv64 { "-mno-relax" } else { "" };
+    tools.compile(dir, "main.c", source, &format!("-fPIC {relaxing}"));
+    let map = tools.link(dir, "--emit=fixups", "main.o");
+    let is_taken = |name: &str| map.functions.iter().find(|function| function.name == name).unwrap().address_taken;
+    assert!(is_taken("pointed_at"), "{:#x?}", fixups_in(&map, "main"));
+    assert!(!is_taken("called"));
+}

@@ -156,6 +156,8 @@ pub struct Block {
     pub function: String,
     pub origin: String,
     pub id: Option<u64>,
+    pub open: bool,
+    pub landing_pad: bool,
 }
 
 #[derive(Deserialize, Default, PartialEq, Debug)]
@@ -170,6 +172,7 @@ pub struct Fixup {
     #[serde(deserialize_with = "some_hex")]
     pub target: Option<u64>,
     pub symbol: String,
+    pub addend: i64,
     pub part: String,
     pub via_got: bool,
     pub origin: String,
@@ -187,6 +190,8 @@ pub struct Span {
     pub object: String,
     pub section: String,
     pub reason: String,
+    pub address_taken: bool,
+    pub align: Option<u64>,
 }
 
 impl Span {

@@ -22,6 +22,7 @@ mod scenario;
 pub mod schema;
 mod scratch;
 mod toolchain;
+pub mod trace;
 mod trial;
 
 use std::path::{Path, PathBuf};

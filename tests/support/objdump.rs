@@ -89,6 +89,21 @@ impl Instruction {
         }
     }
 
+    pub fn is_return(&self, cpu: Cpu) -> bool {
+        let mnemonic = self.mnemonic.as_str();
+        let operands = self.operands.as_str();
+        match cpu {
+            Cpu::Riscv64 => mnemonic == "ret" || mnemonic == "jr" && operands == "t0",
+            Cpu::Arm | Cpu::Thumb => {
+                mnemonic.starts_with("bx") && operands == "lr"
+                    || operands.contains("pc}")
+                    || mnemonic.starts_with("ldr") && operands.starts_with("pc, [sp]")
+                    || mnemonic.starts_with("mov") && operands == "pc, lr"
+            }
+            _ => mnemonic.starts_with("ret"),
+        }
+    }
+
     /// Whether this is a jump, conditional or not, to an address that it encodes.
     pub fn is_direct_jump(&self, cpu: Cpu) -> bool {
         let is_jump = ["j", "b", "cb", "tb"].iter().any(|start| self.mnemonic.starts_with(start));

@@ -135,11 +135,14 @@ impl Cpu {
 
     /// The qemu that runs this CPU's programs, unless they run directly.
     pub fn emulator(self) -> Option<String> {
+        if self.is_host() { None } else { Some(self.qemu()) }
+    }
+
+    pub fn qemu(self) -> String {
         match self {
-            _ if self.is_host() => None,
-            Self::Thumb => Some("qemu-arm".into()),
-            Self::Powerpc64 => Some("qemu-ppc64".into()),
-            _ => Some(format!("qemu-{self}")),
+            Self::Thumb => "qemu-arm".into(),
+            Self::Powerpc64 => "qemu-ppc64".into(),
+            _ => format!("qemu-{self}"),
         }
     }
 

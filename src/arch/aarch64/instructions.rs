@@ -20,14 +20,18 @@ pub fn is_literal_load(word: u32) -> bool {
 
 /// The constant of `add`, or of a load or store with an unsigned offset.
 pub fn low_half(word: u32) -> Option<i64> {
+    Some((bits(word, 21, 10) << low_half_scale(word)?).into())
+}
+
+/// By how many bits such a constant is shifted.
+pub fn low_half_scale(word: u32) -> Option<u32> {
     let is_quad = bit(word, 26) && bit(word, 23);
-    let scale = match word & 0x3b00_0000 {
-        _ if is_add_immediate(word) => 0,
-        0x3900_0000 if is_quad => 4,
-        0x3900_0000 => bits(word, 31, 30),
-        _ => return None,
-    };
-    Some((bits(word, 21, 10) << scale).into())
+    match word & 0x3b00_0000 {
+        _ if is_add_immediate(word) => Some(0),
+        0x3900_0000 if is_quad => Some(4),
+        0x3900_0000 => Some(bits(word, 31, 30)),
+        _ => None,
+    }
 }
 
 pub fn decode(word: u32, address: Address) -> Instruction {

@@ -5,6 +5,7 @@ mod effects;
 mod idioms;
 mod instructions;
 mod relocations;
+mod rewriter;
 mod text;
 
 pub use self::relocations::AArch64;

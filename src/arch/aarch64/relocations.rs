@@ -6,12 +6,14 @@ use object::elf::{self, RelocationType};
 
 use super::decoder::A64Decoder;
 use super::instructions::{decode, low_half};
+use super::rewriter::A64Rewriter;
 use crate::arch::bits::word_at;
 use crate::arch::cpu::Arch;
 use crate::arch::decoder::Decoder;
 use crate::arch::encoding::Encoding;
 use crate::arch::instruction::Flow;
 use crate::arch::relocation::{FieldValue, RelocClass, Rewrite, Role};
+use crate::arch::rewriter::Rewriter;
 use crate::elf::{Address, Image, Reloc};
 
 pub struct AArch64;
@@ -132,6 +134,10 @@ impl Arch for AArch64 {
 
     fn has_thunks(&self) -> bool {
         true
+    }
+
+    fn rewriter(&self) -> Option<&dyn Rewriter> {
+        Some(&A64Rewriter)
     }
 
     fn decoder(&self) -> Option<&dyn Decoder> {

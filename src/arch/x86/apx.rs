@@ -1,10 +1,11 @@
-//! The lengths and the relative operands of APX, which iced does not know.
+//! The lengths, relative operands and results of APX, which iced does not know.
 //!
 //! APX has two new encodings. A REX2 prefix (`d5` and a byte) goes before an old opcode, so swapping it for a REX
 //! prefix gives an instruction of the same shape that iced can read. The EVEX forms all have a ModRM byte and never
 //! branch, so their length follows from a few rules.
 
 use crate::arch::bits::word_at;
+use crate::arch::effect::{Register, RegisterSet, Step, Sum};
 use crate::arch::encoding::Encoding;
 use crate::arch::instruction::{Code, Flow, Instruction, RelativeOperand};
 use crate::elf::Address;
@@ -31,10 +32,19 @@ fn prefix_count(bytes: &[u8]) -> usize {
 }
 
 pub fn without_rex2(code: Code) -> Option<LegacyForm> {
+    legacy_form(code, 0)
+}
+
+/// The same with bit 4 of each register's number in place of bit 3, which shows the registers that APX adds.
+pub fn with_high_register_bits(code: Code) -> Option<LegacyForm> {
+    legacy_form(code, 4)
+}
+
+fn legacy_form(code: Code, register_bits: u8) -> Option<LegacyForm> {
     let (prefixes, rest) = code.take(16).bytes.split_at(prefix_count(code.bytes));
     let [REX2, payload, rest @ ..] = rest else { return None };
     let mut bytes = prefixes.to_vec();
-    bytes.push(0x40 | payload & 0xf);
+    bytes.push(0x40 | payload & 8 | payload >> register_bits & 7);
     let implies_escape = payload & 0x80 != 0;
     if implies_escape {
         bytes.push(0x0f);
@@ -60,6 +70,40 @@ fn evex_modrm(code: Code) -> Option<(u8, usize)> {
 
 pub fn evex_has_memory_operand(code: Code) -> bool {
     evex_modrm(code).is_some_and(|(modrm, _)| modrm >> 6 != 3)
+}
+
+/// What an EVEX instruction does to the general registers.
+pub fn evex_steps(code: Code, steps: &mut Vec<Step>) -> Option<()> {
+    const STACK_POINTER: Register = Register(4);
+    let (modrm, offset) = evex_modrm(code)?;
+    let [first, second, third, opcode] = *code.bytes[offset - 4..].first_chunk()?;
+    // Most bits of the registers' numbers are stored inverted.
+    let reg = Register(modrm >> 3 & 7 | !first >> 4 & 8 | !first & 16);
+    let rm = Register(modrm & 7 | !first >> 2 & 8 | (first & 8) << 1);
+    let extra = Register(!second >> 3 & 15 | (!third & 8) << 1);
+    let is_integer = first & 7 == 4;
+    let has_own_result = is_integer && third & 16 != 0;
+    let has_two_registers = modrm >> 6 == 3;
+    match opcode {
+        // `push2` and `pop2`
+        0xff if has_own_result && modrm >> 3 == 0b11_110 => steps.push(Step::advance(STACK_POINTER, -16)),
+        0x8f if has_own_result => {
+            steps.extend([Step::Clobber(RegisterSet::only(rm).with(extra)), Step::advance(STACK_POINTER, 16)])
+        }
+        0x01 | 0x03 if has_own_result && has_two_registers => {
+            steps.push(Step::Assign { to: extra, value: Sum::of(reg).indexed(rm, 0) })
+        }
+        // In `setcc` and `imul` with a constant, the same bit only asks for the upper half to be cleared.
+        _ if has_own_result && !matches!(opcode, 0x40..=0x4f | 0x69 | 0x6b) => {
+            steps.push(Step::Clobber(RegisterSet::only(extra)))
+        }
+        // Any register that it names, and the two of a multiplication.
+        _ => {
+            let named = RegisterSet(0b101).with(reg).with(rm).with(extra);
+            steps.push(Step::Clobber(RegisterSet(named.0 & !RegisterSet::only(STACK_POINTER).0)));
+        }
+    }
+    Some(())
 }
 
 pub fn evex_instruction(code: Code) -> Option<Instruction> {

@@ -62,6 +62,10 @@ impl Decoder for X86Decoder {
         }
     }
 
+    fn may_check_range(&self, branch: Code) -> bool {
+        idioms::unsigned_comparison(branch).is_some()
+    }
+
     fn range_check(&self, code: Code, run: &[Instruction]) -> Option<RangeCheck> {
         idioms::range_check(self.bitness, code, run)
     }

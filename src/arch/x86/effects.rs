@@ -4,8 +4,8 @@ use std::cell::RefCell;
 
 use iced_x86::{InstructionInfoFactory, Mnemonic, OpAccess, OpKind};
 
-use super::apx;
 use super::instructions::iced;
+use super::{apx, moves};
 use crate::arch::effect::{Effect, Holder, Register, RegisterSet, Step, Sum, Width};
 use crate::arch::instruction::Code;
 
@@ -69,14 +69,56 @@ fn effect_of(raw: &iced_x86::Instruction) -> Effect {
 }
 
 pub fn steps(bitness: u32, code: Code, steps: &mut Vec<Step>) {
-    let raw = iced(bitness, code).decode();
-    let first = steps.len();
-    if raw.is_invalid() {
-        steps.push(Step::Clobber(RegisterSet::ALL));
-    } else if known_steps(&raw, (bitness / 8) as u8, steps).is_none() {
-        steps.truncate(first);
-        steps.push(Step::Clobber(effect_of(&raw).writes));
+    if bitness == 64 && moves::steps(code, steps).is_some() {
+        return;
     }
+    let raw = iced(bitness, code).decode();
+    if raw.is_invalid() {
+        if rex2_steps(code, steps).or_else(|| apx::evex_steps(code, steps)).is_none() {
+            steps.push(Step::Clobber(RegisterSet::ALL));
+        }
+    } else {
+        steps_of(&raw, bitness, steps);
+    }
+}
+
+pub fn steps_of(raw: &iced_x86::Instruction, bitness: u32, steps: &mut Vec<Step>) {
+    let first = steps.len();
+    if known_steps(raw, (bitness / 8) as u8, steps).is_none() {
+        steps.truncate(first);
+        steps.push(Step::Clobber(effect_of(raw).writes));
+    }
+}
+
+/// The steps of the same instruction on the old registers, with those renamed that stand for new ones.
+fn rex2_steps(code: Code, steps: &mut Vec<Step>) -> Option<()> {
+    let low = iced(64, apx::without_rex2(code)?.code()).decode();
+    let high = iced(64, apx::with_high_register_bits(code)?.code()).decode();
+    let mut renames: Vec<(Register, Register)> = Vec::new();
+    for (low, high) in named_registers(&low).zip(named_registers(&high)) {
+        match (general_register(low), general_register(high)) {
+            (Some(low), Some(high)) => renames.push((low, Register(low.0 | (high.0 & 8) << 1))),
+            // The stack pointer cannot be an index, but the registers that share its low bits can.
+            (Some(low), None) => renames.push((low, low)),
+            (None, Some(_)) => return None,
+            (None, None) => {}
+        }
+    }
+    if low.is_invalid()
+        || renames.iter().any(|(old, new)| renames.iter().any(|other| other.0 == *old && other.1 != *new))
+    {
+        return None;
+    }
+    let first = steps.len();
+    steps_of(&low, 64, steps);
+    for step in &mut steps[first..] {
+        step.rename(|register| renames.iter().find(|(old, _)| *old == register).map_or(register, |(_, new)| *new));
+    }
+    Some(())
+}
+
+fn named_registers(raw: &iced_x86::Instruction) -> impl Iterator<Item = iced_x86::Register> {
+    (0..raw.op_count()).map(|operand| raw.op_register(operand)).chain([raw.memory_base(), raw.memory_index()])
 }
 
 /// The address of the memory operand, unless it is in another segment.

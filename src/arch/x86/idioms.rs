@@ -73,15 +73,21 @@ pub fn pc_thunk(code: Code) -> Option<Register> {
     }
 }
 
+/// When a conditional jump is taken, if it compares without sign.
+pub fn unsigned_comparison(jump: Code) -> Option<Comparison> {
+    let ([.., 0x0f, opcode @ 0x80..=0x8f, _, _, _, _] | [.., opcode, _]) = jump.bytes else { return None };
+    match opcode {
+        0x72 | 0x82 => Some(Comparison::Below),
+        0x73 | 0x83 => Some(Comparison::AtLeast),
+        0x76 | 0x86 => Some(Comparison::AtMost),
+        0x77 | 0x87 => Some(Comparison::Above),
+        _ => None,
+    }
+}
+
 /// `cmp $greatest,index; ja default`. Unoptimised code compares with `sub`.
 pub fn range_check(bitness: u32, code: Code, run: &[Instruction]) -> Option<RangeCheck> {
-    let comparison = match iced(bitness, code.of(run.last()?)).decode().mnemonic() {
-        Mnemonic::Ja => Comparison::Above,
-        Mnemonic::Jae => Comparison::AtLeast,
-        Mnemonic::Jb => Comparison::Below,
-        Mnemonic::Jbe => Comparison::AtMost,
-        _ => return None,
-    };
+    let comparison = unsigned_comparison(code.of(run.last()?))?;
     let mut earlier = just_before(run).map(|instruction| iced(bitness, code.of(instruction)).decode());
     let compare = earlier.find(|raw| raw.is_invalid() || raw.rflags_modified() != 0)?;
     if !matches!(compare.mnemonic(), Mnemonic::Cmp | Mnemonic::Sub) {
@@ -130,7 +136,10 @@ pub fn implied_operands(bitness: u32, code: Code, run: &[Instruction], addressin
             }
         }
     }
-    let (32, Some(got)) = (bitness, addressing.got) else { return operands };
+    if bitness == 64 {
+        return operands;
+    }
+    let Some(got) = addressing.got else { return operands };
     for (index, setup) in run.iter().enumerate() {
         let Some(register) = got_register(code.of(setup), got) else { continue };
         for instruction in while_register_is_kept(code, run, index, register) {

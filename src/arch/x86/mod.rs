@@ -6,7 +6,9 @@ mod decoder;
 mod effects;
 mod idioms;
 mod instructions;
+mod moves;
 mod relocations;
+mod rewriter;
 mod text;
 
 pub use self::relocations::{I386, X86_64};

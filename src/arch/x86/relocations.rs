@@ -5,9 +5,11 @@ use std::ops::Range;
 use object::elf::{self, RelocationType};
 
 use super::decoder::X86Decoder;
+use super::rewriter::X86Rewriter;
 use crate::arch::cpu::Arch;
 use crate::arch::decoder::Decoder;
 use crate::arch::relocation::{RelocClass, Rewrite, Role};
+use crate::arch::rewriter::Rewriter;
 use crate::elf::{Address, Image, Reloc};
 
 pub struct X86 {
@@ -199,6 +201,10 @@ impl Arch for X86 {
 
     fn is_relative(&self, kind: RelocationType) -> bool {
         kind == if self.is_64() { elf::R_X86_64_RELATIVE } else { elf::R_386_RELATIVE }
+    }
+
+    fn rewriter(&self) -> Option<&dyn Rewriter> {
+        if self.is_64() { Some(&X86Rewriter) } else { None }
     }
 
     fn decoder(&self) -> Option<&dyn Decoder> {

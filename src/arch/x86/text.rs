@@ -18,12 +18,12 @@ struct PendingNames {
 }
 
 /// Hands the pending names to iced, which asks for them while it formats.
-struct NameResolver {
+struct NameLender {
     pending: Rc<RefCell<PendingNames>>,
     lent: String,
 }
 
-impl SymbolResolver for NameResolver {
+impl SymbolResolver for NameLender {
     fn symbol(
         &mut self,
         raw: &iced_x86::Instruction,
@@ -53,9 +53,8 @@ pub struct X86Printer {
 impl X86Printer {
     pub fn new(bitness: u32, syntax: Syntax) -> X86Printer {
         let pending = Rc::new(RefCell::new(PendingNames::default()));
-        let names = Some(
-            Box::new(NameResolver { pending: Rc::clone(&pending), lent: String::new() }) as Box<dyn SymbolResolver>
-        );
+        let names =
+            Some(Box::new(NameLender { pending: Rc::clone(&pending), lent: String::new() }) as Box<dyn SymbolResolver>);
         let mut formatter: Box<dyn Formatter> = match syntax {
             Syntax::Att => Box::new(GasFormatter::with_options(names, None)),
             Syntax::Intel => Box::new(IntelFormatter::with_options(names, None)),

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use super::records::{Located, Reader, Records, Report};
+use super::records::{Located, Reader, Records, TableQuery};
 use super::table::Cells;
 use crate::map::rows::BlockRow;
 use crate::map::{Address, Block, BlockView, Document, Tables};
@@ -20,7 +20,7 @@ pub struct Blocks {
     min_size: Option<u32>,
 }
 
-impl Report for Blocks {
+impl TableQuery for Blocks {
     type Record = Block;
     const TABLE: Tables = Tables::BLOCKS;
     const HEADINGS: &[&str] = &["SIZE", "FIXUPS", "ID", "REMARK", "FUNCTION", "SUCCESSORS"];

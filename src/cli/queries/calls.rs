@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use super::records::{Located, Reader, Records, Report};
+use super::records::{Located, Reader, Records, TableQuery};
 use super::table::Cells;
 use crate::map::rows::CallRow;
 use crate::map::{Address, Call, CallView, Dispatch, Document, Tables};
@@ -22,11 +22,11 @@ pub struct Calls {
     callee: Option<Pattern>,
     /// Only calls of any of these kinds
     #[arg(long, value_delimiter = ',')]
-    kind: Vec<Kind>,
+    kind: Vec<KindFilter>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Kind {
+enum KindFilter {
     Direct,
     Indirect,
     Tail,
@@ -35,20 +35,20 @@ enum Kind {
     LikelyVirtual,
 }
 
-impl Kind {
+impl KindFilter {
     fn describes(self, call: &Call) -> bool {
         match self {
-            Kind::Direct => !call.has(Call::INDIRECT),
-            Kind::Indirect => call.has(Call::INDIRECT),
-            Kind::Tail => call.has(Call::TAIL),
-            Kind::Returning => !call.has(Call::TAIL),
-            Kind::Virtual => call.has(Call::VIRTUAL),
-            Kind::LikelyVirtual => call.has(Call::LIKELY_VIRTUAL) && !call.has(Call::VIRTUAL),
+            KindFilter::Direct => !call.has(Call::INDIRECT),
+            KindFilter::Indirect => call.has(Call::INDIRECT),
+            KindFilter::Tail => call.has(Call::TAIL),
+            KindFilter::Returning => !call.has(Call::TAIL),
+            KindFilter::Virtual => call.has(Call::VIRTUAL),
+            KindFilter::LikelyVirtual => call.has(Call::LIKELY_VIRTUAL) && !call.has(Call::VIRTUAL),
         }
     }
 }
 
-impl Report for Calls {
+impl TableQuery for Calls {
     type Record = Call;
     const TABLE: Tables = Tables::CALLS;
     const HEADINGS: &[&str] = &["RETURN", "KIND", "SLOT", "CLASS", "FUNCTION", "CALLEE"];

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::table::{self, Cells};
-use super::{Out, Outcome, write_json_array};
+use super::{Out, QueryStatus, write_json_array};
 use crate::elf::{Elf, Mapping};
 use crate::map::rows::Hex;
 use crate::map::{Address, MapFile, MapView, MarkView};
@@ -60,7 +60,7 @@ struct DifferenceRow<'a> {
 }
 
 impl Diff {
-    pub(super) fn run(self, out: &mut Out) -> Result<Outcome> {
+    pub(super) fn run(self, out: &mut Out) -> Result<QueryStatus> {
         let old_file = open(&self.old)?;
         let new_file = open(&self.new)?;
         let old_map = old_file.view();
@@ -76,7 +76,7 @@ impl Diff {
             let headings = ["CHANGE", "MARK", "OLD", "NEW", "FUNCTION", "VALUE", "SOURCE", "NOTE"];
             table::write(out, &headings, &differences, |difference, cells| self.fill(difference, cells))?;
         }
-        Ok(Outcome::found_if(differences.is_empty(), || {
+        Ok(QueryStatus::found_if(differences.is_empty(), || {
             format!(
                 "{} and {} differ in {}",
                 self.old.display(),

@@ -9,10 +9,10 @@ use anyhow::Result;
 use super::basis::Basis;
 use super::records::address_range;
 use super::subject::{ANY_FILE, Subject};
-use super::{Out, Outcome};
+use super::{Out, QueryStatus};
 use crate::arch::text::Syntax;
 use crate::elf::Address;
-use crate::listing::{self, Options, Style};
+use crate::listing::{self, ListingOptions, Style};
 use crate::map::MapFile;
 use crate::query::{EVERYWHERE, Pattern};
 
@@ -69,18 +69,18 @@ enum X86Syntax {
 }
 
 impl Disasm {
-    pub(super) fn run(self, out: &mut Out) -> Result<Outcome> {
+    pub(super) fn run(self, out: &mut Out) -> Result<QueryStatus> {
         let basis = if self.no_map { Basis::Program } else { Basis::of(&self.subject)? };
         let map = basis.map().map(MapFile::document);
         let found = listing::write(basis.file(&self.subject)?, map.as_ref(), &self.options(), out)?;
         let is_filtered = !self.function.is_empty() || !self.mark.is_empty() || self.addresses.is_some();
-        Ok(Outcome::found_if(found, || {
+        Ok(QueryStatus::found_if(found, || {
             format!("{}: no code{}", self.subject, if is_filtered { " matches" } else { "" })
         }))
     }
 
-    fn options(&self) -> Options {
-        Options {
+    fn options(&self) -> ListingOptions {
+        ListingOptions {
             functions: self.function.clone(),
             marks: self.mark.clone(),
             addresses: self.addresses.clone().unwrap_or(EVERYWHERE),

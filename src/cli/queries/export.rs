@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use super::basis::Basis;
 use super::loaded_at::LoadedAt;
 use super::subject::Subject;
-use super::{Out, Outcome, tell};
+use super::{Out, QueryStatus, tell};
 use crate::arch;
 use crate::elf::Image;
 use crate::export::{csv, dot, gdb, uprobe};
@@ -66,7 +66,7 @@ enum Table {
 }
 
 impl Export {
-    pub(super) fn run(self, out: &mut Out) -> Result<Outcome> {
+    pub(super) fn run(self, out: &mut Out) -> Result<QueryStatus> {
         ensure!(self.table == Table::Marks || self.to == ExportFormat::Csv, "--table goes with --to csv only");
         ensure!(self.samples.is_none() || self.to == ExportFormat::Dot, "--samples goes with --to dot only");
         ensure!(self.samples.is_some() || !self.loaded_at.is_given(), "a load address goes with --samples only");
@@ -76,7 +76,7 @@ impl Export {
             ExportFormat::Csv => self.write_table(out, &file.document())?,
             ExportFormat::Dot => self.write_graph(out, &Basis::Map(file))?,
         };
-        Ok(Outcome::found_if(count > 0, || format!("{}: nothing to export", self.subject)))
+        Ok(QueryStatus::found_if(count > 0, || format!("{}: nothing to export", self.subject)))
     }
 
     fn marks<'a>(&self, map: &'a Document) -> Vec<&'a Mark> {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use super::records::{Reader, Records, Report};
+use super::records::{Reader, Records, TableQuery};
 use super::table::Cells;
 use crate::map::rows::FixupRow;
 use crate::map::{self, Address, Document, Fixup, FixupView, Part, Tables};
@@ -25,31 +25,31 @@ pub struct Fixups {
     kind: Option<Pattern>,
     /// Only the inputs' relocations, what the assembler resolved, or what the linker made itself
     #[arg(long)]
-    origin: Option<Origin>,
+    origin: Option<OriginFilter>,
     /// Only instructions that the linker rewrote
     #[arg(long)]
     relaxed: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Origin {
+enum OriginFilter {
     Relocation,
     Assembler,
     Linker,
 }
 
-impl Origin {
+impl OriginFilter {
     fn describes(self, fixup: &Fixup) -> bool {
         fixup.origin()
             == match self {
-                Origin::Relocation => map::Origin::Relocation,
-                Origin::Assembler => map::Origin::Assembler,
-                Origin::Linker => map::Origin::Linker,
+                OriginFilter::Relocation => map::Origin::Relocation,
+                OriginFilter::Assembler => map::Origin::Assembler,
+                OriginFilter::Linker => map::Origin::Linker,
             }
     }
 }
 
-impl Report for Fixups {
+impl TableQuery for Fixups {
     type Record = Fixup;
     const TABLE: Tables = Tables::FIXUPS;
     const HEADINGS: &[&str] = &["SIZE", "TYPE", "ENCODING", "TARGET", "REMARK", "IN", "SYMBOL"];

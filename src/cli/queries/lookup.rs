@@ -9,7 +9,7 @@ use super::answerer::Answerer;
 use super::basis::Basis;
 use super::loaded_at::LoadedAt;
 use super::subject::Subject;
-use super::{Out, Outcome};
+use super::{Out, QueryStatus};
 use crate::code::sources::{FIRST_OBJECT_ADDRESS, ObjectSource};
 use crate::map::readable;
 use crate::query::readings::{check_line, trimmed};
@@ -43,7 +43,7 @@ pub struct Lookup {
 }
 
 impl Lookup {
-    pub(super) fn run(self, out: &mut Out) -> Result<Outcome> {
+    pub(super) fn run(self, out: &mut Out) -> Result<QueryStatus> {
         let basis = Basis::of(&self.subject)?;
         if !self.lines {
             return self.answer_all(out, &basis, &|_| Vec::new());
@@ -63,7 +63,7 @@ impl Lookup {
         })
     }
 
-    fn answer_all(&self, out: &mut Out, basis: &Basis, frames_at: &FramesAt) -> Result<Outcome> {
+    fn answer_all(&self, out: &mut Out, basis: &Basis, frames_at: &FramesAt) -> Result<QueryStatus> {
         let answerer = Answerer::new(&self.subject, basis)?;
         let loading = self.loaded_at.loading(&self.subject, basis, &answerer.map)?;
         let writer = AnswerWriter { loading: &loading, frames_at, demangles: !self.no_demangle, json: self.json };
@@ -89,7 +89,7 @@ impl Lookup {
             let more = missing.split_off(MOST_NAMED).len();
             missing.push(format!("and {more} more"));
         }
-        Ok(Outcome::found_if(missing.is_empty(), || format!("{}: not found: {}", self.subject, missing.join(", "))))
+        Ok(QueryStatus::found_if(missing.is_empty(), || format!("{}: not found: {}", self.subject, missing.join(", "))))
     }
 
     fn lines(&self) -> Box<dyn Iterator<Item = io::Result<String>> + '_> {

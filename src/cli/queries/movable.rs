@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::subject::Subject;
 use super::table;
-use super::{Out, Outcome, write_json_array};
+use super::{Out, QueryStatus, write_json_array};
 use crate::map::rows::{FixupRow, Hex};
 use crate::map::{Address, Document, Mark, Tables, Text};
 use crate::query::mobility::{self, Direction, Freedom, Tie};
@@ -68,7 +68,7 @@ struct JsonTie<'a> {
 }
 
 impl Movable {
-    pub(super) fn run(self, out: &mut Out) -> Result<Outcome> {
+    pub(super) fn run(self, out: &mut Out) -> Result<QueryStatus> {
         let file = self.subject.open()?;
         let map = &file.document();
         self.subject.require(map, Tables::FIXUPS)?;
@@ -93,7 +93,7 @@ impl Movable {
             }
         }
         let wanted = if self.range.is_some() { "live range" } else { "function" };
-        Ok(Outcome::found_if(!candidates.is_empty(), || format!("{}: no {wanted} matches", self.subject)))
+        Ok(QueryStatus::found_if(!candidates.is_empty(), || format!("{}: no {wanted} matches", self.subject)))
     }
 
     fn candidates(&self, map: &Document) -> Vec<CodeToMove> {

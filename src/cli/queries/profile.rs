@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::basis::Basis;
 use super::loaded_at::LoadedAt;
 use super::subject::{ANY_FILE, Subject};
-use super::{Out, Outcome, table, write_json_array};
+use super::{Out, QueryStatus, table, write_json_array};
 use crate::map::rows::Hex;
 use crate::map::{Address, Document, Mark, Tables, readable};
 use crate::query::counted;
@@ -76,7 +76,7 @@ struct ProfileRow<'a> {
 }
 
 impl Profile {
-    pub(super) fn run(self, out: &mut Out) -> Result<Outcome> {
+    pub(super) fn run(self, out: &mut Out) -> Result<QueryStatus> {
         let subject = &self.subject;
         let basis = Basis::of(subject)?;
         let map = match (&basis, self.by) {
@@ -88,7 +88,7 @@ impl Profile {
         let file = self.loaded_at.sampled_file(subject, &basis, &map)?;
         let samples = Samples::read(io::stdin().lock(), &file).context("stdin")?;
         if samples.total == 0 {
-            return Ok(Outcome::NotFound("stdin: there are no samples".into()));
+            return Ok(QueryStatus::NotFound("stdin: there are no samples".into()));
         }
 
         let groups = match self.by {
@@ -114,7 +114,7 @@ impl Profile {
         } else {
             write_table(out, &rows)?;
         }
-        Ok(Outcome::found_if(is_found, || {
+        Ok(QueryStatus::found_if(is_found, || {
             let count = counted(samples.total as usize, "sample");
             format!(
                 "{subject}: no row holds any of the {count}; if the file was loaded elsewhere, pass --base or --pid"

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::basis::Basis;
 use super::subject::{ANY_FILE, Subject, table_name};
 use super::table::{self, Cells};
-use super::{Out, Outcome, write_json_array};
+use super::{Out, QueryStatus, write_json_array};
 use crate::map::{Address, Document, Tables};
 use crate::query::names::Names;
 use crate::query::{EVERYWHERE, Pattern, Places, SourceLines, parse_address, ranges_of};
@@ -93,7 +93,7 @@ pub struct Located<'a, Row> {
 }
 
 /// A table of the map, as one subcommand presents it.
-pub trait Report: Sync {
+pub trait TableQuery: Sync {
     type Record: Sync + 'static;
     const TABLE: Tables;
     /// Those between the record's address and its source line.
@@ -108,7 +108,7 @@ pub trait Report: Sync {
 }
 
 impl Records {
-    pub fn print<R: Report>(&self, out: &mut Out, report: &R) -> Result<Outcome> {
+    pub fn print<R: TableQuery>(&self, out: &mut Out, report: &R) -> Result<QueryStatus> {
         let basis = Basis::of(&self.subject)?;
         let map = basis.tables(&self.subject, R::TABLE)?;
         let reader = Reader::new(&map, !self.no_demangle);
@@ -130,10 +130,10 @@ impl Records {
         } else {
             write_table::<R>(out, &reader, &rows)?;
         }
-        Ok(Outcome::found_if(!rows.is_empty(), || format!("{}: no {} match", self.subject, table_name(R::TABLE))))
+        Ok(QueryStatus::found_if(!rows.is_empty(), || format!("{}: no {} match", self.subject, table_name(R::TABLE))))
     }
 
-    fn choose<'a, R: Report>(&self, reader: &Reader<'a>, report: &R) -> Result<Vec<&'a R::Record>> {
+    fn choose<'a, R: TableQuery>(&self, reader: &Reader<'a>, report: &R) -> Result<Vec<&'a R::Record>> {
         let map = reader.map;
         ensure!(
             self.object.is_none() || !map.sections.is_empty(),
@@ -163,7 +163,7 @@ fn clipped(range: &Range<Address>, limits: &[Range<Address>]) -> Vec<Range<Addre
     overlapping.map(|limit| range.start.max(limit.start)..range.end.min(limit.end)).collect()
 }
 
-fn write_table<R: Report>(out: &mut Out, reader: &Reader, rows: &[(&R::Record, &str)]) -> std::io::Result<()> {
+fn write_table<R: TableQuery>(out: &mut Out, reader: &Reader, rows: &[(&R::Record, &str)]) -> std::io::Result<()> {
     let map = reader.map;
     let has_members = map.sections.iter().any(|section| section.object != map.output.path);
     let headings = [&["OBJECT", "SECTION", "ADDRESS"], R::HEADINGS, &["SOURCE"]].concat();

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::basis::Basis;
 use super::records::Reader;
 use super::subject::{ANY_FILE, Subject};
-use super::{Out, Outcome, table, tell};
+use super::{Out, QueryStatus, table, tell};
 use crate::map::{Address, Document, Mark, MarkView, OutputView, Status, Tables, json};
 use crate::query::names::printable;
 use crate::query::{Pattern, Places, counted};
@@ -36,7 +36,7 @@ pub struct Show {
 }
 
 impl Show {
-    pub(super) fn run(self, out: &mut Out) -> Result<Outcome> {
+    pub(super) fn run(self, out: &mut Out) -> Result<QueryStatus> {
         let basis = Basis::of(&self.subject)?;
         let mut map = match &basis {
             Basis::Map(file) => file.document(),
@@ -62,7 +62,7 @@ impl Show {
             write_marks(out, &Reader::new(&map, !self.no_demangle))?;
             write_summary(out, &map)?;
         }
-        Ok(Outcome::found_if(!is_filtered || !map.marks.is_empty(), || format!("{}: no marks match", self.subject)))
+        Ok(QueryStatus::found_if(!is_filtered || !map.marks.is_empty(), || format!("{}: no marks match", self.subject)))
     }
 
     fn keeps(&self, map: &Document, mark: &Mark) -> bool {

@@ -6,7 +6,7 @@ use std::io::Write;
 use anyhow::{Context, Result, ensure};
 
 use super::subject::Subject;
-use super::{Out, Outcome};
+use super::{Out, QueryStatus};
 use crate::elf::Image;
 use crate::link::options::Options;
 use crate::map::Mark;
@@ -26,7 +26,7 @@ pub struct Verify {
 }
 
 impl Verify {
-    pub(super) fn run(self, out: &mut Out) -> Result<Outcome> {
+    pub(super) fn run(self, out: &mut Out) -> Result<QueryStatus> {
         let mut conditions = Options::default();
         conditions.set("require", &self.require).context("--require")?;
         // A variable that was never set must not open the gate.
@@ -39,7 +39,7 @@ impl Verify {
             Ok(map.live_marks().iter().filter(|mark| has_moved(image, mark)).collect())
         })?;
         if let Some(first) = moved.first() {
-            return Ok(Outcome::NotFound(format!(
+            return Ok(QueryStatus::NotFound(format!(
                 "{program}: the code matches, but the file offset is stale for {}, starting with {:?}; link again",
                 counted(moved.len(), "mark"),
                 map.string(first.name)
@@ -47,11 +47,14 @@ impl Verify {
         }
         let unmet = conditions.unmet_requirements(&map);
         if !unmet.is_empty() {
-            return Ok(Outcome::NotFound(format!("{program}: no live mark matches the required {}", unmet.join(", "))));
+            return Ok(QueryStatus::NotFound(format!(
+                "{program}: no live mark matches the required {}",
+                unmet.join(", ")
+            )));
         }
         let marks = counted(map.live_marks().len(), "live mark");
         writeln!(out, "{}", printable(&format!("{program}: matches {} ({marks})", file.path.display())))?;
-        Ok(Outcome::Found)
+        Ok(QueryStatus::Found)
     }
 }
 

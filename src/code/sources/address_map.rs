@@ -38,10 +38,13 @@ pub fn read(input: &InputObject) -> Result<HashMap<Address, Vec<CompilerBlock>>>
         if !matches!(section.kind.0, UNVERSIONED_TYPE | VERSIONED_TYPE) {
             continue;
         }
-        let mut reader = Reader { input, bytes: object.bytes(index), relocs: object.relocations(index)?, at: 0 };
+        let mut reader = MapParser { input, bytes: object.bytes(index), relocs: object.relocations(index)?, at: 0 };
         while reader.at < reader.bytes.len() {
-            let format =
-                if section.kind.0 == VERSIONED_TYPE { reader.format()? } else { Format { version: 0, features: 0 } };
+            let format = if section.kind.0 == VERSIONED_TYPE {
+                reader.format()?
+            } else {
+                MapVersion { version: 0, features: 0 }
+            };
             reader.function(format, &mut functions)?;
         }
     }
@@ -49,25 +52,25 @@ pub fn read(input: &InputObject) -> Result<HashMap<Address, Vec<CompilerBlock>>>
 }
 
 #[derive(Clone, Copy)]
-struct Format {
+struct MapVersion {
     version: u64,
     features: u64,
 }
 
-impl Format {
+impl MapVersion {
     fn has(self, feature: u64) -> bool {
         self.features & feature != 0
     }
 }
 
-struct Reader<'r> {
+struct MapParser<'r> {
     input: &'r InputObject<'r>,
     bytes: &'r [u8],
     relocs: Vec<Reloc>,
     at: usize,
 }
 
-impl Reader<'_> {
+impl MapParser<'_> {
     fn fixed(&mut self, size: u8) -> Result<u64> {
         let value = self.input.object.elf.number(self.bytes, self.at as u64, size).context("it is truncated")?;
         self.at += usize::from(size);
@@ -100,16 +103,16 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn format(&mut self) -> Result<Format> {
+    fn format(&mut self) -> Result<MapVersion> {
         let version = self.fixed(1)?;
         ensure!(version <= 5, "version {version} is unknown");
         let features = self.fixed(if version >= 5 { 2 } else { 1 })?;
         ensure!(features >> 8 == 0, "features {features:#x} are unknown");
         ensure!(version != 3 || features & CALL_ENDS == 0, "version 3 has two meanings for its call offsets");
-        Ok(Format { version, features })
+        Ok(MapVersion { version, features })
     }
 
-    fn function(&mut self, format: Format, functions: &mut HashMap<Address, Vec<CompilerBlock>>) -> Result<()> {
+    fn function(&mut self, format: MapVersion, functions: &mut HashMap<Address, Vec<CompilerBlock>>) -> Result<()> {
         let object = self.input.object;
         let range_count = if format.has(SEVERAL_RANGES) { self.number()? } else { 1 };
         let mut block_count = 0_u64;
@@ -133,7 +136,7 @@ impl Reader<'_> {
         self.skip_profile(format, block_count)
     }
 
-    fn blocks(&mut self, format: Format, function: Option<Place>, count: u64) -> Result<Vec<CompilerBlock>> {
+    fn blocks(&mut self, format: MapVersion, function: Option<Place>, count: u64) -> Result<Vec<CompilerBlock>> {
         let mut blocks = Vec::new();
         let mut end = 0_u64;
         for index in 0..count {
@@ -161,7 +164,7 @@ impl Reader<'_> {
         Ok(blocks)
     }
 
-    fn skip_profile(&mut self, format: Format, block_count: u64) -> Result<()> {
+    fn skip_profile(&mut self, format: MapVersion, block_count: u64) -> Result<()> {
         let measured = u64::from(format.has(MEASURED_FREQUENCIES));
         self.skip_numbers(format.has(ENTRY_COUNT).into())?;
         if !format.has(FREQUENCIES | PROBABILITIES) {

@@ -9,7 +9,9 @@ use anyhow::Result;
 use crate::arch::text::Part;
 use crate::arch::{Code, Instruction, RelocClass, Role};
 use crate::code::jump_table::JumpTable;
-use crate::code::source::{Destination, Function, Labels, Name, Origin, Position, Reference, Region, Symbolic};
+use crate::code::source::{
+    Destination, Function, Labels, Name, Position, Reference, ReferenceOrigin, Region, Symbolic,
+};
 use crate::elf::{Address, Reloc, SectionIndex};
 use crate::scan::{FunctionSymbol, Meaning, Object, Place};
 
@@ -112,9 +114,9 @@ impl<'a> InputObject<'a> {
         self.address_of(self.object.target(reloc)?)
     }
 
-    pub fn destination(&self, region: &Region, instruction: &Instruction) -> Option<Destination<'a>> {
+    pub fn destination(&self, region: &Region, instruction: &Instruction, reloc: &Reloc) -> Option<Destination<'a>> {
         let arch = self.object.arch;
-        let reloc = high_half_or_self(self.object, &region.relocs, region.reloc_of(arch, instruction)?);
+        let reloc = high_half_or_self(self.object, &region.relocs, reloc);
         let class = arch.classify(reloc.kind);
         if class.role == Role::ThreadLocal {
             return None;
@@ -138,7 +140,7 @@ impl<'a> InputObject<'a> {
             size: class.size,
             encoding: self.object.arch.encoding(reloc.kind),
             part: Part::of(class.role),
-            origin: Origin::Relocation(reloc.kind),
+            origin: ReferenceOrigin::Relocation(reloc.kind),
             target: None,
             symbolic: Some(Symbolic { name: Name::Symbol(meaning.symbol), addend: meaning.addend }),
             pc_relative: class.pc_relative,

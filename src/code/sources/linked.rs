@@ -10,11 +10,11 @@ use object::elf::ET_EXEC;
 use super::image::{LoadedImage, LoadedSection};
 use super::linked_functions::{self, CodeSection, RankedSymbol};
 use super::{linker_made, stubs};
-use crate::arch::{Addressing, Arch, Helper, Instruction};
+use crate::arch::{Addressing, Arch, Helper};
 use crate::code::instructions::Instructions;
 use crate::code::source::{
-    Destination, Function, Labels, Memory, Name, Origin, Position, Reference, Region, Source, Symbolic,
-    addresses_within, within,
+    Function, Labels, Memory, Name, Position, Reference, ReferenceOrigin, Region, Source, Symbolic, addresses_within,
+    within,
 };
 use crate::elf::unwind::UnwindEntry;
 use crate::elf::{Address, Elf, Image, SectionIndex, SymbolIndex, SymbolKind};
@@ -322,10 +322,6 @@ impl Source for LinkedSource<'_> {
         })
     }
 
-    fn destination(&self, _region: &Region, _instruction: &Instruction) -> Option<Destination<'_>> {
-        None
-    }
-
     fn recorded_references(&self, region: &Region, _instructions: &Instructions) -> Vec<Reference<'_>> {
         let Some(map) = self.recorded_fixups(region) else { return Vec::new() };
         map.fixups_in(region.code.range()).iter().map(|fixup| recorded(map, fixup)).collect()
@@ -346,11 +342,7 @@ fn recorded<'a>(map: &'a Document, fixup: &Fixup) -> Reference<'a> {
         size: fixup.size,
         encoding: fixup.encoding(),
         part: fixup.part(),
-        origin: if fixup.has(Fixup::BY_ASSEMBLER) {
-            Origin::Assembler
-        } else {
-            Origin::Recorded(map.bytes(fixup.kind))
-        },
+        origin: if fixup.has(Fixup::BY_ASSEMBLER) { ReferenceOrigin::Assembler } else { ReferenceOrigin::Recorded },
         is_branch: false,
         target: fixup.target(),
         symbolic: (!symbol.is_empty()).then_some(Symbolic { name: Name::Text(symbol), addend: fixup.addend.into() }),

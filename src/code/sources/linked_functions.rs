@@ -6,7 +6,7 @@ use std::ops::Range;
 use rayon::slice::ParallelSliceMut;
 
 use super::image::{LoadedImage, LoadedSection};
-use super::stubs::{self, Goal};
+use super::stubs::{self, StubTarget};
 use crate::arch::{Code, Contents, InstructionSet};
 use crate::code::source::{Function, Name, within};
 use crate::elf::{Address, Binding, Elf, SectionIndex, SymbolIndex, SymbolKind};
@@ -198,7 +198,7 @@ impl<'a> CodeSection<'a> {
     /// Names the entries of a PLT. `callee` gives the function whose address a GOT slot gets.
     pub fn add_stubs(&mut self, loaded: &LoadedImage, callee: impl Fn(Address) -> Option<&'a [u8]>) {
         let mut entries = stubs::all_in(loaded, self.code);
-        entries.retain(|entry| matches!(entry.goal, Goal::Slot(_)));
+        entries.retain(|entry| matches!(entry.goal, StubTarget::Slot(_)));
         if self.mapping.is_none() {
             let mut mapping =
                 vec![(self.code.address, Contents::Code(entries.first().map(|first| first.set).unwrap_or_default()))];
@@ -207,7 +207,7 @@ impl<'a> CodeSection<'a> {
         }
         let mut stubs = Vec::new();
         for (index, entry) in entries.iter().enumerate() {
-            let Goal::Slot(slot) = entry.goal else { continue };
+            let StubTarget::Slot(slot) = entry.goal else { continue };
             let Some(name) = callee(slot) else { continue };
             let end = entries.get(index + 1).map_or(self.code.range().end, |next| next.range.start);
             stubs.push(Function {

@@ -15,16 +15,12 @@ use std::ops::Range;
 use object::elf::{self, ET_EXEC, RelocationType};
 
 use super::image::LoadedImage;
-use super::stubs::{self, Goal};
+use super::stubs::{self, StubTarget};
 use crate::arch::text::Part;
 use crate::arch::{Addressing, Code, Encoding, sign_extend};
-use crate::code::source::{Origin, Reference};
+use crate::code::source::{LinkerTable, Reference, ReferenceOrigin};
 use crate::elf::unwind::{self, PointerField, PointerForm};
 use crate::elf::{Address, Elf, FileOffset, Section, SectionIndex, SymbolKind};
-
-/// What the `type` of a reference is called when it is in an unwind table. Those do not take a function's address.
-pub const UNWIND: &str = "unwind";
-pub const UNWIND_INDEX: &str = "unwind-index";
 
 /// Sorted by field. `stubs` are the ranges of code that the linker wrote.
 pub fn references(loaded: &LoadedImage, stubs: &[Range<Address>]) -> Vec<Reference<'static>> {
@@ -53,7 +49,7 @@ pub fn references(loaded: &LoadedImage, stubs: &[Range<Address>]) -> Vec<Referen
         }
     }
     for entry in loaded.unwind_entries() {
-        finder.add_unwind_pointer(entry.start_field, entry.range.start, UNWIND);
+        finder.add_unwind_pointer(entry.start_field, entry.range.start, LinkerTable::Unwind);
     }
     for range in stubs {
         finder.add_stubs(range);
@@ -92,12 +88,12 @@ impl Finder<'_> {
         }
     }
 
-    fn add_pointer(&mut self, field: Address, pointer: Option<u64>, origin: Origin<'static>) {
+    fn add_pointer(&mut self, field: Address, pointer: Option<u64>, origin: ReferenceOrigin) {
         let target = pointer.map(Address);
         self.add(Reference { target, ..Reference::new(field, self.elf().pointer_size(), Encoding::Absolute, origin) });
     }
 
-    fn add_word(&mut self, field: Address, origin: Origin<'static>) {
+    fn add_word(&mut self, field: Address, origin: ReferenceOrigin) {
         self.add_pointer(field, self.word_at(field), origin);
     }
 
@@ -108,7 +104,7 @@ impl Finder<'_> {
         if let Some(first) = loads.find(|segment| segment.offset == FileOffset(0) && segment.file_size > ENTRY_OFFSET)
             && self.elf().entry() != Address(0)
         {
-            self.add_word(first.address + ENTRY_OFFSET, Origin::Linker("entry"));
+            self.add_word(first.address + ENTRY_OFFSET, ReferenceOrigin::Linker(LinkerTable::Entry));
         }
     }
 
@@ -116,7 +112,7 @@ impl Finder<'_> {
         for entry in entries(section, 2 * self.word_size()) {
             let tag = self.word_at(entry);
             if tag == Some(elf::DT_INIT.0 as u64) || tag == Some(elf::DT_FINI.0 as u64) {
-                self.add_word(entry + self.word_size(), Origin::Linker("dynamic"));
+                self.add_word(entry + self.word_size(), ReferenceOrigin::Linker(LinkerTable::Dynamic));
             }
         }
     }
@@ -126,7 +122,7 @@ impl Finder<'_> {
         for (index, symbol) in dynamic.symbols() {
             if symbol.names_a_place() && symbol.kind != SymbolKind::ThreadLocal && symbol.section.is_some() {
                 let field = section.address + dynamic.symbol_value_offset(index);
-                self.add_pointer(field, Some(symbol.value), Origin::Linker("export"));
+                self.add_pointer(field, Some(symbol.value), ReferenceOrigin::Linker(LinkerTable::Export));
             }
         }
     }
@@ -135,14 +131,14 @@ impl Finder<'_> {
         let size = self.elf().pointer_size();
         let Some(kind) = self.loaded.arch.pointer_relocation(size) else { return };
         for entry in entries(section, size.into()) {
-            self.add_pointer(entry, self.loaded.number_at(entry, size), Origin::Relocation(kind));
+            self.add_pointer(entry, self.loaded.number_at(entry, size), ReferenceOrigin::Relocation(kind));
         }
     }
 
     /// In a position-independent file, each slot that holds an address has a dynamic relocation instead.
     fn add_got_slots(&mut self, section: &Section) {
         for slot in entries(section, self.word_size()) {
-            self.add_word(slot, Origin::Linker("got"));
+            self.add_word(slot, ReferenceOrigin::Linker(LinkerTable::Got));
         }
     }
 
@@ -152,7 +148,7 @@ impl Finder<'_> {
         let entry_size = word_size * if section.kind == elf::SHT_RELA { 3 } else { 2 };
         let relocs = self.elf().relocations(index).unwrap_or_default();
         for (entry, reloc) in entries(section, entry_size).zip(relocs) {
-            let origin = Origin::Dynamic(reloc.kind);
+            let origin = ReferenceOrigin::Dynamic(reloc.kind);
             let place = Address(reloc.offset);
             // The loader may have to write into the code itself.
             if reloc.kind != RelocationType(0) {
@@ -188,16 +184,16 @@ impl Finder<'_> {
             }
         }
         for place in places {
-            self.add_word(place, self.origin_of_word(place, Origin::Linker("relr")));
+            self.add_word(place, self.origin_of_word(place, ReferenceOrigin::Linker(LinkerTable::Relr)));
         }
     }
 
-    fn origin_of_word(&self, place: Address, otherwise: Origin<'static>) -> Origin<'static> {
+    fn origin_of_word(&self, place: Address, otherwise: ReferenceOrigin) -> ReferenceOrigin {
         let is_in_got = self.loaded.section_at(place).is_some_and(|section| section.name.starts_with(b".got"));
-        if is_in_got { Origin::Linker("got") } else { otherwise }
+        if is_in_got { ReferenceOrigin::Linker(LinkerTable::Got) } else { otherwise }
     }
 
-    fn add_unwind_pointer(&mut self, field: PointerField, target: Address, kind: &'static str) {
+    fn add_unwind_pointer(&mut self, field: PointerField, target: Address, kind: LinkerTable) {
         let encoding = match (field.form, field.size) {
             (PointerForm::Absolute, _) => Encoding::Absolute,
             (PointerForm::Relative, 4) => Encoding::Rel32,
@@ -207,14 +203,14 @@ impl Finder<'_> {
         };
         self.add(Reference {
             target: Some(target),
-            ..Reference::new(field.address, field.size, encoding, Origin::Linker(kind))
+            ..Reference::new(field.address, field.size, encoding, ReferenceOrigin::Linker(kind))
         });
     }
 
     fn add_personalities(&mut self, index: SectionIndex, section: &Section) {
         let bytes = self.elf().contents(index).unwrap_or_default();
         for (field, routine) in unwind::personalities(self.elf(), bytes, section.address) {
-            self.add_unwind_pointer(field, routine, "personality");
+            self.add_unwind_pointer(field, routine, LinkerTable::Personality);
         }
     }
 
@@ -226,7 +222,7 @@ impl Finder<'_> {
             let field = section.address + offset as u64;
             self.add(Reference {
                 target,
-                ..Reference::new(field, 4, Encoding::TableEntry, Origin::Linker(UNWIND_INDEX))
+                ..Reference::new(field, 4, Encoding::TableEntry, ReferenceOrigin::Linker(LinkerTable::UnwindIndex))
             });
         }
     }
@@ -236,7 +232,8 @@ impl Finder<'_> {
         let loaded = self.loaded;
         let (Some(decoder), Some(memory)) = (loaded.arch.decoder(), loaded.memory(range.start)) else { return };
         let code = Code::new(memory.bytes, range.start).slice(range);
-        let origin = Origin::Linker(if loaded.is_stub(range.start) { "plt" } else { "thunk" });
+        let origin =
+            ReferenceOrigin::Linker(if loaded.is_stub(range.start) { LinkerTable::Plt } else { LinkerTable::Thunk });
         let addressing = Addressing { got: loaded.got(), is_fixed: self.elf().kind() == ET_EXEC };
         for stub in stubs::all_in(loaded, code) {
             let first = self.found.len();
@@ -252,7 +249,7 @@ impl Finder<'_> {
                 self.found.push(Reference { target: Some(operand.target), part, ..reference });
             }
             // Some stubs add up their target from constants that no encoding of ours describes.
-            let (Goal::Slot(goal) | Goal::Code(goal)) = stub.goal;
+            let (StubTarget::Slot(goal) | StubTarget::Code(goal)) = stub.goal;
             if self.found[first..].iter().all(|reference| reference.target != Some(goal)) {
                 let reference = match entries_of(stub.end_of_code..stub.range.end, 4)
                     .find(|field| self.leads_to(*field, goal))

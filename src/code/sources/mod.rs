@@ -19,7 +19,6 @@ mod stubs;
 mod unplaced;
 
 pub use self::linked::LinkedSource;
-pub use self::linker_made::{UNWIND, UNWIND_INDEX};
 pub use self::object::{FIRST_OBJECT_ADDRESS, ObjectSource};
 pub use self::placed::{LinkContext, PlacedSource};
 pub use self::unplaced::UnplacedPointers;

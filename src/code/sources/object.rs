@@ -337,8 +337,8 @@ impl Source for ObjectSource<'_> {
         self.input.local_target(reloc)
     }
 
-    fn destination(&self, region: &Region, instruction: &Instruction) -> Option<Destination<'_>> {
-        self.input.destination(region, instruction)
+    fn destination(&self, region: &Region, instruction: &Instruction, reloc: &Reloc) -> Option<Destination<'_>> {
+        self.input.destination(region, instruction, reloc)
     }
 
     fn recorded_references(&self, region: &Region, instructions: &Instructions) -> Vec<Reference<'_>> {

@@ -229,8 +229,8 @@ impl Source for PlacedSource<'_> {
         self.input.local_target(reloc)
     }
 
-    fn destination(&self, region: &Region, instruction: &Instruction) -> Option<Destination<'_>> {
-        let mut destination = self.input.destination(region, instruction)?;
+    fn destination(&self, region: &Region, instruction: &Instruction, reloc: &Reloc) -> Option<Destination<'_>> {
+        let mut destination = self.input.destination(region, instruction, reloc)?;
         if !self.context.wrapped.is_empty()
             && let Some(Symbolic { name: Name::Symbol(symbol), addend }) = destination.symbolic
         {

@@ -22,7 +22,7 @@ pub struct PlacedReferences<'p, 'a> {
 }
 
 /// What the references of one section of code have in common.
-struct CodeSection<'c> {
+struct SectionContext<'c> {
     region: &'c Region<'c>,
     location: &'c Location,
     literals: Vec<RelativeLiteral>,
@@ -94,11 +94,12 @@ impl<'a> PlacedReferences<'_, 'a> {
             return Vec::new();
         };
         let literals = decoder.relative_literals(region.code, &instructions.notable);
-        let mut section = CodeSection { region, location, literals, got: None };
+        let mut section = SectionContext { region, location, literals, got: None };
         let fields = self.fields(region.section, location, &region.relocs);
         let mut references = Vec::with_capacity(fields.len());
+        let mut later = &instructions.notable[..];
         for field in &fields {
-            references.push(self.in_code(&mut section, field, instructions.over(field.place)));
+            references.push(self.in_code(&mut section, field, instructions.next_over(field.place, &mut later)));
         }
         if references.iter().any(|reference| reference.encoding.is_page() && reference.target.is_none()) {
             self.complete_pages(&fields, instructions, &mut references);
@@ -149,13 +150,13 @@ impl<'a> PlacedReferences<'_, 'a> {
         }
     }
 
-    fn signed_number(&self, section: &CodeSection, field: &Field) -> Option<i64> {
+    fn signed_number(&self, section: &SectionContext, field: &Field) -> Option<i64> {
         let size = field.class.size.max(1);
         let number = self.image.elf.number(section.region.code.from(field.place).bytes, 0, size)?;
         Some(sign_extend(number, 8 * u32::from(size)))
     }
 
-    fn was_relaxed(&self, section: &CodeSection, field: &Field) -> bool {
+    fn was_relaxed(&self, section: &SectionContext, field: &Field) -> bool {
         let object = self.input.object;
         let location = section.location;
         let at = field.place.since(location.address);
@@ -167,7 +168,7 @@ impl<'a> PlacedReferences<'_, 'a> {
 
     /// `instruction` is absent for a field in data among the code.
     #[inline]
-    fn in_code(&self, section: &mut CodeSection, field: &Field, instruction: Option<Instruction>) -> Reference<'a> {
+    fn in_code(&self, section: &mut SectionContext, field: &Field, instruction: Option<Instruction>) -> Reference<'a> {
         let object = self.input.object;
         let Field { reloc, class, place, .. } = *field;
         // The relative operand that the field has become, if any.
@@ -241,7 +242,7 @@ impl<'a> PlacedReferences<'_, 'a> {
     }
 
     /// Nothing relative to the PC is left of the operand: it is a constant now, or gone.
-    fn describe_relaxed(&self, section: &CodeSection, field: &Field, reference: &mut Reference) {
+    fn describe_relaxed(&self, section: &SectionContext, field: &Field, reference: &mut Reference) {
         let arch = self.input.object.arch;
         let bytes = section.region.code.from(field.place).bytes;
         reference.pc_relative = false;

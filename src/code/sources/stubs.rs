@@ -16,11 +16,11 @@ pub struct Stub {
     /// Literals may follow.
     pub end_of_code: Address,
     pub set: InstructionSet,
-    pub goal: Goal,
+    pub goal: StubTarget,
 }
 
 #[derive(Clone, Copy)]
-pub enum Goal {
+pub enum StubTarget {
     /// Wherever this GOT slot points.
     Slot(Address),
     Code(Address),
@@ -51,7 +51,7 @@ pub fn callee_of_stub<'a>(loaded: &LoadedImage<'a>, address: Address) -> Option<
         return None;
     }
     let memory = loaded.memory(address)?;
-    let Goal::Slot(slot) = stub_at(loaded, Code::new(memory.bytes, address))?.goal else { return None };
+    let StubTarget::Slot(slot) = stub_at(loaded, Code::new(memory.bytes, address))?.goal else { return None };
     slot_symbol(loaded, &Elf::parse_dynamic(loaded.image.elf.data).ok()?, slot)
 }
 
@@ -75,7 +75,7 @@ pub fn slot_resolver(loaded: &LoadedImage, slot: Address) -> Option<Address> {
 fn stub_at(loaded: &LoadedImage, code: Code) -> Option<Stub> {
     let sets = loaded.arch.decoder()?.conventions().instruction_sets;
     let readings = sets.iter().filter_map(|set| run(loaded, code.in_set(*set).take(LONGEST_STUB)));
-    readings.min_by_key(|stub| matches!(stub.goal, Goal::Code(_)))
+    readings.min_by_key(|stub| matches!(stub.goal, StubTarget::Code(_)))
 }
 
 fn run(loaded: &LoadedImage, code: Code) -> Option<Stub> {
@@ -115,9 +115,9 @@ fn run(loaded: &LoadedImage, code: Code) -> Option<Stub> {
         if instruction.flow != Flow::Next {
             let target = instruction.target().or(registers.value(Some(Register::TARGET)).map(Address));
             let goal = match (slot, target.map(|target| loaded.arch.code_address(target))) {
-                (Some(slot), _) => Goal::Slot(slot),
+                (Some(slot), _) => StubTarget::Slot(slot),
                 (None, Some(target)) if !instruction.conditional && loaded.memory(target)?.is_code => {
-                    Goal::Code(target)
+                    StubTarget::Code(target)
                 }
                 _ => return None,
             };

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 use super::placed::{LinkContext, PlacedSource};
 use crate::arch::{self, Encoding};
-use crate::code::source::{Origin, Reference};
+use crate::code::source::{Reference, ReferenceOrigin};
 use crate::elf::{Address, Image, Section};
 use crate::place::{Index, Placement};
 
@@ -54,12 +54,13 @@ impl UnplacedPointers {
                 continue;
             }
             let bytes = image.elf.contents(*index).unwrap_or_default();
-            for (number, word) in bytes.chunks_exact(size.into()).enumerate() {
+            // Nothing says that a constant is aligned.
+            for (offset, word) in bytes.windows(size.into()).enumerate() {
                 let target = arch.code_address(Address(image.elf.number(word, 0, size).unwrap_or_default()));
-                let field = section.address + number as u64 * u64::from(size);
+                let field = section.address + offset as u64;
                 if self.counts.contains_key(&target) && !is_known(field) {
                     *counts.entry(target).or_default() += 1;
-                    let reference = Reference::new(field, size, Encoding::Absolute, Origin::Relocation(kind));
+                    let reference = Reference::new(field, size, Encoding::Absolute, ReferenceOrigin::Relocation(kind));
                     found.push(Reference { target: Some(target), ..reference });
                 }
             }

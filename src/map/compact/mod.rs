@@ -24,6 +24,6 @@ mod pack;
 mod rule;
 mod unpack;
 
-pub(super) use self::layout::header;
+pub(crate) use self::layout::header;
 pub use self::pack::encode;
 pub use self::unpack::expand;

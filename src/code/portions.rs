@@ -7,22 +7,22 @@ use crate::arch::{Contents, InstructionSet};
 use crate::elf::Address;
 use crate::scan::Standing;
 
-pub struct Piece<'a> {
+pub struct Portion<'a> {
     pub range: Range<Address>,
-    pub kind: PieceKind<'a>,
+    pub kind: PortionKind<'a>,
 }
 
-pub enum PieceKind<'a> {
+pub enum PortionKind<'a> {
     Declared(Function<'a>),
     Padding,
     /// Data, or code that has lost its symbols.
     Nameless,
 }
 
-impl Piece<'_> {
+impl Portion<'_> {
     pub fn standing(&self) -> Option<Standing> {
         match &self.kind {
-            PieceKind::Declared(declaration) => Some(declaration.standing),
+            PortionKind::Declared(declaration) => Some(declaration.standing),
             _ => None,
         }
     }
@@ -30,7 +30,7 @@ impl Piece<'_> {
     /// The instruction set, if something says that this is a function.
     pub fn declared_set(&self) -> Option<InstructionSet> {
         match &self.kind {
-            PieceKind::Declared(declaration) if declaration.standing == Standing::Function => Some(declaration.set),
+            PortionKind::Declared(declaration) if declaration.standing == Standing::Function => Some(declaration.set),
             _ => None,
         }
     }
@@ -49,21 +49,21 @@ pub enum Verdict {
 /// Sorted, and never overlapping.
 pub type Verdicts = Vec<(Range<Address>, Verdict)>;
 
-/// The pieces, in order. Together they cover the region.
-pub fn cut<'a>(source: &dyn Source, region: &Region<'a>) -> Vec<Piece<'a>> {
-    let mut pieces = Vec::with_capacity(region.functions.len());
+/// The portions, in order. Together they cover the region.
+pub fn cut<'a>(source: &dyn Source, region: &Region<'a>) -> Vec<Portion<'a>> {
+    let mut portions = Vec::with_capacity(region.functions.len());
     let Range { start: mut done, end } = region.code.range();
     for function in &region.functions {
-        add_gap(source, region, done..function.range.start, &mut pieces);
-        pieces.push(Piece { range: function.range.clone(), kind: PieceKind::Declared(function.clone()) });
+        add_gap(source, region, done..function.range.start, &mut portions);
+        portions.push(Portion { range: function.range.clone(), kind: PortionKind::Declared(function.clone()) });
         done = function.range.end;
     }
-    add_gap(source, region, done..end, &mut pieces);
-    pieces
+    add_gap(source, region, done..end, &mut portions);
+    portions
 }
 
 /// Unwind tables still show the functions whose symbols were stripped.
-fn add_gap(source: &dyn Source, region: &Region, gap: Range<Address>, pieces: &mut Vec<Piece>) {
+fn add_gap(source: &dyn Source, region: &Region, gap: Range<Address>, portions: &mut Vec<Portion>) {
     let mut done = gap.start;
     if !is_padding(source, region, &gap) {
         for entry in within(source.unwind_entries(), &gap, |entry| entry.range.start) {
@@ -71,7 +71,7 @@ fn add_gap(source: &dyn Source, region: &Region, gap: Range<Address>, pieces: &m
             if range.start < done || range.is_empty() {
                 continue;
             }
-            add_undeclared(source, region, done..range.start, pieces);
+            add_undeclared(source, region, done..range.start, portions);
             done = range.end;
             let declaration = Function {
                 name: Name::Unnamed(range.start),
@@ -80,16 +80,16 @@ fn add_gap(source: &dyn Source, region: &Region, gap: Range<Address>, pieces: &m
                 set: source.decoder().guess_instruction_set(region.code.slice(&range)),
                 range: range.clone(),
             };
-            pieces.push(Piece { range, kind: PieceKind::Declared(declaration) });
+            portions.push(Portion { range, kind: PortionKind::Declared(declaration) });
         }
     }
-    add_undeclared(source, region, done..gap.end, pieces);
+    add_undeclared(source, region, done..gap.end, portions);
 }
 
-fn add_undeclared(source: &dyn Source, region: &Region, range: Range<Address>, pieces: &mut Vec<Piece>) {
+fn add_undeclared(source: &dyn Source, region: &Region, range: Range<Address>, portions: &mut Vec<Portion>) {
     if !range.is_empty() {
-        let kind = if is_padding(source, region, &range) { PieceKind::Padding } else { PieceKind::Nameless };
-        pieces.push(Piece { range, kind });
+        let kind = if is_padding(source, region, &range) { PortionKind::Padding } else { PortionKind::Nameless };
+        portions.push(Portion { range, kind });
     }
 }
 

@@ -19,90 +19,19 @@ use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
 
-use super::history::{History, Moment, Provenance, Root};
+use super::history::{Derivation, History, Moment, Root};
 use super::jump_table::{MOST_ENTRIES, TableShape, wrapped};
+use super::value::{Value, distinct, masked, shifted_right};
 use super::walker::Walker;
 use crate::arch::{Flow, Holder, Instruction, Register, Step, Sum, Width, sign_extend};
 use crate::elf::Address;
 
 /// Limits that make a trace end, also in a loop that counts.
 const DEEPEST: u32 = 12;
-const MOST_VALUES: usize = 64;
 const MOST_SLOTS: u8 = 2;
 const MOST_VISITS: u32 = 200_000;
 /// A range check is never far from its jump.
-const MOST_VISITS_FOR_AN_INDEX: u32 = 256;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Value {
-    Constant(u64),
-    /// `base + n * stride`, for some `n` below `count`.
-    Indexed {
-        base: u64,
-        stride: u64,
-        count: Option<u64>,
-    },
-    /// What some entry of a table gives.
-    Entry(TableShape),
-    /// Passed in, returned by a call, loaded from elsewhere, or made in a way that we do not follow.
-    Opaque,
-    /// A sum of things that we do not know.
-    Computed,
-}
-
-impl Value {
-    fn shifted(self, shift: u8) -> Value {
-        let scale = 1_u64.wrapping_shl(shift.into());
-        match self {
-            _ if shift == 0 => self,
-            Value::Constant(constant) => Value::Constant(constant.wrapping_mul(scale)),
-            Value::Indexed { base, stride, count } => {
-                Value::Indexed { base: base.wrapping_mul(scale), stride: stride.wrapping_mul(scale), count }
-            }
-            Value::Entry(table) => Value::Entry(TableShape {
-                shift: table.shift.saturating_add(shift),
-                base: table.base.wrapping_mul(scale),
-                ..table
-            }),
-            Value::Opaque | Value::Computed => Value::Indexed { base: 0, stride: scale, count: None },
-        }
-    }
-
-    fn plus(self, other: Value) -> Value {
-        let ((value, Value::Constant(added)) | (Value::Constant(added), value)) = (self, other) else {
-            return Value::Computed;
-        };
-        match value {
-            _ if added == 0 => value,
-            Value::Constant(constant) => Value::Constant(constant.wrapping_add(added)),
-            Value::Indexed { base, stride, count } => Value::Indexed { base: base.wrapping_add(added), stride, count },
-            Value::Entry(table) => Value::Entry(TableShape { base: table.base.wrapping_add(added), ..table }),
-            Value::Opaque | Value::Computed => Value::Indexed { base: added, stride: 1, count: None },
-        }
-    }
-
-    fn negated(self) -> Value {
-        match self {
-            Value::Constant(constant) => Value::Constant(constant.wrapping_neg()),
-            Value::Indexed { base, stride, count } => {
-                Value::Indexed { base: base.wrapping_neg(), stride: stride.wrapping_neg(), count }
-            }
-            _ => Value::Computed,
-        }
-    }
-
-    fn extended(self, width: Width) -> Value {
-        match self {
-            Value::Entry(table) if table.width.size == width.size && table.base == 0 => {
-                Value::Entry(TableShape { width, ..table })
-            }
-            Value::Constant(constant) if width.signed => {
-                Value::Constant(sign_extend(constant, 8 * u32::from(width.size)) as u64)
-            }
-            _ => self,
-        }
-    }
-}
+const MOST_VISITS_FOR_AN_INDEX: u32 = 64;
 
 /// What a value is wanted for.
 #[derive(Clone, Copy, PartialEq)]
@@ -133,6 +62,10 @@ struct Pending {
 
 impl Pending {
     fn add(&mut self, instruction: Instruction, holder: Holder) {
+        // Paths can only meet at an instruction that has two ways on, or that may not run.
+        if instruction.flow == Flow::Next && !instruction.conditional {
+            return self.points.push_back((Point { instruction, step: None }, holder));
+        }
         if !self.seen.insert((instruction.address, holder)) {
             return;
         }
@@ -153,10 +86,13 @@ pub struct Trace {
     pub values: Vec<Value>,
     /// The code that was looked at. An edge that leads anywhere else cannot change the values.
     pub extent: Range<Address>,
+    /// An opaque value came from an instruction that we do not follow, and so may be an entry of a table.
+    pub has_lost_track: bool,
 }
 
 pub fn of_target(walker: &Walker, jump: &Instruction) -> Trace {
-    let mut tracer = Tracer { walker, extent: jump.address..jump.end(), visits: 0, index_limit: 0, depth: 0 };
+    let mut tracer =
+        Tracer { walker, has_lost_track: false, extent: jump.address..jump.end(), visits: 0, index_limit: 0, depth: 0 };
     let mut steps = Vec::new();
     walker.steps(jump, &mut steps);
     let values = if steps.iter().any(|step| step.writes(Register::TARGET)) {
@@ -164,12 +100,13 @@ pub fn of_target(walker: &Walker, jump: &Instruction) -> Trace {
     } else {
         vec![Value::Computed]
     };
-    Trace { values, extent: tracer.extent }
+    Trace { values, extent: tracer.extent, has_lost_track: tracer.has_lost_track }
 }
 
 struct Tracer<'t> {
     walker: &'t Walker<'t>,
     extent: Range<Address>,
+    has_lost_track: bool,
     visits: u32,
     /// The number of visits at which the search for the current index ends.
     index_limit: u32,
@@ -209,7 +146,10 @@ impl Tracer<'_> {
             steps.truncate(step.unwrap_or(steps.len()));
             let earlier_holder = self.undo(holder, instruction, &steps, purpose, &mut values);
             let may_be_skipped = instruction.conditional && instruction.flow == Flow::Next && step.is_none();
-            for holder in earlier_holder.into_iter().chain(may_be_skipped.then_some(holder)) {
+            if let Some(earlier_holder) = earlier_holder {
+                self.go_back(earlier_holder, instruction.address, &mut pending, &mut values);
+            }
+            if may_be_skipped && earlier_holder != Some(holder) {
                 self.go_back(holder, instruction.address, &mut pending, &mut values);
             }
         }
@@ -222,9 +162,14 @@ impl Tracer<'_> {
         if address == self.walker.function.range.start {
             values.push(Value::Opaque);
         }
-        let jumps = self.walker.jumps_to(address).map(|jump| (jump, true));
-        for (instruction, is_taken) in jumps.chain(self.walker.falling_into(address).map(|previous| (previous, false)))
+        let falling = self.walker.falling_into(address);
+        if !self.walker.is_jumped_to(address)
+            && let Some(previous @ Instruction { flow: Flow::Next, .. }) = falling
         {
+            return pending.add(previous, holder);
+        }
+        let jumps = self.walker.jumps_to(address).map(|jump| (jump, true));
+        for (instruction, is_taken) in jumps.chain(falling.map(|previous| (previous, false))) {
             if instruction.flow == Flow::Jump
                 && let Some(index) = self.checked_index(holder, &instruction, is_taken)
             {
@@ -278,7 +223,7 @@ impl Tracer<'_> {
     }
 
     fn is_stack_slot(&self, address: Sum, instruction: &Instruction) -> bool {
-        let conventions = self.walker.code.source.decoder().conventions();
+        let conventions = self.walker.code.decoder.conventions();
         address.as_offset().is_some_and(|(base, _)| {
             base == conventions.stack_pointer || base == conventions.frame_pointer(instruction.set)
         })
@@ -286,14 +231,14 @@ impl Tracer<'_> {
 
     /// Code that needs no frame pointer may use its register for the address of an entry.
     fn points_at_stack(&self, address: Sum, point: Point) -> bool {
-        let stack_pointer = self.walker.code.source.decoder().conventions().stack_pointer;
+        let stack_pointer = self.walker.code.decoder.conventions().stack_pointer;
         let Some(base) = address.base else { return false };
         if base == stack_pointer {
             return true;
         }
         let path = self.walker.only_path_to(point.instruction.address);
         let mut history = History::new(path, |instruction, steps| self.walker.steps(instruction, steps));
-        matches!(history.provenance(base, Moment::END).root, Root::Incoming(_))
+        matches!(history.derivation(base, Moment::END).root, Root::Incoming(_))
     }
 
     fn results(&mut self, step: Step, point: Point, purpose: Purpose) -> Vec<Value> {
@@ -315,6 +260,7 @@ impl Tracer<'_> {
             Step::Select { from, .. } => from.into_iter().flat_map(|from| self.values(from, point, purpose)).collect(),
             Step::Load { address, width, .. } => self.load(address, width, point, purpose),
             Step::Mask { .. } | Step::SubtractFrom { .. } | Step::Store { .. } | Step::Clobber(_) => {
+                self.has_lost_track |= purpose == Purpose::Target && !point.instruction.is_call();
                 vec![Value::Opaque]
             }
         }
@@ -424,14 +370,14 @@ impl Tracer<'_> {
     /// The value in `holder` on one side of `branch`, if the branch checks its range.
     fn checked_index(&self, holder: Holder, branch: &Instruction, is_taken: bool) -> Option<Value> {
         const LONGEST_CHECK: usize = 12;
-        if !branch.conditional {
+        let code = self.walker.code;
+        if !branch.conditional || !code.decoder.may_check_range(code.region.code.of(branch)) {
             return None;
         }
-        let code = self.walker.code;
         let mut run: Vec<Instruction> = self.walker.only_path_to(branch.address).take(LONGEST_CHECK).collect();
         run.reverse();
         run.push(*branch);
-        let check = code.source.decoder().range_check(code.region.code, &run)?;
+        let check = code.decoder.range_check(code.region.code, &run)?;
         let count = check.value_count(is_taken).filter(|count| (1..=MOST_ENTRIES).contains(count))?;
 
         let mut history =
@@ -440,53 +386,20 @@ impl Tracer<'_> {
         let before_check = history.before(check.address)?;
         let is_same = match (holder, check.subject) {
             (Holder::Register(index), Holder::Register(subject)) => {
-                history.provenance(index, before_branch) == history.provenance(subject, before_check)
+                history.derivation(index, before_branch) == history.derivation(subject, before_check)
             }
             (Holder::Memory(index), Holder::Memory(subject)) => index == subject,
             (Holder::Memory(place), Holder::Register(subject)) => {
-                is_load_of(history.provenance(subject, before_check), place)
+                is_load_of(history.derivation(subject, before_check), place)
             }
             (Holder::Register(index), Holder::Memory(place)) => {
-                is_load_of(history.provenance(index, before_branch), place)
+                is_load_of(history.derivation(index, before_branch), place)
             }
         };
         is_same.then_some(Value::Indexed { base: 0, stride: 1, count: Some(count) })
     }
 }
 
-fn is_load_of(provenance: Provenance, place: Sum) -> bool {
-    matches!(provenance, Provenance { root: Root::Load { address, .. }, added: 0 } if address == place)
-}
-
-/// RISC-V clears an index's upper half by shifting it left, and then not quite as far right.
-fn shifted_right(value: Value, by: u8) -> Value {
-    match value {
-        Value::Indexed { base: 0, stride, count } if stride >> by > 0 => {
-            Value::Indexed { base: 0, stride: stride >> by, count }
-        }
-        _ => Value::Opaque,
-    }
-}
-
-/// The multiples that a short run of set bits lets through.
-fn masked(mask: u64) -> Value {
-    let stride = mask & mask.wrapping_neg();
-    match mask.checked_div(stride) {
-        Some(greatest @ ..64) => Value::Indexed { base: 0, stride, count: Some(greatest + 1) },
-        _ => Value::Opaque,
-    }
-}
-
-fn distinct(values: Vec<Value>) -> Vec<Value> {
-    let mut kept = Vec::new();
-    for value in values {
-        if kept.len() == MOST_VALUES {
-            kept.push(Value::Computed);
-            break;
-        }
-        if !kept.contains(&value) {
-            kept.push(value);
-        }
-    }
-    kept
+fn is_load_of(derivation: Derivation, place: Sum) -> bool {
+    matches!(derivation, Derivation { root: Root::Load { address, .. }, added: 0 } if address == place)
 }

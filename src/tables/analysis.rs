@@ -1,0 +1,19 @@
+//! The tables, before marks and strings complete them to a map.
+
+use crate::code::Reference;
+use crate::elf::Address;
+use crate::map::{Document, Mark, Pieces};
+
+#[derive(Default)]
+pub struct Analysis {
+    /// Without marks, and without its strings.
+    pub document: Document<'static>,
+    /// Its calls, blocks and fixups.
+    pub pieces: Pieces,
+    /// The marks that selectors made.
+    pub selected: Vec<Mark>,
+    pub warnings: Vec<String>,
+    /// These two are gathered from the batches, for the steps that need them all.
+    pub(super) taken: Vec<Vec<Address>>,
+    pub(super) table_entries: Vec<Reference<'static>>,
+}

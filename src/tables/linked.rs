@@ -1,0 +1,12 @@
+//! What the tables and the marks of a link are made from.
+
+use crate::elf::Image;
+use crate::place::{Index, Placement};
+
+/// A finished link.
+#[derive(Clone, Copy)]
+pub struct Linked<'a> {
+    pub index: &'a Index<'a>,
+    pub placement: &'a Placement,
+    pub image: &'a Image<'a>,
+}

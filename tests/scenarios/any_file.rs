@@ -1,0 +1,128 @@
+//! Queries on files that no link described: objects, archives, and programs with no map.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use crate::fixtures::{compile_branchy, compile_program, decoded_toolchains};
+use crate::support::{GCC, Scratch, Toolchain, objdump, scenario};
+
+#[track_caller]
+fn rows(dir: &Scratch, query: &str) -> Vec<Value> {
+    serde_json::from_str(&dir.run(format!("ldmark {query} --json")).stdout).unwrap()
+}
+
+fn number(value: &Value) -> u64 {
+    u64::from_str_radix(value.as_str().unwrap().trim_start_matches("0x"), 16).unwrap()
+}
+
+fn returning_calls(dir: &Scratch, file: &str) -> Vec<Value> {
+    rows(dir, &format!("calls {file} --kind returning"))
+}
+
+scenario!(an_object_has_the_calls_that_objdump_finds, on decoded_toolchains());
+fn an_object_has_the_calls_that_objdump_finds(dir: &Scratch, tools: Toolchain) {
+    compile_branchy(dir, tools, "-ffunction-sections");
+    let listing = objdump::disassemble(dir, tools.cpu, "pick.o");
+    let truth: BTreeSet<_> =
+        listing.iter().filter(|at| at.is_call(tools.cpu)).map(|at| (at.section.as_str(), at.address)).collect();
+    let calls = returning_calls(dir, "pick.o");
+    let found: BTreeSet<_> =
+        calls.iter().map(|call| (call["section"].as_str().unwrap(), number(&call["address"]))).collect();
+    assert_eq!(found, truth);
+    let call_of =
+        |callee: &str| calls.iter().find(|call| call["function"] == "pick" && call["callee"] == callee).unwrap();
+    assert!(call_of("puts").get("target").is_none(), "{calls:#?}");
+    assert_eq!(
+        (&call_of("helper")["target"], &call_of("helper")["target_section"]),
+        (&"0x0".into(), &".text.helper".into())
+    );
+}
+
+/// The size and the number of successors of each block of the stack machine.
+fn shapes(dir: &Scratch, file: &str) -> Vec<(u64, usize)> {
+    let blocks = rows(dir, &format!("blocks {file} -f run_machine -f mix -f classify"));
+    blocks
+        .iter()
+        .map(|block| (block["size"].as_u64().unwrap(), block["successors"].as_array().unwrap().len()))
+        .collect()
+}
+
+scenario!(blocks_are_the_same_from_each_source, on decoded_toolchains());
+fn blocks_are_the_same_from_each_source(dir: &Scratch, tools: Toolchain) {
+    compile_program(dir, tools, "machine.c", "");
+    compile_program(dir, tools, "c_library.c", "");
+    tools.link_wrapped(dir, "--emit=blocks", "machine.o c_library.o -Wl,--no-relax");
+    dir.run("cp app unmapped");
+    let linked = shapes(dir, "app");
+    assert!(linked.len() > 30);
+    assert_eq!(shapes(dir, "unmapped"), linked);
+    // An object's alignment is padded for the worst case where the linker may delete bytes, so only edges are compared.
+    let edges = |shapes: Vec<(u64, usize)>| shapes.into_iter().map(|(_, count)| count).collect::<Vec<_>>();
+    assert_eq!(edges(shapes(dir, "machine.o")), edges(linked));
+
+    let listing = rows(dir, "disasm unmapped --blocks");
+    let listed =
+        listing.iter().filter(|row| row.get("block").is_some() && !row["section"].as_str().unwrap().contains("plt"));
+    let listed: Vec<_> = listed.map(|row| (&row["address"], &row["block"]["size"], &row["block"]["fixups"])).collect();
+    let table = rows(dir, "blocks unmapped");
+    assert_eq!(listed, table.iter().map(|row| (&row["address"], &row["size"], &row["fixups"])).collect::<Vec<_>>());
+}
+
+scenario!(a_stripped_program_has_the_calls_that_objdump_finds, on decoded_toolchains());
+fn a_stripped_program_has_the_calls_that_objdump_finds(dir: &Scratch, tools: Toolchain) {
+    compile_branchy(dir, tools, "-funwind-tables");
+    dir.run(tools.link_command("main.o pick.o"));
+    let own = objdump::symbols(dir, tools.cpu, "app")["pick"].clone();
+    let listing = objdump::disassemble(dir, tools.cpu, "app");
+    let truth: Vec<u64> =
+        listing.iter().filter(|at| at.is_call(tools.cpu) && own.contains(&at.address)).map(|at| at.address).collect();
+    dir.run(format!("{} app", tools.cpu.tool("strip")));
+    let mut calls = returning_calls(dir, "app");
+    calls.retain(|call| own.contains(&number(&call["address"])));
+    assert_eq!(calls.iter().map(|call| number(&call["address"])).collect::<Vec<_>>(), truth);
+    assert!(calls.iter().any(|call| call["callee"] == "puts"), "{calls:#?}");
+    assert!(dir.run("ldmark calls app").stderr.contains("app: it has no map"));
+}
+
+scenario!(archives_and_partial_links, on[GCC]);
+fn archives_and_partial_links(dir: &Scratch, tools: Toolchain) {
+    compile_branchy(dir, tools, "");
+    dir.run("ar rc libboth.a main.o pick.o && ar rcT libthin.a main.o pick.o && ld -r main.o pick.o -o both.o");
+    let count = returning_calls(dir, "main.o").len() + returning_calls(dir, "pick.o").len();
+    for file in ["libboth.a", "libthin.a", "both.o"] {
+        assert_eq!(returning_calls(dir, file).len(), count, "{file}");
+    }
+    assert_eq!(rows(dir, "calls libboth.a --callee pick")[0]["object"], "libboth.a(main.o)");
+    assert_eq!(
+        rows(dir, "calls libboth.a --object '*pick*' --kind returning").len(),
+        returning_calls(dir, "pick.o").len()
+    );
+
+    let listing = objdump::disassemble(dir, tools.cpu, "main.o");
+    let beacon = listing.iter().find(|at| at.mnemonic == "nopl").unwrap();
+    let mark = &dir.map("libboth.a").marks[0];
+    assert_eq!((mark.name.as_str(), &mark.section, mark.address), ("in_main", &beacon.section, Some(beacon.address)));
+    let place = format!("{}+{:#x}", beacon.section, beacon.address);
+    assert!(dir.run("ldmark lookup main.o in_main").stdout.starts_with(&format!("{place}  mark")));
+    assert!(
+        dir.run(format!("ldmark lookup main.o {:#x}", beacon.address))
+            .stdout
+            .contains(&format!("{place}  function  main"))
+    );
+    let table = rows(dir, "fixups pick.o --symbol pick --origin relocation");
+    assert!(
+        table.iter().any(|fixup| fixup["section"] == ".rodata" && fixup["target_section"] == ".text"),
+        "{table:#?}"
+    );
+}
+
+scenario!(a_stale_map_is_not_passed_over, on[GCC]);
+fn a_stale_map_is_not_passed_over(dir: &Scratch, tools: Toolchain) {
+    compile_branchy(dir, tools, "");
+    tools.link_wrapped(dir, "", "main.o pick.o");
+    assert!(dir.run("ldmark lookup app pick").stderr.contains("rests on the file's code"));
+    assert_eq!(dir.run("ldmark lookup app in_main").stderr, "");
+    dir.run(tools.link_command("pick.o main.o"));
+    assert_eq!(dir.attempt("ldmark calls app").status.code(), Some(1));
+}

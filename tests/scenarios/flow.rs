@@ -1,0 +1,199 @@
+//! Control flow that is easy to misread, each case in a few lines. Labels in the source say what is right.
+
+use std::collections::BTreeSet;
+
+use crate::fixtures::{compile_program, old_and_new_linkers};
+use crate::support::{CLANG, Cpu, GCC, Linker, Map, Scratch, Toolchain, objdump, scenario};
+
+/// A program of assembly, with the addresses of its labels.
+struct Assembled {
+    map: Map,
+    labels: std::collections::BTreeMap<String, std::ops::Range<u64>>,
+}
+
+impl Assembled {
+    /// `body` is the function `start`, and `rest` follows it.
+    #[track_caller]
+    fn new(dir: &Scratch, tools: Toolchain, body: &str, rest: &str) -> Assembled {
+        let source = format!(".globl start\n.type start, %function\nstart:\n{body}\n.size start, . - start\n{rest}\n");
+        tools.compile(dir, "case.s", &source, "-Wa,--noexecstack");
+        let map =
+            tools.link(dir, "--emit=calls,blocks,fixups --select=exit:start", "-nostdlib -static -Wl,-e,start case.o");
+        Assembled { map, labels: objdump::symbols(dir, tools.cpu, "app") }
+    }
+
+    fn at(&self, labels: &str) -> BTreeSet<u64> {
+        labels.split_whitespace().map(|label| self.labels[label].start).collect()
+    }
+
+    /// The successors of the block that holds a label.
+    fn after(&self, label: &str) -> BTreeSet<u64> {
+        let address = self.labels[label].start;
+        let block = self.map.blocks.iter().find(|block| address.wrapping_sub(block.address) < block.size).unwrap();
+        assert!(!block.open, "{block:#x?}");
+        block.successors.iter().copied().collect()
+    }
+
+    fn calls(&self) -> BTreeSet<u64> {
+        self.map.calls.iter().map(|call| call.address).collect()
+    }
+}
+
+scenario!(an_index_that_a_callee_can_change_is_not_constant, on[GCC]);
+fn an_index_that_a_callee_can_change_is_not_constant(dir: &Scratch, tools: Toolchain) {
+    let body = "sub $24, %rsp; lea table(%rip), %rax; mov %rax, 8(%rsp); movl $1, (%rsp); mov %rsp, %rdi
+        called: call other
+        mov (%rsp), %ecx; mov 8(%rsp), %rdx; movslq (%rdx,%rcx,4), %rax; add %rdx, %rax
+        jump: jmp *%rax
+        zero: inc %eax
+        one: inc %eax
+        two: add $24, %rsp; ret";
+    let rest =
+        ".type other, @function\nother: ret\n.section .rodata\ntable: .long zero - table, one - table, two - table";
+    let case = Assembled::new(dir, tools, body, rest);
+    assert_eq!(case.after("jump"), case.at("zero one two"));
+    assert_eq!(case.calls(), case.at("called"));
+}
+
+scenario!(a_jump_that_nothing_explains_is_open, on[GCC]);
+fn a_jump_that_nothing_explains_is_open(dir: &Scratch, tools: Toolchain) {
+    let case =
+        Assembled::new(dir, tools, "push %rbx; test %esi, %esi; jz 1f; jmp *%rdi; 1: pop %rbx; tail: jmp *%rdi", "");
+    let open: Vec<bool> = case.map.blocks.iter().map(|block| block.open).collect();
+    assert_eq!((open, case.calls()), (vec![false, true, false], case.at("tail")));
+}
+
+scenario!(a_table_is_not_lost_with_its_entry, on[GCC]);
+fn a_table_is_not_lost_with_its_entry(dir: &Scratch, tools: Toolchain) {
+    let body = "lea table(%rip), %rdx; movslq (%rdx,%rdi,4), %rax; add %rdx, %rax; xchg %rax, %rcx; jmp *%rcx
+        zero: inc %eax
+        one: ret";
+    let case = Assembled::new(dir, tools, body, ".section .rodata\ntable: .long zero - table, one - table");
+    let jump = &case.map.blocks[0];
+    assert!(jump.open && case.calls().is_empty(), "{jump:#x?}");
+    assert_eq!(jump.successors.iter().copied().collect::<BTreeSet<_>>(), case.at("zero one"));
+}
+
+scenario!(new_registers_are_followed, on[CLANG]);
+fn new_registers_are_followed(dir: &Scratch, tools: Toolchain) {
+    let body =
+        "push2 %rbx, %r16; lea table(%rip), %r20; mov $0, %r12d; movslq (%r20,%r17,4), %r25; add %r20, %r25, %r30
+        jump: jmp *%r30
+        zero: inc %eax
+        one: pop2 %r16, %rbx
+        tail: jmp *%r18";
+    let case = Assembled::new(dir, tools, body, ".section .rodata\ntable: .long zero - table, one - table");
+    assert_eq!((case.after("jump"), case.calls()), (case.at("zero one"), case.at("tail")));
+}
+
+scenario!(code_is_told_from_data_by_its_use, on[GCC]);
+fn code_is_told_from_data_by_its_use(dir: &Scratch, tools: Toolchain) {
+    let body = "push %rbx; mov inside(%rip), %eax; lea step(%rip), %rbx; lea beside(%rip), %rcx
+        jump: jmp *%rbx
+        inside: .byte 0xe8, 0, 0, 0
+        step: call start
+        pop %rbx; ret";
+    let case = Assembled::new(dir, tools, body, "beside: .long 0x6ed9eba1, 0x8f1bbcdc, 0xca62c1d6, 0x5a827999");
+    assert_eq!((case.after("jump"), case.calls()), (case.at("step"), case.at("step")));
+    assert_eq!(case.map.data.iter().map(|data| data.address).collect::<BTreeSet<_>>(), case.at("inside beside"));
+}
+
+scenario!(blocks_start_where_only_a_detail_says_so, on[GCC]);
+fn blocks_start_where_only_a_detail_says_so(dir: &Scratch, tools: Toolchain) {
+    let body = "test %edi, %edi
+        skip: jz unlocked
+        locked: lock
+        unlocked: incl (%rsi)
+        inc %eax
+        patched: inc %eax; ret";
+    let case = Assembled::new(dir, tools, body, ".section patch_sites, \"a\"\n.long patched - .");
+    assert_eq!(case.after("skip"), case.at("locked unlocked"));
+    assert_eq!(case.after("unlocked"), case.at("patched"));
+}
+
+scenario!(every_way_out_is_selected, on[GCC]);
+fn every_way_out_is_selected(dir: &Scratch, tools: Toolchain) {
+    let body = "test %edi, %edi
+        maybe: jz next
+        js 1f; jc 2f; jo 3f; call next
+        back: ret
+        1: through: jmp *%rsi
+        2: thunked: jmp __x86_return_thunk
+        3: falling: inc %eax";
+    let rest = ".type next, @function\nnext: ret\n.globl __x86_return_thunk\n.type __x86_return_thunk, @function\n__x86_return_thunk: ret";
+    let case = Assembled::new(dir, tools, body, rest);
+    assert_eq!(BTreeSet::from_iter(case.map.addresses("exit")), case.at("maybe back through thunked falling"));
+    assert_eq!(case.after("falling"), case.at("next"));
+}
+
+scenario!(a_link_register_set_by_hand_makes_a_call, on[Cpu::Arm.gcc(Linker::Bfd)]);
+fn a_link_register_set_by_hand_makes_a_call(dir: &Scratch, tools: Toolchain) {
+    let body = "push {r4, lr}; mov lr, pc
+        called: bx r0
+        back: and r3, r0, #8; rsb r3, r3, #4
+        jump: add pc, pc, r3
+        near: nop; nop
+        far: pop {r4, pc}";
+    let case = Assembled::new(dir, tools, body, "");
+    assert_eq!(case.map.calls.iter().filter_map(|call| call.return_address).collect::<BTreeSet<_>>(), case.at("back"));
+    assert_eq!(case.after("jump"), case.at("near far"));
+}
+
+scenario!(retpolines_stand_for_what_they_replace, on[GCC]);
+fn retpolines_stand_for_what_they_replace(dir: &Scratch, tools: Toolchain) {
+    let describe = |flags: &str| {
+        compile_program(dir, tools, "machine.c", &format!("-fcf-protection=none -fjump-tables {flags}"));
+        let map =
+            tools.link(dir, "--emit=calls,blocks --select=return:apply --select=return:twice", "-shared machine.o");
+        let widest = |name: &str| {
+            map.blocks.iter().filter(|block| block.function == name).map(|block| block.successors.len()).max()
+        };
+        let calls = map.calls.iter().filter(|call| call.function == "apply").map(|call| (call.kind.clone(), call.tail));
+        (widest("mix"), widest("run_machine"), calls.collect::<Vec<_>>(), map.addresses("return").len())
+    };
+    let plain = describe("");
+    assert!(plain.0 > Some(20) && plain.1 == Some(7) && plain.2 == [("indirect".into(), true)], "{plain:?}");
+    assert_eq!(describe("-mindirect-branch=thunk -mindirect-branch-register -mfunction-return=thunk"), plain);
+}
+
+scenario!(a_wrapped_call_names_what_runs, on old_and_new_linkers());
+fn a_wrapped_call_names_what_runs(dir: &Scratch, tools: Toolchain) {
+    let own = "int puts(const char *); void greet(void) { puts(\"greet\"); } int main(void) { greet(); return 0; }";
+    tools.compile(dir, "main.c", own, "-O0 -ffunction-sections");
+    tools.compile(dir, "wrap.c", "int puts(const char *); void __wrap_greet(void) { puts(\"__wrap_greet\"); }", "");
+    let map = tools.link(dir, "--emit=calls", "main.o wrap.o -Wl,--wrap=greet");
+    let call = map.calls.iter().find(|call| call.function == "main").unwrap();
+    assert_eq!(call.callee, tools.execute(dir, "app").trim_end());
+    assert_eq!(
+        map.functions
+            .iter()
+            .filter(|function| function.name.contains("init") && !function.name.contains("lib"))
+            .count(),
+        1
+    );
+}
+
+scenario!(real_mode_code_is_uncovered, on[GCC]);
+fn real_mode_code_is_uncovered(dir: &Scratch, tools: Toolchain) {
+    let source = "__attribute__((noinline)) int half(int x) { return x / 2; } int start(int x) { return half(x) + 3; }";
+    tools.compile(dir, "boot.c", source, "-m16 -fno-pic");
+    let link = "ldmark-ld --ldmark-linker=ld --ldmark-emit=calls --ldmark-strict -m elf_i386 -e start boot.o -o app";
+    dir.attempt(link).assert_refused(&["not covered", "does not decode"]);
+}
+
+scenario!(strings_among_the_code_are_data, on [Cpu::Thumb.gcc(Linker::Bfd), GCC]);
+fn strings_among_the_code_are_data(dir: &Scratch, tools: Toolchain) {
+    dir.write(
+        "flash.ld",
+        "SECTIONS { .text 0x8000 : { *(.text*) *(.rodata*) } /DISCARD/ : { *(.ARM.exidx* .eh_frame) } }",
+    );
+    tools.compile(dir, "a.c", "const char *start(void) { return \"of odd size\\n\"; }", "-Os -fno-pic");
+    tools.compile(
+        dir,
+        "b.c",
+        "const char *other(int x) { return x ? \"one that is aligned, and long enough for that\" : \"\"; }",
+        "-fno-pic",
+    );
+    let map = tools.link(dir, "--emit=calls", "-nostdlib -static -Wl,--build-id=none,-e,start -T flash.ld a.o b.o");
+    assert!(map.uncovered.is_empty() && map.coverage.data > 50, "{:?}", map.coverage);
+}
