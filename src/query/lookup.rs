@@ -28,7 +28,8 @@ pub struct Answer<'a> {
     pub found: Found<'a>,
 }
 
-pub fn by_name<'a>(map: &'a Document, pattern: &Pattern) -> Vec<Answer<'a>> {
+/// The live ones first.
+pub fn marks_matching<'a>(map: &'a Document, pattern: &Pattern) -> Vec<&'a Mark> {
     let mut marks: Vec<&Mark> = Vec::new();
     let mut unindexed = &map.marks[..];
     if let Some(name) = pattern.literal() {
@@ -36,9 +37,12 @@ pub fn by_name<'a>(map: &'a Document, pattern: &Pattern) -> Vec<Answer<'a>> {
         unindexed = &unindexed[map.live_marks().len()..];
     }
     marks.extend(unindexed.iter().filter(|mark| pattern.matches(map.bytes(mark.name))));
+    marks
+}
 
+pub fn by_name<'a>(map: &'a Document, pattern: &Pattern) -> Vec<Answer<'a>> {
     let mut answers = Vec::new();
-    for mark in marks {
+    for mark in marks_matching(map, pattern) {
         answers.push(Answer { address: mark.is_live().then_some(mark.address), found: Found::Mark(mark) });
     }
     for function in functions_matching(map, std::slice::from_ref(pattern)) {

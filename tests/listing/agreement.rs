@@ -20,7 +20,9 @@ fn libc(dir: &Scratch, tools: Toolchain) {
     let ours = dir.run(format!("ldmark disasm {library}")).stdout;
     let theirs = instructions(&theirs);
     let ours = instructions(&ours);
-    let (mut unmatched, mut padding, mut differences) = (Vec::new(), 0, BTreeMap::<_, usize>::new());
+    let mut unmatched = Vec::new();
+    let mut padding = 0;
+    let mut differences = BTreeMap::<_, usize>::new();
     let mut rest = &ours[..];
     for &(place, text) in &theirs {
         // Looking a little ahead gets past an instruction that only we have.

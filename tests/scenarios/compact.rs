@@ -30,6 +30,7 @@ fn it_is_stale_once_the_code_changes(dir: &Scratch, tools: Toolchain) {
     tools.link_wrapped(dir, &format!("{OPTIONS} --map=none"), "main.o pick.o");
     assert!(memchr::memmem::find(&dir.read("app"), b"in_main").is_some());
     dir.run("strip app && ! grep -q -e helper -e forward -e pick app");
+    dir.attempt("ldmark calls app --function pick").assert_refused(&["compact table has no names"]);
 
     let mut program = dir.read("app");
     program[dir.map("app").only("in_main").file_offset.unwrap() as usize] ^= 1;

@@ -63,6 +63,13 @@ fn a_name_stays_a_name(dir: &Scratch, tools: Toolchain) {
     link(dir, tools, "", "");
     let printed = dir.run("ldmark lookup app add").stdout;
     assert_eq!(printed, format!("{:#x}  function  add\n", symbols(dir, tools.cpu, "app")["add"].start));
+
+    // Its first word is an address in the program.
+    tools.compile(dir, "main.c", &PROGRAM.replace("before", "1100 bytes in"), "");
+    tools.link_wrapped(dir, "", "main.o");
+    for query in ["1100 bytes in", "1100 b*"] {
+        assert_eq!(answers(dir, "app", query), ["mark 1100"]);
+    }
 }
 
 scenario!(ranges_and_earlier_marks, on [GCC, CLANG]);

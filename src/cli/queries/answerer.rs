@@ -78,9 +78,7 @@ impl<'a> Answerer<'a> {
             parse_address(query).is_none() && self.hexadecimal_names()?.iter().any(|name| name == query)
         } else {
             // Searching all the functions for each line of a listing would be slow.
-            reading.address.is_none()
-                || self.map.marks_named(query.as_bytes()).next().is_some()
-                || has_parameters(query)
+            reading.address.is_none() || has_parameters(query) || self.names_a_mark(&Pattern::new(query))
         };
         if may_be_a_name {
             let named = self.by_name(&Pattern::new(query))?;
@@ -105,6 +103,10 @@ impl<'a> Answerer<'a> {
             found = self.by_addresses(addresses)?;
         }
         Ok(found)
+    }
+
+    fn names_a_mark(&self, pattern: &Pattern) -> bool {
+        !lookup::marks_matching(&self.map, pattern).is_empty()
     }
 
     fn by_name(&self, pattern: &Pattern) -> Result<Vec<Answers<'_>>> {

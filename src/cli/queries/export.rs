@@ -71,12 +71,13 @@ impl Export {
         ensure!(self.samples.is_none() || self.to == ExportFormat::Dot, "--samples goes with --to dot only");
         ensure!(self.samples.is_some() || !self.loaded_at.is_given(), "a load address goes with --samples only");
         let file = self.subject.open()?;
+        let nothing = self.subject.not_found(&file.document(), "nothing to export");
         let count = match self.to {
             ExportFormat::Gdb | ExportFormat::Uprobe => self.write_stops(out, &file)?,
             ExportFormat::Csv => self.write_table(out, &file.document())?,
             ExportFormat::Dot => self.write_graph(out, &Basis::Map(file))?,
         };
-        Ok(QueryStatus::found_if(count > 0, || format!("{}: nothing to export", self.subject)))
+        Ok(QueryStatus::found_if(count > 0, || nothing))
     }
 
     fn marks<'a>(&self, map: &'a Document) -> Vec<&'a Mark> {

@@ -28,7 +28,7 @@ pub struct Movable {
     /// The functions with this name or glob, mangled or demangled
     #[arg(long, short, value_name = "GLOB", group = "code")]
     function: Option<Pattern>,
-    /// The code between LDMARK_BEGIN and LDMARK_END with this name or glob
+    /// The code of the marked range with this name or glob (LDMARK_BEGIN, or `begin!` in Rust)
     #[arg(long, value_name = "MARK", group = "code")]
     range: Option<Pattern>,
     /// Print a JSON array, one function or range a line
@@ -92,8 +92,8 @@ impl Movable {
                 candidate.write(out, map, &names)?;
             }
         }
-        let wanted = if self.range.is_some() { "live range" } else { "function" };
-        Ok(QueryStatus::found_if(!candidates.is_empty(), || format!("{}: no {wanted} matches", self.subject)))
+        let wanted = if self.range.is_some() { "no live range matches" } else { "no function matches" };
+        Ok(QueryStatus::found_if(!candidates.is_empty(), || self.subject.not_found(map, wanted)))
     }
 
     fn candidates(&self, map: &Document) -> Vec<CodeToMove> {

@@ -130,7 +130,8 @@ impl Records {
         } else {
             write_table::<R>(out, &reader, &rows)?;
         }
-        Ok(QueryStatus::found_if(!rows.is_empty(), || format!("{}: no {} match", self.subject, table_name(R::TABLE))))
+        let what = format!("no {} match", table_name(R::TABLE));
+        Ok(QueryStatus::found_if(!rows.is_empty(), || self.subject.not_found(&map, &what)))
     }
 
     fn choose<'a, R: TableQuery>(&self, reader: &Reader<'a>, report: &R) -> Result<Vec<&'a R::Record>> {

@@ -49,6 +49,13 @@ impl Subject {
         Ok(())
     }
 
+    /// The message for a query that found nothing. With a compact table, that may only be for want of names.
+    pub fn not_found(&self, map: &Document, what: &str) -> String {
+        let has_names = map.functions.is_empty() || map.functions.iter().any(|it| !map.bytes(it.name).is_empty());
+        let hint = if has_names { "" } else { "; a compact table has no names to match, so pass the sidecar as --map" };
+        format!("{self}: {what}{hint}")
+    }
+
     /// The linked file that `map` was checked against.
     pub fn program<'a>(&self, map: &'a MapFile) -> Result<&'a Path> {
         let program = map.program.as_deref();
