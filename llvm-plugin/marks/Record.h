@@ -82,14 +82,16 @@ inline std::string quote(llvm::StringRef Text) {
   return Quoted + '"';
 }
 
+inline std::string endOfRecord(llvm::StringRef Operand) { return ("\"" + Operand + "\"\n.popsection").str(); }
+
 // `Place` is a label, or "0" for none. `Operand` is written as it is, so that a template can fill it in.
 inline std::string assemblyFor(const Record &R, Kind K, llvm::StringRef Place, llvm::StringRef Operand) {
   uint64_t Value = R.Contents.Value.value_or(0);
   return llvm::formatv(".pushsection .ldmark,\"e?\",\"progbits\"\n.balign 8\n"
                        ".byte {0},{1},{2},0\n.long {3},{4},{5}\n.dc.a {6}\n.balign 8\n"
-                       ".long {7}\n.asciz {8},{9},{10},\"{11}\"\n.popsection",
+                       ".long {7}\n.asciz {8},{9},{10},{11}",
                        int(RecordVersion), int(K), int(R.flags()), R.Id, uint32_t(Value), Value >> 32, Place, R.Line,
-                       quote(R.Contents.Name), quote(R.Contents.Note), quote(R.File), Operand);
+                       quote(R.Contents.Name), quote(R.Contents.Note), quote(R.File), endOfRecord(Operand));
 }
 
 } // namespace detail

@@ -42,21 +42,33 @@ inline bool mayBeTheCall(const llvm::MachineInstr &MI, const llvm::CallBase &Cal
   return true;
 }
 
-// An atomic operation's location is also on its fences, and on the spills and the arithmetic around it.
+// Load-exclusive and store-exclusive are described as volatile.
+inline bool hasAtomicOperand(const llvm::MachineInstr &MI) {
+  return llvm::any_of(MI.memoperands(), [](auto *Access) { return Access->isAtomic() || Access->isVolatile(); });
+}
+
+// Right after selection: whether this is an atomic operation's access, or stands for a loop that will hold it.
+inline bool isOrBecomesAtomicAccess(const llvm::MachineInstr &MI) {
+  if (MI.isCall() || MI.isInlineAsm())
+    return false;
+  return MI.memoperands_empty() ? MI.isPseudo() && MI.mayLoad() && MI.mayStore() : hasAtomicOperand(MI);
+}
+
+// Only those instructions keep an atomic operation's location. But later it passes to all that they are expanded into,
+// and to the spills around them.
 inline bool isAtomicAccess(const llvm::MachineInstr &MI) {
   if (!MI.mayLoadOrStore() || MI.isCall() || MI.isInlineAsm())
     return false;
-  // Load-exclusive and store-exclusive are described as volatile.
   if (!MI.memoperands_empty())
-    return llvm::any_of(MI.memoperands(), [](auto *Access) { return Access->isAtomic() || Access->isVolatile(); });
+    return hasAtomicOperand(MI);
 
   // A loop that is expanded after register allocation has no memory operands. Unlike a fence, its accesses take a
-  // pointer; unlike a push or a pop they leave the stack alone; and unlike a load from the GOT they name no symbol.
-  if (!llvm::all_of(MI.explicit_uses(), [](auto &Operand) { return Operand.isReg() || Operand.isImm(); }))
-    return false;
+  // pointer, and unlike a push or a pop they leave the stack alone.
   const llvm::TargetSubtargetInfo &Subtarget = MI.getMF()->getSubtarget();
   llvm::Register StackPointer = Subtarget.getTargetLowering()->getStackPointerRegisterToSaveRestore();
-  bool TakesPointer = llvm::any_of(MI.explicit_uses(), [](auto &Operand) { return Operand.isReg(); });
+  bool TakesPointer = false;
+  for (auto [Operand, Description] : llvm::zip(MI.explicit_operands(), MI.getDesc().operands()))
+    TakesPointer |= Operand.isReg() && Operand.isUse() && Operand.getReg() && !Description.isPredicate();
   return TakesPointer && !MI.readsRegister(StackPointer, Subtarget.getRegisterInfo());
 }
 

@@ -87,6 +87,16 @@ public:
   static inline char ID = 0;
   Ledger() : ImmutablePass(ID) {}
 
+  // Each mark was declared as lost for want of the plugin. This code generator has it, so that can no longer be why.
+  bool doInitialization(llvm::Module &M) override {
+    llvm::SmallVector<llvm::StringRef> Parts;
+    llvm::StringRef(M.getModuleInlineAsm()).split(Parts, endOfRecord(lost::InCodeGeneratorWithoutPlugin));
+    if (Parts.size() == 1)
+      return false;
+    M.setModuleInlineAsm(llvm::join(Parts, endOfRecord(lost::InOptimiser)));
+    return true;
+  }
+
   FunctionLedger &open(const llvm::Function &F) { return Functions[&F]; }
   void close(const llvm::Function &F) { Functions.erase(&F); }
 

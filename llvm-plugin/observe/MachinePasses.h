@@ -33,10 +33,22 @@ public:
 struct CheckSelection : MachinePass<CheckSelection> {
   void run(llvm::MachineFunction &MF, FunctionLedger &Entries) {
     forgetAmbiguousCalls(MF, Entries);
+    noteLibraryCalls(MF, Entries);
+    narrowAtomicLocations(MF, Entries);
     noteArrivals(MF, Entries);
     recoverAccesses(MF, Entries);
     noteArrivals(MF, Entries);
-    noteLibraryCalls(MF, Entries);
+  }
+
+  // An atomic operation's location is also on its fences, and on the loads that fetch its address. They get an equal
+  // one that carries nothing.
+  static void narrowAtomicLocations(llvm::MachineFunction &MF, FunctionLedger &Entries) {
+    for (llvm::MachineBasicBlock &Block : MF)
+      for (llvm::MachineInstr &MI : Block) {
+        LocatedTag Located = Entries.Locations.lookup(MI.getDebugLoc().get());
+        if (Located.Tag && !Located.Call && !isOrBecomesAtomicAccess(MI))
+          MI.setDebugLoc(llvm::MDNode::replaceWithUniqued(MI.getDebugLoc()->clone()));
+      }
   }
 
   static void noteArrivals(llvm::MachineFunction &MF, FunctionLedger &Entries) {

@@ -68,9 +68,14 @@ inline void observe(llvm::Instruction &I, const Mark &Contents) {
                                  I.getFunction()->getName() +
                                  ": only loads, stores, atomics and calls to functions can be; use ldmark::mark");
 
+  // Under ThinLTO a pass runs when the file is compiled, and again in the link.
+  if (detail::hasMark(I.getMetadata(detail::MarksKind), Contents))
+    return;
+
   detail::Record Described = detail::recordFor(I, Contents);
   // This stands unless the code generator writes a record of its own for the mark.
-  M.appendModuleInlineAsm(detail::assemblyFor(Described, detail::Kind::Lost, "0", detail::lost::InOptimiser));
+  M.appendModuleInlineAsm(
+      detail::assemblyFor(Described, detail::Kind::Lost, "0", detail::lost::InCodeGeneratorWithoutPlugin));
   detail::addMarks(I, detail::tagFor(M.getContext(), Described));
 }
 

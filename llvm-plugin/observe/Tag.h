@@ -25,6 +25,7 @@ constexpr llvm::StringLiteral MachineMarksKind = "ldmark.machine_marks";
 namespace lost {
 constexpr llvm::StringLiteral InOptimiser = "optimiser";
 constexpr llvm::StringLiteral InLinkWithoutPlugin = "lto";
+constexpr llvm::StringLiteral InCodeGeneratorWithoutPlugin = "codegen";
 constexpr llvm::StringLiteral InPreparation = "preparation";
 constexpr llvm::StringLiteral InSelection = "selection";
 constexpr llvm::StringLiteral InLibraryCall = "library";
@@ -87,6 +88,14 @@ inline llvm::SmallVector<const llvm::MDNode *, 2> marksIn(const llvm::MDNode *Ta
 // A tag with the marks of both. Either may be null.
 inline llvm::MDNode *joinTags(llvm::MDNode *First, llvm::MDNode *Second) {
   return llvm::MDNode::concatenate(First, Second);
+}
+
+// Whether a tag, which may be null, has a mark that says the same.
+inline bool hasMark(const llvm::MDNode *Tag, const Mark &Contents) {
+  return llvm::any_of(marksIn(Tag), [&](const llvm::MDNode *MarkNode) {
+    Mark Other = recordOf(*MarkNode).Contents;
+    return Other.Name == Contents.Name && Other.Value == Contents.Value && Other.Note == Contents.Note;
+  });
 }
 
 inline void addMarks(llvm::Instruction &I, llvm::MDNode *Tag) {

@@ -5,18 +5,29 @@
 
 /// Each stage at which a compiler loses a few marks in the normal course of things, and the reason that the map gives.
 const ROUTINE_LOSSES: [(&str, &str); 5] = [
-    ("optimiser", "the optimiser removed or replaced its instruction, or the code generator ran without the plugin"),
+    ("optimiser", "the optimiser removed or replaced its instruction"),
     ("preparation", "the code generator removed or replaced its instruction before selecting machine instructions"),
     ("selection", "instruction selection removed its instruction, or rebuilt it beyond recognition"),
     ("library", "its atomic operation became a call to a library"),
     ("machine", "a machine pass removed or replaced its instruction"),
 ];
 
+/// The stages at which a compiler loses every mark, because of how it was run.
+const LOSSES_TO_MEND: [(&str, &str); 2] = [
+    (
+        "lto",
+        "LTO ran without the plugin; link with LDMARK_PASS set and with -Wl,--load-pass-plugin=PLUGIN, and empty any \
+         ThinLTO cache",
+    ),
+    (
+        "codegen",
+        "its code was generated without the plugin; with LTO, link with -Wl,--load-pass-plugin=PLUGIN and empty any \
+         ThinLTO cache; otherwise leave out -fembed-bitcode and -save-temps",
+    ),
+];
+
 pub(super) fn reason_for(stage: &[u8]) -> &'static str {
-    if stage == b"lto" {
-        return "LTO ran without the plugin; link with LDMARK_PASS set, and with -Wl,--load-pass-plugin=PLUGIN";
-    }
-    match ROUTINE_LOSSES.iter().find(|(name, _)| name.as_bytes() == stage) {
+    match ROUTINE_LOSSES.iter().chain(&LOSSES_TO_MEND).find(|(name, _)| name.as_bytes() == stage) {
         Some((_, reason)) => reason,
         None => "the compiler could not follow it to an instruction",
     }

@@ -6,6 +6,7 @@
 //   main         marks the return
 //
 // The second is a machine pass. In functions named machine_*, it observes each multiplication.
+// The third runs after optimisation. In functions named late_*, it observes each load.
 
 #include "Marks.h"
 
@@ -61,7 +62,19 @@ static RegisterTargetPassConfigCallback Hook([](TargetMachine &, PassManagerBase
   Pipeline->insertPass(&StackMapLivenessID, &ObserveMultiplications::ID);
 });
 
+// As the guide's example does, with no regard for the phase.
+struct LatePass : PassInfoMixin<LatePass> {
+  PreservedAnalyses run(Module &M, ModuleAnalysisManager &) {
+    for (Function &F : M)
+      for (Instruction &I : instructions(F))
+        if (isa<LoadInst>(I) && F.getName().starts_with("late_"))
+          ldmark::observe(I, {"late"});
+    return PreservedAnalyses::all();
+  }
+};
+
 static void addPass(PassBuilder &Builder) {
+  Builder.registerOptimizerLastEPCallback([](ModulePassManager &Passes, auto...) { Passes.addPass(LatePass()); });
   Builder.registerPipelineStartEPCallback([](ModulePassManager &Passes, auto) { Passes.addPass(EarlyPass()); });
 }
 

@@ -21,6 +21,9 @@ pub fn trials() -> Vec<Trial> {
         LLVM_22.trial("observe::outlined_atomics", AARCH64, outlined_atomics),
         LLVM_19.trial("observe::an_llvm_with_no_hook", CLANG, an_llvm_with_no_hook),
     ];
+    for cpu in [Cpu::Thumb, Cpu::Arm] {
+        trials.push(LLVM_22.trial("observe::atomics_among_fences", cpu.clang(Linker::Lld), atomics_among_fences));
+    }
     for tools in [CLANG, AARCH64, RISCV] {
         for flags in ["-O0", "-O2", "-Os", "-O2 -flto=thin", "-O2 -flto=full"] {
             let name = format!("observe::everything{}", flags.replace(' ', ""));
@@ -207,6 +210,36 @@ fn flags_that_get_in_the_way(dir: &Scratch, tools: Toolchain) {
     dir.attempt(format!("{compile} -mbranches-within-32B-boundaries")).assert_refused(&["cannot observe", "aligns"]);
     let outcome = dir.run(format!("{compile} -Xclang -fwhole-program-vtables"));
     assert!(outcome.stderr.contains("-fwhole-program-vtables changes the code"), "{outcome}");
+
+    // clang then generates the code in a second process, which does not load the plugin.
+    dir.run(format!("{compile} -fembed-bitcode"));
+    let linked = dir.run(format!("ldmark run -- {}", tools.link_command("main.o -lstdc++")));
+    assert!(linked.warns() && linked.stderr.contains("-fembed-bitcode"), "{linked}");
+}
+
+/// On ARM an atomic operation comes with barriers, with `clrex`, and with loads from a literal pool.
+fn atomics_among_fences(dir: &Scratch, tools: Toolchain) {
+    let source = "long cell; __thread long own;
+        long update(long old) {
+            __atomic_compare_exchange_n(&cell, &old, 5, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+            return __atomic_fetch_add(&own, old, __ATOMIC_SEQ_CST);
+        }
+        long get(void) { return __atomic_load_n(&cell, __ATOMIC_SEQ_CST); }";
+    dir.write("main.c", source);
+    for level in ["-O0", "-O2"] {
+        let map = build_both_ways(dir, tools, "main.c", &format!("{level} -shared -Wno-unused-command-line-argument"));
+        let code = disassemble(dir, tools.cpu, "app");
+        let exclusive = code.iter().filter(|found| matches!(found.mnemonic.as_str(), "ldrex" | "strex"));
+        assert_eq!(map.addresses("atomic"), Vec::from_iter(exclusive.map(|found| found.address)), "{level}");
+        assert_eq!(values(&map, "atomic").len(), 2);
+        for mark in map.live("load") {
+            let found = instruction_at(&code, mark.address);
+            assert!(found.is_load(tools.cpu) && !found.operands.contains("pc"), "{mark:?} is on {found:?}");
+        }
+        if level == "-O2" {
+            assert_eq!(count_marks_and_addresses(&map, "load", "get"), (1, 1));
+        }
+    }
 }
 
 fn outlined_atomics(dir: &Scratch, tools: Toolchain) {

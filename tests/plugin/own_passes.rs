@@ -10,6 +10,7 @@ pub fn trials() -> Vec<Trial> {
     vec![
         LLVM_22.trial("own_pass::marks", CLANG, marks),
         LLVM_22.trial("own_pass::observes", CLANG, observes),
+        LLVM_22.trial("own_pass::observes_under_lto", CLANG, observes_under_lto),
         LLVM_22.trial("own_pass::observes_what_cannot_be", CLANG, observes_what_cannot_be),
         LLVM_22.trial("own_pass::observes_machine_instructions", CLANG, observes_machine_instructions),
         LLVM_22.trial("own_pass::observes_machine_instructions", AARCH64, observes_machine_instructions),
@@ -53,6 +54,20 @@ fn observes(dir: &Scratch, tools: Toolchain) {
     // The optimiser leaves no trace of whether it removed the load or only its metadata.
     let [removed] = map.marks_named("observed_removed")[..] else { panic!("{:#?}", map.marks) };
     assert!(removed.status == "unresolved" && removed.reason.contains("the optimiser removed"), "{removed:?}");
+}
+
+fn observes_under_lto(dir: &Scratch, tools: Toolchain) {
+    let plugin = format!("-Wl,--load-pass-plugin='{}'", LLVM_22.users_plugin(dir).display());
+    for lto in ["-flto=thin", "-flto=full"] {
+        tools.compile(dir, "main.c", "int late_load(int *p) { return *p; }", &format!("{lto} {}", plugin_flag(dir)));
+        tools.link_wrapped(dir, "", &format!("{lto} -shared main.o {plugin}"));
+        let map = dir.map("app");
+        assert_eq!(map.marks.len(), 1, "{:#?}", map.marks);
+        assert!(instruction_at(&disassemble(dir, tools.cpu, "app"), map.only("late").address).is_load(tools.cpu));
+
+        let linked = dir.run(format!("ldmark run -- {}", tools.link_command(&format!("{lto} -shared main.o"))));
+        assert!(linked.warns() && linked.stderr.contains("--load-pass-plugin"), "{linked}");
+    }
 }
 
 fn observes_what_cannot_be(dir: &Scratch, tools: Toolchain) {
