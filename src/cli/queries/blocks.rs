@@ -45,7 +45,7 @@ impl TableQuery for Blocks {
         cells.push(view.fixups);
         cells.push_optional(view.id);
         cells.push_words([(view.open, "open"), (view.landing_pad, "landing-pad")]);
-        cells.push(reader.names.get(block.function));
+        cells.push_name(&reader.names, block.function);
         cells.push_text(&successors.join(" "));
     }
 

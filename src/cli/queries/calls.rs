@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::records::{Located, Reader, Records, TableQuery};
 use super::table::Cells;
 use crate::map::rows::CallRow;
-use crate::map::{Address, Call, CallView, Dispatch, Document, Tables};
+use crate::map::{Address, Call, CallView, Dispatch, Document, Tables, Text};
 use crate::query::Pattern;
 
 /// List call sites and their return addresses
@@ -73,16 +73,15 @@ impl TableQuery for Calls {
             None if call.has(Call::INDIRECT) => "indirect",
             None => "direct",
         };
-        cells.push_optional(call.return_address().and_then(|address| reader.places.shown(address)));
+        cells.push_address(call.return_address().and_then(|address| reader.places.shown(address)));
         cells.push_words([(true, kind), (call.has(Call::TAIL), "tail")]);
         cells.push_optional(call.has(Call::HAS_SLOT).then_some(call.slot));
-        cells.push_text(&reader.map.string(call.class));
-        cells.push(reader.names.get(call.function));
-        match reader.names.get(call.callee) {
-            callee if callee.is_empty() && !call.has(Call::INDIRECT) => {
-                cells.push_text(&reader.places.spell(call.address, call.target));
-            }
-            callee => cells.push(callee),
+        cells.push_string(reader.map, call.class);
+        cells.push_name(&reader.names, call.function);
+        if call.callee == Text::default() && !call.has(Call::INDIRECT) {
+            cells.push_text(&reader.places.spell(call.address, call.target));
+        } else {
+            cells.push_name(&reader.names, call.callee);
         }
     }
 

@@ -172,9 +172,9 @@ fn write_table<R: TableQuery>(out: &mut Out, reader: &Reader, rows: &[(&R::Recor
         let address = R::address(record);
         let section = reader.places.section(address);
         let object = if has_members { section.map(|section| section.object) } else { None };
-        cells.push_text(&map.string(object.unwrap_or_default()));
-        cells.push_text(&map.string(section.map(|section| section.section).unwrap_or_default()));
-        cells.push_optional(reader.places.shown(address));
+        cells.push_string(map, object.unwrap_or_default());
+        cells.push_string(map, section.map(|section| section.section).unwrap_or_default());
+        cells.push_address(reader.places.shown(address));
         R::fill(reader, record, cells);
         cells.push_text(source);
     })

@@ -5,75 +5,142 @@ use std::io::{self, Write};
 
 use rayon::prelude::*;
 
-use crate::query::names::printable;
+use crate::map::{Address, Document, Text};
+use crate::query::names::{Names, printable};
 use crate::query::ordered;
 
 /// A longer cell pushes the rest of its own row aside, so that one C++ name does not widen them all.
 const WIDEST: usize = 48;
+/// The most that can follow a cell: a whole column, and the gap after it.
+const SPACES: &str = "                                                  ";
+const GAP: usize = SPACES.len() - WIDEST;
 pub const ROWS_PER_TASK: usize = 2048;
 
-/// The cells of one row.
-#[derive(Default)]
+#[derive(Clone, Copy, PartialEq)]
+enum Pass {
+    /// Widens the columns, and keeps no text.
+    Measure,
+    Print,
+}
+
+/// Takes the cells of one row after another, from left to right.
 pub struct Cells {
-    text: String,
-    ends: Vec<usize>,
+    pass: Pass,
+    widths: Vec<usize>,
+    column: usize,
+    page: String,
 }
 
 impl Cells {
     pub fn push(&mut self, value: impl Display) {
-        let _ = write!(self.text, "{value}");
-        self.ends.push(self.text.len());
+        self.add(|page| _ = write!(page, "{value}"));
     }
 
     /// Text from a file, which may hold what a terminal would act on.
     pub fn push_text(&mut self, text: &str) {
-        self.text.push_str(&printable(text));
-        self.ends.push(self.text.len());
+        if text.is_empty() {
+            self.skip();
+        } else {
+            self.add(|page| page.push_str(&printable(text)));
+        }
+    }
+
+    /// One of a map's strings.
+    pub fn push_string(&mut self, map: &Document, text: Text) {
+        if text == Text::default() {
+            self.skip();
+        } else {
+            self.push_text(&map.string(text));
+        }
+    }
+
+    pub fn push_name(&mut self, names: &Names, name: Text) {
+        self.add(|page| page.push_str(&names.get(name)));
     }
 
     /// A cell that is empty when there is no value.
     pub fn push_optional(&mut self, value: Option<impl Display>) {
         match value {
             Some(value) => self.push(value),
-            None => self.ends.push(self.text.len()),
+            None => self.skip(),
         }
+    }
+
+    /// Prints what [`Cells::push_optional`] would, several times faster.
+    pub fn push_address(&mut self, address: Option<Address>) {
+        let Some(Address(number)) = address else { return self.skip() };
+        self.add(|page| {
+            page.push_str("0x");
+            for place in (0..=number.max(1).ilog2() / 4).rev() {
+                page.push(char::from(b"0123456789abcdef"[(number >> (4 * place)) as usize & 0xf]));
+            }
+        });
     }
 
     /// A cell of the words that apply.
     pub fn push_words<const N: usize>(&mut self, words: [(bool, &str); N]) {
-        let start = self.text.len();
-        for (applies, word) in words {
-            if applies {
-                self.text.push_str(if self.text.len() > start { " " } else { "" });
-                self.text.push_str(&printable(word));
+        self.add(|page| {
+            let start = page.len();
+            for (_, word) in words.iter().filter(|(applies, _)| *applies) {
+                if page.len() > start {
+                    page.push(' ');
+                }
+                page.push_str(&printable(word));
             }
+        });
+    }
+
+    fn new(pass: Pass, widths: Vec<usize>) -> Cells {
+        Cells { pass, widths, column: 0, page: String::new() }
+    }
+
+    fn skip(&mut self) {
+        self.add(|_| {});
+    }
+
+    /// `write` is not called where its text would make no difference.
+    #[inline]
+    fn add(&mut self, write: impl FnOnce(&mut String)) {
+        let Some(width) = self.widths.get_mut(self.column) else { return };
+        self.column += 1;
+        let start = self.page.len();
+        match self.pass {
+            Pass::Measure if *width < WIDEST => {
+                write(&mut self.page);
+                *width = width_of(&self.page).max(*width);
+                self.page.clear();
+            }
+            Pass::Print if *width > 0 => {
+                write(&mut self.page);
+                let padding = width.saturating_sub(width_of(&self.page[start..]));
+                self.page.push_str(&SPACES[..padding + GAP]);
+            }
+            Pass::Measure | Pass::Print => {}
         }
-        self.ends.push(self.text.len());
     }
 
-    fn clear(&mut self) {
-        self.text.clear();
-        self.ends.clear();
-    }
-
-    /// Each cell with its width, or [`WIDEST`] if that is less.
-    fn iter(&self) -> impl Iterator<Item = (&str, usize)> {
-        let starts = std::iter::once(&0).chain(&self.ends);
-        starts.zip(&self.ends).map(|(start, end)| {
-            let cell = &self.text[*start..*end];
-            let is_ascii = cell.as_bytes()[..cell.len().min(WIDEST)].is_ascii();
-            (cell, if is_ascii { cell.len().min(WIDEST) } else { cell.chars().take(WIDEST).count() })
-        })
-    }
-
-    fn write(&self, widths: &[usize], page: &mut String) {
-        for ((cell, own_width), width) in self.iter().zip(widths).filter(|(_, width)| **width > 0) {
-            page.push_str(cell);
-            page.extend(std::iter::repeat_n(' ', 2 + width.saturating_sub(own_width)));
+    fn end_row(&mut self) {
+        self.column = 0;
+        if self.pass == Pass::Print {
+            let kept = self.page.bytes().rposition(|byte| byte != b' ').map_or(0, |last| last + 1);
+            self.page.truncate(kept);
+            self.page.push('\n');
         }
-        page.truncate(page.trim_end_matches(' ').len());
-        page.push('\n');
     }
+
+    fn add_rows<T>(&mut self, items: &[T], fill: impl Fn(&T, &mut Cells)) {
+        for item in items {
+            fill(item, self);
+            self.end_row();
+        }
+    }
+}
+
+/// Or [`WIDEST`], if that is less.
+#[inline]
+fn width_of(cell: &str) -> usize {
+    let most = cell.len().min(WIDEST);
+    if cell.as_bytes()[..most].is_ascii() { most } else { cell.chars().take(WIDEST).count() }
 }
 
 /// Leaves out the columns that are empty in every row. Fills each row twice rather than hold a million of them.
@@ -84,45 +151,58 @@ pub fn write<T: Sync>(
     fill: impl Fn(&T, &mut Cells) + Sync,
 ) -> io::Result<()> {
     let tasks: Vec<&[T]> = items.chunks(ROWS_PER_TASK).collect();
-    let widths_by_task: Vec<_> = tasks.par_iter().map(|items| widths_of(items, headings.len(), &fill)).collect();
+    let measured: Vec<Cells> = tasks
+        .par_iter()
+        .fold(
+            || Cells::new(Pass::Measure, vec![0; headings.len()]),
+            |mut cells, items| {
+                cells.add_rows(items, &fill);
+                cells
+            },
+        )
+        .collect();
     let mut widths = Vec::new();
-    let mut cells = Cells::default();
     for (column, heading) in headings.iter().enumerate() {
-        let widest = widths_by_task.iter().map(|widths| widths[column]).max().unwrap_or(0);
-        widths.push(if widest == 0 { 0 } else { widest.max(heading.len()) });
-        cells.push(heading);
+        let widest = measured.iter().map(|cells| cells.widths[column]).max().unwrap_or(0);
+        widths.push(if widest == 0 { 0 } else { widest.max(width_of(heading)) });
     }
     if widths.iter().all(|width| *width == 0) {
         return Ok(());
     }
-    let mut heading = String::new();
-    cells.write(&widths, &mut heading);
-    out.write_all(heading.as_bytes())?;
+    let mut top = Cells::new(Pass::Print, widths.clone());
+    headings.iter().for_each(|heading| top.push(heading));
+    top.end_row();
+    out.write_all(top.page.as_bytes())?;
     ordered::for_each(
         &tasks,
-        Cells::default,
+        || Cells::new(Pass::Print, widths.clone()),
         |cells, items| {
-            let mut page = String::new();
-            for item in *items {
-                cells.clear();
-                fill(item, cells);
-                cells.write(&widths, &mut page);
-            }
-            page
+            cells.add_rows(items, &fill);
+            let next = String::with_capacity(cells.page.capacity());
+            std::mem::replace(&mut cells.page, next)
         },
         |_, page| out.write_all(page.as_bytes()),
     )
 }
 
-fn widths_of<T>(items: &[T], columns: usize, fill: impl Fn(&T, &mut Cells)) -> Vec<usize> {
-    let mut widths = vec![0; columns];
-    let mut cells = Cells::default();
-    for item in items {
-        cells.clear();
-        fill(item, &mut cells);
-        for (width, (_, own_width)) in widths.iter_mut().zip(cells.iter()) {
-            *width = own_width.max(*width);
-        }
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn columns_line_up_and_empty_ones_are_left_out() {
+        let long = "x".repeat(60);
+        let rows = [(0, "é", "a"), (0x10, long.as_str(), "b"), (u64::MAX, "", "")];
+        let mut out = Vec::new();
+        write(&mut out, &["AT", "NONE", "NAME", "LAST"], &rows, |(address, name, last), cells| {
+            cells.push_address(Some(Address(*address)));
+            cells.push_address(None);
+            cells.push_text(name);
+            cells.push(last);
+        })
+        .unwrap();
+        let line = |at: &str, name: &str, last: &str| format!("{at:18}  {name:48}  {last}\n");
+        let expected = [line("AT", "NAME", "LAST"), line("0x0", "é", "a"), line("0x10", &long, "b")].concat();
+        assert_eq!(String::from_utf8(out).unwrap(), expected + "0xffffffffffffffff\n");
     }
-    widths
 }

@@ -31,6 +31,8 @@ pub struct LinkedSource<'a> {
     dynamic: Elf<'a>,
     map: Option<&'a Document<'a>>,
     code: Vec<CodeSection<'a>>,
+    /// For each of `code`, where its functions start. Unlike the functions, these fit in the CPU's cache.
+    function_starts: Vec<Vec<Address>>,
     helpers: Vec<(Address, Helper)>,
     /// Those that a person named, sorted.
     data_symbols: OnceLock<Vec<RankedSymbol>>,
@@ -50,11 +52,15 @@ impl<'a> LinkedSource<'a> {
             dynamic: Elf::parse_dynamic(data)?,
             map,
             code,
+            function_starts: Vec::new(),
             helpers: Vec::new(),
             data_symbols: OnceLock::new(),
             labels: OnceLock::new(),
         };
         source.name_stubs();
+        for section in &source.code {
+            source.function_starts.push(section.functions.iter().map(|function| function.range.start).collect());
+        }
         source.helpers = source.find_helpers();
         Ok(source)
     }
@@ -236,11 +242,14 @@ impl Source for LinkedSource<'_> {
     }
 
     fn function_at(&self, address: Address) -> Option<Function<'_>> {
-        let mut holders = self.code.iter().filter(|section| section.code.range().contains(&address));
-        match (holders.next(), holders.next()) {
-            (Some(section), None) => section.function_at(address).cloned(),
-            _ => None,
+        let sections = self.code.iter().zip(&self.function_starts);
+        let mut holders = sections.filter(|(section, _)| section.code.range().contains(&address));
+        let (section, starts) = holders.next()?;
+        if holders.next().is_some() {
+            return None;
         }
+        let function = &section.functions[starts.partition_point(|start| *start <= address).checked_sub(1)?];
+        function.range.contains(&address).then(|| function.clone())
     }
 
     fn name_at(&self, from: SectionIndex, address: Address) -> Option<Symbolic<'_>> {
