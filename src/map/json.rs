@@ -10,11 +10,12 @@
 
 use std::io::{self, Write};
 
-use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::document::{Coverage, Document, Tables};
 use super::error::FormatError;
+use super::json_text::JsonText;
+use super::pieces::Pieces;
 use super::records::Status;
 use super::rows::{BlockRow, CallRow, FixupRow, FunctionRow, MarkRow, OutputRow, PlacedRow, SpanRow};
 use super::strings::Strings;
@@ -24,64 +25,85 @@ pub const VERSION: u32 = 1;
 /// The JSON Schema of this form.
 pub const SCHEMA: &str = include_str!("schema.json");
 
-/// How many records one parallel task formats.
-const RECORDS_PER_TASK: usize = 4096;
-/// How many records' text is held in memory at once.
-const RECORDS_PER_BATCH: usize = 16 * RECORDS_PER_TASK;
+/// How many records one parallel task formats. Their text should still be in the cache when it is written.
+const RECORDS_PER_TASK: usize = 512;
+const TASKS_PER_BATCH: usize = 8;
 
 pub fn write(map: &Document, out: &mut impl Write) -> io::Result<()> {
+    write_with_pieces(map, &Pieces::default(), out)
+}
+
+/// The blocks' successors must be in `map`.
+pub(super) fn write_with_pieces(map: &Document, pieces: &Pieces, out: &mut impl Write) -> io::Result<()> {
     write!(out, "{{\"format\":\"ldmark\",\"version\":{VERSION},\n\"output\":")?;
     serde_json::to_writer(&mut *out, &OutputRow::of(map))?;
-    write_table(out, "code", &map.code, |span| SpanRow::with_section(map, span))?;
-    write_table(out, "marks", &map.marks, |mark| MarkRow::of(map, mark))?;
+    write_table(out, "code", &map.code, &[], |span| SpanRow::with_section(map, span))?;
+    write_table(out, "marks", &map.marks, &[], |mark| MarkRow::of(map, mark))?;
     if map.tables.has(Tables::CALLS) {
-        write_table(out, "calls", &map.calls, |call| CallRow::of(map, call))?;
+        write_table(out, "calls", &map.calls, &pieces.calls, |call| CallRow::of(map, call))?;
     }
     if map.tables.has(Tables::BLOCKS) {
-        write_table(out, "blocks", &map.blocks, |block| BlockRow::of(map, block))?;
+        write_table(out, "blocks", &map.blocks, &pieces.blocks, |block| BlockRow::of(map, block))?;
     }
     if map.tables.has(Tables::FIXUPS) {
-        write_table(out, "fixups", &map.fixups, |fixup| FixupRow::of(map, fixup))?;
+        write_table(out, "fixups", &map.fixups, &pieces.fixups, |fixup| FixupRow::of(map, fixup))?;
     }
     if map.tables.has_analysis() {
-        write_table(out, "functions", &map.functions, |function| FunctionRow::of(map, function))?;
-        write_table(out, "sections", &map.sections, |section| PlacedRow::of(map, section))?;
-        write_table(out, "data", &map.data, |span| SpanRow::with_reason(map, span))?;
-        write_table(out, "uncovered", &map.uncovered, |span| SpanRow::with_reason(map, span))?;
+        write_table(out, "functions", &map.functions, &[], |function| FunctionRow::of(map, function))?;
+        write_table(out, "sections", &map.sections, &[], |section| PlacedRow::of(map, section))?;
+        write_table(out, "data", &map.data, &[], |span| SpanRow::with_reason(map, span))?;
+        write_table(out, "uncovered", &map.uncovered, &[], |span| SpanRow::with_reason(map, span))?;
         out.write_all(b",\n\"coverage\":")?;
         serde_json::to_writer(&mut *out, &map.coverage)?;
     }
     out.write_all(b"}\n")
 }
 
-fn write_table<T: Sync, R: Serialize>(
+/// A table is its `records` and then those of `pieces`.
+fn write_table<T: Sync, R: JsonText>(
     out: &mut impl Write,
     name: &str,
     records: &[T],
+    pieces: &[Vec<T>],
     row: impl Fn(&T) -> R + Sync,
 ) -> io::Result<()> {
+    let mut tasks: Vec<&[T]> = records.chunks(RECORDS_PER_TASK).collect();
+    tasks.extend(pieces.iter().flat_map(|piece| piece.chunks(RECORDS_PER_TASK)));
     write!(out, ",\n\"{name}\":[")?;
-    let mut separator: &[u8] = b"\n";
-    for batch in records.chunks(RECORDS_PER_BATCH) {
-        let texts: Vec<_> = batch.par_chunks(RECORDS_PER_TASK).map(|records| format_rows(records, &row)).collect();
-        for text in texts {
-            out.write_all(separator)?;
-            out.write_all(&text?)?;
-            separator = b",\n";
-        }
+    let Some((first, rest)) = tasks.split_first() else { return out.write_all(b"]") };
+
+    let mut ready = vec![Vec::new(); TASKS_PER_BATCH];
+    let mut next = ready.clone();
+    format_rows(first, &row, &mut ready[0]);
+    // No comma comes before the first row.
+    ready[0].remove(0);
+    for batch in rest.chunks(TASKS_PER_BATCH) {
+        // Other threads format one batch while this one writes the last.
+        rayon::in_place_scope(|scope| {
+            for (records, text) in batch.iter().zip(&mut next) {
+                scope.spawn(|_| format_rows(records, &row, text));
+            }
+            write_and_clear(out, &mut ready)
+        })?;
+        std::mem::swap(&mut ready, &mut next);
     }
-    out.write_all(if records.is_empty() { b"]" } else { b"\n]" })
+    write_and_clear(out, &mut ready)?;
+    out.write_all(b"\n]")
 }
 
-fn format_rows<T, R: Serialize>(records: &[T], row: impl Fn(&T) -> R) -> io::Result<Vec<u8>> {
-    let mut text = Vec::new();
+fn format_rows<T, R: JsonText>(records: &[T], row: impl Fn(&T) -> R, text: &mut Vec<u8>) {
     for record in records {
-        if !text.is_empty() {
-            text.extend_from_slice(b",\n");
-        }
-        serde_json::to_writer(&mut text, &row(record))?;
+        text.extend_from_slice(b",\n");
+        row(record).append_to(text);
     }
-    Ok(text)
+}
+
+fn write_and_clear(out: &mut impl Write, texts: &mut [Vec<u8>]) -> io::Result<()> {
+    for text in texts {
+        out.write_all(text)?;
+        text.clear();
+    }
+    Ok(())
 }
 
 /// The fields that every version of the format has.

@@ -26,6 +26,7 @@ mod error;
 mod find;
 mod from_rows;
 pub mod json;
+mod json_text;
 mod map_view;
 mod origin;
 mod pieces;

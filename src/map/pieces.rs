@@ -1,6 +1,6 @@
 //! The largest tables as the analysis leaves them: in many pieces, made in parallel.
 //!
-//! The binary form is written straight from the pieces, which spares a large link a second copy of them.
+//! A sidecar is written straight from the pieces, which spares a large link a second copy of them.
 
 use super::document::Document;
 use super::records::{Block, Call, Fixup};
@@ -23,11 +23,18 @@ impl Pieces {
         Some(&mut piece[index])
     }
 
+    /// A block finds its successors by their index in the whole table.
+    pub(super) fn move_successors_into(&mut self, document: &mut Document) {
+        if !self.successors.is_empty() {
+            append(document.successors.to_mut(), std::mem::take(&mut self.successors));
+        }
+    }
+
     pub fn move_into(&mut self, document: &mut Document) {
+        self.move_successors_into(document);
         let pieces = std::mem::take(self);
         append(document.calls.to_mut(), pieces.calls);
         append(document.blocks.to_mut(), pieces.blocks);
-        append(document.successors.to_mut(), pieces.successors);
         append(document.fixups.to_mut(), pieces.fixups);
     }
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::document::Document;
 use super::encoding::Part;
+use super::json_text::{self, JsonText};
 use super::record_views::{BlockView, CallView, Dispatch, FixupView, FunctionView, MarkView, OutputView, PlacedView};
 use super::records::{Block, Call, Fixup, Function, Mark, Placed, Span, Status};
 use crate::elf::Address;
@@ -26,6 +27,12 @@ impl Serialize for Hex {
     }
 }
 
+impl JsonText for Hex {
+    fn append_to(&self, text: &mut Vec<u8>) {
+        json_text::append_hex(text, self.0);
+    }
+}
+
 impl<'de> Deserialize<'de> for Hex {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Hex, D::Error> {
         let text = <&str>::deserialize(deserializer)?;
@@ -41,6 +48,17 @@ macro_rules! row {
         pub struct $name<'a> {
             $(pub $field: $type,)*
             $(#[serde(default, skip_serializing_if = "is_default")] pub $maybe: $maybe_type,)*
+        }
+
+        impl JsonText for $name<'_> {
+            fn append_to(&self, text: &mut Vec<u8>) {
+                text.push(b'{');
+                $(json_text::append_field(text, stringify!($field), &self.$field);)*
+                $(if !is_default(&self.$maybe) {
+                    json_text::append_field(text, stringify!($maybe), &self.$maybe);
+                })*
+                json_text::close(text, b'}');
+            }
         }
     };
 }
@@ -311,5 +329,30 @@ impl<'a> SpanRow<'a> {
 
     pub fn with_section(map: &'a Document, span: &Span) -> Self {
         SpanRow { address: hex(span.address), size: span.size, reason: Str::default(), section: map.string(span.text) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn assert_same_as_serde(row: &(impl JsonText + Serialize)) {
+        let mut text = Vec::new();
+        row.append_to(&mut text);
+        assert_eq!(String::from_utf8(text).unwrap(), serde_json::to_string(row).unwrap());
+    }
+
+    #[test]
+    fn the_text_is_that_of_serde() {
+        for number in [0, 1, 0xf, 0x10, 0x1234_5678_9abc_def0, u64::MAX] {
+            assert_same_as_serde(&vec![Hex(number), Hex(0)]);
+        }
+        assert_same_as_serde(&Vec::<Hex>::new());
+        for character in (0..=0x100).filter_map(char::from_u32) {
+            assert_same_as_serde(&Str::from(format!("a{character}b")));
+        }
+        let map = Document::default();
+        assert_same_as_serde(&FixupRow::of(&map, &Fixup { addend: -4, flags: u8::MAX, ..Fixup::default() }));
+        assert_same_as_serde(&MarkRow::of(&map, &Mark { flags: u16::MAX, ..Mark::default() }));
     }
 }

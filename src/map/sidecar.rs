@@ -44,9 +44,9 @@ impl Format {
                 layout.write(file)?;
             }
             Format::Json => {
-                pieces.move_into(document);
+                pieces.move_successors_into(document);
                 let mut out = BufWriter::new(file);
-                json::write(document, &mut out)?;
+                json::write_with_pieces(document, pieces, &mut out)?;
                 out.flush()?;
             }
         }

@@ -1,0 +1,88 @@
+//! The text of a row, byte for byte as `serde_json` writes it.
+//!
+//! A large map is a third of a gigabyte, nearly all of it symbols that need no escape. `serde_json` looks at each of
+//! their bytes in turn, and that was most of the cost of writing one.
+
+use std::borrow::Cow;
+
+use super::records::Status;
+
+pub trait JsonText {
+    fn append_to(&self, text: &mut Vec<u8>);
+}
+
+/// Appends `"KEY":VALUE,`. A key that is a Rust keyword comes with `r#` before it.
+#[inline]
+pub fn append_field(text: &mut Vec<u8>, key: &'static str, value: &impl JsonText) {
+    text.push(b'"');
+    text.extend_from_slice(key.strip_prefix("r#").unwrap_or(key).as_bytes());
+    text.extend_from_slice(b"\":");
+    value.append_to(text);
+    text.push(b',');
+}
+
+/// Ends a list whose every item was followed by a comma.
+pub fn close(text: &mut Vec<u8>, bracket: u8) {
+    text.pop_if(|last| *last == b',');
+    text.push(bracket);
+}
+
+/// Appends `"0x1f"`.
+pub fn append_hex(text: &mut Vec<u8>, number: u64) {
+    let mut digits = [0; 16];
+    for (place, digit) in digits.iter_mut().rev().enumerate() {
+        *digit = b"0123456789abcdef"[(number >> (4 * place)) as usize % 16];
+    }
+    let leading_zeros = (number | 1).leading_zeros() as usize / 4;
+    text.extend_from_slice(b"\"0x");
+    text.extend_from_slice(&digits[leading_zeros..]);
+    text.push(b'"');
+}
+
+fn append_by_serde(text: &mut Vec<u8>, value: &impl serde::Serialize) {
+    serde_json::to_writer(text, value).expect("a plain value can be written to memory");
+}
+
+impl JsonText for Cow<'_, str> {
+    fn append_to(&self, text: &mut Vec<u8>) {
+        // With no early exit, the compiler tests many bytes at once.
+        let needs_escape = self.bytes().fold(false, |any, byte| any | (byte < b' ') | (byte == b'"') | (byte == b'\\'));
+        if needs_escape {
+            return append_by_serde(text, self);
+        }
+        text.push(b'"');
+        text.extend_from_slice(self.as_bytes());
+        text.push(b'"');
+    }
+}
+
+impl<T: JsonText> JsonText for Option<T> {
+    fn append_to(&self, text: &mut Vec<u8>) {
+        match self {
+            Some(value) => value.append_to(text),
+            None => text.extend_from_slice(b"null"),
+        }
+    }
+}
+
+impl<T: JsonText> JsonText for Vec<T> {
+    fn append_to(&self, text: &mut Vec<u8>) {
+        text.push(b'[');
+        for item in self {
+            item.append_to(text);
+            text.push(b',');
+        }
+        close(text, b']');
+    }
+}
+
+macro_rules! as_serde_writes_it {
+    ($($type:ty),*) => {$(
+        impl JsonText for $type {
+            fn append_to(&self, text: &mut Vec<u8>) {
+                append_by_serde(text, self);
+            }
+        }
+    )*};
+}
+as_serde_writes_it!(bool, u8, u16, u32, u64, i32, Status);
