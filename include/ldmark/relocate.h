@@ -55,17 +55,21 @@ static inline const char *ldmark_add_jump_(struct ldmark_builder_ *builder, cons
     return jump;
 }
 
-/* Whether the field, which has `before` bytes before it, is that of a 64-bit lea. The only other instruction with that
- * opcode is vpermb, whose EVEX prefix can end in what looks like a REX. */
-static inline int ldmark_is_lea_(const char *field, long before) {
-    return before >= 3 && field[-2] == '\x8d' && (field[-3] & 0xf8) == 0x48 && !(before >= 6 && field[-6] == 0x62);
+/* Whether the field, which has `before` bytes before it, is surely that of a 64-bit lea. The only other instruction with
+ * that opcode is vpermb, whose EVEX prefix can end in what looks like a REX, and which no linker makes by relaxing. */
+static inline int ldmark_is_lea_(const struct ldmark_fixup *fixup, const char *field, long before) {
+    int may_be_vpermb = before >= 6 && field[-6] == 0x62 && (field[-5] & 7) == 2 && (field[-4] & 3) == 1;
+    return before >= 3 && field[-2] == '\x8d' && (field[-3] & 0xf8) == 0x48 && (fixup->relaxed || !may_be_vpermb);
 }
 
 /* Lets an operand that is too far from its data take an address from the room instead. */
 static inline enum ldmark_move_status ldmark_reach_data_(struct ldmark_builder_ *builder,
                                                          const struct ldmark_fixup *fixup, char *field) {
     uintptr_t address = LDMARK_BITS_(uintptr_t, fixup->target);
-    if (ldmark_is_lea_(field, field - builder->room.start)) field[-2] = '\x8b'; /* mov */
+    long before = field - builder->room.start;
+    if (ldmark_is_lea_(fixup, field, before)) field[-2] = '\x8b'; /* mov */
+    /* Any other lea wants the address too, and not a copy of what is there. */
+    else if (before < 2 || field[-2] == '\x8d') return LDMARK_OUT_OF_REACH;
     /* What a linker relaxes into a read of memory is a thread-local offset in the GOT. */
     else if (fixup->via_got || fixup->relaxed) address = ldmark_word_(fixup->target, 0);
     else return LDMARK_OUT_OF_REACH;

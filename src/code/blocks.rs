@@ -205,10 +205,7 @@ impl Builder<'_> {
                 (Flow::IndirectJump, _) => {
                     let Some(jump) = self.model.indirect_jump(instruction.address) else { continue };
                     is_open |= jump.kind == JumpKind::Open;
-                    let mut targets: Vec<Address> = jump.targets().collect();
-                    targets.sort_unstable();
-                    targets.dedup();
-                    self.graph.successors.append(&mut targets);
+                    self.graph.successors.append(&mut jump.distinct_targets());
                 }
                 (Flow::Return, Some(operand)) if self.model.helper_of(instruction) == Some(Helper::Return) => {
                     self.graph.successors.push(operand.target);

@@ -48,7 +48,7 @@ where
 {
     /// `path` gives the instructions from the last to the first.
     pub fn new(path: Path, steps_of: StepsOf) -> Self {
-        History { path, steps_of, steps: Vec::new(), instructions: Vec::new() }
+        History { path, steps_of, steps: Vec::with_capacity(REACH), instructions: Vec::with_capacity(REACH) }
     }
 
     fn extend(&mut self) -> Option<()> {
@@ -110,6 +110,19 @@ where
                 _ => return Derivation { root: Root::Computed { register, before }, added },
             }
         }
+    }
+
+    /// Whether `register` at `moment` is the sum of two others, one of which was loaded with an index.
+    pub fn adds_table_entry(&mut self, register: Register, moment: Moment) -> bool {
+        let Root::Computed { before, .. } = self.derivation(register, moment).root else { return false };
+        let Step::Assign { value: Sum { base: Some(base), index: Some(index), .. }, .. } = self.steps[before.0 - 1]
+        else {
+            return false;
+        };
+        [base, index].into_iter().any(|term| match self.derivation(term, before).root {
+            Root::Load { address, .. } => address.index.is_some(),
+            _ => false,
+        })
     }
 
     /// Whether `register` at `moment` equals `sum` at `sum_moment`.

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use crate::arch::{Code, Decoder, Instruction, InstructionSet};
+use crate::arch::{Code, Decoder, Flow, Instruction, InstructionSet};
 use crate::elf::Address;
 
 /// No CPU has a longer instruction.
@@ -70,6 +70,7 @@ impl<'a> Instructions<'a> {
     }
 
     /// The instruction that holds `address`.
+    #[inline]
     pub fn over(&self, address: Address) -> Option<Instruction> {
         let extent = self.extent_over(address)?;
         Some(match self.notable.binary_search_by_key(&extent.start, |instruction| instruction.address) {
@@ -91,8 +92,33 @@ impl<'a> Instructions<'a> {
     }
 
     /// The instruction that ends at `address`.
+    #[inline]
     pub fn before(&self, address: Address) -> Option<Instruction> {
-        self.over(address.offset(-1)).filter(|instruction| instruction.end() == address)
+        self.back_from(address).next()
+    }
+
+    /// The instruction that ends at `address`, then the one that ends where that starts, and so on.
+    #[inline]
+    pub fn back_from(&self, address: Address) -> impl Iterator<Item = Instruction> {
+        let mut earlier = &self.notable[..self.notable.partition_point(|instruction| instruction.address < address)];
+        let mut end = address;
+        std::iter::from_fn(
+            #[inline(always)]
+            move || {
+                let previous = match earlier.split_last() {
+                    Some((last, rest)) if last.end() == end => {
+                        earlier = rest;
+                        *last
+                    }
+                    _ => {
+                        let extent = self.extent_over(end.offset(-1)).filter(|extent| extent.end == end)?;
+                        Instruction::plain(extent.start, end.since(extent.start) as u8)
+                    }
+                };
+                end = previous.address;
+                Some(previous)
+            },
+        )
     }
 
     /// Whether control can arrive at `address`. Besides the starts of instructions, code may jump over a prefix such
@@ -137,15 +163,18 @@ impl<'a> Instructions<'a> {
         all
     }
 
-    /// The last instruction of `range` that is no padding, if only padding follows it there.
+    /// The last instruction of `range` that is no padding, if only padding follows it there. Some linkers pad with the
+    /// trap that compilers use too, so a trap that control runs into counts.
     pub fn last_before_padding(&self, decoder: &dyn Decoder, range: &Range<Address>) -> Option<Instruction> {
-        let mut end = range.end;
-        loop {
-            let last = self.before(end).filter(|last| last.address >= range.start)?;
+        let mut trap = None;
+        for last in self.back_from(range.end).take_while(|last| last.address >= range.start) {
             if decoder.padding(self.code.slice(&(last.address..range.end)).bytes) == 0 {
-                return Some(last);
+                return if last.falls_through() && !last.is_call() { trap.or(Some(last)) } else { Some(last) };
             }
-            end = last.address;
+            if last.flow == Flow::Trap {
+                trap = Some(last);
+            }
         }
+        None
     }
 }

@@ -4,15 +4,18 @@
 //! values may arrive, so the jumps are traced again until nothing changes. A jump through a pointer can go to any
 //! label whose address the program has. It is a tail call only if there is no such label and the frame is gone.
 
+use std::iter;
+
 use super::disassembly::Disassembly;
 use super::frame::{self, FrameTest};
+use super::history::{History, Moment};
 use super::jump_table::{JumpTable, Landing, TableShape, code_address, landing};
 use super::source::Function;
 use super::source::{addresses_within, without_part_suffix};
 use super::tracer::{self, Trace};
 use super::value::Value;
 use super::walker::Walker;
-use crate::arch::{Flow, Instruction, Width};
+use crate::arch::{Flow, Instruction, Register, Width};
 use crate::elf::Address;
 
 const MOST_ROUNDS: usize = 8;
@@ -38,6 +41,16 @@ impl IndirectJump {
     /// In the order of the tables, and with their repeats.
     pub fn targets(&self) -> impl Iterator<Item = Address> {
         self.tables.iter().flat_map(JumpTable::targets).chain(self.labels.iter().copied())
+    }
+
+    /// Sorted.
+    pub fn distinct_targets(&self) -> Vec<Address> {
+        let mut targets: Vec<Address> = self.targets().collect();
+        // Most of a long table is runs of its default.
+        targets.dedup();
+        targets.sort_unstable();
+        targets.dedup();
+        targets
     }
 }
 
@@ -144,6 +157,28 @@ fn is_in_function(walker: &Walker, number: u64) -> bool {
     walker.function.range.contains(&code_address(walker.code, number))
 }
 
+/// Whether the jump adds an entry of a table to its base, as a `switch` does. Wherever that leads, it is no tail call.
+fn is_switch(walker: &Walker, jump: &Instruction) -> bool {
+    let path = iter::once(*jump).chain(walker.only_path_to(jump.address));
+    let mut history = History::new(path, |instruction, steps| walker.steps(instruction, steps));
+    history.adds_table_entry(Register::TARGET, Moment::END)
+}
+
+/// Whether the targets of the function's indirect jumps can make a difference to its calls. They do if one may be a
+/// tail call, or if a table may lie among the code.
+pub fn matter_to_calls(code: &Disassembly, function: &Function) -> bool {
+    let notable = code.instructions.notable_in(&function.range);
+    let mut jumps = notable.iter().filter(|instruction| instruction.flow == Flow::IndirectJump).peekable();
+    if jumps.peek().is_none() {
+        return false;
+    }
+    let walker = Walker::new(code, function);
+    let whole = code.region.code.range();
+    !code.is_all_code()
+        || !jumps.all(|jump| is_switch(&walker, jump))
+        || notable.iter().any(|one| one.flow == Flow::Next && one.operand.is_some_and(|it| whole.contains(&it.target)))
+}
+
 /// Appends the function's indirect jumps, in order.
 pub fn find(code: &Disassembly, function: &Function, jumps: &mut Vec<IndirectJump>) {
     let mut walker = Walker::new(code, function);
@@ -162,7 +197,7 @@ pub fn find(code: &Disassembly, function: &Function, jumps: &mut Vec<IndirectJum
         labels = address_taken_labels(code, function, &all);
         let mut edges = Vec::new();
         for traced in &all {
-            edges.extend(traced.jump.targets().map(|target| (target, traced.jump.address)));
+            edges.extend(traced.jump.distinct_targets().into_iter().map(|target| (target, traced.jump.address)));
             if traced.uses_pointer {
                 edges.extend(labels.iter().map(|label| (*label, traced.jump.address)));
             }
@@ -262,6 +297,7 @@ fn conclude(walker: &Walker, traced: Traced, labels: &[Address]) -> IndirectJump
         if may_leave || !source.labels().is_complete { JumpKind::Open } else { JumpKind::Local }
     } else if frame::is_gone(walker, &traced.instruction, FrameTest::LastChange)
         && !is_split_off(walker, &traced.instruction)
+        && !is_switch(walker, &traced.instruction)
     {
         JumpKind::TailCall
     } else {

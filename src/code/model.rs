@@ -8,7 +8,7 @@ use super::disassembly::Disassembly;
 use super::evidence::Findings;
 use super::jump_table::{JumpTable, TableShape};
 use super::jumps::{self, IndirectJump};
-use super::source::{Region, Source, addresses_within, within};
+use super::source::{Function, Region, Source, addresses_within, within};
 use crate::arch::{Code, Flow, Instruction};
 use crate::elf::Address;
 
@@ -16,6 +16,8 @@ use crate::elf::Address;
 const MOST_ROUNDS: usize = 4;
 /// Most regions are one small function, too little for a task.
 const REGIONS_PER_TASK: usize = 32;
+
+type FunctionFilter = fn(&Disassembly, &Function) -> bool;
 
 pub struct Model<'a> {
     disassembly: Disassembly<'a>,
@@ -34,17 +36,30 @@ impl<'a> Deref for Model<'a> {
 }
 
 impl<'a> Model<'a> {
-    /// Enough for calls and for a listing. Blocks need [`Model::together`].
+    /// Enough for a listing. Blocks need [`Model::together`].
     pub fn alone(source: &'a dyn Source, region: Region<'a>) -> Model<'a> {
+        Model::new(source, region, |_, _| true)
+    }
+
+    /// Enough for calls, which spares tracing most switches.
+    pub fn for_calls(source: &'a dyn Source, region: Region<'a>) -> Model<'a> {
+        Model::new(source, region, jumps::matter_to_calls)
+    }
+
+    fn new(source: &'a dyn Source, region: Region<'a>, is_traced: FunctionFilter) -> Model<'a> {
         let mut findings = Findings::default();
-        let mut model = Model::with_jumps(Disassembly::new(source, region, &findings));
+        let mut model = Model::with_jumps(Disassembly::new(source, region, &findings), is_traced);
         for _ in 0..MOST_ROUNDS {
             if !model.add_findings(&mut findings) {
                 break;
             }
-            model = Model::with_jumps(Disassembly::new(source, model.disassembly.region, &findings));
+            model = Model::with_jumps(Disassembly::new(source, model.disassembly.region, &findings), is_traced);
         }
         model
+    }
+
+    pub fn each_for_calls(source: &'a dyn Source, regions: Vec<Region<'a>>) -> Vec<Model<'a>> {
+        regions.into_par_iter().with_min_len(REGIONS_PER_TASK).map(|region| Model::for_calls(source, region)).collect()
     }
 
     /// The models of regions that may jump into each other, and whose jump tables may be neighbours.
@@ -76,12 +91,12 @@ impl<'a> Model<'a> {
         region: Region<'a>,
         decode: impl Fn(Code, &mut Vec<Instruction>),
     ) -> Model<'a> {
-        Model::with_jumps(Disassembly::borrowed(source, region, decode))
+        Model::with_jumps(Disassembly::borrowed(source, region, decode), |_, _| true)
     }
 
-    fn with_jumps(disassembly: Disassembly<'a>) -> Model<'a> {
+    fn with_jumps(disassembly: Disassembly<'a>, is_traced: FunctionFilter) -> Model<'a> {
         let mut jumps = Vec::new();
-        for function in &disassembly.functions {
+        for function in disassembly.functions.iter().filter(|function| is_traced(&disassembly, function)) {
             jumps::find(&disassembly, function, &mut jumps);
         }
         Model { disassembly, jumps, entered: Vec::new() }

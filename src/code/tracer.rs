@@ -147,7 +147,12 @@ impl Tracer<'_> {
             let earlier_holder = self.undo(holder, instruction, &steps, purpose, &mut values);
             let may_be_skipped = instruction.conditional && instruction.flow == Flow::Next && step.is_none();
             if let Some(earlier_holder) = earlier_holder {
-                self.go_back(earlier_holder, instruction.address, &mut pending, &mut values);
+                let mut address = instruction.address;
+                // The search for an index counts each instruction.
+                if let (Holder::Register(register), Purpose::Target | Purpose::Address) = (earlier_holder, purpose) {
+                    address = self.skip_unrelated(register, address, &mut steps);
+                }
+                self.go_back(earlier_holder, address, &mut pending, &mut values);
             }
             if may_be_skipped && earlier_holder != Some(holder) {
                 self.go_back(holder, instruction.address, &mut pending, &mut values);
@@ -155,6 +160,24 @@ impl Tracer<'_> {
         }
         self.depth -= 1;
         distinct(values)
+    }
+
+    /// Moves back from `address`, for as long as the code is a straight line that leaves `register` alone.
+    fn skip_unrelated(&mut self, register: Register, mut address: Address, steps: &mut Vec<Step>) -> Address {
+        for previous in self.walker.only_path_to(address) {
+            if previous.conditional {
+                break;
+            }
+            steps.clear();
+            self.walker.steps(&previous, steps);
+            if steps.iter().any(|step| step.writes(register)) {
+                break;
+            }
+            address = previous.address;
+            self.visits += 1;
+        }
+        self.extent.start = self.extent.start.min(address);
+        address
     }
 
     /// Queues each instruction that can run just before `address`, unless it is the range check that ends the search.

@@ -11,8 +11,8 @@ use crate::elf::Address;
 pub struct Walker<'w> {
     pub code: &'w Disassembly<'w>,
     pub function: &'w Function<'w>,
-    /// Where the direct jumps lead. Most walks need no more than that.
-    direct_targets: OnceCell<AddressSet>,
+    /// Where the known jumps lead. Most walks need no more than that.
+    targets: OnceCell<AddressSet>,
     /// The direct jumps, as (to, from), sorted.
     direct_edges: OnceCell<Vec<(Address, Address)>>,
     /// The same for the indirect jumps.
@@ -21,24 +21,23 @@ pub struct Walker<'w> {
 
 impl<'w> Walker<'w> {
     pub fn new(code: &'w Disassembly<'w>, function: &'w Function<'w>) -> Walker<'w> {
-        Walker {
-            code,
-            function,
-            direct_targets: OnceCell::new(),
-            direct_edges: OnceCell::new(),
-            indirect_edges: Vec::new(),
-        }
+        Walker { code, function, targets: OnceCell::new(), direct_edges: OnceCell::new(), indirect_edges: Vec::new() }
     }
 
     /// Returns the targets of those edges that were not known before, sorted.
     pub fn add_indirect_edges(&mut self, mut edges: Vec<(Address, Address)>) -> Vec<Address> {
-        edges.retain(|edge| self.indirect_edges.binary_search(edge).is_err());
         edges.sort_unstable();
         edges.dedup();
-        let targets = edges.iter().map(|(to, _)| *to).collect();
+        edges.retain(|edge| self.indirect_edges.binary_search(edge).is_err());
+        let new_targets: Vec<Address> = edges.iter().map(|(to, _)| *to).collect();
+        if let Some(targets) = self.targets.get_mut() {
+            for target in &new_targets {
+                targets.insert(*target);
+            }
+        }
         self.indirect_edges.append(&mut edges);
         self.indirect_edges.sort();
-        targets
+        new_targets
     }
 
     fn find_direct_edges(&self) -> Vec<(Address, Address)> {
@@ -54,16 +53,18 @@ impl<'w> Walker<'w> {
 
     #[inline]
     pub fn is_jumped_to(&self, address: Address) -> bool {
-        self.direct_targets.get_or_init(|| self.find_direct_targets()).contains(address)
-            || self.indirect_edges.binary_search_by_key(&address, |(to, _)| *to).is_ok()
+        self.targets.get_or_init(|| self.find_targets()).contains(address)
     }
 
-    fn find_direct_targets(&self) -> AddressSet {
+    fn find_targets(&self) -> AddressSet {
         let mut targets = AddressSet::within(&self.function.range);
         for instruction in self.code.instructions.notable_in(&self.function.range) {
             if let (Flow::Jump, Some(operand)) = (instruction.flow, instruction.operand) {
                 targets.insert(operand.target);
             }
+        }
+        for (target, _) in &self.indirect_edges {
+            targets.insert(*target);
         }
         targets
     }
@@ -81,6 +82,7 @@ impl<'w> Walker<'w> {
     }
 
     /// The instruction that falls through to `address`.
+    #[inline]
     pub fn falling_into(&self, address: Address) -> Option<Instruction> {
         if address <= self.function.range.start {
             return None;
@@ -104,15 +106,10 @@ impl<'w> Walker<'w> {
     }
 
     /// The instructions that surely run before `address`, with no jump in between, from the nearest back.
+    #[inline]
     pub fn only_path_to(&self, address: Address) -> impl Iterator<Item = Instruction> {
-        let mut at = address;
-        std::iter::from_fn(move || {
-            if self.is_jumped_to(at) {
-                return None;
-            }
-            let previous = self.falling_into(at)?;
-            at = previous.address;
-            Some(previous)
+        self.code.instructions.back_from(address).take_while(|previous| {
+            previous.end() > self.function.range.start && previous.falls_through() && !self.is_jumped_to(previous.end())
         })
     }
 

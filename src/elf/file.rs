@@ -189,13 +189,13 @@ impl<'a> Elf<'a> {
         with_headers!(self.class, headers => headers.symbol(index))
     }
 
-    /// Every symbol but the null one.
     /// Where a symbol's value is, from the start of its table.
     pub fn symbol_value_offset(&self, index: SymbolIndex) -> u64 {
         let (entry_size, offset) = if self.pointer_size() == 8 { (24, 8) } else { (16, 4) };
         u64::from(index.0) * entry_size + offset
     }
 
+    /// Every symbol but the null one.
     pub fn symbols(&self) -> impl Iterator<Item = (SymbolIndex, Symbol)> {
         (1..self.symbol_count()).map(SymbolIndex).filter_map(|index| Some((index, self.symbol(index)?)))
     }

@@ -16,6 +16,7 @@ use crate::elf::{Address, Elf, Image, Mapping, Section};
 use crate::linker::arguments::{INPUT, Item, with_path};
 use crate::linker::inputs::ScriptEffects;
 use crate::linker::{Arguments, Family, MemoryFile, RemoveOnDrop};
+use crate::map::Tables;
 use crate::map::embedded::{self, Room};
 
 const SCRIPT_LINE: &str = "`ldmark_table : { KEEP(*(ldmark_table)) }`";
@@ -33,8 +34,10 @@ pub(super) fn missing_room(description: &Description, options: &Options, image: 
         return Ok(None);
     }
     let needed = description.layout(Address(0))?.size();
-    // Making room can change the table a little.
-    let enough = (needed + needed / 256 + 64).next_multiple_of(64);
+    // Making room can change the table a little. A compact one also packs less well once the code is shuffled.
+    let may_be_shuffled = options.compact && options.tables.has(Tables::BLOCKS) && options.tables.has(Tables::FIXUPS);
+    let spare = if may_be_shuffled { needed / 12 + 256 } else { needed / 256 + 64 };
+    let enough = (needed + spare).next_multiple_of(64);
     match find_room(description, options, image) {
         Some(room) if room.size >= needed => Ok(None),
         room if options.embed && (description.has_content(options) || room.is_some()) => Ok(Some(enough)),

@@ -12,6 +12,7 @@ mod evidence;
 mod facts;
 mod guard;
 pub mod options;
+mod parallel_write;
 mod partial;
 mod private;
 mod report;
@@ -153,7 +154,17 @@ fn publish<'s>(session: Session<'s>, mut run: FinishedLink<'s>, sidecar: &Sideca
         let build_id = embed::patch(&description, options, &invocation.arguments, &image)?;
         if description.has_content(options) {
             description.set_build_id(&build_id);
-            sidecar.write(&mut description, &opened)?;
+            let mut write = || sidecar.write(&mut description, &opened);
+            if options.analyses_code() {
+                // Unmapping would otherwise hold up the process's exit, when only one core can work.
+                let (written, ()) = rayon::join(write, || {
+                    files.release_pages();
+                    file.release_pages();
+                });
+                written?;
+            } else {
+                write()?;
+            }
             report.lap("writing the map");
         }
         // The process is about to end, and that frees a large map faster than dropping it.

@@ -8,9 +8,13 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::describe::Description;
 use super::options::{Options, SidecarPath};
-use crate::elf::{FileId, Mapping};
+use super::parallel_write;
+use crate::elf::{Address, FileId, Mapping};
 use crate::linker::{Arguments, RemoveOnDrop};
 use crate::map::{Format, binary, json, store};
+
+/// From this size on, a map takes long enough to remove that it is worth another thread.
+const LARGE: u64 = 8 << 20;
 
 pub(super) struct Sidecar {
     /// Absent if the user wants none.
@@ -50,10 +54,15 @@ impl Sidecar {
     pub fn remove_old_maps(&self) -> Result<()> {
         // The link itself may have written another file there.
         for path in self.old_maps.iter().filter(|path| is_our_map(path)) {
+            let still_open = File::open(path);
             if let Err(error) = fs::remove_file(path)
                 && error.kind() != ErrorKind::NotFound
             {
                 bail!("{}: cannot remove the old map: {error}", path.display());
+            }
+            // Whoever closes the file last waits for the kernel to free its pages.
+            if still_open.as_ref().is_ok_and(|file| file.metadata().is_ok_and(|metadata| metadata.len() > LARGE)) {
+                rayon::spawn(move || drop(still_open));
             }
         }
         Ok(())
@@ -91,8 +100,15 @@ fn file_in_store(path: &Path, description: &mut Description) -> Result<()> {
 /// A rename is atomic, so parallel links and queries need no lock.
 fn replace(path: &Path, format: Format, description: &mut Description) -> Result<()> {
     let (draft, file) = RemoveOnDrop::file_beside(path)?;
-    format.write(&mut description.document, &mut description.pieces, &file)?;
+    if format != Format::Binary || !was_written_in_parallel(description, &file)? {
+        format.write(&mut description.document, &mut description.pieces, &file)?;
+    }
     Ok(fs::rename(draft.path(), path)?)
+}
+
+fn was_written_in_parallel(description: &Description, file: &File) -> Result<bool> {
+    let layout = binary::Layout::with_pieces(&description.document, &description.pieces, Address(0))?;
+    Ok(layout.size() >= parallel_write::WORTH_IT && parallel_write::write(&layout, file).is_ok())
 }
 
 const IS_IN_USE: &str = "the map would overwrite a file that the link reads or writes; name another with `map`";

@@ -12,7 +12,7 @@ pub trait JsonText {
 }
 
 /// Appends `"KEY":VALUE,`. A key that is a Rust keyword comes with `r#` before it.
-#[inline]
+#[inline(always)]
 pub fn append_field(text: &mut Vec<u8>, key: &'static str, value: &impl JsonText) {
     text.push(b'"');
     text.extend_from_slice(key.strip_prefix("r#").unwrap_or(key).as_bytes());
@@ -28,26 +28,39 @@ pub fn close(text: &mut Vec<u8>, bracket: u8) {
 }
 
 /// Appends `"0x1f"`.
+#[inline]
 pub fn append_hex(text: &mut Vec<u8>, number: u64) {
-    let mut digits = [0; 16];
-    for (place, digit) in digits.iter_mut().rev().enumerate() {
+    let count = (number | 1).ilog2() as usize / 4 + 1;
+    let mut quoted = *b"\"0x................\"";
+    for (place, digit) in quoted[3..3 + count].iter_mut().rev().enumerate() {
         *digit = b"0123456789abcdef"[(number >> (4 * place)) as usize % 16];
     }
-    let leading_zeros = (number | 1).leading_zeros() as usize / 4;
-    text.extend_from_slice(b"\"0x");
-    text.extend_from_slice(&digits[leading_zeros..]);
-    text.push(b'"');
+    quoted[3 + count] = b'"';
+    // A copy of a fixed size needs no call.
+    let end = text.len() + count + 4;
+    text.extend_from_slice(&quoted);
+    text.truncate(end);
 }
 
 fn append_by_serde(text: &mut Vec<u8>, value: &impl serde::Serialize) {
     serde_json::to_writer(text, value).expect("a plain value can be written to memory");
 }
 
+/// With no early exit, the compiler tests a whole group of bytes at once. The last group overlaps the one before it.
+fn needs_escape(bytes: &[u8]) -> bool {
+    #[inline(always)]
+    fn any_in(group: &[u8]) -> bool {
+        group.iter().fold(false, |any, byte| any | (*byte < b' ') | (*byte == b'"') | (*byte == b'\\'))
+    }
+    match bytes.last_chunk::<16>() {
+        Some(last) => any_in(last) || bytes.as_chunks::<16>().0.iter().any(|group| any_in(group)),
+        None => any_in(bytes),
+    }
+}
+
 impl JsonText for Cow<'_, str> {
     fn append_to(&self, text: &mut Vec<u8>) {
-        // With no early exit, the compiler tests many bytes at once.
-        let needs_escape = self.bytes().fold(false, |any, byte| any | (byte < b' ') | (byte == b'"') | (byte == b'\\'));
-        if needs_escape {
+        if needs_escape(self.as_bytes()) {
             return append_by_serde(text, self);
         }
         text.push(b'"');

@@ -349,7 +349,11 @@ mod tests {
         }
         assert_same_as_serde(&Vec::<Hex>::new());
         for character in (0..=0x100).filter_map(char::from_u32) {
-            assert_same_as_serde(&Str::from(format!("a{character}b")));
+            for length in [1, 15, 20, 40] {
+                let plain = "a".repeat(length);
+                assert_same_as_serde(&Str::from(format!("{plain}{character}b")));
+                assert_same_as_serde(&Str::from(format!("{character}{plain}")));
+            }
         }
         let map = Document::default();
         assert_same_as_serde(&FixupRow::of(&map, &Fixup { addend: -4, flags: u8::MAX, ..Fixup::default() }));

@@ -32,7 +32,7 @@ pub fn find(map: &Document, image: &Image, range: &Range<Address>) -> Option<Obs
     // A compiler ends a function with a call only if that does not return.
     let stops = instructions
         .iter()
-        .rfind(|last| !program.is_padding(last))
+        .rfind(|last| last.flow == Flow::Trap || !program.is_padding(last))
         .is_some_and(|last| !last.falls_through() || (last.is_call() && !program.is_label(range.end)));
     if !stops {
         return Some(Obstacle::FallsThrough);

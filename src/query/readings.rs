@@ -5,6 +5,7 @@
 //!     1139:  55  push %rbp                         objdump
 //! #1  0x0000555555555149 in main ()                gdb
 //!     55d0c8a01149 main+0x10 (/usr/bin/app)        perf script
+//! ./app(+0x1149)[0x555555555149]                   backtrace_symbols
 //! [    1.2345] RIP: 0010:probe+0x9/0x20 [shop]     a kernel oops
 //! ```
 
@@ -43,11 +44,65 @@ pub fn read(line: &str) -> Reading<'_> {
     Reading { address: address_in(line), relative: words(line).find_map(name_and_offset) }
 }
 
-/// The first address on a line. Many words are hexadecimal by chance, so only the first may lack its `0x`.
+/// The address that a line is about. Many words are hexadecimal by chance, and many numbers are no code's address.
 pub fn address_in(line: &str) -> Option<Address> {
-    let mut words = words(line).map(|word| word.trim_end_matches(':'));
-    let first = words.next()?;
-    hexadecimal(first).or_else(|| words.find_map(with_prefix)).map(Address)
+    let words: Vec<&str> = words(line).collect();
+    let bare = |word: &str| hexadecimal(word.trim_end_matches(':'));
+    let prefixed = |word: &str| with_prefix(word.trim_end_matches(':'));
+    let number = if let Some(time) = words.iter().position(|word| is_time_stamp(word)) {
+        // perf puts a command and its process before the time, and may put an event after it.
+        let rest = &words[time + 1..];
+        let event = rest.iter().position(|word| word.ends_with(':'));
+        bare(rest.get(event.map_or(0, |event| event + 1))?)
+    } else if let Some(number) = words.windows(2).find_map(|pair| value_of_pc(pair[0], pair[1])) {
+        Some(number)
+    } else {
+        match words[..] {
+            // A frame with no address of its own may still show its arguments.
+            [frame, second, ..] if frame.starts_with('#') => prefixed(second),
+            [frame, second, ..] if is_frame_number(frame) && prefixed(second).is_some() => prefixed(second),
+            // A sanitizer starts its lines with `==PID==`.
+            [first, ..] if bare(first).is_some() && !line.starts_with("==") => bare(first),
+            _ => words.iter().find_map(|word| prefixed(word)),
+        }
+    };
+    number.map(Address)
+}
+
+/// `1658.730935:`
+fn is_time_stamp(word: &str) -> bool {
+    let parts = word.strip_suffix(':').and_then(|time| time.split_once('.'));
+    parts.is_some_and(|(whole, fraction)| is_decimal(whole) && is_decimal(fraction))
+}
+
+/// `3:`
+fn is_frame_number(word: &str) -> bool {
+    word.strip_suffix(':').is_some_and(|number| number.len() <= 3 && is_decimal(number))
+}
+
+fn is_decimal(word: &str) -> bool {
+    !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// `pc 0x1139`, or a kernel's `ip 0000000000001139`.
+fn value_of_pc(label: &str, value: &str) -> Option<u64> {
+    const SHORTEST_BARE: usize = 8;
+    let label = label.trim_end_matches(':');
+    if !["pc", "ip", "rip", "eip"].iter().any(|name| label.eq_ignore_ascii_case(name)) {
+        return None;
+    }
+    if value.len() >= SHORTEST_BARE { hexadecimal(value) } else { with_prefix(value) }
+}
+
+/// The link-time address in `PATH(+0x1149)` or `(PATH+0x1149)`, if the file there is called `name`.
+pub fn offset_in_file(line: &str, name: &str) -> Option<Address> {
+    let (before, after) = line.split_once("+0x")?;
+    let path = match before.rsplit_once('(')? {
+        (earlier, "") => earlier.rsplit([' ', '\t']).next()?,
+        (_, path) => path,
+    };
+    let (offset, _) = after.split_once(')')?;
+    if path.rsplit('/').next() == Some(name) { digits(offset).map(Address) } else { None }
 }
 
 /// A number with or without `0x`.
@@ -103,12 +158,26 @@ mod tests {
             "=> 0x1139 <main+4>:\tmov $0x10,%eax",
             "[<0000000000001139>] dump",
             "pc=0X1139, lr=0x2000",
+            "==2075==ERROR: AddressSanitizer: SEGV on unknown address 0x000000000000 (pc 0x1139 bp 0x1 sp 0x2 T0)",
+            "app[2075]: segfault at 10 ip 0000000000001139 sp 00007ffc error 4",
+            "3:     0x1139 - crash",
+            "dd 2075 [001] 1658.730935: 250000 cpu-clock:u:  1139 crash+0x4 (/bin/dd)",
+            "dd 2075  1658.730935:  1139 [unknown]",
         ] {
             assert_eq!(address_in(line), Some(Address(0x1139)), "{line}");
         }
-        for line in ["main", "+1139", "the bad add", "[ 1.139] 1139", "0x"] {
+        for line in ["main", "+1139", "the bad add", "[ 1.139] 1139", "0x", "#0  add (done=0x1139 <other>) at m.c:2"] {
             assert_eq!(address_in(line), None, "{line}");
         }
+    }
+
+    #[test]
+    fn an_offset_counts_only_in_its_own_file() {
+        for line in ["./app(+0x1139)[0x55b588bd1139]", "#0 0x55b588bd1139  (/tmp/app+0x1139) (BuildId: 12ab)"] {
+            assert_eq!(offset_in_file(line, "app"), Some(Address(0x1139)), "{line}");
+            assert_eq!(offset_in_file(line, "pp"), None, "{line}");
+        }
+        assert_eq!(offset_in_file("./app(main+0x1d)[0x1139]", "app"), None);
     }
 
     #[test]

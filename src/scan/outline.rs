@@ -96,6 +96,10 @@ impl Outline {
             return;
         };
         if new.offset == last.offset {
+            // An alias may be declared with too small a size, as clang's for a table of checked jumps is.
+            if new.is_sized && last.is_sized {
+                last.size = last.size.max(new.size);
+            }
             return;
         }
         let end = last.end();

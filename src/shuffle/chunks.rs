@@ -6,10 +6,11 @@
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
+use foldhash::HashMap;
 
 use crate::arch::{self, Rewriter};
 use crate::elf::{Address, Image};
-use crate::map::{Document, Fixup, Mark};
+use crate::map::{Document, Fixup, Function, Mark, Origin};
 
 /// A branch that reaches no farther than this keeps its target with it.
 const SHORT_REACH: i64 = 1 << 15;
@@ -114,9 +115,34 @@ fn wholes(image: &Image, map: &Document) -> Vec<Range<Address>> {
             ranges.push(fixup.address.min(target)..fixup.address.max(target) + 1);
         }
     }
+    for border in shared_borders(map) {
+        ranges.push(border.offset(-1)..border + 1);
+    }
     ranges.retain(|range| !range.is_empty());
     ranges.sort_by_key(|range| range.start);
     ranges
+}
+
+/// The places where one function ends and the next starts, and that a name may mean as either: that of an empty
+/// function, or another than the function's own, such as `stub_end`.
+fn shared_borders(map: &Document) -> Vec<Address> {
+    let mut borders = Vec::new();
+    let mut taken = HashMap::default();
+    for pair in map.functions.windows(2).filter(|pair| pair[0].address + pair[0].size == pair[1].address) {
+        if pair[1].size == 0 {
+            borders.push(pair[1].address);
+        } else if pair[1].has(Function::ADDRESS_TAKEN) {
+            taken.insert(pair[1].address, pair[1].name);
+        }
+    }
+    for fixup in map.fixups.iter().filter(|fixup| fixup.addend == 0 && fixup.origin() == Origin::Relocation) {
+        if let Some(target) = fixup.target()
+            && taken.get(&target).is_some_and(|name| map.bytes(*name) != map.bytes(fixup.symbol))
+        {
+            borders.push(target);
+        }
+    }
+    borders
 }
 
 /// Makes the chunks of one section, in order.

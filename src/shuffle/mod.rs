@@ -52,6 +52,10 @@ pub fn shuffle(image: &Image, map: &Document, seed: u64, path: &[u8]) -> Result<
         "only 64-bit little-endian files can be shuffled"
     );
     ensure!(!image.loaded.is_empty(), "it has no section headers; shuffle it before removing them");
+    ensure!(
+        image.elf.sections_named(b".go.buildinfo").next().is_none(),
+        "it has Go code, whose runtime keeps a table of its functions that no relocation describes"
+    );
     if let Some(span) = map.uncovered.first() {
         bail!("the code at {} is not covered, so its references are unknown: {}", span.address, map.string(span.text));
     }

@@ -102,7 +102,10 @@ fn of_object<'n>(
     for member in runs.iter().filter(|run| run.needs_decoding).flat_map(|run| run.members) {
         regions.push(source.region(member.id.section, member.location, member.next)?);
     }
-    let models = Model::together(&source, regions);
+    let is_calls_alone =
+        !request.tables.has(Tables::BLOCKS) && !request.tables.has(Tables::FIXUPS) && request.selectors.is_empty();
+    let models =
+        if is_calls_alone { Model::each_for_calls(&source, regions) } else { Model::together(&source, regions) };
     let work = ObjectWork { linked, request, source: &source, name, jump_tables: Model::all_jump_tables(&models) };
 
     let mut later = &models[..];

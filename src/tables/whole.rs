@@ -20,12 +20,11 @@ impl Analysis {
         pieces.get(earlier).is_some_and(|piece| piece.binary_search_by_key(&field, |fixup| fixup.address).is_ok())
     }
 
-    /// Adds the entries of jump tables that the batches have found, and those of `references`, if their fields have no fixup yet. Each is named after the function
-    /// that it leads into.
+    /// Adds the entries of jump tables that the batches have found, and `references`, if their fields have no fixup yet.
+    /// Each is named after the function that it leads into.
     pub(super) fn add_fixups(&mut self, file: &Elf, mut references: Vec<Reference<'static>>, strings: &mut Strings) {
-        const ROWS_PER_PIECE: usize = 4096;
         references.append(&mut self.table_entries);
-        references.sort_by_key(|reference| reference.field);
+        references.par_sort_by_key(|reference| reference.field);
         references.dedup_by_key(|reference| reference.field);
         let mut taken = Vec::new();
         let mut kinds: Vec<(FixupType, Text)> = Vec::new();
@@ -45,13 +44,28 @@ impl Analysis {
             }
         }
         self.taken.push(taken);
-        let pieces = references.par_chunks(ROWS_PER_PIECE).map(|references| {
+        let pieces = self.cut_at_pieces(&references).into_par_iter().map(|references| {
             let new = references.iter().filter(|reference| !self.has_fixup_at(reference.field));
             new.map(|reference| self.named_row(reference, &kinds)).collect::<Vec<Fixup>>()
         });
         let mut pieces: Vec<_> = pieces.filter(|piece| !piece.is_empty()).collect();
         pieces.append(&mut self.pieces.fixups);
         self.pieces.fixups = in_order(pieces, |fixup| fixup.address);
+    }
+
+    /// Cuts sorted references wherever a piece of the fixups starts. A part that reached across pieces would have to be
+    /// merged with all of them.
+    fn cut_at_pieces<'r>(&self, mut references: &'r [Reference<'static>]) -> Vec<&'r [Reference<'static>]> {
+        const ROWS_PER_PIECE: usize = 4096;
+        let mut parts = Vec::new();
+        for first in self.pieces.fixups.iter().filter_map(|piece| piece.first()) {
+            let (before, rest) =
+                references.split_at(references.partition_point(|reference| reference.field < first.address));
+            parts.extend(before.chunks(ROWS_PER_PIECE));
+            references = rest;
+        }
+        parts.extend(references.chunks(ROWS_PER_PIECE));
+        parts
     }
 
     fn named_row(&self, reference: &Reference<'static>, kinds: &[(FixupType, Text)]) -> Fixup {

@@ -32,22 +32,23 @@ fn every_return_that_runs_is_allowed(dir: &Scratch, tools: Toolchain) {
     let map = tools.link(dir, EMIT, "machine.o c_library.o -static -no-pie");
     let all = returns(dir);
     let by_address: BTreeMap<&str, &Returns> = all.iter().map(|record| (record.address.as_str(), record)).collect();
-    let mut checked = 0;
+    let shared: BTreeSet<String> = serde_json::from_str(&dir.run("ldmark returns app --shared --json").stdout).unwrap();
+    let mut exact = 0;
+    let mut after_direct_calls = 0;
     for step in Trace::of(dir, tools.cpu, &tools.cpu.qemu()).returns() {
         let Some(function) = holding(&map.functions, step.from) else { continue };
         let record = by_address[format!("{:#x}", function.address).as_str()];
+        let to = format!("{:#x}", step.to);
+        if record.return_addresses.contains(&to) {
+            exact += 1;
         // On some CPUs `longjmp` ends in a return, to where `setjmp` was called.
-        if !record.address_taken && !function.name.contains("longjmp") {
-            assert!(
-                record.return_addresses.contains(&format!("{:#x}", step.to)),
-                "{} -> {:#x}",
-                function.name,
-                step.to
-            );
-            checked += 1;
+        } else if !function.name.contains("longjmp") {
+            assert!(record.address_taken && shared.contains(&to), "{} -> {to}", function.name);
+            let call = map.calls.iter().find(|call| call.return_address == Some(step.to)).unwrap();
+            after_direct_calls += usize::from(call.target.is_some());
         }
     }
-    assert!(checked > 100, "only {checked} returns are of functions whose address is not taken");
+    assert!(exact > 100 && after_direct_calls > 0, "{exact} returns are exact, and {after_direct_calls} handed on");
 
     let mut sizes: Vec<usize> =
         all.iter().filter(|one| !one.address_taken).map(|one| one.return_addresses.len()).collect();
@@ -56,9 +57,10 @@ fn every_return_that_runs_is_allowed(dir: &Scratch, tools: Toolchain) {
     let mean = sizes.iter().sum::<usize>() as f64 / sizes.len() as f64;
     let median = sizes[sizes.len() / 2];
     println!(
-        "{tools}: {any} return addresses; {} of {} functions are exact, with median {median}, mean {mean:.1}",
+        "{tools}: {any} return addresses; {} of {} functions are exact, with median {median}, mean {mean:.1}; {} shared",
         sizes.len(),
-        all.len()
+        all.len(),
+        shared.len()
     );
 }
 

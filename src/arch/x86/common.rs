@@ -114,43 +114,43 @@ static FORMS: [u8; 1 << 17] = {
     forms
 };
 
-/// A common instruction, as far as its form says.
+/// A common instruction, as far as its form says. With narrower fields, the compiler packs them through memory.
 #[derive(Clone, Copy)]
 pub(super) struct Common {
-    kind: u8,
+    kind: usize,
     /// How many bytes come before the opcode.
-    prefixes: u8,
-    pub size: u8,
+    prefixes: usize,
+    pub size: usize,
 }
 
 impl Common {
     /// The instruction that starts with these bytes, if it is a common one.
     #[inline(always)]
     pub fn at(window: &[u8; 8]) -> Option<Common> {
-        let common = Common::by_form((u64::from_be_bytes(*window) >> 32) as u32);
-        if common.kind > kind::INDEXED { Some(common) } else { common.looked_at_closer(window) }
+        let common = Common::by_form(u64::from_be_bytes(*window));
+        if common.kind > usize::from(kind::INDEXED) { Some(common) } else { common.looked_at_closer(window) }
     }
 
-    /// `first_bytes` are big-endian.
+    /// `bytes` are big-endian.
     #[inline(always)]
-    fn by_form(first_bytes: u32) -> Common {
-        let has_rex = first_bytes >> 28 == 4;
-        let rest = select_unpredictable(has_rex, first_bytes & 0xff_ffff, first_bytes >> 8);
-        let is_escaped = rest >> 16 == 0x0f;
-        let form = FORMS[select_unpredictable(is_escaped, 1 << 16 | rest & 0xffff, rest >> 8 & 0xffff) as usize];
-        let prefixes = u8::from(has_rex) + u8::from(is_escaped);
-        Common { kind: form >> 4, prefixes, size: prefixes + (form & 0xf) }
+    fn by_form(bytes: u64) -> Common {
+        let has_rex = bytes >> 60 == 4;
+        let rest = select_unpredictable(has_rex, bytes << 8, bytes);
+        let is_escaped = rest >> 56 == 0x0f;
+        let form = FORMS[select_unpredictable(is_escaped, rest >> 40 & 0x1_ffff, rest >> 48) as usize];
+        let prefixes = usize::from(has_rex) + usize::from(is_escaped);
+        Common { kind: usize::from(form >> 4), prefixes, size: prefixes + usize::from(form & 0xf) }
     }
 
     #[inline(always)]
     fn looked_at_closer(self, window: &[u8; 8]) -> Option<Common> {
         const OPERAND_SIZE: u8 = 0x66;
-        match self.kind {
+        match self.kind as u8 {
             kind::MOVE_CONSTANT => Some(self.longer_if(window[0] & 0xf8 == 0x48)),
-            kind::INDEXED => Some(self.longer_if(window[usize::from(self.prefixes & 3) + 2] & 7 == 5)),
+            kind::INDEXED => Some(self.longer_if(window[self.prefixes + 2] & 7 == 5)),
             _ if window[0] == OPERAND_SIZE => {
-                let rest = Common::by_form((u64::from_be_bytes(*window) >> 24) as u32);
-                (rest.kind == kind::PLAIN).then_some(Common { size: rest.size + 1, ..rest })
+                let rest = Common::by_form(u64::from_be_bytes(*window) << 8);
+                (rest.kind == usize::from(kind::PLAIN)).then_some(Common { size: rest.size + 1, ..rest })
             }
             _ => None,
         }
@@ -158,28 +158,28 @@ impl Common {
 
     #[inline(always)]
     fn longer_if(self, has_four_more_bytes: bool) -> Common {
-        Common { size: self.size + 4 * u8::from(has_four_more_bytes), ..self }
+        Common { size: self.size + 4 * usize::from(has_four_more_bytes), ..self }
     }
 
     #[inline(always)]
     pub fn is_plain(self) -> bool {
-        self.kind < kind::RELATIVE
+        self.kind < usize::from(kind::RELATIVE)
     }
 
     #[inline(always)]
     pub fn instruction(self, window: &[u8; 8], address: Address) -> Instruction {
-        let (flow, from_opcode) = MEANINGS[usize::from(self.kind & 0xf)];
-        let offset = self.prefixes + from_opcode;
+        let (flow, from_opcode) = MEANINGS[self.kind];
+        let offset = self.prefixes + usize::from(from_opcode);
         let field = u64::from_le_bytes(*window) >> (8 * offset);
         let is_short = self.size == offset + 1;
         let (distance, encoding, size) =
             select_unpredictable(is_short, (field as i8 as i32, Encoding::Rel8, 1), (field as i32, Encoding::Rel32, 4));
-        let target = (address + self.size.into()).offset(distance.into());
+        let target = (address + self.size as u64).offset(distance.into());
         Instruction {
             flow,
-            conditional: self.kind == kind::BRANCH,
+            conditional: self.kind == usize::from(kind::BRANCH),
             operand: (from_opcode != 0).then_some(RelativeOperand { target, encoding, offset: offset as i8, size }),
-            ..Instruction::plain(address, self.size)
+            ..Instruction::plain(address, self.size as u8)
         }
     }
 }

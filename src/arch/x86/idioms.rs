@@ -18,7 +18,7 @@ pub fn padding(bitness: u32, bytes: &[u8]) -> usize {
     match bytes {
         [0 | NOP | 0xcc, ..] => return 1,
         [0x89, 0xf6, ..] if bitness == 32 => return 2,
-        [0x0f, 0x1f, ..] | [0x2e | 0x66, ..] | [0xeb, _, NOP, ..] | [0xe9, _, _, _, _, NOP, ..] => {}
+        [0x0f, 0x1f, ..] | [0x2e | 0x66, ..] | [0xeb, _, NOP | 0x66, ..] | [0xe9, _, _, _, _, NOP | 0x66, ..] => {}
         [0x8d, ..] if bitness == 32 => {}
         _ => return 0,
     }
@@ -30,8 +30,7 @@ pub fn padding(bitness: u32, bytes: &[u8]) -> usize {
     let jumped = (raw.near_branch_target() as usize).min(bytes.len() + 1);
     if raw.is_jmp_short_or_near()
         && let Some(fill) = bytes.get(raw.len()..jumped)
-        && fill.len() > 4
-        && fill.iter().all(|byte| *byte == NOP)
+        && is_long_fill(fill)
     {
         return jumped;
     }
@@ -44,6 +43,21 @@ pub fn padding(bitness: u32, bytes: &[u8]) -> usize {
     // A no-op with any other displacement was written on purpose.
     let is_filler = raw.mnemonic() == Mnemonic::Nop && matches!(raw.memory_displacement32(), 0 | 8 | 0x200);
     if is_filler || copies_itself { raw.len() } else { 0 }
+}
+
+/// Code that a kernel patches also jumps over no-ops, but never over as many wide ones as an assembler does.
+fn is_long_fill(mut fill: &[u8]) -> bool {
+    const LEAST_WITH_WIDE_NOPS: usize = 64;
+    if fill.len() < LEAST_WITH_WIDE_NOPS {
+        return fill.len() > 4 && fill.iter().all(|byte| *byte == NOP);
+    }
+    loop {
+        fill = match (fill, usual_filler(fill)) {
+            (_, Some(length)) => &fill[length..],
+            ([NOP, rest @ ..] | [0x66, NOP, rest @ ..], None) => rest,
+            _ => return fill.is_empty(),
+        };
+    }
 }
 
 /// The length of the `nopl` or `nopw` with no displacement at the start of `bytes`, as assemblers write them.

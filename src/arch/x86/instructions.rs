@@ -92,9 +92,11 @@ pub struct InstructionReader<'a> {
 
 impl<'a> InstructionReader<'a> {
     pub fn new(bitness: u32, code: Code<'a>) -> InstructionReader<'a> {
-        let last = &code.bytes[code.bytes.len().saturating_sub(8)..];
         let mut tail = [0; 16];
-        tail[8 - last.len()..8].copy_from_slice(last);
+        match code.bytes.last_chunk::<8>() {
+            Some(last) => tail[..8].copy_from_slice(last),
+            None => tail[8 - code.bytes.len()..8].copy_from_slice(code.bytes),
+        }
         InstructionReader { bitness, code, tail, iced: None }
     }
 
@@ -103,7 +105,7 @@ impl<'a> InstructionReader<'a> {
     fn common(&self, at: usize) -> Option<(Common, &[u8; 8])> {
         let window = self.code.bytes[at..].first_chunk().unwrap_or_else(|| self.padded(at));
         let common = Common::at(window)?;
-        let fits = at + usize::from(common.size) <= self.code.bytes.len();
+        let fits = at + common.size <= self.code.bytes.len();
         (self.bitness == 64 && fits).then_some((common, window))
     }
 
@@ -133,7 +135,7 @@ impl<'a> InstructionReader<'a> {
 
     /// Appends the instruction at `at`, and returns its size.
     #[inline(always)]
-    fn add(&mut self, at: usize, instructions: &mut Vec<Instruction>) -> u8 {
+    fn add(&mut self, at: usize, instructions: &mut Vec<Instruction>) -> usize {
         // Sharing one `push` would copy each common instruction through the stack.
         if let Some((common, window)) = self.common(at) {
             instructions.push(common.instruction(window, self.code.address + at as u64));
@@ -141,23 +143,23 @@ impl<'a> InstructionReader<'a> {
         }
         let instruction = self.uncommon(at);
         instructions.push(instruction);
-        instruction.size
+        instruction.size.into()
     }
 
     /// The size of an instruction, and whether it is plain.
     #[inline(always)]
-    fn measure(&mut self, at: usize) -> (u8, bool) {
+    fn measure(&mut self, at: usize) -> (usize, bool) {
         if let Some((common, _)) = self.common(at) {
             return (common.size, common.is_plain());
         }
         let instruction = self.uncommon(at);
-        (instruction.size, instruction.flow == Flow::Next && instruction.operand.is_none())
+        (instruction.size.into(), instruction.flow == Flow::Next && instruction.operand.is_none())
     }
 
     pub fn decode(&mut self, instructions: &mut Vec<Instruction>) {
         let mut at = 0;
         while at < self.code.bytes.len() {
-            at += usize::from(self.add(at, instructions));
+            at += self.add(at, instructions);
         }
     }
 
@@ -171,10 +173,10 @@ impl<'a> InstructionReader<'a> {
             let mut count = 0;
             while at < sizes.len() && count < BATCH {
                 let (size, is_plain) = self.measure(at);
-                sizes[at] = size;
+                sizes[at] = size as u8;
                 picked[count] = at;
                 count += usize::from(!is_plain);
-                at += usize::from(size);
+                at += size;
             }
             for &start in &picked[..count] {
                 self.add(start, notable);

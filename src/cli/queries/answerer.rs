@@ -102,6 +102,13 @@ impl<'a> Answerer<'a> {
             addresses.retain(|address| matches!(self.basis, Basis::Objects) || reading.agrees_with(*address));
             found = self.by_addresses(addresses)?;
         }
+        if found.is_empty()
+            && !matches!(self.basis, Basis::Objects)
+            && let Some(name) = self.subject.file.file_name()
+            && let Some(address) = readings::offset_in_file(query, &name.to_string_lossy())
+        {
+            found = self.by_addresses(vec![address])?;
+        }
         Ok(found)
     }
 

@@ -25,9 +25,9 @@ use crate::query::{Pattern, counted, functions_matching, meaning, position};
 pub struct Movable {
     #[command(flatten)]
     subject: Subject,
-    /// The functions with this name or glob, mangled or demangled
+    /// The functions with this name or glob, mangled or demangled. May be repeated
     #[arg(long, short, value_name = "GLOB", group = "code")]
-    function: Option<Pattern>,
+    function: Vec<Pattern>,
     /// The code of the marked range with this name or glob (LDMARK_BEGIN, or `begin!` in Rust)
     #[arg(long, value_name = "MARK", group = "code")]
     range: Option<Pattern>,
@@ -98,7 +98,7 @@ impl Movable {
 
     fn candidates(&self, map: &Document) -> Vec<CodeToMove> {
         let mut candidates = Vec::new();
-        for function in functions_matching(map, self.function.as_slice()) {
+        for function in functions_matching(map, &self.function) {
             candidates.push(CodeToMove::new(function.name, function.address..function.address + function.size));
         }
         if let Some(pattern) = &self.range {

@@ -16,13 +16,16 @@ use crate::query::{Pattern, functions_matching};
 
 /// List where each function may return to (link with emit=calls,blocks,fixups)
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  ldmark returns app --function parse\n  ldmark returns app --json")]
+#[command(after_help = "Examples:\n  ldmark returns app --function parse\n  ldmark returns app --shared --json")]
 pub struct ReturnsQuery {
     #[command(flatten)]
     subject: Subject,
     /// Only functions with this name or glob, mangled or demangled. May be repeated
     #[arg(long, short, value_name = "GLOB")]
     function: Vec<Pattern>,
+    /// List instead the return addresses that all address-taken functions share
+    #[arg(long, conflicts_with = "function")]
+    shared: bool,
     /// Print a JSON array, one function a line
     #[arg(long)]
     json: bool,
@@ -47,6 +50,9 @@ impl ReturnsQuery {
         let file = self.subject.open()?;
         let map = &file.document();
         self.require_whole(map)?;
+        if self.shared {
+            return self.write_shared(out, &CallGraph::of(map).shared_addresses());
+        }
         let mut virtuals = None;
         if file.program.is_some() {
             virtuals = self.subject.with_image(&file, |image, _| Ok(VirtualCallers::of(map, image)))?;
@@ -70,6 +76,15 @@ impl ReturnsQuery {
             })?;
         }
         Ok(QueryStatus::found_if(!all.is_empty(), || format!("{}: no function matches", self.subject)))
+    }
+
+    fn write_shared(&self, out: &mut Out, addresses: &[Address]) -> Result<QueryStatus> {
+        if self.json {
+            write_json_array(out, addresses, |address| Hex(address.0))?;
+        } else {
+            table::write(out, &["RETURNS TO"], addresses, |address, cells| cells.push(address))?;
+        }
+        Ok(QueryStatus::found_if(!addresses.is_empty(), || format!("{}: no return address is shared", self.subject)))
     }
 
     /// A set that lacks an address would make a check kill a correct program.

@@ -52,6 +52,7 @@ impl Show {
             }
         };
         let is_filtered = !self.mark.is_empty() || !self.status.is_empty();
+        let summary = summary(&map);
         if is_filtered {
             let marks = map.marks.iter().copied().filter(|mark| self.keeps(&map, mark)).collect();
             map.set_marks(marks);
@@ -60,7 +61,8 @@ impl Show {
             json::write(&map, out)?;
         } else {
             write_marks(out, &Reader::new(&map, !self.no_demangle))?;
-            write_summary(out, &map)?;
+            writeln!(out, "{summary}")?;
+            write_uncovered(out, &map)?;
         }
         Ok(QueryStatus::found_if(!is_filtered || !map.marks.is_empty(), || format!("{}: no marks match", self.subject)))
     }
@@ -106,7 +108,7 @@ fn write_marks(out: &mut Out, reader: &Reader) -> io::Result<()> {
     })
 }
 
-fn write_summary(out: &mut Out, map: &Document) -> io::Result<()> {
+fn summary(map: &Document) -> String {
     let mut counts = Vec::new();
     if map.tables.has(Tables::MARKS) {
         counts.push(counted(map.live_marks().len(), "live mark"));
@@ -129,7 +131,10 @@ fn write_summary(out: &mut Out, map: &Document) -> io::Result<()> {
     }
     let output = OutputView::of(map);
     let file = format!("{} ({} {})", output.path, output.arch, output.kind);
-    writeln!(out, "{}: {}", printable(&file), counts.join(", "))?;
+    format!("{}: {}", printable(&file), counts.join(", "))
+}
+
+fn write_uncovered(out: &mut Out, map: &Document) -> io::Result<()> {
     table::write(out, &["UNCOVERED", "SIZE", "REASON"], &map.uncovered, |span, cells| {
         cells.push(span.address);
         cells.push(span.size);

@@ -28,6 +28,7 @@ pub struct LoadedImage<'a> {
     pub arch: &'static dyn Arch,
     /// By index.
     pub sections: Vec<LoadedSection<'a>>,
+    has_overlays: bool,
     unwind_entries: OnceLock<Vec<UnwindEntry>>,
     landing_pads: OnceLock<Vec<Address>>,
 }
@@ -61,7 +62,17 @@ impl<'a> LoadedImage<'a> {
         }
         sections.retain(|section| !section.range.is_empty());
         let arch = arch::of(&image.elf);
-        LoadedImage { image, arch, sections, unwind_entries: OnceLock::new(), landing_pads: OnceLock::new() }
+        let mut ranges: Vec<&Range<Address>> = sections.iter().map(|section| &section.range).collect();
+        ranges.sort_by_key(|range| range.start);
+        let has_overlays = ranges.windows(2).any(|pair| pair[1].start < pair[0].end);
+        LoadedImage {
+            image,
+            arch,
+            sections,
+            has_overlays,
+            unwind_entries: OnceLock::new(),
+            landing_pads: OnceLock::new(),
+        }
     }
 
     pub fn section(&self, index: SectionIndex) -> Option<&LoadedSection<'a>> {
@@ -72,7 +83,7 @@ impl<'a> LoadedImage<'a> {
     pub fn section_at(&self, address: Address) -> Option<&LoadedSection<'a>> {
         let mut holders = self.sections.iter().filter(|section| section.range.contains(&address));
         let holder = holders.next()?;
-        holders.next().is_none().then_some(holder)
+        if self.has_overlays && holders.next().is_some() { None } else { Some(holder) }
     }
 
     pub fn memory(&self, address: Address) -> Option<Memory<'a>> {
