@@ -206,6 +206,10 @@ impl dyn Decoder + '_ {
 
     /// The length of all the padding at the start of `bytes`.
     pub fn padding_run(&self, bytes: &[u8]) -> usize {
+        // Most padding is one byte, repeated.
+        if bytes.iter().all(|byte| *byte == bytes[0]) && self.padding(bytes) == 1 && self.padding(&bytes[..1]) == 1 {
+            return bytes.len();
+        }
         let mut length = 0;
         while let step @ 1.. = self.padding(&bytes[length..]) {
             length += step;

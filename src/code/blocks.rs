@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::address_set::AddressSet;
-use super::jumps::{IndirectJump, JumpKind};
+use super::jumps::IndirectJump;
 use super::model::Model;
 use super::source::Function;
 use super::source::{CompilerBlock, addresses_within};
@@ -204,7 +204,7 @@ impl Builder<'_> {
                 (Flow::Jump, Some(operand)) => is_open |= !self.add_jump(instruction, operand.target),
                 (Flow::IndirectJump, _) => {
                     let Some(jump) = self.model.indirect_jump(instruction.address) else { continue };
-                    is_open |= jump.kind == JumpKind::Open;
+                    is_open |= jump.is_open();
                     self.graph.successors.append(&mut jump.distinct_targets());
                 }
                 (Flow::Return, Some(operand)) if self.model.helper_of(instruction) == Some(Helper::Return) => {

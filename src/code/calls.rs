@@ -61,10 +61,9 @@ impl<'a> Model<'a> {
 
     fn callee(&self, call: &Instruction, target: Address, reloc: Option<&Reloc>) -> Option<Name<'a>> {
         if let Some(reloc) = reloc
-            && let Some(destination) = self.source.destination(&self.region, call, reloc)
-            && let Some(symbolic) = destination.symbolic
+            && let Some(name) = self.source.callee(&self.region, call, reloc)
         {
-            return Some(symbolic.name);
+            return Some(name);
         }
         match self.function_at(target) {
             Some(function) => Some(function.name),
@@ -191,7 +190,10 @@ impl<'a> Model<'a> {
                     && !are_parts_of_one_function(&source.text(function.name), &source.text(name))
             }
             // Without names, only the frame tells a tail call from a jump to the function's cold part.
-            _ => !self.is_inside_unwind_entry(target) && frame::is_gone(walker, jump, FrameTest::LastChange),
+            _ => {
+                !self.is_inside_unwind_entry(target)
+                    && frame::is_gone(walker, jump, FrameTest::LastChange) == Some(true)
+            }
         }
     }
 
@@ -231,7 +233,9 @@ impl<'a> Model<'a> {
                     self.is_tail_call(&walker, instruction) || self.is_in_another(function, target)
                 }
                 (Flow::IndirectJump, _) => self.indirect_jump(instruction.address).is_some_and(|jump| {
-                    jump.kind != JumpKind::Local || jump.targets().any(|target| self.is_in_another(function, target))
+                    jump.kind == JumpKind::TailCall
+                        || jump.is_open()
+                        || jump.targets().any(|target| self.is_in_another(function, target))
                 }),
                 _ => false,
             };

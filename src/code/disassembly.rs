@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use super::evidence::{self, Findings};
+use super::executed_data;
 use super::instructions::Instructions;
 use super::portions::{self, Portion, PortionKind, Verdict, Verdicts};
 use super::source::{Destination, Function, Name, Region, Source, addresses_within, within};
@@ -48,7 +49,11 @@ impl<'a> Disassembly<'a> {
         let portions = portions::cut(source, &region);
         if let Some(mapping) = &region.mapping {
             let verdicts = portions::verdicts_of_mapping(&region, mapping);
-            return Disassembly::by_verdicts(source, region, &portions, &verdicts);
+            let presumed = Disassembly::by_verdicts(source, region, &portions, &verdicts);
+            return match executed_data::correct(&presumed, &portions, &verdicts) {
+                Some(verdicts) => Disassembly::by_verdicts(source, presumed.region, &portions, &verdicts),
+                None => presumed,
+            };
         }
         let presumed = Disassembly::by_verdicts(source, region, &portions, &Verdicts::new());
         let doubtful: Vec<&Portion> =

@@ -245,6 +245,7 @@ impl<'j> Judge<'j> {
             || overlaps_start
             || inner.is_some_and(|inner| inner.end() != end)
             || !self.has_fields_on_operands(&instruction)
+            || self.branches_to_no_code(&instruction)
         {
             return false;
         }
@@ -255,6 +256,14 @@ impl<'j> Judge<'j> {
         self.code.insert(instruction.address, instruction);
         self.note_operand(&instruction);
         true
+    }
+
+    /// In a stripped file, this shows code that was read in the wrong instruction set. An absent weak function is at 0.
+    fn branches_to_no_code(&self, instruction: &Instruction) -> bool {
+        let is_code = |target| self.source.memory(target).is_some_and(|memory| memory.is_code);
+        self.source.is_stripped()
+            && instruction.conditional
+            && instruction.target().is_some_and(|target| target.0 != 0 && !is_code(target))
     }
 
     /// Decides what the bytes of a portion are that control was not seen to reach.
@@ -338,7 +347,7 @@ impl<'j> Judge<'j> {
         let could_be_jumped_to = portion.standing().is_some()
             && within(&self.findings.tables, &portion.range, |table| table.start).is_empty()
             && own_code.any(|(_, instruction)| instruction.flow == Flow::IndirectJump);
-        has_branch || is_exported || could_be_jumped_to
+        has_branch || is_exported || could_be_jumped_to || portion.standing().is_none() && self.source.is_stripped()
     }
 
     /// The instructions of a gap if all of it is plausible, or else of a convincing start, or else none.

@@ -14,8 +14,9 @@ pub enum FrameTest {
     Balance,
 }
 
-/// Every path has the same stack pointer at one instruction, so any path that reaches the entry will do.
-pub fn is_gone(walker: &Walker, jump: &Instruction, proof: FrameTest) -> bool {
+/// Every path has the same stack pointer at one instruction, so any path that reaches the entry will do. `None` if no
+/// known path tells.
+pub fn is_gone(walker: &Walker, jump: &Instruction, proof: FrameTest) -> Option<bool> {
     let conventions = walker.code.decoder.conventions();
     let stack_pointer = conventions.stack_pointer;
     let frame_pointer = conventions.frame_pointer(jump.set);
@@ -25,7 +26,7 @@ pub fn is_gone(walker: &Walker, jump: &Instruction, proof: FrameTest) -> bool {
     let mut pending = vec![(jump.address, 0_i64)];
     while let Some((address, released)) = pending.pop() {
         if address == walker.function.range.start {
-            return released == 0;
+            return Some(released == 0);
         }
         for previous in walker.jumps_to(address).chain(walker.falling_into(address)) {
             if !visited.insert(previous.address) {
@@ -35,24 +36,26 @@ pub fn is_gone(walker: &Walker, jump: &Instruction, proof: FrameTest) -> bool {
             walker.steps(&previous, &mut steps);
             let mut released = released;
             for step in steps.iter().rev().filter(|step| step.writes(stack_pointer)) {
-                let Step::Assign { value, .. } = step else { return false };
+                let Step::Assign { value, .. } = step else { return Some(false) };
                 match value.base {
                     Some(base) if base == stack_pointer && value.index.is_none() => {
                         released = released.wrapping_add(value.constant);
                     }
                     // An epilogue restores it from the frame pointer, or adds a size too large for a constant.
                     Some(base) => {
-                        return (base == frame_pointer || base == stack_pointer) && released > 0
-                            || base == frame_pointer && value.constant > 0;
+                        return Some(
+                            (base == frame_pointer || base == stack_pointer) && released > 0
+                                || base == frame_pointer && value.constant > 0,
+                        );
                     }
-                    None => return false,
+                    None => return Some(false),
                 }
             }
             if proof == FrameTest::LastChange && released != 0 {
-                return released > 0;
+                return Some(released > 0);
             }
             pending.push((previous.address, released));
         }
     }
-    false
+    None
 }

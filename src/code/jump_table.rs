@@ -1,7 +1,8 @@
 //! Reading a jump table. Nothing in a file marks where one ends.
 //!
 //! A range check before the jump gives the length. Without one, the table is read for as long as its entries lead to
-//! instructions of the function, and is later cut where another table starts.
+//! instructions of the function, and is later cut where another table starts. The index may then also be negative, or
+//! never less than some number, so that the address which the code computes is not the table's start.
 
 use std::ops::Range;
 
@@ -13,6 +14,8 @@ use crate::elf::Address;
 
 /// A range check that allows more is about something else.
 pub const MOST_ENTRIES: u64 = 1 << 16;
+/// By how many entries the address that the code computes may miss the table's start.
+const MOST_BIAS: u64 = 1 << 10;
 
 /// Entry `n` is at `address + n * stride`, and leads to `base + (entry << shift)`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,6 +40,8 @@ pub struct JumpTable {
     pub shape: TableShape,
     /// Where each entry leads. A hole in an array of labels leads nowhere, and nor does a case that cannot occur.
     pub entries: Vec<Option<Address>>,
+    /// What follows the last entry may be another, which leads to a part of the function that has lost its name.
+    pub may_go_on: bool,
 }
 
 /// What an address is to the function whose table holds it.
@@ -76,7 +81,22 @@ pub fn landing(code: &Disassembly, function: &Function, target: Address) -> Land
 impl JumpTable {
     /// `None` if the table leads nowhere in the function, as one of function pointers does.
     pub fn read(code: &Disassembly, function: &Function, shape: TableShape) -> Option<JumpTable> {
-        let mut table = JumpTable { shape, entries: Vec::new() };
+        // A table whose entries count from some data starts there.
+        let distance = shape.address.0.abs_diff(shape.base);
+        if shape.count.is_none()
+            && (1..MOST_BIAS.saturating_mul(shape.stride)).contains(&distance)
+            && distance.is_multiple_of(shape.stride)
+            && code.source.memory(Address(shape.base)).is_some_and(|memory| !memory.is_code)
+            && let Some(table) =
+                JumpTable::read_as(code, function, TableShape { address: Address(shape.base), ..shape })
+        {
+            return Some(table);
+        }
+        JumpTable::read_as(code, function, shape)
+    }
+
+    fn read_as(code: &Disassembly, function: &Function, shape: TableShape) -> Option<JumpTable> {
+        let mut table = JumpTable { shape, entries: Vec::new(), may_go_on: false };
         let mut is_own = false;
         let mut end = table.end_of_inline_data(code);
         for index in 0..shape.count.unwrap_or(MOST_ENTRIES).min(MOST_ENTRIES) {
@@ -106,6 +126,12 @@ impl JumpTable {
                     Some(target)
                 }
                 Landing::Nowhere if shape.is_absolute() && target.0 == 0 => None,
+                Landing::Unsure => {
+                    let other = code.source.function_at(target);
+                    table.may_go_on = !code.source.labels().is_complete
+                        && other.is_none_or(|other| matches!(other.name, Name::Unnamed(_)));
+                    break;
+                }
                 _ => break,
             });
             if follows_table {
@@ -114,6 +140,26 @@ impl JumpTable {
         }
         while table.entries.pop_if(|entry| entry.is_none() && shape.is_absolute()).is_some() {}
         is_own.then_some(table)
+    }
+
+    /// Where the entries before the table's start lead, which a negative index would choose. That can only be told
+    /// where they count from a place that is no part of the function, as i386's count from the GOT.
+    pub fn earlier_targets(&self, code: &Disassembly, function: &Function, others: &[Range<Address>]) -> Vec<Address> {
+        let TableShape { address, stride, base, .. } = self.shape;
+        let mut targets = Vec::new();
+        if self.is_counted() || self.shape.is_absolute() || base == address.0 || function.range.contains(&Address(base))
+        {
+            return targets;
+        }
+        for index in 1..MOST_BIAS {
+            let place = address.offset(-(index.wrapping_mul(stride) as i64));
+            match self.target_at(code, place) {
+                _ if others.iter().any(|other| other.contains(&place)) => break,
+                Some(target) if landing(code, function, target) == Landing::Own => targets.push(target),
+                _ => break,
+            }
+        }
+        targets
     }
 
     fn end_of_inline_data(&self, code: &Disassembly) -> Option<Address> {
@@ -158,6 +204,7 @@ impl JumpTable {
             later.iter().find(|other| other.base != self.shape.base || other.count.is_some_and(|count| count > 1))
         {
             let room = next.address.since(self.shape.address) / self.shape.stride;
+            self.may_go_on &= room > self.entries.len() as u64;
             self.entries.truncate(room.max(1).try_into().unwrap_or(usize::MAX));
         }
     }

@@ -3,7 +3,11 @@
 //! A jump through a table, or to a constant, has its targets from [`tracer`]. Those are new edges, along which other
 //! values may arrive, so the jumps are traced again until nothing changes. A jump through a pointer can go to any
 //! label whose address the program has. It is a tail call only if there is no such label and the frame is gone.
+//!
+//! Last comes a check of the result. Compilers leave no code that nothing leads to, so where a function has such an
+//! *orphan*, some jump has a target that we missed. Each jump whose targets are not certain is then open.
 
+use std::cell::LazyCell;
 use std::iter;
 
 use super::disassembly::Disassembly;
@@ -41,6 +45,10 @@ impl IndirectJump {
     /// In the order of the tables, and with their repeats.
     pub fn targets(&self) -> impl Iterator<Item = Address> {
         self.tables.iter().flat_map(JumpTable::targets).chain(self.labels.iter().copied())
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.kind == JumpKind::Open || self.tables.iter().any(|table| table.may_go_on)
     }
 
     /// Sorted.
@@ -194,6 +202,7 @@ pub fn find(code: &Disassembly, function: &Function, jumps: &mut Vec<IndirectJum
     let mut labels = Vec::new();
     for round in 1..=MOST_ROUNDS {
         separate_tables(&mut all);
+        add_earlier_targets(code, function, &mut all);
         labels = address_taken_labels(code, function, &all);
         let mut edges = Vec::new();
         for traced in &all {
@@ -207,7 +216,12 @@ pub fn find(code: &Disassembly, function: &Function, jumps: &mut Vec<IndirectJum
         for traced in &mut all {
             if !addresses_within(&new_targets, &traced.trace.extent).is_empty() {
                 has_changed = true;
-                *traced = Traced::new(&walker, traced.instruction);
+                let earlier = std::mem::replace(traced, Traced::new(&walker, traced.instruction));
+                // A table that was read past its end gives edges that do not exist, and values that hide the table.
+                if traced.jump.tables.is_empty() && !earlier.jump.tables.is_empty() {
+                    traced.jump.tables = earlier.jump.tables;
+                    traced.is_unexplained = true;
+                }
                 traced.is_unexplained |= round == MOST_ROUNDS;
             }
         }
@@ -216,7 +230,54 @@ pub fn find(code: &Disassembly, function: &Function, jumps: &mut Vec<IndirectJum
         }
     }
     adopt_stray_tables(code, function, &mut all);
-    jumps.extend(all.into_iter().map(|traced| conclude(&walker, traced, &labels)));
+    let has_orphan = LazyCell::new(|| has_orphan(&walker, &labels));
+    for traced in all {
+        let mut jump = conclude(&walker, traced, &labels);
+        let is_certain = match jump.kind {
+            JumpKind::Local => jump.tables.iter().all(JumpTable::is_counted),
+            JumpKind::TailCall => code.source.labels().is_complete,
+            JumpKind::Open => true,
+        };
+        if !is_certain && *has_orphan {
+            jump.kind = JumpKind::Open;
+        }
+        jumps.push(jump);
+    }
+}
+
+/// Whether the function has code that no known edge leads to. Any jump through a pointer may lead to the `labels`.
+fn has_orphan(walker: &Walker, labels: &[Address]) -> bool {
+    let code = walker.code;
+    let range = &walker.function.range;
+    let other_entries =
+        [labels, code.source.landing_pads(), &code.source.labels().in_side_tables, &code.region.inner_labels];
+    for last in code.instructions.notable_in(range).iter().filter(|instruction| !instruction.falls_through()) {
+        let mut at = last.end();
+        while at < range.end
+            && !walker.is_jumped_to(at)
+            && let Some(size) = code.instructions.size_at(at)
+            && other_entries.iter().all(|entries| entries.binary_search(&at).is_err())
+        {
+            let is_trap = code.instructions.over(at).is_some_and(|next| next.flow == Flow::Trap);
+            if !is_trap && code.decoder.padding(code.region.code.from(at).take(size.into()).bytes) == 0 {
+                return true;
+            }
+            at = at + size.into();
+        }
+    }
+    false
+}
+
+fn add_earlier_targets(code: &Disassembly, function: &Function, all: &mut [Traced]) {
+    let tables = all.iter().flat_map(|traced| &traced.jump.tables);
+    let counted: Vec<_> = tables.filter(|table| table.is_counted()).map(JumpTable::range).collect();
+    for jump in all.iter_mut().map(|traced| &mut traced.jump) {
+        for target in jump.tables.iter().flat_map(|table| table.earlier_targets(code, function, &counted)) {
+            if !jump.labels.contains(&target) {
+                jump.labels.push(target);
+            }
+        }
+    }
 }
 
 /// Gives the tables of distances that the function refers to, and that no jump is known to use, to the jumps whose
@@ -293,9 +354,9 @@ fn conclude(walker: &Walker, traced: Traced, labels: &[Address]) -> IndirectJump
     } else if !traced.uses_pointer {
         JumpKind::Local
     } else if jump.targets().next().is_some() {
-        let may_leave = frame::is_gone(walker, &traced.instruction, FrameTest::Balance);
+        let may_leave = frame::is_gone(walker, &traced.instruction, FrameTest::Balance) != Some(false);
         if may_leave || !source.labels().is_complete { JumpKind::Open } else { JumpKind::Local }
-    } else if frame::is_gone(walker, &traced.instruction, FrameTest::LastChange)
+    } else if frame::is_gone(walker, &traced.instruction, FrameTest::LastChange) == Some(true)
         && !is_split_off(walker, &traced.instruction)
         && !is_switch(walker, &traced.instruction)
     {
@@ -309,5 +370,5 @@ fn conclude(walker: &Walker, traced: Traced, labels: &[Address]) -> IndirectJump
 /// Whether the jump is in a part of a function that is entered with a frame, and has not released it.
 fn is_split_off(walker: &Walker, jump: &Instruction) -> bool {
     let name = walker.code.source.text(walker.function.name);
-    without_part_suffix(&name).len() < name.len() && frame::is_gone(walker, jump, FrameTest::Balance)
+    without_part_suffix(&name).len() < name.len() && frame::is_gone(walker, jump, FrameTest::Balance) == Some(true)
 }

@@ -16,6 +16,7 @@ mod blocks;
 mod calls;
 mod disassembly;
 mod evidence;
+mod executed_data;
 mod frame;
 mod history;
 mod instructions;

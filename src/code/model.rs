@@ -58,10 +58,6 @@ impl<'a> Model<'a> {
         model
     }
 
-    pub fn each_for_calls(source: &'a dyn Source, regions: Vec<Region<'a>>) -> Vec<Model<'a>> {
-        regions.into_par_iter().with_min_len(REGIONS_PER_TASK).map(|region| Model::for_calls(source, region)).collect()
-    }
-
     /// The models of regions that may jump into each other, and whose jump tables may be neighbours.
     pub fn together(source: &'a dyn Source, regions: Vec<Region<'a>>) -> Vec<Model<'a>> {
         let regions = regions.into_par_iter().with_min_len(REGIONS_PER_TASK);

@@ -271,6 +271,11 @@ pub trait Source: Sync {
     /// The best name for an address that the code of section `from` refers to.
     fn name_at(&self, from: SectionIndex, address: Address) -> Option<Symbolic<'_>>;
 
+    /// Whether functions may have lost their symbols, so that any bytes with no name may be one.
+    fn is_stripped(&self) -> bool {
+        false
+    }
+
     /// Whether the address is in a PLT.
     fn is_stub(&self, _address: Address) -> bool {
         false
@@ -306,6 +311,11 @@ pub trait Source: Sync {
     /// What the relocation of an instruction refers to.
     fn destination(&self, _region: &Region, _instruction: &Instruction, _reloc: &Reloc) -> Option<Destination<'_>> {
         None
+    }
+
+    /// The name in [`Source::destination`], which for most calls is quicker to get by itself.
+    fn callee(&self, region: &Region, call: &Instruction, reloc: &Reloc) -> Option<Name<'_>> {
+        Some(self.destination(region, call, reloc)?.symbolic?.name)
     }
 
     /// The references that the file records for a region, sorted by field.

@@ -289,7 +289,11 @@ impl Tracer<'_> {
         }
     }
 
-    fn sum(&mut self, sum: Sum, point: Point, purpose: Purpose) -> Vec<Value> {
+    fn sum(&mut self, mut sum: Sum, point: Point, purpose: Purpose) -> Vec<Value> {
+        // x86 doubles an index by using it as the base too.
+        if sum.base.is_some() && sum.base == sum.index && sum.shift == 0 {
+            sum = Sum { base: None, shift: 1, ..sum };
+        }
         let mut bases = self.term(sum.base, point, purpose);
         let mut indices = if purpose == Purpose::Address && sum.shift > 0 {
             self.index_limit = self.visits + MOST_VISITS_FOR_AN_INDEX;
@@ -333,9 +337,15 @@ impl Tracer<'_> {
         }
     }
 
+    /// Whether the value is a constant that is no address, or an unchecked index plus one.
     fn is_small_number(&self, value: Value) -> bool {
         let source = self.walker.code.source;
-        matches!(value, Value::Constant(number @ ..MOST_ENTRIES) if source.memory(Address(number)).is_none())
+        let number = match value {
+            Value::Constant(number @ ..MOST_ENTRIES) => number,
+            Value::Indexed { base, stride: 1, count: None } if (base as i64).unsigned_abs() < MOST_ENTRIES => base,
+            _ => return false,
+        };
+        source.memory(Address(number)).is_none()
     }
 
     fn has_address(&self, values: &[Value]) -> bool {

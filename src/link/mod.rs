@@ -21,6 +21,7 @@ mod sidecar;
 mod survey;
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::ExitStatus;
@@ -110,9 +111,7 @@ fn link_and_publish(session: Session, report: &mut Report) -> Result<ExitStatus>
     let unfinished = UnfinishedOutput::watch(&output, sidecar.old_maps().to_vec());
 
     let (status, run) = run::run_linker(session, arguments.clone(), Streams::Inherited, report)?;
-    if unfinished.has_changed() {
-        sidecar.remove_old_maps()?;
-    }
+    let old_maps = if unfinished.has_changed() { sidecar.remove_old_maps()? } else { Vec::new() };
     if !status.success() {
         unfinished.keep();
         return Ok(status);
@@ -126,7 +125,7 @@ fn link_and_publish(session: Session, report: &mut Report) -> Result<ExitStatus>
             report.warn("this is not a linked ELF file, so it has no map; link to ELF, and convert that with objcopy");
         }
     } else {
-        let published = run.and_then(|run| guarded(|| publish(session, run, &sidecar, report)));
+        let published = run.and_then(|run| guarded(|| publish(session, run, &sidecar, old_maps, report)));
         // An input that changed under us explains any other error.
         session.files.check_unchanged(&output).and(published).with_context(|| output.display().to_string())?;
     }
@@ -135,7 +134,13 @@ fn link_and_publish(session: Session, report: &mut Report) -> Result<ExitStatus>
 }
 
 /// Describes the output, and publishes that as a table inside it and as a sidecar.
-fn publish<'s>(session: Session<'s>, mut run: FinishedLink<'s>, sidecar: &Sidecar, report: &mut Report) -> Result<()> {
+fn publish<'s>(
+    session: Session<'s>,
+    mut run: FinishedLink<'s>,
+    sidecar: &Sidecar,
+    old_maps: Vec<File>,
+    report: &mut Report,
+) -> Result<()> {
     let Session { invocation, options, files, .. } = session;
     let output = invocation.arguments.output();
     for _ in 0..=MOST_RELINKS {
@@ -156,13 +161,15 @@ fn publish<'s>(session: Session<'s>, mut run: FinishedLink<'s>, sidecar: &Sideca
             description.set_build_id(&build_id);
             let mut write = || sidecar.write(&mut description, &opened);
             if options.analyses_code() {
-                // Unmapping would otherwise hold up the process's exit, when only one core can work.
-                let (written, ()) = rayon::join(write, || {
+                // These would otherwise hold up the process's exit, when only one core can work.
+                let release = || {
+                    drop(old_maps);
                     files.release_pages();
                     file.release_pages();
-                });
-                written?;
+                };
+                rayon::join(release, write).1?;
             } else {
+                drop(old_maps);
                 write()?;
             }
             report.lap("writing the map");

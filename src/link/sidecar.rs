@@ -13,9 +13,6 @@ use crate::elf::{Address, FileId, Mapping};
 use crate::linker::{Arguments, RemoveOnDrop};
 use crate::map::{Format, binary, json, store};
 
-/// From this size on, a map takes long enough to remove that it is worth another thread.
-const LARGE: u64 = 8 << 20;
-
 pub(super) struct Sidecar {
     /// Absent if the user wants none.
     path: Option<PathBuf>,
@@ -50,22 +47,20 @@ impl Sidecar {
         &self.old_maps
     }
 
-    /// Once the linker has replaced the program that they describe.
-    pub fn remove_old_maps(&self) -> Result<()> {
+    /// Once the linker has replaced the program that they describe. They are returned open: the kernel frees a file's
+    /// pages when it is closed, which is best done just as the new map needs them.
+    pub fn remove_old_maps(&self) -> Result<Vec<File>> {
+        let mut removed = Vec::new();
         // The link itself may have written another file there.
         for path in self.old_maps.iter().filter(|path| is_our_map(path)) {
-            let still_open = File::open(path);
+            removed.extend(File::open(path));
             if let Err(error) = fs::remove_file(path)
                 && error.kind() != ErrorKind::NotFound
             {
                 bail!("{}: cannot remove the old map: {error}", path.display());
             }
-            // Whoever closes the file last waits for the kernel to free its pages.
-            if still_open.as_ref().is_ok_and(|file| file.metadata().is_ok_and(|metadata| metadata.len() > LARGE)) {
-                rayon::spawn(move || drop(still_open));
-            }
         }
-        Ok(())
+        Ok(removed)
     }
 
     /// `opened` are the files that the linker read.

@@ -46,7 +46,9 @@ impl<'f> Survey<'f> {
         survey.goal.marked.dedup();
 
         if options.analyses_code() {
-            survey.index = Some(Index::whole(&survey.inputs.objects));
+            let index = Index::whole(&survey.inputs.objects);
+            read_outlines(&index);
+            survey.index = Some(index);
         } else if survey.has_work() {
             let objects: Vec<ObjectIndex> = survey.marks.iter().map(|marks| marks.object).collect();
             survey.index = Some(Index::around(&survey.inputs.objects, &objects, &survey.goal.marked, facts)?);
@@ -83,6 +85,16 @@ impl<'f> Survey<'f> {
         }
         self.index = Some(Index::whole(&self.inputs.objects));
         true
+    }
+}
+
+/// An object keeps what its symbols say about its code. The tables will ask for that of all that is linked.
+fn read_outlines(index: &Index) {
+    for (_, indexed) in index.objects().filter(|(object, _)| index.input(*object).linkage == Linkage::Always) {
+        let object = &indexed.object;
+        for section in object.elf.section_indices().filter(|section| object.is_code(*section)) {
+            object.outline(section);
+        }
     }
 }
 

@@ -95,8 +95,8 @@ pub(super) struct Candidate {
 /// [`Evidence`], held against the output's bytes.
 pub(super) struct WeighedEvidence {
     pub slots: Vec<Slot>,
-    /// In the order of the sections.
-    pub candidates: Vec<(SlotIndex, Candidate)>,
+    /// In the order of the sections, and in the batches that they were made in.
+    pub candidates: Vec<Vec<(SlotIndex, Candidate)>>,
     /// For each slot, how many candidates it has.
     pub counts: Vec<u32>,
     /// The sections that a symbol or a row puts over bytes which none of them fits.
@@ -127,9 +127,9 @@ impl Evidence {
             weigh_section(link, placement, &slots, claims, &mut candidates)?;
             anyhow::Ok(candidates)
         });
-        let candidates: Vec<_> = batches.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
+        let candidates: Vec<_> = batches.collect::<Result<_>>()?;
         let mut counts = vec![0; slots.len()];
-        for (slot, _) in &candidates {
+        for (slot, _) in candidates.iter().flatten() {
             counts[slot.index()] += 1;
         }
         let mut suspects = Vec::new();

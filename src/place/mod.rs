@@ -115,8 +115,9 @@ pub fn place(index: &Index, image: &Image, map: Option<&LinkerMap>, facts: &Fact
 }
 
 fn prove(link: &Link, map: Option<&LinkerMap>) -> Result<Placement> {
-    let symbols = symbols::read(link);
-    let mut solver = Solver::new(link, symbols.globals);
+    let (symbols, mut placement) = rayon::join(|| symbols::read(link), || Placement::new(link.index));
+    placement.globals = symbols.globals;
+    let mut solver = Solver::new(link, placement);
     solver.add(symbols.evidence)?;
     solver.add_entry_point()?;
     solver.deduce()?;

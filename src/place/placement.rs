@@ -121,7 +121,8 @@ enum GroupState {
 pub struct Placement {
     /// By object, then by section. Empty for an object that was not indexed.
     fates: Vec<Vec<StoredFate>>,
-    locations: Vec<Location>,
+    /// In the order in which they were placed. One that was refused later stays here.
+    locations: Vec<(SectionId, Location)>,
     is_linked: Vec<bool>,
     /// By the name of the signature.
     groups: Vec<GroupState>,
@@ -144,7 +145,7 @@ impl Placement {
             locations: Vec::new(),
             is_linked: index.inputs.iter().map(|input| input.linkage == Linkage::Always).collect(),
             groups: vec![GroupState::Unseen; index.name_count()],
-            globals: vec![None; index.name_count()],
+            globals: Vec::new(),
             gaps: Vec::new(),
             has_whole_map: false,
             open_question: None,
@@ -160,7 +161,7 @@ impl Placement {
     pub fn fate(&self, id: SectionId) -> Fate<'_> {
         match self.stored(id) {
             StoredFate::Open => Fate::Open,
-            StoredFate::Placed(location) => Fate::Placed(&self.locations[location.0 as usize]),
+            StoredFate::Placed(location) => Fate::Placed(&self.locations[location.0 as usize].1),
             StoredFate::Discarded => Fate::Discarded,
             StoredFate::Refused(refusal) => Fate::Refused(refusal),
         }
@@ -174,13 +175,10 @@ impl Placement {
         }
     }
 
-    /// In the order of the inputs.
+    /// In no particular order, but the same each time.
     pub fn placed(&self) -> impl Iterator<Item = (SectionId, &Location)> {
-        self.fates.iter().enumerate().flat_map(move |(object, fates)| {
-            (0..fates.len() as u32).filter_map(move |section| {
-                let id = SectionId { object: ObjectIndex::new(object), section: SectionIndex(section) };
-                Some((id, self.location(id)?))
-            })
+        (0..).zip(&self.locations).filter_map(|(number, (id, location))| {
+            (self.stored(*id) == StoredFate::Placed(LocationIndex(number))).then_some((*id, location))
         })
     }
 
@@ -232,12 +230,12 @@ impl Placement {
             self.groups[group.index()] = GroupState::Present;
         }
         self.store(id, StoredFate::Placed(LocationIndex(self.locations.len() as u32)));
-        self.locations.push(location);
+        self.locations.push((id, location));
     }
 
     pub(super) fn set_folded(&mut self, id: SectionId) {
         if let StoredFate::Placed(location) = self.stored(id) {
-            self.locations[location.0 as usize].folded = true;
+            self.locations[location.0 as usize].1.folded = true;
         }
     }
 

@@ -31,10 +31,7 @@ pub(super) struct Solver<'l> {
 }
 
 impl<'l> Solver<'l> {
-    /// `globals` are the addresses that the output's symbols give.
-    pub fn new(link: &'l Link<'l>, globals: Vec<Option<Address>>) -> Solver<'l> {
-        let mut placement = Placement::new(link.index);
-        placement.globals = globals;
+    pub fn new(link: &'l Link<'l>, placement: Placement) -> Solver<'l> {
         Solver {
             link,
             placement,
@@ -49,7 +46,7 @@ impl<'l> Solver<'l> {
         let weighed = evidence.weigh(self.link, &self.placement)?;
         self.suspects.extend(weighed.suspects);
         let mut contested = Vec::new();
-        for (slot_index, candidate) in weighed.candidates {
+        for (slot_index, candidate) in weighed.candidates.into_iter().flatten() {
             // Nearly every slot has one candidate. Placing it here, in the order of the sections, spares the cache.
             let slot = &weighed.slots[slot_index.index()];
             if weighed.counts[slot_index.index()] > 1 || !self.award(slot, &candidate) {

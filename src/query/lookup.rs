@@ -112,7 +112,8 @@ pub fn marks_around<'a>(
 pub fn in_tables<'a>(map: &'a Document, address: Address) -> Vec<Found<'a>> {
     let mut found = Vec::new();
     found.extend(map.block_at(address).map(Found::Block));
-    found.extend(map.section_at(address).map(Found::Section));
+    // A compact table has no names for its sections.
+    found.extend(map.section_at(address).filter(|section| !map.bytes(section.object).is_empty()).map(Found::Section));
     found.extend(map.calls_in(address..address + 1).iter().map(Found::Call));
     found.extend(map.call_returning_to(address).map(Found::Return));
     found

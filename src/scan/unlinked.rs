@@ -81,5 +81,7 @@ fn parse(bytes: &[u8]) -> Result<Object<'_>> {
     ensure!(!is_bitcode(bytes), "LLVM bitcode has no machine code yet; name the linked file");
     let elf = Elf::parse(bytes)?;
     ensure!(elf.kind() == ET_REL, "not a relocatable object");
+    let is_slim = elf.symbols().any(|(_, symbol)| elf.is_named(&symbol, b"__gnu_lto_slim"));
+    ensure!(!is_slim, "an object for gcc's link-time optimisation has no machine code yet; name the linked file");
     Object::new(elf)
 }

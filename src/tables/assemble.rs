@@ -32,7 +32,9 @@ pub fn assemble(batches: Vec<RowBatch>, shared: &[Text], strings: &mut Strings) 
     }
     sort_small_tables(document);
 
+    let data = &document.data;
     all.par_iter_mut().zip(texts).zip(first_successors).for_each(|((rows, texts), first_successor)| {
+        drop_falls_into(data, rows);
         fill_in(rows, &texts, first_successor);
     });
     analysis.taken = take(&mut all, |rows| &mut rows.taken);
@@ -105,6 +107,20 @@ fn selected_marks(rows: &Rows, texts: &Texts, strings: &mut Strings) -> impl Ite
         origin: strings.intern("select"),
         ..draft.row
     })
+}
+
+/// A section's model cannot know whether the next one starts with code. Where it starts with `data`, nothing falls in.
+fn drop_falls_into(data: &[Span], rows: &mut Rows) {
+    for function in &rows.functions {
+        if let Some(next) = function.runs_into
+            && data.binary_search_by_key(&next, |span| span.address).is_ok()
+            && let Some(last) = rows.blocks[function.blocks.clone()].last_mut()
+            && last.successor_count > 0
+            && rows.successors[(last.first_successor + last.successor_count - 1) as usize] == next
+        {
+            last.successor_count -= 1;
+        }
+    }
 }
 
 /// Gives the rows of the large tables their texts, and numbers the successors from `first_successor` on.

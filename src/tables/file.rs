@@ -18,6 +18,7 @@ use crate::map::{Document, Function, Output, Placed, Strings, Tables, code_hash}
 /// A map with `tables`, and no marks. `map` is the file's own, if it has one, and adds names and input sections.
 pub fn of_linked_file(path: &Path, image: &Image, map: Option<&Document>, tables: Tables) -> Result<Document<'static>> {
     ensure!(arch::of(&image.elf).decoder().is_some(), "ldmark cannot decode {}", arch::name(&image.elf));
+    ensure!(!image.is_debug_file(), "a separate debug file has no machine code; name the linked file");
     let source = LinkedSource::new(image, map)?;
     let shared = SharedNames::new(source.symbol_count());
     let (stubs, regions): (Vec<_>, Vec<_>) =
@@ -25,8 +26,9 @@ pub fn of_linked_file(path: &Path, image: &Image, map: Option<&Document>, tables
     let batches = if tables.has(Tables::BLOCKS) {
         Model::together(&source, regions).into_par_iter().map(|model| batch(&model, tables, &shared)).collect()
     } else {
+        let model_of = if tables.has(Tables::FIXUPS) { Model::alone } else { Model::for_calls };
         // One model at a time stays in the cache.
-        regions.into_par_iter().map(|region| batch(&Model::alone(&source, region), tables, &shared)).collect()
+        regions.into_par_iter().map(|region| batch(&model_of(&source, region), tables, &shared)).collect()
     };
 
     let mut strings = Strings::default();

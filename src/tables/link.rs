@@ -1,5 +1,7 @@
 //! The tables of a link that has just ended, made object by object.
 
+use std::borrow::Borrow;
+
 use anyhow::{Context, Result};
 use rayon::prelude::*;
 
@@ -12,7 +14,7 @@ use super::runs::{self, PlacedSection, SectionRun};
 use super::select::{self, Selector};
 use crate::arch;
 use crate::code::sources::{LinkContext, PlacedSource, UnplacedPointers};
-use crate::code::{JumpTable, Model, Name};
+use crate::code::{JumpTable, Model, Name, Region};
 use crate::map::{Document, Placed, Strings, Tables, Text, readable};
 use crate::place::{Gap, GapKind, NameId};
 
@@ -21,6 +23,12 @@ pub struct Request<'a> {
     pub selectors: &'a [Selector],
     /// The symbols given to `--wrap`.
     pub wrapped: &'a [Vec<u8>],
+}
+
+impl Request<'_> {
+    fn is_calls_alone(&self) -> bool {
+        !self.tables.has(Tables::BLOCKS) && !self.tables.has(Tables::FIXUPS) && self.selectors.is_empty()
+    }
 }
 
 /// The batches of one object, each with the rank of its run.
@@ -98,25 +106,29 @@ fn of_object<'n>(
         rows.warning = Some(format!("{}: its block address map is not used, since {error}", readable(name)));
     }
 
-    let mut regions = Vec::new();
-    for member in runs.iter().filter(|run| run.needs_decoding).flat_map(|run| run.members) {
-        regions.push(source.region(member.id.section, member.location, member.next)?);
+    let mut work = ObjectWork { linked, request, source: &source, name, jump_tables: Vec::new() };
+    if request.is_calls_alone() {
+        // One model at a time stays in the cache.
+        let batches = runs.par_iter().map(|run| {
+            let models = run.decoded().iter().map(|member| Ok(Model::for_calls(&source, work.region(member)?)));
+            Ok((run.rank, work.batch(run, models, shared)?))
+        });
+        rows.batches = batches.collect::<Result<_>>()?;
+    } else {
+        let regions = runs.iter().flat_map(SectionRun::decoded).map(|member| work.region(member));
+        let models = Model::together(&source, regions.collect::<Result<_>>()?);
+        work.jump_tables = Model::all_jump_tables(&models);
+        let mut later = &models[..];
+        let mut jobs = Vec::with_capacity(runs.len());
+        for run in runs {
+            let (own, rest) = later.split_at(run.decoded().len());
+            jobs.push((run, own));
+            later = rest;
+        }
+        let batches =
+            jobs.into_par_iter().map(|(run, models)| Ok((run.rank, work.batch(run, models.iter().map(Ok), shared)?)));
+        rows.batches = batches.collect::<Result<_>>()?;
     }
-    let is_calls_alone =
-        !request.tables.has(Tables::BLOCKS) && !request.tables.has(Tables::FIXUPS) && request.selectors.is_empty();
-    let models =
-        if is_calls_alone { Model::each_for_calls(&source, regions) } else { Model::together(&source, regions) };
-    let work = ObjectWork { linked, request, source: &source, name, jump_tables: Model::all_jump_tables(&models) };
-
-    let mut later = &models[..];
-    let mut jobs = Vec::with_capacity(runs.len());
-    for run in runs {
-        let (own, rest) = later.split_at(if run.needs_decoding { run.members.len() } else { 0 });
-        jobs.push((run, own));
-        later = rest;
-    }
-    let batches = jobs.into_par_iter().map(|(run, models)| Ok((run.rank, work.batch(run, models, shared)?)));
-    rows.batches = batches.collect::<Result<_>>()?;
     rows.batches.retain(|(_, batch)| !batch.rows.sections.is_empty() || !batch.rows.fixups.is_empty());
     Ok(rows)
 }
@@ -129,12 +141,23 @@ struct ObjectWork<'w> {
     jump_tables: Vec<&'w JumpTable>,
 }
 
-impl ObjectWork<'_> {
-    /// `models` has one for each member, or none if the run is not decoded.
-    fn batch<'n>(&self, run: &SectionRun, models: &[Model], shared: &'n SharedNames) -> Result<RowBatch<'n>> {
+impl<'w> ObjectWork<'w> {
+    fn region(&self, member: &PlacedSection<'w>) -> Result<Region<'w>> {
+        self.source.region(member.id.section, member.location, member.next)
+    }
+
+    /// `models` has one for each member that is decoded.
+    fn batch<'n>(
+        &self,
+        run: &SectionRun,
+        models: impl Iterator<Item = Result<impl Borrow<Model<'w>>>>,
+        shared: &'n SharedNames,
+    ) -> Result<RowBatch<'n>> {
         let code_size = if run.needs_decoding { run.size() } else { 0 };
         let mut batch = RowBatch::new(self.request.tables, shared, code_size);
         for (member, model) in run.members.iter().zip(models) {
+            let model = model?;
+            let model = model.borrow();
             self.add_section(member, model.functions.first().map(|first| first.name), &mut batch);
             batch.add_code(model);
             if !self.request.selectors.is_empty() {

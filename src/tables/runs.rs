@@ -28,7 +28,12 @@ pub struct SectionRun<'a> {
     pub needs_decoding: bool,
 }
 
-impl SectionRun<'_> {
+impl<'a> SectionRun<'a> {
+    /// All the members, or none.
+    pub fn decoded(&self) -> &'a [PlacedSection<'a>] {
+        if self.needs_decoding { self.members } else { &[] }
+    }
+
     pub fn object(&self) -> ObjectIndex {
         self.members[0].id.object
     }

@@ -31,6 +31,7 @@ pub struct LinkedSource<'a> {
     dynamic: Elf<'a>,
     map: Option<&'a Document<'a>>,
     code: Vec<CodeSection<'a>>,
+    is_stripped: bool,
     /// For each of `code`, where its functions start. Unlike the functions, these fit in the CPU's cache.
     function_starts: Vec<Vec<Address>>,
     helpers: Vec<(Address, Helper)>,
@@ -51,6 +52,7 @@ impl<'a> LinkedSource<'a> {
             symbols,
             dynamic: Elf::parse_dynamic(data)?,
             map,
+            is_stripped: code.iter().any(|section| section.is_stripped),
             code,
             function_starts: Vec::new(),
             helpers: Vec::new(),
@@ -272,6 +274,10 @@ impl Source for LinkedSource<'_> {
             let addend = address.since(section.range.start) as i64;
             (!section.name.is_empty()).then_some(Symbolic { name: Name::Text(section.name), addend })
         })
+    }
+
+    fn is_stripped(&self) -> bool {
+        self.is_stripped
     }
 
     fn is_stub(&self, address: Address) -> bool {

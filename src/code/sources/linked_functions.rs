@@ -1,10 +1,11 @@
 //! The functions of a linked file's code sections, from every place that holds some: its map, its symbols, its unwind
-//! tables and its PLT, in that order of trust.
+//! tables, its PLT and its calls, in that order of trust.
 
 use std::ops::Range;
 
 use rayon::slice::ParallelSliceMut;
 
+use super::called_functions;
 use super::image::{LoadedImage, LoadedSection};
 use super::stubs::{self, StubTarget};
 use crate::arch::{Code, Contents, InstructionSet};
@@ -21,6 +22,8 @@ pub struct CodeSection<'a> {
     pub mapping: Option<Vec<(Address, Contents)>>,
     pub data_symbols: Vec<Range<Address>>,
     pub inner_labels: Vec<Address>,
+    /// Neither a map nor symbols list all its functions.
+    pub is_stripped: bool,
 }
 
 /// A symbol, with what it is sorted by: its place, and then how good a name it is.
@@ -80,11 +83,15 @@ pub fn code_sections<'a>(
         match map {
             _ if section.is_plt => {}
             Some(map) if map.tables.has_analysis() && !is_overlay => code.add_map(map),
-            _ if !has_locals && !is_overlay => code.add_unwind_entries(loaded),
+            _ if !has_locals && !is_overlay => {
+                code.is_stripped = true;
+                code.add_unwind_entries(loaded);
+            }
             _ => {}
         }
         sections.push(code);
     }
+    called_functions::add(loaded, &mut sections);
     sections
 }
 
@@ -115,6 +122,7 @@ impl<'a> CodeSection<'a> {
             mapping: if outline.mapping.is_empty() { None } else { Some(mapping.collect()) },
             data_symbols: outline.data_symbols.iter().map(|data| start + data.start..start + data.end).collect(),
             inner_labels: outline.inner_labels.iter().map(|offset| start + *offset).collect(),
+            is_stripped: false,
         }
     }
 
@@ -228,7 +236,7 @@ impl<'a> CodeSection<'a> {
 }
 
 /// All of `trusted`, and of `others` those that start between them, cut to fit.
-fn merged<'a>(mut trusted: Vec<Function<'a>>, others: Vec<Function<'a>>) -> Vec<Function<'a>> {
+pub fn merged<'a>(mut trusted: Vec<Function<'a>>, others: Vec<Function<'a>>) -> Vec<Function<'a>> {
     let count = trusted.len();
     for mut other in others {
         let (earlier, later) =

@@ -7,6 +7,7 @@
 //! | [`LinkedSource`] | The file's | Its map, symbols, PLT and unwind tables, as far as it has them |
 
 mod address_map;
+mod called_functions;
 mod image;
 mod input;
 mod linked;

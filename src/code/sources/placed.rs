@@ -9,7 +9,7 @@ use super::image::LoadedImage;
 use super::input::InputObject;
 use super::placed_references::PlacedReferences;
 use super::{address_map, linker_made, stubs};
-use crate::arch::{Arch, Code, Helper, Instruction};
+use crate::arch::{Arch, Code, Helper, Instruction, Role};
 use crate::code::instructions::Instructions;
 use crate::code::jump_table::JumpTable;
 use crate::code::source::{
@@ -237,6 +237,17 @@ impl Source for PlacedSource<'_> {
             destination.symbolic = Some(Symbolic { name: self.callee_after_wrapping(symbol, instruction), addend });
         }
         Some(destination)
+    }
+
+    fn callee(&self, region: &Region, call: &Instruction, reloc: &Reloc) -> Option<Name<'_>> {
+        let object = self.object();
+        if !object.may_be_local(reloc.symbol)
+            && self.context.wrapped.is_empty()
+            && object.arch.classify(reloc.kind).role == Role::Branch
+        {
+            return Some(Name::Symbol(reloc.symbol));
+        }
+        Some(self.destination(region, call, reloc)?.symbolic?.name)
     }
 
     fn recorded_references(&self, region: &Region, instructions: &Instructions) -> Vec<Reference<'_>> {

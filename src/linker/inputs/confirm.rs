@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use foldhash::HashMap;
 
 use super::files::InputFiles;
-use super::list::{Inputs, NamedFile, is_object};
+use super::list::{Inputs, Machine, NamedFile, is_object};
 use crate::elf::{Elf, FileId, archive, is_bitcode};
 use crate::linker::script;
 use crate::place::{Input, Linkage, Provenance};
@@ -25,7 +25,11 @@ pub fn confirm<'f>(inputs: &mut Inputs<'f>, opened: Option<&[PathBuf]>, output: 
     }
     // GNU ld and gold open a library for another machine before they pass over it.
     let count = inputs.objects.len();
-    inputs.objects.retain(|input| is_for_the_same_machine(input.data, output.data));
+    let wanted = Machine::of(output.data);
+    // Looking at each object again would bring back pages that were given up.
+    if inputs.machines.iter().any(|machine| *machine != wanted) {
+        inputs.objects.retain(|input| Machine::of(input.data) == wanted);
+    }
     has_changed || inputs.objects.len() != count
 }
 
@@ -97,10 +101,4 @@ pub fn add_unforeseen<'f>(inputs: &mut Inputs<'f>, opened: &[PathBuf], files: &'
 /// `/dev/null` is a common stand-in for an empty script.
 fn is_device(path: &Path) -> bool {
     path.metadata().is_ok_and(|metadata| std::os::unix::fs::FileTypeExt::is_char_device(&metadata.file_type()))
-}
-
-fn is_for_the_same_machine(object: &[u8], output: &[u8]) -> bool {
-    const CLASS_AND_BYTE_ORDER: std::ops::Range<usize> = 4..6;
-    let machine = |file: &[u8]| Elf::identify(file).map(|(_, machine)| crate::arch::family_of(machine));
-    object.get(CLASS_AND_BYTE_ORDER) == output.get(CLASS_AND_BYTE_ORDER) && machine(object) == machine(output)
 }

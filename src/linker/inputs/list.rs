@@ -71,6 +71,22 @@ pub struct Inputs<'f> {
     pub(super) archives: Vec<Archive<'f>>,
     /// Every file that has been looked at, whether or not it gave an object.
     pub(super) examined: HashSet<FileId>,
+    /// Those that the objects are for. Most links have one.
+    pub(super) machines: Vec<Option<Machine>>,
+}
+
+/// What an object must have in common with the output for a linker to use it.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Machine {
+    class_and_byte_order: [u8; 2],
+    family: elf::Machine,
+}
+
+impl Machine {
+    pub fn of(file: &[u8]) -> Option<Machine> {
+        let (_, machine) = Elf::identify(file)?;
+        Some(Machine { class_and_byte_order: *file.get(4..)?.first_chunk()?, family: crate::arch::family_of(machine) })
+    }
 }
 
 /// What one named file holds.
@@ -100,10 +116,18 @@ impl<'f> Inputs<'f> {
                         container: named.file.id,
                     });
                 } else {
-                    self.objects.push(input);
+                    self.add_object(input);
                 }
             }
         }
+    }
+
+    fn add_object(&mut self, input: Input<'f>) {
+        let machine = Machine::of(input.data);
+        if !self.machines.contains(&machine) {
+            self.machines.push(machine);
+        }
+        self.objects.push(input);
     }
 
     /// For another link, which will make them again.
@@ -131,7 +155,9 @@ impl<'f> Inputs<'f> {
         }
         // Their files have random names, and the map must not depend on those.
         generated.sort_by(|left, right| (&left.name, left.data).cmp(&(&right.name, right.data)));
-        self.objects.append(&mut generated);
+        for input in generated {
+            self.add_object(input);
+        }
     }
 }
 

@@ -28,7 +28,7 @@ struct Mode {
     script_depth: usize,
 }
 
-struct Search<'a, 'f> {
+struct Predictor<'a, 'f> {
     arguments: &'a Arguments,
     files: &'f InputFiles<'f>,
     /// What a relative path starts from.
@@ -43,7 +43,7 @@ struct Search<'a, 'f> {
 }
 
 pub fn predict<'f>(arguments: &Arguments, files: &'f InputFiles) -> Inputs<'f> {
-    let mut search = Search {
+    let mut predictor = Predictor {
         arguments,
         files,
         working_folder: arguments.locate(Path::new("")),
@@ -56,18 +56,18 @@ pub fn predict<'f>(arguments: &Arguments, files: &'f InputFiles) -> Inputs<'f> {
     };
     // `-L` applies to the libraries before it too.
     for item in arguments.items.iter().filter(|item| item.key == "library-path") {
-        search.library_folders.push(search.resolve(item.bytes()));
+        predictor.library_folders.push(predictor.resolve(item.bytes()));
     }
-    search.follow_arguments();
-    search.inputs.add(&search.found, files);
-    search.inputs
+    predictor.follow_arguments();
+    predictor.inputs.add(&predictor.found, files);
+    predictor.inputs
 }
 
 fn as_path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
 
-impl Search<'_, '_> {
+impl Predictor<'_, '_> {
     fn follow_arguments(&mut self) {
         let mut mode = Mode::default();
         let mut saved_modes = Vec::new();
