@@ -6,10 +6,9 @@
 use std::ops::Range;
 
 use super::address_set::AddressSet;
-use super::jumps::IndirectJump;
+use super::indirect_jump::IndirectJump;
 use super::model::Model;
-use super::source::Function;
-use super::source::{CompilerBlock, addresses_within};
+use super::source::{CompilerBlock, Function, addresses_within};
 use super::walker::Walker;
 use crate::arch::{Flow, Helper, Instruction};
 use crate::elf::Address;

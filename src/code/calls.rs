@@ -4,10 +4,9 @@ use std::iter;
 
 use super::frame::{self, FrameTest};
 use super::history::{History, Moment, Root};
-use super::jumps::JumpKind;
+use super::indirect_jump::JumpKind;
 use super::model::Model;
-use super::source::Function;
-use super::source::{Name, Symbolic, are_parts_of_one_function};
+use super::source::{Function, Name, Symbolic, are_parts_of_one_function};
 use super::walker::Walker;
 use crate::arch::{Flow, Helper, Instruction, Register, Step, Sum};
 use crate::elf::{Address, Reloc};

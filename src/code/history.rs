@@ -112,17 +112,28 @@ where
         }
     }
 
-    /// Whether `register` at `moment` is the sum of two others, one of which was loaded with an index.
-    pub fn adds_table_entry(&mut self, register: Register, moment: Moment) -> bool {
-        let Root::Computed { before, .. } = self.derivation(register, moment).root else { return false };
+    /// If `register` at `moment` is the sum of two others, and one of those was loaded with an index: that index.
+    pub fn index_of_added_entry(&mut self, register: Register, moment: Moment) -> Option<(Register, Moment)> {
+        let Root::Computed { before, .. } = self.derivation(register, moment).root else { return None };
         let Step::Assign { value: Sum { base: Some(base), index: Some(index), .. }, .. } = self.steps[before.0 - 1]
         else {
-            return false;
+            return None;
         };
-        [base, index].into_iter().any(|term| match self.derivation(term, before).root {
-            Root::Load { address, .. } => address.index.is_some(),
-            _ => false,
+        [base, index].into_iter().find_map(|term| match self.derivation(term, before).root {
+            Root::Load { address, before } => Some((address.index?, before)),
+            _ => None,
         })
+    }
+
+    /// The mask that made `register` at `moment`, if one did.
+    pub fn mask_of(&mut self, register: Register, moment: Moment) -> Option<u64> {
+        match self.derivation(register, moment) {
+            Derivation { root: Root::Computed { before, .. }, added: 0 } => match self.steps[before.0 - 1] {
+                Step::Mask { mask, .. } => Some(mask),
+                _ => None,
+            },
+            _ => None,
+        }
     }
 
     /// Whether `register` at `moment` equals `sum` at `sum_moment`.

@@ -7,8 +7,7 @@
 use std::ops::Range;
 
 use super::disassembly::Disassembly;
-use super::source::Function;
-use super::source::{Name, are_parts_of_one_function};
+use super::source::{Function, Name, are_parts_of_one_function};
 use crate::arch::{Width, sign_extend};
 use crate::elf::Address;
 
@@ -191,6 +190,15 @@ impl JumpTable {
 
     pub fn targets(&self) -> impl Iterator<Item = Address> {
         self.entries.iter().flatten().copied()
+    }
+
+    /// A table may be shorter than its index allows, where the compiler knows that the greatest values cannot occur.
+    pub fn limit_to(&mut self, count: u64) {
+        if self.entries.len() as u64 >= count {
+            self.entries.truncate(count as usize);
+            self.shape.count = Some(count);
+            self.may_go_on = false;
+        }
     }
 
     /// Cuts a table of unknown length where the next one starts. `others` are sorted by address.

@@ -1,6 +1,6 @@
 //! What each indirect jump of a function is: a jump within it, a tail call, or open.
 //!
-//! A jump through a table, or to a constant, has its targets from [`tracer`]. Those are new edges, along which other
+//! A jump through a table, or to a constant, has its targets from `tracer`. Those are new edges, along which other
 //! values may arrive, so the jumps are traced again until nothing changes. A jump through a pointer can go to any
 //! label whose address the program has. It is a tail call only if there is no such label and the frame is gone.
 //!
@@ -8,169 +8,18 @@
 //! *orphan*, some jump has a target that we missed. Each jump whose targets are not certain is then open.
 
 use std::cell::LazyCell;
-use std::iter;
 
 use super::disassembly::Disassembly;
 use super::frame::{self, FrameTest};
-use super::history::{History, Moment};
-use super::jump_table::{JumpTable, Landing, TableShape, code_address, landing};
-use super::source::Function;
-use super::source::{addresses_within, without_part_suffix};
-use super::tracer::{self, Trace};
-use super::value::Value;
+use super::indirect_jump::{IndirectJump, JumpKind};
+use super::jump_table::{JumpTable, TableShape};
+use super::source::{Function, addresses_within, without_part_suffix};
+use super::traced::{Traced, is_switch};
 use super::walker::Walker;
-use crate::arch::{Flow, Instruction, Register, Width};
+use crate::arch::{Flow, Instruction, Width};
 use crate::elf::Address;
 
 const MOST_ROUNDS: usize = 8;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum JumpKind {
-    /// All its targets are known.
-    Local,
-    TailCall,
-    /// It may go elsewhere than to its known targets.
-    Open,
-}
-
-pub struct IndirectJump {
-    pub address: Address,
-    pub kind: JumpKind,
-    pub tables: Vec<JumpTable>,
-    /// The targets that no table of its own gives.
-    pub labels: Vec<Address>,
-}
-
-impl IndirectJump {
-    /// In the order of the tables, and with their repeats.
-    pub fn targets(&self) -> impl Iterator<Item = Address> {
-        self.tables.iter().flat_map(JumpTable::targets).chain(self.labels.iter().copied())
-    }
-
-    pub fn is_open(&self) -> bool {
-        self.kind == JumpKind::Open || self.tables.iter().any(|table| table.may_go_on)
-    }
-
-    /// Sorted.
-    pub fn distinct_targets(&self) -> Vec<Address> {
-        let mut targets: Vec<Address> = self.targets().collect();
-        // Most of a long table is runs of its default.
-        targets.dedup();
-        targets.sort_unstable();
-        targets.dedup();
-        targets
-    }
-}
-
-/// A jump, as far as its values explain it.
-struct Traced {
-    instruction: Instruction,
-    trace: Trace,
-    jump: IndirectJump,
-    /// It may go through a pointer that the function did not make.
-    uses_pointer: bool,
-    /// It may go to an address that the function computes in a way that we do not understand.
-    is_unexplained: bool,
-}
-
-impl Traced {
-    fn new(walker: &Walker, instruction: Instruction) -> Traced {
-        let mut traced = Traced {
-            instruction,
-            trace: tracer::of_target(walker, &instruction),
-            jump: IndirectJump {
-                address: instruction.address,
-                kind: JumpKind::Open,
-                tables: Vec::new(),
-                labels: Vec::new(),
-            },
-            uses_pointer: false,
-            is_unexplained: false,
-        };
-        let mut has_unreadable_table = false;
-        let mut has_stray_offset = false;
-        for value in without_crossed_tables(&traced.trace.values) {
-            match value {
-                Value::Constant(constant) => {
-                    let target = code_address(walker.code, constant);
-                    match landing(walker.code, walker.function, target) {
-                        Landing::Own => traced.jump.labels.push(target),
-                        Landing::Unsure if walker.function.range.contains(&target) => traced.jump.labels.push(target),
-                        Landing::Unsure if walker.code.function_at(target).is_some() => traced.jump.labels.push(target),
-                        _ => traced.uses_pointer = true,
-                    }
-                }
-                Value::Indexed { base, stride, count: Some(count) } => {
-                    traced.add_row_of_branches(walker, base, stride, count)
-                }
-                Value::Entry(shape) => match JumpTable::read(walker.code, walker.function, shape) {
-                    Some(table) => traced.jump.tables.push(table),
-                    None if shape.is_absolute() => traced.uses_pointer = true,
-                    None => has_unreadable_table = true,
-                },
-                Value::Opaque => traced.uses_pointer = true,
-                Value::Indexed { base, stride: 1, count: None } if !is_in_function(walker, base) => {
-                    has_stray_offset = true
-                }
-                Value::Indexed { .. } | Value::Computed => traced.is_unexplained = true,
-            }
-        }
-        // Beside a table that fits, one that does not comes from a path that cannot be taken.
-        traced.is_unexplained |= has_unreadable_table && traced.jump.tables.is_empty();
-        // So does a label's offset from the GOT, added to a register that elsewhere is known to hold the GOT's address.
-        traced.is_unexplained |= has_stray_offset && traced.jump.labels.is_empty();
-        traced.uses_pointer |= traced.trace.values.is_empty();
-        traced
-    }
-
-    fn is_in_doubt(&self) -> bool {
-        self.is_unexplained || self.trace.has_lost_track && self.jump.tables.is_empty()
-    }
-
-    /// In place of a table, ARM code may have a branch for each case.
-    fn add_row_of_branches(&mut self, walker: &Walker, base: u64, stride: u64, count: u64) {
-        for index in 0..count {
-            let target = code_address(walker.code, base.wrapping_add(index.wrapping_mul(stride)));
-            if landing(walker.code, walker.function, target) != Landing::Own {
-                self.is_unexplained = true;
-                return;
-            }
-            self.jump.labels.push(target);
-        }
-    }
-}
-
-/// Where one register holds either of two tables, for the load and again for the sum, the values pair each table's
-/// entries with the other's address too. An entry that counts from its own table belongs to the last one before it.
-fn without_crossed_tables(values: &[Value]) -> Vec<Value> {
-    let mut starts = Vec::new();
-    for value in values {
-        if let Value::Entry(shape) = value
-            && values.iter().any(|other| matches!(other, Value::Entry(other) if other.address.0 == shape.base))
-        {
-            starts.push(shape.base);
-        }
-    }
-    let mut kept = values.to_vec();
-    kept.retain(|value| match value {
-        Value::Entry(shape) if starts.contains(&shape.base) => {
-            starts.iter().filter(|start| **start <= shape.address.0).max() == Some(&shape.base)
-        }
-        _ => true,
-    });
-    kept
-}
-
-fn is_in_function(walker: &Walker, number: u64) -> bool {
-    walker.function.range.contains(&code_address(walker.code, number))
-}
-
-/// Whether the jump adds an entry of a table to its base, as a `switch` does. Wherever that leads, it is no tail call.
-fn is_switch(walker: &Walker, jump: &Instruction) -> bool {
-    let path = iter::once(*jump).chain(walker.only_path_to(jump.address));
-    let mut history = History::new(path, |instruction, steps| walker.steps(instruction, steps));
-    history.adds_table_entry(Register::TARGET, Moment::END)
-}
 
 /// Whether the targets of the function's indirect jumps can make a difference to its calls. They do if one may be a
 /// tail call, or if a table may lie among the code.

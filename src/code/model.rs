@@ -6,8 +6,9 @@ use rayon::prelude::*;
 
 use super::disassembly::Disassembly;
 use super::evidence::Findings;
+use super::indirect_jump::IndirectJump;
 use super::jump_table::{JumpTable, TableShape};
-use super::jumps::{self, IndirectJump};
+use super::jumps;
 use super::source::{Function, Region, Source, addresses_within, within};
 use crate::arch::{Code, Flow, Instruction};
 use crate::elf::Address;

@@ -7,6 +7,7 @@ use crate::support::{Cpu, GCC, Linker, Scratch, Toolchain, Trial, objdump};
 pub fn trials() -> Vec<Trial> {
     vec![
         Cpu::Aarch64.gcc(Linker::Bfd).trial("movable::limits", [], limits),
+        Cpu::Aarch64.gcc(Linker::Bfd).trial("movable::trap", [], trap),
         GCC.trial("movable::function", [], function),
     ]
 }
@@ -67,4 +68,11 @@ fn function(dir: &Scratch, tools: Toolchain) {
     assert!(references.iter().any(|reference| reference["type"] == "unwind"), "{report:#}");
     assert!(dir.run("ldmark movable app -f spin").stdout.contains("A copy may go 0x7ff"));
     assert_eq!(dir.attempt("ldmark movable app --range absent").status.code(), Some(1));
+}
+
+/// mold pads with the same instruction.
+fn trap(dir: &Scratch, tools: Toolchain) {
+    let source = ".globl main\n.type main, %function\nmain: str x0, [x1]\nbrk 1000\n.size main, . - main\n";
+    tools.link_wrapped(dir, "--emit fixups", &tools.compile(dir, "main.S", source, ""));
+    assert_eq!(report(dir, "--function main").get("obstacle"), None);
 }

@@ -121,8 +121,47 @@ scenario!(a_stale_map_is_not_passed_over, on[GCC]);
 fn a_stale_map_is_not_passed_over(dir: &Scratch, tools: Toolchain) {
     compile_branchy(dir, tools, "");
     tools.link_wrapped(dir, "", "main.o pick.o");
-    assert!(dir.run("ldmark lookup app pick").stderr.contains("rests on the file's code"));
+    assert!(dir.run("ldmark lookup app pick+0x1").stderr.contains("rests on the file's code"));
     assert_eq!(dir.run("ldmark lookup app in_main").stderr, "");
     dir.run(tools.link_command("pick.o main.o"));
     assert_eq!(dir.attempt("ldmark calls app").status.code(), Some(1));
+}
+
+scenario!(a_stripped_function_with_no_unwind_entry_is_found_by_its_caller, on[GCC]);
+fn a_stripped_function_with_no_unwind_entry_is_found_by_its_caller(dir: &Scratch, tools: Toolchain) {
+    // Alone, `in` would not pass for code.
+    tools.compile(dir, "port.s", ".globl port\n.hidden port\nport: insb; call port; ret\n", "-Wa,--noexecstack");
+    let source = r#"void port(void); int main(void) { __asm__(".fill 40000, 1, 0x50"); port(); return 0; }
+        int last(void) { return 1; }"#;
+    tools.compile(dir, "main.c", source, "-fno-reorder-functions");
+    dir.run(format!("{} && strip app -o stripped", tools.link_command("main.o port.o")));
+    let port = objdump::symbols(dir, tools.cpu, "app")["port"].start;
+    assert!(returning_calls(dir, "stripped").iter().any(|call| number(&call["address"]) == port + 1));
+}
+
+scenario!(a_goto_whose_labels_cannot_be_seen_is_no_tail_call, on[GCC]);
+fn a_goto_whose_labels_cannot_be_seen_is_no_tail_call(dir: &Scratch, tools: Toolchain) {
+    let source = "volatile int v; void *const *labels;
+        int run(void **code) {
+            static void *const table[] = {&&add, &&flip, &&done};
+            if (!code) return labels = table, 0;
+            int sum = 0;
+            goto **code++;
+            add: sum += v; goto **code++;
+            flip: v = sum ^= 5; goto **code++;
+            done: return sum;
+        }
+        int main(void) { return 0; }";
+    tools.compile(dir, "main.c", source, "-fno-pic");
+    dir.run(tools.link_command("main.o -no-pie"));
+    assert_eq!(dir.attempt("ldmark calls app -f run").status.code(), Some(1));
+    assert!(rows(dir, "blocks app -f run").iter().any(|block| block["open"] == true));
+}
+
+scenario!(a_file_with_no_machine_code_says_so, on[GCC]);
+fn a_file_with_no_machine_code_says_so(dir: &Scratch, tools: Toolchain) {
+    tools.compile(dir, "main.c", "int main(void) { return 0; }", "-g -flto");
+    dir.attempt("ldmark calls main.o").assert_refused(&["main.o", "no machine code"]);
+    dir.run(format!("{} && objcopy --only-keep-debug app app.debug", tools.link_command("-flto main.o")));
+    dir.attempt("ldmark calls app.debug").assert_refused(&["app.debug", "no machine code"]);
 }

@@ -49,6 +49,8 @@ fn addresses_as_tools_print_them(dir: &Scratch, tools: Toolchain) {
         format!("    {loaded:x} work+{offset:#x} (/usr/bin/app)"),
         format!("[    1.234567] RIP: 0010:work+{offset:#x}/{:#x}", (work.end - work.start).next_multiple_of(16)),
         format!("./app(work+{offset:#x})[{loaded:#x}]"),
+        format!("./app(+{at:#x})[{loaded:#x}]"),
+        format!("==1139==ERROR: AddressSanitizer: SEGV on unknown address 0x0 (pc {at:#x} bp 0x1 sp 0x2 T0)"),
     ] {
         assert!(answers(dir, "app", &line).contains(&format!("function work+{offset:#x}")), "{line}");
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::fixtures::{compile_program, old_and_new_linkers};
+use crate::fixtures::{compile_program, decoded_toolchains, old_and_new_linkers};
 use crate::support::{CLANG, Cpu, GCC, Linker, Map, Scratch, Toolchain, objdump, scenario};
 
 /// A program of assembly, with the addresses of its labels.
@@ -196,4 +196,82 @@ fn strings_among_the_code_are_data(dir: &Scratch, tools: Toolchain) {
     );
     let map = tools.link(dir, "--emit=calls", "-nostdlib -static -Wl,--build-id=none,-e,start -T flash.ld a.o b.o");
     assert!(map.uncovered.is_empty() && map.coverage.data > 50, "{:?}", map.coverage);
+}
+
+scenario!(an_instruction_written_as_a_number_is_code, on [Cpu::Aarch64.gcc(Linker::Bfd), Cpu::Arm.gcc(Linker::Bfd)]);
+fn an_instruction_written_as_a_number_is_code(dir: &Scratch, tools: Toolchain) {
+    // Each is a call of the instruction after the next.
+    let (call, load, back) = match tools.cpu {
+        Cpu::Aarch64 => ("0x94000002", "ldr w0, pool", "ret"),
+        _ => ("0xeb000000", "ldr r0, pool", "bx lr"),
+    };
+    let body = format!("{load}\nspelled: .word {call}\n{back}\n{load}\npool: .word {call}");
+    let case =
+        Assembled::new(dir, tools, &body, &format!(".type whole, %function\nwhole: .word {call}\n{back}\n{back}"));
+    assert_eq!(case.calls(), case.at("spelled whole"));
+    assert_eq!(case.map.data.iter().map(|data| data.address).collect::<BTreeSet<_>>(), case.at("pool"));
+}
+
+scenario!(nothing_falls_into_the_next_sections_data, on[Cpu::Aarch64.gcc(Linker::Bfd)]);
+fn nothing_falls_into_the_next_sections_data(dir: &Scratch, tools: Toolchain) {
+    let case = Assembled::new(dir, tools, "last: mov x0, x1", ".section .text.table, \"ax\"\n.word 0x428a2f98");
+    assert_eq!(case.after("last"), case.at(""));
+}
+
+/// The successors of the widest block of `function`, or `None` if a block of it is open.
+fn cases_of(map: &Map, function: &str) -> Option<usize> {
+    let blocks = map.blocks.iter().filter(|block| block.function == function);
+    if blocks.clone().any(|block| block.open) { None } else { blocks.map(|block| block.successors.len()).max() }
+}
+
+scenario!(a_switch_with_no_range_check_loses_no_case, on decoded_toolchains());
+fn a_switch_with_no_range_check_loses_no_case(dir: &Scratch, tools: Toolchain) {
+    let source = r#"volatile int v;
+        #define SWITCH(name, n) int name(int x) { switch (x) {                                       \
+            case n: v = 1; return 0;       case n + 1: v += 9; return 1;   case n + 2: v *= 7; return 4;  \
+            case n + 3: v -= 4; return 9;  case n + 4: v ^= 77; return 16; case n + 5: v <<= 2; return 25; \
+            case n + 6: v |= 64; return 36; case n + 7: v &= 33; return 49; default: __builtin_unreachable(); } }
+        SWITCH(negative, -2)
+        SWITCH(positive, 3)
+        int main(void) { return 0; }"#;
+    tools.compile(dir, "main.c", source, "");
+    let map = tools.link(dir, "--emit=calls,blocks", "main.o");
+    for function in ["negative", "positive"] {
+        assert!(!map.calls.iter().any(|call| call.function == function && call.tail), "{function}");
+        // A compiler may use a tree of comparisons instead.
+        assert!(matches!(cases_of(&map, function), None | Some(2 | 8..)), "{function}: {:#x?}", map.blocks);
+    }
+    assert!(cases_of(&map, "negative").is_some());
+}
+
+scenario!(a_case_that_no_table_lists_leaves_the_jump_open, on[GCC]);
+fn a_case_that_no_table_lists_leaves_the_jump_open(dir: &Scratch, tools: Toolchain) {
+    let body = "lea table(%rip), %rdx; movslq (%rdx,%rdi,4), %rax; add %rdx, %rax; jmp *%rax
+        zero: ret
+        two: inc %eax; ret";
+    let case = Assembled::new(dir, tools, body, ".section .rodata\ntable: .long zero - table, 1 << 30, two - table");
+    assert_eq!(cases_of(&case.map, "start"), None);
+}
+
+scenario!(a_tail_call_after_a_goto_with_short_distances, on[GCC]);
+fn a_tail_call_after_a_goto_with_short_distances(dir: &Scratch, tools: Toolchain) {
+    let body = "movswq table(%rdi,%rdi), %rax; add $one, %rax
+        jump: jmp *%rax
+        zero: ret
+        one: mov (%rsi), %rax
+        tail: jmp *%rax";
+    let case = Assembled::new(dir, tools, body, ".section .rodata\ntable: .short zero - one, 0, 0x7000");
+    assert_eq!(case.after("jump"), case.at("zero one"));
+    let last = case.map.blocks.last().unwrap();
+    assert!(last.open || case.calls() == case.at("tail"), "{last:#x?}");
+}
+
+scenario!(an_alias_that_is_too_short_and_a_long_fill, on[GCC]);
+fn an_alias_that_is_too_short_and_a_long_fill(dir: &Scratch, tools: Toolchain) {
+    let rest = ".type a_short, @function\n.type long, @function\n.globl a_short\na_short:\nlong: call start; ret
+        .size a_short, 1\n.size long, . - long
+        .p2align 8\n.type constants, @object\nconstants: .long 0x428a2f98, 0x71374491\n.size constants, 8";
+    let case = Assembled::new(dir, tools, "ret", rest);
+    assert_eq!(case.calls(), case.at("long"));
+    assert_eq!(case.map.data.iter().map(|data| data.address).collect::<BTreeSet<_>>(), case.at("constants"));
 }

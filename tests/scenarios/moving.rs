@@ -68,3 +68,28 @@ fn movable_agrees_on_every_function_of_libc(dir: &Scratch, tools: Toolchain) {
     }
     assert!(at_run_time.contains("reentered") && at_run_time.matches("null").count() > 500);
 }
+
+scenario!(a_relaxed_load_is_not_taken_for_a_vector_instruction, on[GCC]);
+fn a_relaxed_load_is_not_taken_for_a_vector_instruction(dir: &Scratch, tools: Toolchain) {
+    // The constant's bytes are those of an EVEX prefix.
+    let function = r#".globl work, work_end
+        .type work, @function
+        work: movl $0x01026200, (%rdi); mov counter@GOTPCREL(%rip), %rax; ret
+        work_end: .size work, . - work
+        "#;
+    let source = r#"#include <sys/mman.h>
+        #include "ldmark.h"
+        extern char work[], work_end[];
+        long counter;
+        int main(int count, char **words) {
+            char *far = (char *)((uintptr_t)work & ~4095ul) + (64l << 30);
+            char *room = mmap(far, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+            struct ldmark_copy copy;
+            if (room != far || ldmark_relocate(ldmark_own_table(), work, work_end, room, 4096, &copy)) return 2;
+            return ((long *(*)(int *))room)(&count) != &counter;
+        }"#;
+    tools.compile(dir, "work.s", function, "-Wa,--noexecstack");
+    tools.compile(dir, "main.c", source, "");
+    tools.link_wrapped(dir, "--emit=fixups --embed", "main.o work.o");
+    tools.execute(dir, "app");
+}

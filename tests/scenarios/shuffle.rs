@@ -176,6 +176,27 @@ fn what_cannot_be_rewritten_stays(dir: &Scratch, tools: Toolchain) {
     assert!(dir.run("ldmark shuffle app --seed 1 -o mixed").stdout.ends_with("; 1 pinned\n"));
 }
 
+scenario!(an_end_label_stays_with_its_function, on[GCC]);
+fn an_end_label_stays_with_its_function(dir: &Scratch, tools: Toolchain) {
+    let stubs = ".p2align 4\n.globl stub, stub_end, other\n.type stub, @function\n.type other, @function
+        stub: mov $42, %eax; ret\n.size stub, . - stub\nstub_end:\nother: mov $1, %eax; ret\n.size other, . - other\n";
+    tools.compile(dir, "stubs.s", stubs, "-Wa,--noexecstack");
+    let source = r#"#include <stdio.h>
+        extern char stub[], stub_end[];
+        int main(void) { return printf("%td\n", stub_end - stub) < 0; }"#;
+    tools.compile(dir, "main.c", source, "");
+    compile_program(dir, tools, "machine.c", "");
+    tools.link_wrapped(dir, EMIT, "main.o stubs.o machine.o");
+    assert_shuffles(dir, tools, 0.5);
+}
+
+scenario!(an_embedded_compact_table_has_room_for_another_order, on [GCC], needs "/usr/include/sqlite3.h");
+fn an_embedded_compact_table_has_room_for_another_order(dir: &Scratch, tools: Toolchain) {
+    compile_program(dir, tools, "database.c", "");
+    tools.link_wrapped(dir, &format!("{EMIT} --embed --table=compact"), "database.o -l:libsqlite3.a -lm");
+    assert_shuffles(dir, tools, 0.95);
+}
+
 scenario!(refusals, on[GCC]);
 fn refusals(dir: &Scratch, tools: Toolchain) {
     tools.compile(dir, "main.c", "int main(void) { return 0; }", "");
@@ -184,6 +205,10 @@ fn refusals(dir: &Scratch, tools: Toolchain) {
     tools.link_wrapped(dir, EMIT, "main.o");
     dir.attempt("ln -s app link && ldmark shuffle app --seed 1 -o link").assert_refused(&["link", "another output"]);
     dir.attempt("ldmark shuffle app --seed 1 -o absent/mixed").assert_refused(&["absent/mixed"]);
+
+    tools.compile(dir, "go.s", ".section .go.buildinfo, \"aw\"\n.byte 1\n", "-Wa,--noexecstack");
+    tools.link_wrapped(dir, EMIT, "main.o go.o");
+    dir.attempt("ldmark shuffle app --seed 1 -o mixed").assert_refused(&["app", "Go code"]);
 
     tools.compile(dir, "odd.s", ".globl odd\n.type odd,@function\nodd: .byte 6\nret\n", "-Wa,--noexecstack");
     dir.run(format!("ldmark run {EMIT} -- {}", tools.link_command("main.o odd.o")));
