@@ -166,7 +166,7 @@ impl dyn Arch {
     }
 
     /// Reads back the field at `place`, whose bytes start `field`.
-    #[inline]
+    #[inline(always)]
     pub fn read_back(&self, image: &Image, kind: RelocationType, field: &[u8], place: Address) -> Option<FieldValue> {
         let class = self.classify(kind);
         if !self.is_plain_number(class) {

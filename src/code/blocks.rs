@@ -194,7 +194,7 @@ impl Builder<'_> {
     }
 
     /// `run` holds the block's instructions, or at least those that end it. `next` is where it may fall through to.
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, range: Range<Address>, run: &[Instruction], next: Option<Address>, id: Option<u32>) {
         let first = self.graph.successors.len();
         let mut is_open = false;
@@ -229,7 +229,7 @@ impl Builder<'_> {
     }
 
     /// Returns false if the jump leads to bytes that may run, but are in no block.
-    #[inline]
+    #[inline(always)]
     fn add_jump(&mut self, jump: &Instruction, target: Address) -> bool {
         let model = self.model;
         if self.function.range.contains(&target) {

@@ -80,7 +80,7 @@ impl<'a> Instructions<'a> {
     }
 
     /// The same on a walk through the code, in which `later` holds the notable instructions that are not yet passed.
-    #[inline]
+    #[inline(always)]
     pub fn next_over(&self, address: Address, later: &mut &[Instruction]) -> Option<Instruction> {
         *later = &later[later.iter().take_while(|instruction| instruction.end() <= address).count()..];
         match later.first() {

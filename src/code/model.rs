@@ -62,7 +62,14 @@ impl<'a> Model<'a> {
     /// The models of regions that may jump into each other, and whose jump tables may be neighbours.
     pub fn together(source: &'a dyn Source, regions: Vec<Region<'a>>) -> Vec<Model<'a>> {
         let regions = regions.into_par_iter().with_min_len(REGIONS_PER_TASK);
-        let mut models: Vec<Model> = regions.map(|region| Model::alone(source, region)).collect();
+        let (mut models, exits): (Vec<Model>, Vec<Vec<Address>>) = regions
+            .map(|region| {
+                let model = Model::alone(source, region);
+                // Now its instructions are still in the cache.
+                let exits = model.direct_exits();
+                (model, exits)
+            })
+            .unzip();
 
         let mut shapes: Vec<TableShape> = models.iter().flat_map(Model::jump_tables).map(|table| table.shape).collect();
         shapes.sort_by_key(|shape| shape.address);
@@ -72,8 +79,11 @@ impl<'a> Model<'a> {
             }
         }
 
-        let mut entered: Vec<Address> =
-            models.par_iter().with_min_len(REGIONS_PER_TASK).flat_map_iter(Model::exits).collect();
+        let mut entered = exits.concat();
+        for model in &models {
+            let whole = model.region.code.range();
+            entered.extend(model.jumps.iter().flat_map(IndirectJump::targets).filter(|target| !whole.contains(target)));
+        }
         entered.sort_unstable();
         entered.dedup();
         for model in &mut models {
@@ -123,8 +133,8 @@ impl<'a> Model<'a> {
         findings.tables.len() + findings.targets.len() > known
     }
 
-    /// Where the region jumps out of itself.
-    fn exits(&self) -> Vec<Address> {
+    /// Where direct jumps lead out of the region.
+    fn direct_exits(&self) -> Vec<Address> {
         let whole = self.region.code.range();
         let mut exits = Vec::new();
         for instruction in &self.instructions.notable {
@@ -136,7 +146,6 @@ impl<'a> Model<'a> {
                 exits.extend(self.destination(instruction).and_then(|destination| destination.address));
             }
         }
-        exits.extend(self.jumps.iter().flat_map(IndirectJump::targets).filter(|target| !whole.contains(target)));
         exits
     }
 

@@ -71,7 +71,7 @@ impl<'a> Model<'a> {
         references
     }
 
-    #[inline]
+    #[inline(always)]
     fn decoded(&self, instruction: &Instruction, operand: RelativeOperand, origin: ReferenceOrigin) -> Reference<'a> {
         let mut reference = Reference::new(instruction.field(), operand.size, operand.encoding, origin);
         reference.pc_relative = true;
@@ -84,7 +84,7 @@ impl<'a> Model<'a> {
         reference
     }
 
-    #[inline]
+    #[inline(always)]
     fn aim(&self, reference: &mut Reference<'a>, target: Address) {
         reference.target = Some(target);
         let function = self

@@ -93,16 +93,25 @@ impl<'w> Walker<'w> {
     /// One path to `address`, from the nearest instruction back. It takes a jump only where nothing falls through.
     pub fn some_path_to(&self, address: Address) -> impl Iterator<Item = Instruction> {
         let decoder = self.code.decoder;
+        let instructions = &self.code.instructions;
         let mut at = address;
-        std::iter::from_fn(move || {
-            let falling = self.falling_into(at);
-            let is_alignment =
-                falling.is_none_or(|falling| decoder.padding(self.code.region.code.of(&falling).bytes) > 0);
-            let previous =
-                if is_alignment { self.jumps_to(at).min_by_key(|jump| jump.address).or(falling) } else { falling }?;
-            at = previous.address;
-            Some(previous)
-        })
+        let mut earlier = instructions.back_from(at);
+        std::iter::from_fn(
+            #[inline(always)]
+            move || {
+                let falling = earlier.next().filter(|last| at > self.function.range.start && last.falls_through());
+                let is_alignment =
+                    falling.is_none_or(|falling| decoder.padding(self.code.region.code.of(&falling).bytes) > 0);
+                if is_alignment && let Some(jump) = self.jumps_to(at).min_by_key(|jump| jump.address) {
+                    at = jump.address;
+                    earlier = instructions.back_from(at);
+                    return Some(jump);
+                }
+                at = falling?.address;
+                falling
+            },
+        )
+        .fuse()
     }
 
     /// The instructions that surely run before `address`, with no jump in between, from the nearest back.

@@ -21,6 +21,7 @@ pub fn assemble(batches: Vec<RowBatch>, shared: &[Text], strings: &mut Strings) 
     let document = &mut analysis.document;
     document.functions = sorted(functions(&mut all, &texts), |function| function.address).into();
 
+    document.sections.to_mut().reserve(all.iter().map(|rows| rows.sections.len()).sum());
     let mut first_successors = Vec::with_capacity(all.len());
     let mut successor_count = 0;
     for (rows, texts) in all.iter().zip(&texts) {

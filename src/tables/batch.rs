@@ -128,12 +128,15 @@ impl<'n> RowBatch<'n> {
         let wants_fixups = self.tables.has(Tables::FIXUPS);
         if wants_fixups || self.tables.has(Tables::BLOCKS) {
             let mut last_name = None;
-            model.for_each_reference(|reference| {
-                fields.push(reference.field);
-                if wants_fixups {
-                    self.add_fixup(model.source, reference, &mut last_name);
-                }
-            });
+            model.for_each_reference(
+                #[inline(always)]
+                |reference| {
+                    fields.push(reference.field);
+                    if wants_fixups {
+                        self.add_fixup(model.source, reference, &mut last_name);
+                    }
+                },
+            );
         }
         if wants_fixups {
             self.rows.table_entries.append(&mut model.table_entries());
@@ -213,7 +216,7 @@ impl<'n> RowBatch<'n> {
     }
 
     /// Most references have the symbol of the one before, as a function's branches all have the function's.
-    #[inline]
+    #[inline(always)]
     fn add_fixup(&mut self, source: &dyn Source, reference: &Reference, last: &mut Option<(SymbolIndex, NameNumber)>) {
         let symbol = match (reference.symbolic.map(|symbolic| symbolic.name), *last) {
             (None, _) => NameNumber::default(),
@@ -269,7 +272,7 @@ fn origin_of(reference: &Reference) -> map::Origin {
 }
 
 /// With blank texts.
-#[inline]
+#[inline(always)]
 pub fn fixup_row(reference: &Reference) -> Fixup {
     let flags = origin_of(reference).flag()
         | (u8::from(reference.pc_relative) * Fixup::PC_RELATIVE)

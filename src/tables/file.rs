@@ -39,6 +39,7 @@ pub fn of_linked_file(path: &Path, image: &Image, map: Option<&Document>, tables
 
     if tables.has(Tables::FIXUPS) {
         analysis.add_fixups(&image.elf, source.linker_references(), &mut strings);
+        analysis.add_table_entries(&image.elf, &mut strings);
         analysis.flag_taken_functions(&image.elf);
     }
 

@@ -75,6 +75,7 @@ pub fn of_link(linked: Linked, request: &Request, strings: &mut Strings) -> Resu
     analysis.warnings = warnings;
     if wants_fixups {
         analysis.add_fixups(&image.elf, linker_made, strings);
+        analysis.add_table_entries(&image.elf, strings);
         add_unplaced_pointers(linked, &context, &mut analysis, strings);
         analysis.flag_taken_functions(&image.elf);
     }
@@ -84,9 +85,7 @@ pub fn of_link(linked: Linked, request: &Request, strings: &mut Strings) -> Resu
 fn add_unplaced_pointers(linked: Linked, context: &LinkContext, analysis: &mut Analysis, strings: &mut Strings) {
     let pointers = UnplacedPointers::of(linked.index, linked.placement, context, linked.image);
     let found = pointers.find(linked.image, |field| analysis.has_fixup_at(field));
-    if !found.is_empty() {
-        analysis.add_fixups(&linked.image.elf, found, strings);
-    }
+    analysis.add_fixups(&linked.image.elf, found, strings);
 }
 
 fn of_object<'n>(

@@ -40,7 +40,7 @@ pub fn of_objects(path: &Path, objects: &[NamedObject], tables: Tables, wanted: 
     let mut strings = Strings::default();
     let texts = shared.store(first.elf.machine(), |_| b"", &mut strings);
     let mut analysis = assemble::assemble(batches, &texts, &mut strings);
-    analysis.add_fixups(&first.elf, Vec::new(), &mut strings);
+    analysis.add_table_entries(&first.elf, &mut strings);
 
     for (name, source) in &sources {
         let sites = wanted.sites(source.object()).with_context(|| readable(name).into_owned())?;

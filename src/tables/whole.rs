@@ -15,39 +15,43 @@ type FixupType = (ReferenceOrigin, Encoding);
 
 impl Analysis {
     pub(super) fn has_fixup_at(&self, field: Address) -> bool {
-        let pieces = &self.pieces.fixups;
-        let earlier = pieces.partition_point(|piece| piece.last().is_some_and(|last| last.address < field));
-        pieces.get(earlier).is_some_and(|piece| piece.binary_search_by_key(&field, |fixup| fixup.address).is_ok())
+        self.fixups_from(field).first().is_some_and(|fixup| fixup.address == field)
     }
 
-    /// Adds the entries of jump tables that the batches have found, and `references`, if their fields have no fixup yet.
-    /// Each is named after the function that it leads into.
+    /// From `address` to the end of their piece.
+    fn fixups_from(&self, address: Address) -> &[Fixup] {
+        let pieces = &self.pieces.fixups;
+        let earlier = pieces.partition_point(|piece| piece.last().is_some_and(|last| last.address < address));
+        let Some(piece) = pieces.get(earlier) else { return &[] };
+        &piece[piece.partition_point(|fixup| fixup.address < address)..]
+    }
+
+    /// Adds the entries of jump tables that the batches have found, if their fields have no fixup yet.
+    pub(super) fn add_table_entries(&mut self, file: &Elf, strings: &mut Strings) {
+        let entries = std::mem::take(&mut self.table_entries);
+        self.add_fixups(file, entries, strings);
+    }
+
+    /// Adds the `references` whose fields have no fixup yet. Each is named after the function that it leads into.
     pub(super) fn add_fixups(&mut self, file: &Elf, mut references: Vec<Reference<'static>>, strings: &mut Strings) {
-        references.append(&mut self.table_entries);
-        references.par_sort_by_key(|reference| reference.field);
-        references.dedup_by_key(|reference| reference.field);
-        let mut taken = Vec::new();
+        if references.is_empty() {
+            return;
+        }
+        if !references.is_sorted_by(|one, next| one.field < next.field) {
+            references.par_sort_by_key(|reference| reference.field);
+            references.dedup_by_key(|reference| reference.field);
+        }
         let mut kinds: Vec<(FixupType, Text)> = Vec::new();
         for reference in &references {
             let kind = (reference.origin, reference.encoding);
             if kinds.iter().rev().all(|(known, _)| *known != kind) {
                 kinds.push((kind, strings.intern(kind_name(file, reference))));
             }
-            if let Some(target) = reference.target
-                && !matches!(
-                    reference.origin,
-                    ReferenceOrigin::Linker(LinkerTable::Unwind | LinkerTable::UnwindIndex)
-                        | ReferenceOrigin::Assembler
-                )
-            {
-                taken.push(target);
-            }
         }
-        self.taken.push(taken);
-        let pieces = self.cut_at_pieces(&references).into_par_iter().map(|references| {
-            let new = references.iter().filter(|reference| !self.has_fixup_at(reference.field));
-            new.map(|reference| self.named_row(reference, &kinds)).collect::<Vec<Fixup>>()
-        });
+        let parts = self.cut_at_pieces(&references);
+        let taken = parts.par_iter().map(|references| references.iter().filter_map(taken_address).collect());
+        self.taken.par_extend(taken);
+        let pieces = parts.into_par_iter().map(|references| self.new_rows(references, &kinds));
         let mut pieces: Vec<_> = pieces.filter(|piece| !piece.is_empty()).collect();
         pieces.append(&mut self.pieces.fixups);
         self.pieces.fixups = in_order(pieces, |fixup| fixup.address);
@@ -68,16 +72,26 @@ impl Analysis {
         parts
     }
 
-    fn named_row(&self, reference: &Reference<'static>, kinds: &[(FixupType, Text)]) -> Fixup {
-        let mut row = fixup_row(reference);
-        if let Some((_, name)) = kinds.iter().find(|(kind, _)| *kind == (reference.origin, reference.encoding)) {
-            row.kind = *name;
+    /// The rows of the `references` whose fields have none yet. They are sorted, and reach into one piece at most.
+    fn new_rows(&self, references: &[Reference<'static>], kinds: &[(FixupType, Text)]) -> Vec<Fixup> {
+        let mut known = references.first().map_or(&[][..], |first| self.fixups_from(first.field));
+        let mut rows = Vec::new();
+        for reference in references {
+            known = &known[known.iter().take_while(|fixup| fixup.address < reference.field).count()..];
+            if known.first().is_some_and(|fixup| fixup.address == reference.field) {
+                continue;
+            }
+            let mut row = fixup_row(reference);
+            if let Some((_, name)) = kinds.iter().find(|(kind, _)| *kind == (reference.origin, reference.encoding)) {
+                row.kind = *name;
+            }
+            if let Some(function) = reference.target.and_then(|target| self.document.function_at(target)) {
+                row.symbol = function.name;
+                row.addend = row.target.since(function.address) as i32;
+            }
+            rows.push(row);
         }
-        if let Some(function) = reference.target.and_then(|target| self.document.function_at(target)) {
-            row.symbol = function.name;
-            row.addend = row.target.since(function.address) as i32;
-        }
-        row
+        rows
     }
 
     /// Comes after the last fixup was added.
@@ -96,6 +110,14 @@ impl Analysis {
                 function.flags |= Function::ADDRESS_TAKEN;
             }
         }
+    }
+}
+
+/// The unwinder and a function's own jump tables hand no address to the program.
+fn taken_address(reference: &Reference) -> Option<Address> {
+    match reference.origin {
+        ReferenceOrigin::Linker(LinkerTable::Unwind | LinkerTable::UnwindIndex) | ReferenceOrigin::Assembler => None,
+        _ => reference.target,
     }
 }
 

@@ -167,7 +167,7 @@ impl<'a> PlacedReferences<'_, 'a> {
     }
 
     /// `instruction` is absent for a field in data among the code.
-    #[inline]
+    #[inline(always)]
     fn in_code(&self, section: &mut SectionContext, field: &Field, instruction: Option<Instruction>) -> Reference<'a> {
         let object = self.input.object;
         let Field { reloc, class, place, .. } = *field;
