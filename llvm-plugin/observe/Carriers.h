@@ -47,15 +47,7 @@ inline bool hasAtomicOperand(const llvm::MachineInstr &MI) {
   return llvm::any_of(MI.memoperands(), [](auto *Access) { return Access->isAtomic() || Access->isVolatile(); });
 }
 
-// Right after selection: whether this is an atomic operation's access, or stands for a loop that will hold it.
-inline bool isOrBecomesAtomicAccess(const llvm::MachineInstr &MI) {
-  if (MI.isCall() || MI.isInlineAsm())
-    return false;
-  return MI.memoperands_empty() ? MI.isPseudo() && MI.mayLoad() && MI.mayStore() : hasAtomicOperand(MI);
-}
-
-// Only those instructions keep an atomic operation's location. But later it passes to all that they are expanded into,
-// and to the spills around them.
+// An atomic operation's location passes to all that its instructions are expanded into, and to the spills around them.
 inline bool isAtomicAccess(const llvm::MachineInstr &MI) {
   if (!MI.mayLoadOrStore() || MI.isCall() || MI.isInlineAsm())
     return false;
@@ -70,6 +62,18 @@ inline bool isAtomicAccess(const llvm::MachineInstr &MI) {
   for (auto [Operand, Description] : llvm::zip(MI.explicit_operands(), MI.getDesc().operands()))
     TakesPointer |= Operand.isReg() && Operand.isUse() && Operand.getReg() && !Description.isPredicate();
   return TakesPointer && !MI.readsRegister(StackPointer, Subtarget.getRegisterInfo());
+}
+
+// Right after selection: whether this is an atomic operation's access, or stands for a loop that will hold it. Unlike a
+// load from the GOT, such an access names no symbol.
+inline bool isOrBecomesAtomicAccess(const llvm::MachineInstr &MI) {
+  if (MI.isCall() || MI.isInlineAsm())
+    return false;
+  if (!MI.memoperands_empty())
+    return hasAtomicOperand(MI);
+  if (!llvm::all_of(MI.explicit_uses(), [](auto &Operand) { return Operand.isReg() || Operand.isImm(); }))
+    return false;
+  return (MI.isPseudo() && MI.mayLoad() && MI.mayStore()) || isAtomicAccess(MI);
 }
 
 inline llvm::MDNode *tagByLocation(const llvm::MachineInstr &MI, const FunctionLedger &Entries) {

@@ -131,17 +131,21 @@ impl<'a> Model<'a> {
             return;
         }
         let notable = &self.instructions.notable;
+        let is_resolved = |field: Address| references.binary_search_by_key(&field, |one| one.field).is_err();
         let literals = self.decoder.relative_literals(self.region.code, notable);
         let high_halves = notable.iter().filter(|one| one.operand.is_some_and(|operand| operand.is_high_half()));
-        let resolved: HashSet<Address> = high_halves
+        let mut resolved: HashSet<Address> = high_halves
             .map(Instruction::field)
             .chain(literals.iter().map(|literal| literal.literal))
-            .filter(|field| references.binary_search_by_key(field, |reference| reference.field).is_err())
+            .filter(|field| is_resolved(*field))
             .collect();
-        if resolved.is_empty() {
+        // A high half that has no target without its low half is not among the notable instructions.
+        if resolved.is_empty() && !self.source.arch().pairs_by_label() {
             return;
         }
         let operands = self.implied_operands(addressing);
+        let high_halves = operands.iter().filter(|operand| operand.part == Part::High && is_resolved(operand.field));
+        resolved.extend(high_halves.map(|operand| operand.field));
         let targets: HashSet<Address> =
             operands.iter().filter(|operand| resolved.contains(&operand.field)).map(|operand| operand.target).collect();
         for operand in operands.iter().filter(|operand| targets.contains(&operand.target)) {

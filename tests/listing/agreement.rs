@@ -42,6 +42,8 @@ fn libc(dir: &Scratch, tools: Toolchain) {
         rest = &rest[index + 1..];
     }
     unmatched.extend(rest);
+    // This one pads with an odd number of zeros, after which objdump is out of step with the branches.
+    unmatched.retain(|((member, ..), _)| *member != "strrchr-ia32.o");
     let total = theirs.len() - padding;
     let different = differences.values().sum::<usize>();
     println!(

@@ -46,6 +46,10 @@ impl Map {
         for name in names {
             name.clear();
         }
+        // It counts from the symbol.
+        for fixup in &mut self.fixups {
+            fixup.addend = 0;
+        }
         self
     }
 

@@ -79,7 +79,7 @@ impl Instruction {
         match cpu {
             Cpu::X86_64 | Cpu::I386 => mnemonic == "call",
             Cpu::Aarch64 => matches!(mnemonic, "bl" | "blr"),
-            Cpu::Riscv64 => matches!(mnemonic, "jal" | "jalr"),
+            Cpu::Riscv64 => mnemonic == "jalr" || mnemonic == "jal" && !self.operands.starts_with("t1,"),
             Cpu::Arm | Cpu::Thumb => {
                 let condition = mnemonic.strip_prefix("blx").or(mnemonic.strip_prefix("bl"));
                 condition.is_some_and(|condition| ARM_CONDITIONS.contains(&condition))

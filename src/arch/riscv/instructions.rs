@@ -135,12 +135,15 @@ fn code_size_flow(half: u32) -> Flow {
 }
 
 fn full(variant: Variant, word: u32, plain: Instruction, previous_word: Option<u32>) -> Instruction {
+    const T1: u32 = 6;
     const JAL_BITS: [(u32, u32); 4] = [(31, 31), (19, 12), (20, 20), (30, 21)];
     const BRANCH_BITS: [(u32, u32); 4] = [(31, 31), (7, 7), (30, 25), (11, 8)];
     let links = bits(word, 11, 7) != 0;
     let base = bits(word, 19, 15);
     match (word & 0x7f, previous_word) {
         (JAL, _) => {
+            // A far tail call goes through `t1`, and wild leaves that as the link register when it shortens one.
+            let links = links && bits(word, 11, 7) != T1;
             plain.with_flow(direct(links)).with_operand(target(variant, plain, word, &JAL_BITS), Encoding::RiscvJal)
         }
         (BRANCH, _) => {
