@@ -17,7 +17,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::instructions::{Instructions, LONGEST_INSTRUCTION};
-use super::portions::{Portion, Verdict, Verdicts};
+use super::portions::{Portion, PortionKind, Verdict, Verdicts};
 use super::source::{Region, Source, addresses_within, within};
 use crate::arch::{Decoder, Flow, Instruction, InstructionSet, Role};
 use crate::elf::Address;
@@ -122,9 +122,13 @@ impl<'j> Judge<'j> {
     }
 
     fn set_at(&self, address: Address) -> InstructionSet {
-        match self.portion_at(address).and_then(Portion::declared_set) {
-            Some(set) => set,
-            None => self.decoder.guess_instruction_set(self.region.code.from(address)),
+        match self.portion_at(address).map(|portion| &portion.kind) {
+            Some(PortionKind::Declared(function))
+                if function.standing == Standing::Function || self.region.mapping.is_some() =>
+            {
+                function.set
+            }
+            _ => self.decoder.guess_instruction_set(self.region.code.from(address)),
         }
     }
 

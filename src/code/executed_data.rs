@@ -9,7 +9,8 @@
 //! ```
 //!
 //! Control cannot run into real data. So what a function starts with, falls into or branches to is judged by
-//! `evidence`, unless an instruction loads it or takes its address.
+//! `evidence`, unless an instruction loads it or takes its address. A function that has such code may have more, after a
+//! call or where only that code branches to, and so the rest of its data is judged too.
 
 use std::ops::Range;
 
@@ -43,7 +44,7 @@ pub fn correct(presumed: &Disassembly, portions: &[Portion], verdicts: &Verdicts
     Some(corrected)
 }
 
-/// Each run of data in a function, from where control enters it, as if it were a function of its own.
+/// The runs of data that may be code. One that control enters is declared as a function, from there on.
 fn entered_data<'a>(presumed: &Disassembly, portions: &[Portion<'a>]) -> Vec<Portion<'a>> {
     let mut entered = Vec::new();
     if presumed.data.is_empty() {
@@ -53,12 +54,23 @@ fn entered_data<'a>(presumed: &Disassembly, portions: &[Portion<'a>]) -> Vec<Por
     for portion in portions {
         let PortionKind::Declared(function) = &portion.kind else { continue };
         let later = &presumed.data[presumed.data.partition_point(|data| data.end <= portion.range.start)..];
+        let mut parts = Vec::new();
         for data in later.iter().take_while(|data| data.start < portion.range.end) {
             let data = data.start.max(portion.range.start)..data.end.min(portion.range.end);
-            if let Some((start, set)) = entry_into(presumed, function, &data, &uses) {
-                let range = start..data.end;
-                let part = Function { range: range.clone(), standing: Standing::Function, set, ..function.clone() };
-                entered.push(Portion { range, kind: PortionKind::Declared(part) });
+            match entry_into(presumed, function, &data, &uses) {
+                Some((start, set)) => parts.push(Function {
+                    range: start..data.end,
+                    standing: Standing::Function,
+                    set,
+                    ..function.clone()
+                }),
+                None if uses.read.binary_search(&data.start).is_ok() => {}
+                None => parts.push(Function { range: data, standing: Standing::GlobalLabel, ..function.clone() }),
+            }
+        }
+        if parts.iter().any(|part| part.standing == Standing::Function) {
+            for part in parts {
+                entered.push(Portion { range: part.range.clone(), kind: PortionKind::Declared(part) });
             }
         }
     }

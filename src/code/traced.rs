@@ -9,6 +9,7 @@ use super::tracer::{self, Trace};
 use super::value::Value;
 use super::walker::Walker;
 use crate::arch::{Instruction, Register};
+use crate::elf::Address;
 
 /// A jump, as far as its values explain it.
 pub struct Traced {
@@ -73,6 +74,10 @@ impl Traced {
             }
         }
         // Beside a table that fits, one that does not comes from a path that cannot be taken.
+        let tables = &mut traced.jump.tables;
+        if tables.len() > 1 && !tables.iter().all(|table| leads_astray(walker, table)) {
+            tables.retain(|table| !leads_astray(walker, table));
+        }
         traced.is_unexplained |= has_unreadable_table && traced.jump.tables.is_empty();
         // So does a label's offset from the GOT, added to a register that elsewhere is known to hold the GOT's address.
         traced.is_unexplained |= has_stray_offset && traced.jump.labels.is_empty();
@@ -116,6 +121,14 @@ fn without_crossed_tables(values: &[Value]) -> Vec<Value> {
         _ => true,
     });
     kept
+}
+
+/// Whether an entry leads into the middle of another function. Without symbols, that may be a part of this one.
+fn leads_astray(walker: &Walker, table: &JumpTable) -> bool {
+    let is_foreign = |target: Address| {
+        !walker.function.range.contains(&target) && landing(walker.code, walker.function, target) == Landing::Unsure
+    };
+    !walker.code.source.is_stripped() && table.targets().any(is_foreign)
 }
 
 fn is_in_function(walker: &Walker, number: u64) -> bool {

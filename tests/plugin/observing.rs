@@ -230,7 +230,16 @@ fn atomics_among_fences(dir: &Scratch, tools: Toolchain) {
         let map = build_both_ways(dir, tools, "main.c", &format!("{level} -shared -Wno-unused-command-line-argument"));
         let code = disassemble(dir, tools.cpu, "app");
         let exclusive = code.iter().filter(|found| matches!(found.mnemonic.as_str(), "ldrex" | "strex"));
-        assert_eq!(map.addresses("atomic"), Vec::from_iter(exclusive.map(|found| found.address)), "{level}");
+        let mut others = map.addresses("atomic");
+        for found in exclusive {
+            others.remove(others.iter().position(|marked| *marked == found.address).expect("it is not marked"));
+        }
+        // Unoptimised, the addition reads the variable once before its loop.
+        assert_eq!(others.len(), usize::from(level == "-O0"), "{others:x?}");
+        for address in others {
+            let found = instruction_at(&code, Some(address));
+            assert!(found.mnemonic == "ldr" && !found.operands.contains(['#', 'p']), "{found:?}");
+        }
         assert_eq!(values(&map, "atomic").len(), 2);
         for mark in map.live("load") {
             let found = instruction_at(&code, mark.address);

@@ -206,9 +206,10 @@ fn an_instruction_written_as_a_number_is_code(dir: &Scratch, tools: Toolchain) {
         _ => ("0xeb000000", "ldr r0, pool", "bx lr"),
     };
     let body = format!("{load}\nspelled: .word {call}\n{back}\n{load}\npool: .word {call}");
-    let case =
-        Assembled::new(dir, tools, &body, &format!(".type whole, %function\nwhole: .word {call}\n{back}\n{back}"));
-    assert_eq!(case.calls(), case.at("spelled whole"));
+    let whole =
+        format!(".type whole, %function\nwhole: .word {call}\nwritten: bl start\nafter: .word {call}\n{back}\n{back}");
+    let case = Assembled::new(dir, tools, &body, &whole);
+    assert_eq!(case.calls(), case.at("spelled whole written after"));
     assert_eq!(case.map.data.iter().map(|data| data.address).collect::<BTreeSet<_>>(), case.at("pool"));
 }
 
@@ -274,4 +275,17 @@ fn an_alias_that_is_too_short_and_a_long_fill(dir: &Scratch, tools: Toolchain) {
     let case = Assembled::new(dir, tools, "ret", rest);
     assert_eq!(case.calls(), case.at("long"));
     assert_eq!(case.map.data.iter().map(|data| data.address).collect::<BTreeSet<_>>(), case.at("constants"));
+}
+
+scenario!(a_table_on_a_path_that_cannot_be_taken_is_passed_over, on[GCC]);
+fn a_table_on_a_path_that_cannot_be_taken_is_passed_over(dir: &Scratch, tools: Toolchain) {
+    let body = "lea table(%rip), %rbx; test %esi, %esi; jz 1f; lea stray(%rip), %rbx; call other
+        1: cmp $1, %edi; ja one; movslq (%rbx,%rdi,4), %rax; lea zero(%rip), %rcx; add %rcx, %rax
+        jump: jmp *%rax
+        zero: inc %eax
+        one: ret";
+    let rest = ".type other, @function\nother: inc %eax\ninside: hlt\n.size other, . - other
+        .section .rodata\ntable: .long 0, one - zero\nstray: .long 0, inside - zero";
+    let case = Assembled::new(dir, tools, body, rest);
+    assert_eq!(case.after("jump"), case.at("zero one"));
 }
