@@ -32,6 +32,18 @@ impl TableShape {
     pub fn is_absolute(&self) -> bool {
         self.base == 0 && self.shift == 0 && self.width.size >= 4
     }
+
+    /// The same table, if a constant in the index has moved its address away from its base.
+    fn starting_at_its_base(self) -> Option<TableShape> {
+        let distance = self.address.0.abs_diff(self.base);
+        let bias = distance.checked_div(self.stride).filter(|bias| (1..MOST_BIAS).contains(bias))?;
+        let count = match self.count {
+            Some(count) if self.address.0 < self.base => Some(count.checked_sub(bias)?),
+            Some(count) => Some(count + bias),
+            None => None,
+        };
+        distance.is_multiple_of(self.stride).then_some(TableShape { address: Address(self.base), count, ..self })
+    }
 }
 
 #[derive(Clone, PartialEq)]
@@ -81,13 +93,9 @@ impl JumpTable {
     /// `None` if the table leads nowhere in the function, as one of function pointers does.
     pub fn read(code: &Disassembly, function: &Function, shape: TableShape) -> Option<JumpTable> {
         // A table whose entries count from some data starts there.
-        let distance = shape.address.0.abs_diff(shape.base);
-        if shape.count.is_none()
-            && (1..MOST_BIAS.saturating_mul(shape.stride)).contains(&distance)
-            && distance.is_multiple_of(shape.stride)
-            && code.source.memory(Address(shape.base)).is_some_and(|memory| !memory.is_code)
-            && let Some(table) =
-                JumpTable::read_as(code, function, TableShape { address: Address(shape.base), ..shape })
+        if let Some(from_base) = shape.starting_at_its_base()
+            && code.source.memory(from_base.address).is_some_and(|memory| !memory.is_code)
+            && let Some(table) = JumpTable::read_as(code, function, from_base)
         {
             return Some(table);
         }

@@ -289,3 +289,19 @@ fn a_table_on_a_path_that_cannot_be_taken_is_passed_over(dir: &Scratch, tools: T
     let case = Assembled::new(dir, tools, body, rest);
     assert_eq!(case.after("jump"), case.at("zero one"));
 }
+
+scenario!(a_checked_index_that_is_then_lowered_starts_at_the_table, on[GCC]);
+fn a_checked_index_that_is_then_lowered_starts_at_the_table(dir: &Scratch, tools: Toolchain) {
+    let body = "cmp $2, %edi; ja one; add $-1, %edi; lea table(%rip), %rdx; movslq (%rdx,%rdi,4), %rax; add %rdx, %rax
+        jump: jmp *%rax
+        zero: inc %eax
+        stray: inc %eax
+        one: ret";
+    let case = Assembled::new(
+        dir,
+        tools,
+        body,
+        ".section .rodata\n.long stray - table\ntable: .long zero - table, one - table",
+    );
+    assert_eq!(case.after("jump"), case.at("zero one"));
+}
