@@ -47,7 +47,11 @@ pub(super) fn gather<'s>(
     report.say(format_args!("linking again in private, to learn {question}"));
     let first = FirstLink { arguments: &arguments, inputs: proof.survey.inputs.clone(), catch, image };
     for channel in [MapChannel::File, MapChannel::Stdout] {
-        let link = match PrivateLink::run(session, &first, channel) {
+        let link = PrivateLink::run(session, &first, channel).or_else(|error| match channel {
+            MapChannel::File => PrivateLink::run(session, &first, MapChannel::Nowhere).map_err(|_| error),
+            _ => Err(error),
+        });
+        let link = match link {
             Ok(link) => link,
             Err(error) => {
                 proof.shortfalls.push(format!("a private second link was needed to learn {question}, but {error:#}"));

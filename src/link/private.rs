@@ -67,6 +67,8 @@ enum Symbols {
 pub(super) enum MapChannel {
     File,
     Stdout,
+    /// Asking for one has made the link fail. Its symbols and its list of folded sections still tell much.
+    Nowhere,
 }
 
 impl<'s> PrivateLink<'s> {
@@ -108,6 +110,7 @@ impl<'s> PrivateLink<'s> {
         match channel {
             MapChannel::File => layout = request_layout(identity, &inputs, output.path(), &mut added, scratch)?,
             MapChannel::Stdout => added.last.push("-M".into()),
+            MapChannel::Nowhere => {}
         }
         let reports_folds = identity.options.contains("print-icf-sections");
         if reports_folds {
@@ -143,9 +146,10 @@ impl<'s> PrivateLink<'s> {
         if self.is_map_on_stdout {
             return Some(LinkerMap::read(&self.stdout, self.fold_log.as_deref(), image));
         }
-        Some(match self.layout.as_ref()? {
-            (LayoutFormat::Map, text) => LinkerMap::read(text, self.fold_log.as_deref(), image),
-            (LayoutFormat::Wild, layout) => LinkerMap::read_wild_layout(layout, image),
+        Some(match &self.layout {
+            Some((LayoutFormat::Map, text)) => LinkerMap::read(text, self.fold_log.as_deref(), image),
+            Some((LayoutFormat::Wild, layout)) => LinkerMap::read_wild_layout(layout, image),
+            None => LinkerMap::read(b"", Some(self.fold_log.as_deref()?), image),
         })
     }
 }

@@ -91,7 +91,10 @@ fn may_hide_in_a_twin(link: &Link, placement: &Placement, map: Option<&MapFindin
         return false;
     }
     match map {
-        Some(map) => map.folded.is_none() && link.facts.folding == Folding::Requested,
+        Some(map) if map.has_rows() => map.folded.is_none() && link.facts.folding == Folding::Requested,
+        Some(map) => {
+            map.folded.is_none() && link.facts.may_fold() || !link.has_all_symbols && link.facts.may_redirect()
+        }
         // Whatever the flags say, only the references of all the placed code show that it was not folded.
         None if !link.index.is_whole() => true,
         None => link.facts.may_fold() || !link.has_all_symbols && link.facts.may_redirect(),

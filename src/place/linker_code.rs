@@ -48,6 +48,7 @@ pub(super) fn thunk_length(image: &Image, output: SectionIndex, address: Address
 
 fn length_as(decoder: &dyn Decoder, code: Code, pointer_size: u64) -> Option<u64> {
     const LONGEST: u64 = 32;
+    const SHORTEST_REACH: i64 = 1 << 16;
     let mut length = 0;
     for instruction in decoder.instructions(code.take(LONGEST)) {
         length = length.max(instruction.end().since(code.address));
@@ -58,7 +59,10 @@ fn length_as(decoder: &dyn Decoder, code: Code, pointer_size: u64) -> Option<u64
             length = length.max(literal.target.since(code.address) + pointer_size);
         }
         if instruction.flow != Flow::Next && !instruction.conditional {
-            return matches!(instruction.flow, Flow::Jump | Flow::IndirectJump).then_some(length);
+            // A thunk is there to go far. Other code that is read in the wrong set often seems to make a short jump.
+            let reach = instruction.operand.and_then(|operand| operand.encoding.reach());
+            let is_short = instruction.flow == Flow::Jump && reach.is_some_and(|(_, most)| most < SHORTEST_REACH);
+            return (matches!(instruction.flow, Flow::Jump | Flow::IndirectJump) && !is_short).then_some(length);
         }
         // Code read in the wrong instruction set is mostly conditional, and no thunk in the main one is.
         if instruction.is_call()

@@ -208,7 +208,8 @@ fn check(link: &Link, map: Option<&MapFindings>, placement: &mut Placement) -> R
     let audit = audit::audit(link, placement, map)?;
     let mut refused = audit.refused;
     let mut shared_mark = audit.shared_mark;
-    if map.is_none() {
+    // Without rows, it takes both the symbols and the list of folded sections to show whose the bytes are.
+    if !map.is_some_and(|map| map.has_rows() || map.folded.is_some() && link.has_all_symbols) {
         for id in ownership::doubted(link, placement)? {
             // With all the symbols, the address is right either way, and only the flag for folding is in doubt.
             if link.has_all_symbols && link.facts.folding == Folding::Requested {

@@ -32,6 +32,10 @@ pub(super) struct MapFindings {
 }
 
 impl MapFindings {
+    pub fn has_rows(&self) -> bool {
+        !self.starts.is_empty()
+    }
+
     pub fn is_listed(&self, id: SectionId) -> bool {
         self.listed.contains(&id)
     }
@@ -63,8 +67,7 @@ impl MapFindings {
     /// Whether the map has a row for everything that is known to be in the output.
     pub fn lists_all_placed(&self, placement: &Placement) -> bool {
         let mut placed = placement.placed().filter(|(_, location)| location.size > 0);
-        !self.starts.is_empty()
-            && placed.all(|(_, location)| self.starts.contains(&(location.output, location.address)))
+        self.has_rows() && placed.all(|(_, location)| self.starts.contains(&(location.output, location.address)))
     }
 
     /// The same, and all of the code is explained.

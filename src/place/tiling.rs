@@ -145,7 +145,7 @@ impl<'l> Tiler<'l> {
             (may_be_a_stub && !found.section.is_distinctive() || is_all_padding(link.image, bytes))
                 && !is_surely_present(link, placement, found.id)
         };
-        if let Some(map) = self.map {
+        if let Some(map) = self.map.filter(|map| map.has_rows()) {
             matches.retain(|found| map.is_listed(found.id) || !may_be_linkers(found));
         }
         let Some(first) = matches.first() else {

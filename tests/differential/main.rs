@@ -54,7 +54,9 @@ fn trial(seed: u64) -> support::Trial {
         build.compile(dir, &program);
         let faults: Vec<_> = links.iter().flat_map(|link| link_and_judge(dir, &program, link)).collect();
         assert!(faults.is_empty(), "{}", faults.join("\n"));
-        assert_equals_a_plain_link(dir, links.last().unwrap());
+        if dir.exists("app") {
+            assert_equals_a_plain_link(dir, links.last().unwrap());
+        }
     })
 }
 
@@ -62,9 +64,16 @@ fn trial(seed: u64) -> support::Trial {
 fn link_and_judge(dir: &Scratch, program: &Program, link: &Link) -> Vec<String> {
     let options = std::env::var("DIFFERENTIAL_OPTIONS").unwrap_or_default();
     let command = link.prepare(dir, &format!("--verbose {options}"));
-    let outcome = dir.run(format!("rm -f app app.ldmark.json && {command}"));
+    let outcome = dir.attempt(format!("rm -f app app.ldmark.json && {command}"));
+    if !outcome.status.success() {
+        // Now and then a linker crashes by itself.
+        assert!(!dir.attempt(link.plain_command()).status.success(), "{outcome}");
+        return Vec::new();
+    }
     let output = dir.read("app");
-    let map = Map::parse(&dir.read_text("app.ldmark.json"));
+    // Link-time optimisation may remove every mark, and then there is no map.
+    let map =
+        if dir.exists("app.ldmark.json") { Map::parse(&dir.read_text("app.ldmark.json")) } else { Map::default() };
 
     let second_links = outcome.stderr.matches("linking again in private").count();
     let mut tally = Tally { links: 1, second_links, ..Tally::default() };
