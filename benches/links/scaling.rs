@@ -4,7 +4,7 @@ use crate::Row;
 use crate::measure::{Line, compare};
 use crate::support::{GCC, Scratch, crowds};
 
-const NEEDS: &[&str] = &["gcc", "ld.lld-22"];
+const NEEDS: &[&str] = &["gcc", "clang-22", "ld.lld-22"];
 
 pub const ROWS: &[Row] = &[
     Row { name: "scaling/10k", needs: NEEDS, measure: |dir| link_marks(dir, 1) },

@@ -159,3 +159,20 @@ fn every_riscv_relaxation_in_a_row(dir: &Scratch, tools: Toolchain) {
         beacon::assert_marked(dir, "app", tools.cpu, &marks);
     }
 }
+
+scenario!(a_small_function_is_not_taken_for_a_thunk, on[Cpu::Arm.clang(Linker::Lld)]);
+/// Read as Thumb code, the twins start with a short jump. Only their callers tell them apart.
+fn a_small_function_is_not_taken_for_a_thunk(dir: &Scratch, tools: Toolchain) {
+    for unit in ["one", "two"] {
+        let source = format!(
+            r#"#include "beacon.h"
+            static NOINLINE int twin(int x) {{ x *= 9; __asm__("" : "+r"(x)); MARKED("{unit}", 1); return x; }}
+            int {unit}(int x) {{ return twin(x) + 1; }}"#
+        );
+        tools.compile(dir, &format!("{unit}.c"), &source, "-ffunction-sections");
+    }
+    let outcome = dir.run(format!("ldmark run --strict --verbose -- {}", tools.link_command("-shared one.o two.o")));
+    assert!(!outcome.stderr.contains("linking again"), "{outcome}");
+    let map = dir.map("app");
+    assert!(map.only("one").address < map.only("two").address);
+}

@@ -110,3 +110,15 @@ fn a_wrappers_own_side_files_stay(dir: &Scratch, tools: Toolchain) {
     dir.run(format!("ldmark-ld --ldmark-linker=./stand-in {link} && cmp own.d plain.d && cmp own.map plain.map"));
     assert_main_is_marked(dir, tools, "app");
 }
+
+scenario!(a_linker_that_fails_when_asked_for_a_map_still_tells_what_it_folded, on[CLANG]);
+fn a_linker_that_fails_when_asked_for_a_map_still_tells_what_it_folded(dir: &Scratch, tools: Toolchain) {
+    let twin = |name| format!("NOINLINE int {name}(int x) {{ MARKED(\"{name}\", 2); return x * 3; }}\n");
+    let main = "int main(int x) { return one(x) + two(x + 1); }";
+    let source = format!("#include \"beacon.h\"\n{}{}{main}", twin("one"), twin("two"));
+    tools.compile(dir, "main.c", &source, "-w -O1 -ffunction-sections -fvisibility=hidden");
+    write_stand_in(dir, tools, r#"case "$*" in *-Map=*) exit 1 ;; esac; exec "$REAL" "$@" --icf=all"#);
+    tools.link_wrapped(dir, "--linker=./stand-in", "main.o");
+    beacon::assert_marked(dir, "app", tools.cpu, &[("one", 2), ("two", 2)]);
+    assert_eq!(dir.map("app").marks.iter().filter(|mark| mark.folded).count(), 1);
+}

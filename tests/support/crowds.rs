@@ -1,11 +1,12 @@
 //! x86-64 inputs in which very many things share a name. Each function returns the linker's arguments for its input.
 
-use super::{GCC, Scratch};
+use super::{CLANG, GCC, Scratch};
 
 /// An object of `count` functions, each in a section of its own named `.text`.
 pub fn write_sections(dir: &Scratch, count: usize) -> String {
     let section = |n| format!(".section .text,\"ax\",@progbits,unique,{n}\n.globl f{n}\nf{n}: mov ${n}, %eax\nret\n");
-    GCC.compile(dir, "crowd.s", &(0..count).map(section).collect::<String>(), "-Wa,--noexecstack")
+    // GNU as takes minutes over so many sections of one name.
+    CLANG.compile(dir, "crowd.s", &(0..count).map(section).collect::<String>(), "-Wa,--noexecstack")
 }
 
 /// An archive of `count` members named `same.o`, each with a function of its own.
