@@ -101,6 +101,7 @@ impl Encoding {
     }
 
     /// Whether it is a distance in pages, which a low half completes.
+    #[cfg(feature = "programs")]
     pub(crate) fn is_page(self) -> bool {
         self == Encoding::A64Page
     }
