@@ -91,11 +91,14 @@ fn write_table<T: Sync, R: JsonText>(
     out.write_all(b"\n]")
 }
 
-fn format_rows<T, R: JsonText>(records: &[T], row: impl Fn(&T) -> R, text: &mut Vec<u8>) {
+fn format_rows<T, R: JsonText>(records: &[T], row: impl Fn(&T) -> R, room: &mut Vec<u8>) {
+    // Where it lies, the vector's length shares a cache line with those of the other threads.
+    let mut text = std::mem::take(room);
     for record in records {
         text.extend_from_slice(b",\n");
-        row(record).append_to(text);
+        row(record).append_to(&mut text);
     }
+    *room = text;
 }
 
 fn write_and_clear(out: &mut impl Write, texts: &mut [Vec<u8>]) -> io::Result<()> {

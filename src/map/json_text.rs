@@ -27,21 +27,6 @@ pub fn close(text: &mut Vec<u8>, bracket: u8) {
     text.push(bracket);
 }
 
-/// Appends `"0x1f"`.
-#[inline]
-pub fn append_hex(text: &mut Vec<u8>, number: u64) {
-    let count = (number | 1).ilog2() as usize / 4 + 1;
-    let mut quoted = *b"\"0x................\"";
-    for (place, digit) in quoted[3..3 + count].iter_mut().rev().enumerate() {
-        *digit = b"0123456789abcdef"[(number >> (4 * place)) as usize % 16];
-    }
-    quoted[3 + count] = b'"';
-    // A copy of a fixed size needs no call.
-    let end = text.len() + count + 4;
-    text.extend_from_slice(&quoted);
-    text.truncate(end);
-}
-
 fn append_by_serde(text: &mut Vec<u8>, value: &impl serde::Serialize) {
     serde_json::to_writer(text, value).expect("a plain value can be written to memory");
 }

@@ -25,6 +25,7 @@ mod encoding;
 mod error;
 mod find;
 mod from_rows;
+pub(crate) mod hex;
 pub mod json;
 mod json_text;
 mod map_view;

@@ -12,7 +12,11 @@ use super::records::{Block, Call, Fixup, Function, Mark, Placed, Span, Status};
 use super::strings::Text;
 use crate::elf::{Address, FileOffset};
 
+#[inline]
 fn optional<'a>(map: &'a Document, text: Text) -> Option<Cow<'a, str>> {
+    if text == Text::default() {
+        return None;
+    }
     let string = map.string(text);
     if string.is_empty() { None } else { Some(string) }
 }

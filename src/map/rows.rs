@@ -29,7 +29,9 @@ impl Serialize for Hex {
 
 impl JsonText for Hex {
     fn append_to(&self, text: &mut Vec<u8>) {
-        json_text::append_hex(text, self.0);
+        text.push(b'"');
+        super::hex::append(text, self.0);
+        text.push(b'"');
     }
 }
 
