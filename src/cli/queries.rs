@@ -115,13 +115,14 @@ fn write_json_array<T: Sync, Row: serde::Serialize>(
     write!(out, "[")?;
     ordered::for_each(
         &tasks,
-        || (),
-        |(), items| {
-            let mut page = Vec::new();
+        || 0,
+        |last_length, items| {
+            let mut page = Vec::with_capacity(*last_length + *last_length / 4);
             for item in *items {
                 page.extend_from_slice(b",\n");
                 serde_json::to_writer(&mut page, &row(item))?;
             }
+            *last_length = page.len();
             Ok(page)
         },
         |_, page: io::Result<Vec<u8>>| out.write_all(&page?[std::mem::take(&mut skipped)..]),

@@ -3,9 +3,11 @@
 use std::borrow::Cow;
 use std::fmt::{self, Write};
 use std::marker::PhantomData;
+use std::sync::OnceLock;
 
 use cpp_demangle::DemangleOptions;
 use elsa::sync::FrozenMap;
+use foldhash::HashMap;
 
 use crate::map::{Document, Text, readable};
 
@@ -60,6 +62,13 @@ impl Write for Bounded {
     }
 }
 
+fn spelling(symbol: &[u8], demangles: bool) -> Cow<'_, str> {
+    match if demangles { demangled(symbol) } else { readable(symbol) } {
+        Cow::Borrowed(text) => printable(text),
+        Cow::Owned(text) => printable(&text).into_owned().into(),
+    }
+}
+
 /// Spells symbols for people. Demangling one costs as much as printing a hundred instructions, so each is done once,
 /// for all threads.
 pub struct Demangler<'a> {
@@ -80,13 +89,10 @@ impl<'a> Demangler<'a> {
         'a: 's,
     {
         if !self.is_on || !symbol.starts_with(b"_") {
-            return match readable(symbol) {
-                Cow::Borrowed(text) => printable(text),
-                Cow::Owned(text) => printable(&text).into_owned().into(),
-            };
+            return spelling(symbol, false);
         }
         let key = (symbol.as_ptr().addr(), symbol.len());
-        self.known.get(&key).unwrap_or_else(|| self.known.insert(key, printable(&demangled(symbol)).into())).into()
+        self.known.get(&key).unwrap_or_else(|| self.known.insert(key, spelling(symbol, true).into())).into()
     }
 }
 
@@ -94,15 +100,25 @@ impl<'a> Demangler<'a> {
 pub struct Names<'a> {
     map: &'a Document<'a>,
     demangler: Demangler<'a>,
+    /// Empty unless [`Names::expect_many`] was called.
+    of_functions: HashMap<Text, OnceLock<Cow<'a, str>>>,
 }
 
 impl<'a> Names<'a> {
     pub fn new(map: &'a Document<'a>, demangles: bool) -> Names<'a> {
-        Names { map, demangler: Demangler::new(demangles) }
+        Names { map, demangler: Demangler::new(demangles), of_functions: HashMap::default() }
+    }
+
+    /// Gives each function's name a place of its own, where it is found with no lock and without being read again.
+    pub fn expect_many(&mut self) {
+        self.of_functions = self.map.functions.iter().map(|function| (function.name, OnceLock::new())).collect();
     }
 
     pub fn get(&self, name: Text) -> Cow<'_, str> {
-        self.demangler.spell(self.map.bytes(name))
+        match self.of_functions.get(&name) {
+            Some(place) => Cow::Borrowed(place.get_or_init(|| spelling(self.map.bytes(name), self.demangler.is_on))),
+            None => self.demangler.spell(self.map.bytes(name)),
+        }
     }
 }
 

@@ -111,7 +111,7 @@ impl Records {
     pub fn print<R: TableQuery>(&self, out: &mut Out, report: &R) -> Result<QueryStatus> {
         let basis = Basis::of(&self.subject)?;
         let map = basis.tables(&self.subject, R::TABLE)?;
-        let reader = Reader::new(&map, !self.no_demangle);
+        let mut reader = Reader::new(&map, !self.no_demangle);
         let records = self.choose(&reader, report)?;
         let mut sources = Vec::new();
         if self.lines {
@@ -123,13 +123,19 @@ impl Records {
             let lines = basis.with_image(&self.subject, |_, path| SourceLines::load(path))?;
             sources = records.iter().map(|record| lines.at(R::address(record)).unwrap_or_default()).collect();
         }
-        let sources = sources.iter().map(String::as_str).chain(std::iter::repeat(""));
-        let rows: Vec<(&R::Record, &str)> = records.into_iter().zip(sources).collect();
+        let source_of = |number: usize| sources.get(number).map_or("", String::as_str);
+        let numbered = records.into_par_iter().enumerate();
+        let rows: Vec<(&R::Record, &str)> = numbered.map(|(number, record)| (record, source_of(number))).collect();
         if self.json {
             write_json_array(out, &rows, |(record, source)| R::row(&reader, record, source.to_string()))?;
         } else {
+            if rows.len() > map.functions.len() {
+                reader.names.expect_many();
+            }
             write_table::<R>(out, &reader, &rows)?;
         }
+        // The process is about to end, which frees the names faster.
+        std::mem::forget(reader);
         let what = format!("no {} match", table_name(R::TABLE));
         Ok(QueryStatus::found_if(!rows.is_empty(), || self.subject.not_found(&map, &what)))
     }

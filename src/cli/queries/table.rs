@@ -1,19 +1,17 @@
 //! Rows in aligned columns.
 
-use std::fmt::{Display, Write as _};
+use std::fmt::Display;
 use std::io::{self, Write};
 
 use rayon::prelude::*;
 
-use crate::map::{Address, Document, Text};
+use crate::map::{Address, Document, Text, hex};
 use crate::query::names::{Names, printable};
 use crate::query::ordered;
 
 /// A longer cell pushes the rest of its own row aside, so that one C++ name does not widen them all.
 const WIDEST: usize = 48;
-/// The most that can follow a cell: a whole column, and the gap after it.
-const SPACES: &str = "                                                  ";
-const GAP: usize = SPACES.len() - WIDEST;
+const GAP: usize = 2;
 pub const ROWS_PER_TASK: usize = 2048;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -28,12 +26,16 @@ pub struct Cells {
     pass: Pass,
     widths: Vec<usize>,
     column: usize,
-    page: String,
+    page: Vec<u8>,
 }
 
 impl Cells {
     pub fn push(&mut self, value: impl Display) {
-        self.add(|page| _ = write!(page, "{value}"));
+        self.add(|page| {
+            let start = page.len();
+            let _ = write!(page, "{value}");
+            width_of(&page[start..])
+        });
     }
 
     /// Text from a file, which may hold what a terminal would act on.
@@ -41,11 +43,12 @@ impl Cells {
         if text.is_empty() {
             self.skip();
         } else {
-            self.add(|page| page.push_str(&printable(text)));
+            self.add(|page| append(page, &printable(text)));
         }
     }
 
     /// One of a map's strings.
+    #[inline]
     pub fn push_string(&mut self, map: &Document, text: Text) {
         if text == Text::default() {
             self.skip();
@@ -55,7 +58,7 @@ impl Cells {
     }
 
     pub fn push_name(&mut self, names: &Names, name: Text) {
-        self.add(|page| page.push_str(&names.get(name)));
+        self.add(|page| append(page, &names.get(name)));
     }
 
     /// A cell that is empty when there is no value.
@@ -70,50 +73,48 @@ impl Cells {
     pub fn push_address(&mut self, address: Option<Address>) {
         let Some(Address(number)) = address else { return self.skip() };
         self.add(|page| {
-            page.push_str("0x");
-            for place in (0..=number.max(1).ilog2() / 4).rev() {
-                page.push(char::from(b"0123456789abcdef"[(number >> (4 * place)) as usize & 0xf]));
-            }
+            let start = page.len();
+            hex::append(page, number);
+            page.len() - start
         });
     }
 
     /// A cell of the words that apply.
     pub fn push_words<const N: usize>(&mut self, words: [(bool, &str); N]) {
         self.add(|page| {
-            let start = page.len();
+            let mut width = 0;
             for (_, word) in words.iter().filter(|(applies, _)| *applies) {
-                if page.len() > start {
-                    page.push(' ');
+                if width > 0 {
+                    width += append(page, " ");
                 }
-                page.push_str(&printable(word));
+                width += append(page, &printable(word));
             }
+            width.min(WIDEST)
         });
     }
 
     fn new(pass: Pass, widths: Vec<usize>) -> Cells {
-        Cells { pass, widths, column: 0, page: String::new() }
+        Cells { pass, widths, column: 0, page: Vec::new() }
     }
 
-    fn skip(&mut self) {
-        self.add(|_| {});
-    }
-
-    /// `write` is not called where its text would make no difference.
     #[inline]
-    fn add(&mut self, write: impl FnOnce(&mut String)) {
+    fn skip(&mut self) {
+        self.add(|_| 0);
+    }
+
+    /// `write` returns the width of its text, and is not called where that would make no difference.
+    #[inline(always)]
+    fn add(&mut self, write: impl FnOnce(&mut Vec<u8>) -> usize) {
         let Some(width) = self.widths.get_mut(self.column) else { return };
         self.column += 1;
-        let start = self.page.len();
         match self.pass {
             Pass::Measure if *width < WIDEST => {
-                write(&mut self.page);
-                *width = width_of(&self.page).max(*width);
+                *width = write(&mut self.page).max(*width);
                 self.page.clear();
             }
             Pass::Print if *width > 0 => {
-                write(&mut self.page);
-                let padding = width.saturating_sub(width_of(&self.page[start..]));
-                self.page.push_str(&SPACES[..padding + GAP]);
+                let padding = width.saturating_sub(write(&mut self.page));
+                self.page.resize(self.page.len() + padding + GAP, b' ');
             }
             Pass::Measure | Pass::Print => {}
         }
@@ -122,9 +123,9 @@ impl Cells {
     fn end_row(&mut self) {
         self.column = 0;
         if self.pass == Pass::Print {
-            let kept = self.page.bytes().rposition(|byte| byte != b' ').map_or(0, |last| last + 1);
+            let kept = self.page.iter().rposition(|byte| *byte != b' ').map_or(0, |last| last + 1);
             self.page.truncate(kept);
-            self.page.push('\n');
+            self.page.push(b'\n');
         }
     }
 
@@ -136,11 +137,17 @@ impl Cells {
     }
 }
 
+/// Returns the text's width.
+fn append(page: &mut Vec<u8>, text: &str) -> usize {
+    page.extend_from_slice(text.as_bytes());
+    width_of(text.as_bytes())
+}
+
 /// Or [`WIDEST`], if that is less.
-#[inline]
-fn width_of(cell: &str) -> usize {
+#[inline(always)]
+fn width_of(cell: &[u8]) -> usize {
     let most = cell.len().min(WIDEST);
-    if cell.as_bytes()[..most].is_ascii() { most } else { cell.chars().take(WIDEST).count() }
+    if cell[..most].is_ascii() { most } else { String::from_utf8_lossy(cell).chars().take(WIDEST).count() }
 }
 
 /// Leaves out the columns that are empty in every row. Fills each row twice rather than hold a million of them.
@@ -164,7 +171,7 @@ pub fn write<T: Sync>(
     let mut widths = Vec::new();
     for (column, heading) in headings.iter().enumerate() {
         let widest = measured.iter().map(|cells| cells.widths[column]).max().unwrap_or(0);
-        widths.push(if widest == 0 { 0 } else { widest.max(width_of(heading)) });
+        widths.push(if widest == 0 { 0 } else { widest.max(width_of(heading.as_bytes())) });
     }
     if widths.iter().all(|width| *width == 0) {
         return Ok(());
@@ -172,16 +179,16 @@ pub fn write<T: Sync>(
     let mut top = Cells::new(Pass::Print, widths.clone());
     headings.iter().for_each(|heading| top.push(heading));
     top.end_row();
-    out.write_all(top.page.as_bytes())?;
+    out.write_all(&top.page)?;
     ordered::for_each(
         &tasks,
         || Cells::new(Pass::Print, widths.clone()),
         |cells, items| {
             cells.add_rows(items, &fill);
-            let next = String::with_capacity(cells.page.capacity());
+            let next = Vec::with_capacity(cells.page.capacity());
             std::mem::replace(&mut cells.page, next)
         },
-        |_, page| out.write_all(page.as_bytes()),
+        |_, page| out.write_all(&page),
     )
 }
 
