@@ -10,7 +10,8 @@ use super::ids::SectionId;
 use super::link::Link;
 use super::location::Location;
 use super::masked::Fit;
-use super::placement::{Placement, Refusal};
+use super::placement::Placement;
+use super::refusal::Refusal;
 use super::rows::MapFindings;
 
 #[derive(Default)]
@@ -24,9 +25,8 @@ pub(super) struct Audit {
 
 pub(super) fn audit(link: &Link, placement: &Placement, map: Option<&MapFindings>) -> Result<Audit> {
     let mut audit = Audit::default();
-    let mut placed: Vec<(SectionId, &Location)> =
-        placement.placed().filter(|(_, location)| location.size > 0).collect();
-    placed.par_sort_unstable_by_key(|(id, location)| (location.output, location.address, *id));
+    let mut placed = placement.in_output_order();
+    placed.retain(|(_, location)| location.size > 0);
     let mut rest = &placed[..];
     while !rest.is_empty() {
         let (overlapping, after) = rest.split_at(overlapping_run(rest));

@@ -1,7 +1,5 @@
 //! The parts of the output that no placed section claims. They show what is missing, and prove what is gone.
 
-use rayon::prelude::*;
-
 use super::location::Location;
 use super::placement::{Gap, GapKind, Placement};
 use crate::elf::{Image, Section};
@@ -13,9 +11,9 @@ pub(super) fn unclaimed(
     wanted: impl Fn(&Section) -> bool,
     counts: impl Fn(&Location) -> bool,
 ) -> Vec<Gap> {
-    let locations = placement.placed().map(|(_, location)| location).filter(|location| counts(location));
-    let mut claims: Vec<_> = locations.map(|location| (location.output, location.address, location.size)).collect();
-    claims.par_sort_unstable();
+    let locations = placement.in_output_order().into_iter().map(|(_, location)| location);
+    let counted = locations.filter(|location| counts(location));
+    let claims: Vec<_> = counted.map(|location| (location.output, location.address, location.size)).collect();
     let mut gaps = Vec::new();
     for &(output, section) in image.loaded.iter().filter(|(_, section)| section.has_bytes() && wanted(section)) {
         let kind = if image.is_plt(&section) { GapKind::Stub } else { GapKind::Unknown };

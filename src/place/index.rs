@@ -11,6 +11,7 @@ use super::ids::{NameId, ObjectIndex, SectionId};
 use super::indexed_object::IndexedObject;
 use super::input::Input;
 use super::masked::MaskedSection;
+use super::refusal::Refusal;
 use super::rivals::{self, is_evidence, load};
 use crate::elf::{Binding, Elf, Section, Symbol, SymbolKind};
 use crate::map::readable;
@@ -132,7 +133,9 @@ impl<'a> Index<'a> {
                 }
             }
         }
-        IndexedObject { object, names, groups }
+        let sections = object.elf.sections();
+        let inherent_refusals = sections.map(|(_, section)| Refusal::inherent_in(&object.elf, &section)).collect();
+        IndexedObject { object, names, groups, inherent_refusals }
     }
 
     /// A counting sort, which keeps the command line's order within each name.

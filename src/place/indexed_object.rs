@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::ids::NameId;
+use super::refusal::Refusal;
 use crate::elf::{Reloc, SectionIndex, SymbolIndex};
 use crate::scan::Object;
 
@@ -12,6 +13,8 @@ pub struct IndexedObject<'a> {
     pub(super) names: Vec<Option<NameId>>,
     /// For each section, its COMDAT group's signature.
     pub(super) groups: Vec<Option<NameId>>,
+    /// For each section, why it can have no one address in any link.
+    pub(super) inherent_refusals: Vec<Option<Refusal>>,
 }
 
 impl IndexedObject<'_> {

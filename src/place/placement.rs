@@ -1,15 +1,16 @@
 //! The answer: what became of each input section.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-use object::elf;
 use rayon::prelude::*;
 
 use super::ids::{NameId, ObjectIndex, SectionId};
 use super::index::Index;
 use super::input::{Linkage, Provenance};
 use super::location::Location;
-use crate::elf::{Address, Elf, Section, SectionIndex};
+use super::refusal::Refusal;
+use crate::elf::{Address, SectionIndex};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fate<'p> {
@@ -32,57 +33,6 @@ enum StoredFate {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct LocationIndex(u32);
-
-/// Why a section gets no address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
-    NotLoaded,
-    ThreadLocal,
-    Rebuilt,
-    NoSectionHeaders,
-    Rewritten,
-    TwoAddresses,
-    OtherTargets,
-    Overlaps,
-    HasTwin,
-}
-
-impl Refusal {
-    /// Whether the section is of a kind that has no one address, so that no evidence would help.
-    pub fn is_inherent(self) -> bool {
-        matches!(self, Refusal::NotLoaded | Refusal::ThreadLocal | Refusal::Rebuilt)
-    }
-
-    pub fn reason(self) -> &'static str {
-        match self {
-            Refusal::NotLoaded => "its section is not loaded into memory",
-            Refusal::ThreadLocal => "it is thread-local, so each thread has another address for it",
-            Refusal::Rebuilt => "the linker merges or rebuilds its section",
-            Refusal::NoSectionHeaders => "the output has no section headers; remove them after the link instead",
-            Refusal::Rewritten => "the linked bytes differ from the object's, in a way that no relocation explains",
-            Refusal::TwoAddresses => "the evidence gives its section two addresses",
-            Refusal::OtherTargets => "the code where its section should be refers to other targets",
-            Refusal::Overlaps => "the evidence gives another section the same bytes of the output",
-            Refusal::HasTwin => "another section has the same bytes, and nothing tells the two apart",
-        }
-    }
-
-    fn inherent_in(file: &Elf, section: &Section) -> Option<Refusal> {
-        const REBUILT: [&[u8]; 6] = [b".eh_frame", b".sframe", b".ARM.exidx", b".ctors", b".dtors", b".note.gnu."];
-        if !section.is_loaded() {
-            return Some(Refusal::NotLoaded);
-        }
-        if section.is_code() {
-            return None;
-        }
-        if section.flags.contains(elf::SHF_TLS) {
-            return Some(Refusal::ThreadLocal);
-        }
-        let name = file.section_name(section);
-        let is_rebuilt = section.flags.contains(elf::SHF_MERGE) || REBUILT.iter().any(|start| name.starts_with(start));
-        is_rebuilt.then_some(Refusal::Rebuilt)
-    }
-}
 
 /// Executable bytes of the output that no placed section claims.
 #[derive(Clone, Debug, PartialEq)]
@@ -182,6 +132,20 @@ impl Placement {
         })
     }
 
+    /// By output section, and then by address.
+    pub fn in_output_order(&self) -> Vec<(SectionId, &Location)> {
+        // Linkers mostly keep the order of the inputs within an output section, which leaves little to sort.
+        let mut by_output: BTreeMap<SectionIndex, Vec<(SectionId, &Location)>> = BTreeMap::new();
+        for fate in self.fates.iter().flatten() {
+            if let StoredFate::Placed(number) = fate {
+                let (id, location) = &self.locations[number.0 as usize];
+                by_output.entry(location.output).or_default().push((*id, location));
+            }
+        }
+        by_output.par_iter_mut().for_each(|(_, placed)| placed.sort_by_key(|(_, location)| location.address));
+        by_output.into_values().collect::<Vec<_>>().concat()
+    }
+
     /// Whether the linker is known to have loaded this object.
     pub fn is_linked(&self, object: ObjectIndex) -> bool {
         self.is_linked[object.index()]
@@ -256,8 +220,7 @@ impl Placement {
 
 fn initial_fates(index: &Index, object: ObjectIndex) -> Vec<StoredFate> {
     let Some(indexed) = index.object(object) else { return Vec::new() };
-    let file = &indexed.object.elf;
-    let refusals = file.sections().map(|(_, section)| Refusal::inherent_in(file, &section));
+    let refusals = indexed.inherent_refusals.iter();
     refusals.map(|refusal| refusal.map_or(StoredFate::Open, StoredFate::Refused)).collect()
 }
 

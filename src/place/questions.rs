@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 use object::elf;
+use rayon::prelude::*;
 
 use super::facts::Extent;
-use super::ids::SectionId;
+use super::ids::{ObjectIndex, SectionId};
 use super::link::Link;
 use super::placement::{Fate, GapKind, Placement};
 use crate::elf::Reloc;
@@ -27,10 +28,22 @@ pub(super) fn first_open(link: &Link, placement: &Placement) -> Result<Option<St
         return Ok(Some(format!("what the {} bytes at {} are", gap.size(), gap.range.start)));
     }
     if link.goal.code_pointers && !placement.has_whole_map {
-        for id in link.index.sections() {
-            if may_be_unplaced_data(link, placement, id) && holds_code_pointers(link, placement, id)? {
-                return Ok(Some(format!("where the code pointers in {} went", link.index.describe(id))));
-            }
+        let objects: Vec<ObjectIndex> = link.index.objects().map(|(object, _)| object).collect();
+        let first =
+            objects.into_par_iter().find_map_first(|object| unplaced_pointers(link, placement, object).transpose());
+        if let Some(id) = first.transpose()? {
+            return Ok(Some(format!("where the code pointers in {} went", link.index.describe(id))));
+        }
+    }
+    Ok(None)
+}
+
+/// The object's first section that may be in the output, with pointers to code, at an address that we do not know.
+fn unplaced_pointers(link: &Link, placement: &Placement, object: ObjectIndex) -> Result<Option<SectionId>> {
+    let Some(indexed) = link.index.object(object) else { return Ok(None) };
+    for id in indexed.object.elf.section_indices().skip(1).map(|section| SectionId { object, section }) {
+        if may_be_unplaced_data(link, placement, id) && holds_code_pointers(link, placement, id)? {
+            return Ok(Some(id));
         }
     }
     Ok(None)

@@ -10,8 +10,9 @@ use super::facts::Extent;
 use super::ids::{NameId, ObjectIndex, SectionId};
 use super::link::Link;
 use super::location::Location;
-use super::placement::{Placement, Refusal};
+use super::placement::Placement;
 use super::references::Follower;
+use super::refusal::Refusal;
 use crate::elf::{Address, Binding};
 
 /// A slot that more than one section could still own, or one that cannot be confirmed.

@@ -53,25 +53,21 @@ pub fn of_link(linked: Linked, request: &Request, strings: &mut Strings) -> Resu
         of_object(linked, request, &context, &shared, runs).with_context(|| readable(name).into_owned())
     });
 
-    let wants_fixups = request.tables.has(Tables::FIXUPS);
-    let (linker_made, rows) = rayon::join(
-        || if wants_fixups { context.linker_references() } else { Vec::new() },
-        || rows.collect::<Result<Vec<_>>>(),
-    );
     let mut ranked = Vec::with_capacity(runs.len());
     let mut warnings = Vec::new();
-    for mut rows in rows? {
+    for mut rows in rows.collect::<Result<Vec<_>>>()? {
         ranked.append(&mut rows.batches);
         warnings.extend(rows.warning);
     }
     ranked.sort_by_cached_key(|(rank, _)| *rank);
     let batches: Vec<RowBatch> = ranked.into_iter().map(|(_, batch)| batch).collect();
 
-    // Room that is never touched costs nothing.
-    strings.reserve(2 * index.name_bytes());
-    let texts = shared.store(image.elf.machine(), |number| index.name(NameId::new(number)), strings);
-    let mut analysis = assemble::assemble(batches, &texts, strings);
-    add_gaps(&placement.gaps, &mut analysis.document, strings);
+    let wants_fixups = request.tables.has(Tables::FIXUPS);
+    // Most of joining the batches is work for one core.
+    let (mut analysis, linker_made) = rayon::join(
+        || join_batches(linked, batches, &shared, strings),
+        || if wants_fixups { context.linker_references() } else { Vec::new() },
+    );
     analysis.warnings = warnings;
     if wants_fixups {
         analysis.add_fixups(&image.elf, linker_made, strings);
@@ -80,6 +76,16 @@ pub fn of_link(linked: Linked, request: &Request, strings: &mut Strings) -> Resu
         analysis.flag_taken_functions(&image.elf);
     }
     Ok(analysis)
+}
+
+fn join_batches(linked: Linked, batches: Vec<RowBatch>, shared: &SharedNames, strings: &mut Strings) -> Analysis {
+    let Linked { index, placement, image } = linked;
+    // Room that is never touched costs nothing.
+    strings.reserve(2 * index.name_bytes());
+    let texts = shared.store(image.elf.machine(), |number| index.name(NameId::new(number)), strings);
+    let mut analysis = assemble::assemble(batches, &texts, strings);
+    add_gaps(&placement.gaps, &mut analysis.document, strings);
+    analysis
 }
 
 fn add_unplaced_pointers(linked: Linked, context: &LinkContext, analysis: &mut Analysis, strings: &mut Strings) {

@@ -1,7 +1,5 @@
 //! The placed sections of a link in the order of the tables, cut into units of work.
 
-use rayon::prelude::*;
-
 use crate::elf::Address;
 use crate::place::{Gap, GapKind, Index, Location, ObjectIndex, Placement, SectionId};
 
@@ -46,10 +44,10 @@ impl<'a> SectionRun<'a> {
 /// By address. A search finds the last row at an address, so a survivor of folding comes after its repeats.
 pub fn members(placement: &Placement) -> Vec<PlacedSection<'_>> {
     let mut members = Vec::new();
-    for (id, location) in placement.placed().filter(|(_, location)| location.size > 0) {
+    for (id, location) in placement.in_output_order().into_iter().filter(|(_, location)| location.size > 0) {
         members.push(PlacedSection { id, location, address: location.address, is_repeat: false, next: None });
     }
-    members.par_sort_unstable_by_key(|member| (member.address, member.id));
+    members.sort_by_key(|member| (member.address, member.id));
     for sharing in members.chunk_by_mut(|left, right| left.address == right.address) {
         if sharing.len() > 1 {
             find_repeats(sharing);

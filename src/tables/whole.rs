@@ -49,9 +49,10 @@ impl Analysis {
             }
         }
         let parts = self.cut_at_pieces(&references);
-        let taken = parts.par_iter().map(|references| references.iter().filter_map(taken_address).collect());
+        let taken =
+            parts.par_iter().with_max_len(8).map(|references| references.iter().filter_map(taken_address).collect());
         self.taken.par_extend(taken);
-        let pieces = parts.into_par_iter().map(|references| self.new_rows(references, &kinds));
+        let pieces = parts.into_par_iter().with_max_len(8).map(|references| self.new_rows(references, &kinds));
         let mut pieces: Vec<_> = pieces.filter(|piece| !piece.is_empty()).collect();
         pieces.append(&mut self.pieces.fixups);
         self.pieces.fixups = in_order(pieces, |fixup| fixup.address);

@@ -45,8 +45,10 @@ impl<'a> LinkedSource<'a> {
         let data = image.elf.data;
         let loaded = LoadedImage::new(image);
         let symbols = if image.elf.symbol_count() > 0 { Elf::parse(data)? } else { Elf::parse_dynamic(data)? };
-        let (code, _) =
-            rayon::join(|| linked_functions::code_sections(&loaded, &symbols, map), || image.dynamic_relocations());
+        let (code, _) = rayon::join(
+            || linked_functions::code_sections(&loaded, &symbols, map),
+            || (image.dynamic_relocations(), loaded.unwind_entries()),
+        );
         let mut source = LinkedSource {
             loaded,
             symbols,

@@ -25,7 +25,9 @@ use crate::elf::{Address, Elf, FileOffset, Section, SectionIndex, SymbolKind};
 /// Sorted by field. `stubs` are the ranges of code that the linker wrote.
 pub fn references(loaded: &LoadedImage, stubs: &[Range<Address>]) -> Vec<Reference<'static>> {
     let code = loaded.sections.iter().filter(|section| section.is_code).map(|section| section.range.clone());
-    let mut finder = Finder { loaded, code: code.collect(), found: Vec::new() };
+    // Room that is never touched costs nothing, and growing would copy tens of megabytes.
+    let expected = 2 * (loaded.image.dynamic_relocations().all().len() + loaded.unwind_entries().len());
+    let mut finder = Finder { loaded, code: code.collect(), found: Vec::with_capacity(expected) };
     finder.add_entry_point();
     for (index, section) in &loaded.image.loaded {
         let name = loaded.image.elf.section_name(section);
@@ -147,6 +149,8 @@ impl Finder<'_> {
         let word_size = self.word_size();
         let entry_size = word_size * if section.kind == elf::SHT_RELA { 3 } else { 2 };
         let relocs = self.elf().relocations(index).unwrap_or_default();
+        // These are added after the entries' own fields, which leaves two runs that are mostly in order.
+        let mut adjusted = Vec::new();
         for (entry, reloc) in entries(section, entry_size).zip(relocs) {
             let origin = ReferenceOrigin::Dynamic(reloc.kind);
             let place = Address(reloc.offset);
@@ -162,8 +166,11 @@ impl Finder<'_> {
                 self.add_pointer(entry + 2 * word_size, pointer, origin);
             }
             if reloc.addend.is_none() || arch.is_relative(reloc.kind) {
-                self.add_pointer(place, pointer, self.origin_of_word(place, origin));
+                adjusted.push((place, pointer, origin));
             }
+        }
+        for (place, pointer, origin) in adjusted {
+            self.add_pointer(place, pointer, self.origin_of_word(place, origin));
         }
     }
 

@@ -46,6 +46,8 @@ pub struct LinkContext<'a> {
 impl<'a> LinkContext<'a> {
     pub fn new(index: &Index, placement: &'a Placement, image: &'a Image<'a>, wrapped: &[Vec<u8>]) -> LinkContext<'a> {
         let loaded = LoadedImage::new(image);
+        // Otherwise the first task that needs them reads them, while the others wait.
+        loaded.unwind_entries();
         let wrapped =
             wrapped.iter().map(|name| Wrapped { wrapper: [WRAPPER_PREFIX, name].concat(), wrapper_address: None });
         let mut context = LinkContext { placement, loaded, helpers: Vec::new(), wrapped: wrapped.collect() };

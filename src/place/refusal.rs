@@ -1,0 +1,55 @@
+//! Why a section gets no address.
+
+use object::elf;
+
+use crate::elf::{Elf, Section};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    NotLoaded,
+    ThreadLocal,
+    Rebuilt,
+    NoSectionHeaders,
+    Rewritten,
+    TwoAddresses,
+    OtherTargets,
+    Overlaps,
+    HasTwin,
+}
+
+impl Refusal {
+    /// Whether the section is of a kind that has no one address, so that no evidence would help.
+    pub fn is_inherent(self) -> bool {
+        matches!(self, Refusal::NotLoaded | Refusal::ThreadLocal | Refusal::Rebuilt)
+    }
+
+    pub fn reason(self) -> &'static str {
+        match self {
+            Refusal::NotLoaded => "its section is not loaded into memory",
+            Refusal::ThreadLocal => "it is thread-local, so each thread has another address for it",
+            Refusal::Rebuilt => "the linker merges or rebuilds its section",
+            Refusal::NoSectionHeaders => "the output has no section headers; remove them after the link instead",
+            Refusal::Rewritten => "the linked bytes differ from the object's, in a way that no relocation explains",
+            Refusal::TwoAddresses => "the evidence gives its section two addresses",
+            Refusal::OtherTargets => "the code where its section should be refers to other targets",
+            Refusal::Overlaps => "the evidence gives another section the same bytes of the output",
+            Refusal::HasTwin => "another section has the same bytes, and nothing tells the two apart",
+        }
+    }
+
+    pub(super) fn inherent_in(file: &Elf, section: &Section) -> Option<Refusal> {
+        const REBUILT: [&[u8]; 6] = [b".eh_frame", b".sframe", b".ARM.exidx", b".ctors", b".dtors", b".note.gnu."];
+        if !section.is_loaded() {
+            return Some(Refusal::NotLoaded);
+        }
+        if section.is_code() {
+            return None;
+        }
+        if section.flags.contains(elf::SHF_TLS) {
+            return Some(Refusal::ThreadLocal);
+        }
+        let name = file.section_name(section);
+        let is_rebuilt = section.flags.contains(elf::SHF_MERGE) || REBUILT.iter().any(|start| name.starts_with(start));
+        is_rebuilt.then_some(Refusal::Rebuilt)
+    }
+}
