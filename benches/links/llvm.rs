@@ -83,10 +83,10 @@ fn lookup(dir: &Scratch) -> String {
     ["app here".into(), format!("app {address:#x}"), format!("app.ldmark {address:#x}")].map(time).join("\n")
 }
 
-/// Each command's time on `app`, beside that of `objdump -d`.
-fn against_objdump(dir: &Scratch, commands: &[&str]) -> String {
-    let objdump = Line::split("objdump -d app").seconds(dir);
-    let mut report = format!("{objdump:6.2} s   objdump -d app");
+/// Each command's time on `app`, beside that of `objdump` with these `flags`.
+fn against_objdump(dir: &Scratch, flags: &str, commands: &[&str]) -> String {
+    let objdump = Line::split(&format!("objdump {flags} app")).seconds(dir);
+    let mut report = format!("{objdump:6.2} s   objdump {flags} app");
     for command in commands {
         let line = Line::split(command);
         let memory = line.peak_memory(dir);
@@ -98,13 +98,14 @@ fn against_objdump(dir: &Scratch, commands: &[&str]) -> String {
 
 fn disassemble(dir: &Scratch) -> String {
     link_once(dir, EVERYTHING);
-    against_objdump(dir, &["ldmark disasm app --no-demangle", "ldmark disasm app"])
+    against_objdump(dir, "-d", &["ldmark disasm app --no-demangle", "ldmark disasm app"])
 }
 
 fn calls_with_no_map(dir: &Scratch) -> String {
     let [bare, _] = linker_commands(dir, "", LLD, "");
     bare.seconds(dir);
-    against_objdump(dir, &["ldmark calls app --no-demangle", "ldmark calls app --json", "ldmark calls app"])
+    let commands = ["ldmark calls app --no-demangle", "ldmark calls app --json", "ldmark calls app"];
+    [against_objdump(dir, "-d", &commands), against_objdump(dir, "-d -C", &["ldmark calls app"])].join("\n")
 }
 
 fn shuffle(dir: &Scratch) -> String {

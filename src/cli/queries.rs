@@ -10,6 +10,7 @@ mod disasm;
 mod export;
 mod fixups;
 mod loaded_at;
+mod located;
 mod lookup;
 mod movable;
 mod profile;
@@ -110,6 +111,15 @@ fn write_json_array<T: Sync, Row: serde::Serialize>(
     items: &[T],
     row: impl Fn(&T) -> Row + Sync,
 ) -> io::Result<()> {
+    write_json_rows(out, items, |item, page| Ok(serde_json::to_writer(page, &row(item))?))
+}
+
+/// The same, where `append` adds a row's text to a page.
+fn write_json_rows<T: Sync>(
+    out: &mut Out,
+    items: &[T],
+    append: impl Fn(&T, &mut Vec<u8>) -> io::Result<()> + Sync,
+) -> io::Result<()> {
     let tasks: Vec<&[T]> = items.chunks(table::ROWS_PER_TASK).collect();
     let mut skipped = ",".len();
     write!(out, "[")?;
@@ -120,7 +130,7 @@ fn write_json_array<T: Sync, Row: serde::Serialize>(
             let mut page = Vec::with_capacity(*last_length + *last_length / 4);
             for item in *items {
                 page.extend_from_slice(b",\n");
-                serde_json::to_writer(&mut page, &row(item))?;
+                append(item, &mut page)?;
             }
             *last_length = page.len();
             Ok(page)

@@ -11,6 +11,20 @@ pub trait JsonText {
     fn append_to(&self, text: &mut Vec<u8>);
 }
 
+/// What is written as an object.
+pub trait JsonFields {
+    /// With a comma after each.
+    fn append_fields(&self, text: &mut Vec<u8>);
+}
+
+impl<T: JsonFields> JsonText for T {
+    fn append_to(&self, text: &mut Vec<u8>) {
+        text.push(b'{');
+        self.append_fields(text);
+        close(text, b'}');
+    }
+}
+
 /// Appends `"KEY":VALUE,`. A key that is a Rust keyword comes with `r#` before it.
 #[inline(always)]
 pub fn append_field(text: &mut Vec<u8>, key: &'static str, value: &impl JsonText) {
@@ -22,7 +36,7 @@ pub fn append_field(text: &mut Vec<u8>, key: &'static str, value: &impl JsonText
 }
 
 /// Ends a list whose every item was followed by a comma.
-pub fn close(text: &mut Vec<u8>, bracket: u8) {
+fn close(text: &mut Vec<u8>, bracket: u8) {
     text.pop_if(|last| *last == b',');
     text.push(bracket);
 }

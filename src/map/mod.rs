@@ -27,7 +27,7 @@ mod find;
 mod from_rows;
 pub(crate) mod hex;
 pub mod json;
-mod json_text;
+pub(crate) mod json_text;
 mod map_view;
 mod origin;
 mod pieces;

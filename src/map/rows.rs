@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::document::Document;
 use super::encoding::Part;
-use super::json_text::{self, JsonText};
+use super::json_text::{self, JsonFields, JsonText};
 use super::record_views::{BlockView, CallView, Dispatch, FixupView, FunctionView, MarkView, OutputView, PlacedView};
 use super::records::{Block, Call, Fixup, Function, Mark, Placed, Span, Status};
 use crate::elf::Address;
@@ -52,14 +52,12 @@ macro_rules! row {
             $(#[serde(default, skip_serializing_if = "is_default")] pub $maybe: $maybe_type,)*
         }
 
-        impl JsonText for $name<'_> {
-            fn append_to(&self, text: &mut Vec<u8>) {
-                text.push(b'{');
+        impl JsonFields for $name<'_> {
+            fn append_fields(&self, text: &mut Vec<u8>) {
                 $(json_text::append_field(text, stringify!($field), &self.$field);)*
                 $(if !is_default(&self.$maybe) {
                     json_text::append_field(text, stringify!($maybe), &self.$maybe);
                 })*
-                json_text::close(text, b'}');
             }
         }
     };

@@ -6,7 +6,8 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::answerer::Answers;
-use super::records::{Located, Reader};
+use super::located::Located;
+use super::records::Reader;
 use super::{Out, blocks, calls, write_json_line};
 use crate::map::rows::{BlockRow, CallRow, FunctionRow, Hex, MarkRow, PlacedRow};
 use crate::map::{Address, Call, Mark, MarkView, readable};

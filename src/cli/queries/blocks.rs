@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use serde::Serialize;
-
-use super::records::{Located, Reader, Records, TableQuery};
+use super::located::Located;
+use super::records::{Reader, Records, TableQuery};
 use super::table::Cells;
+use crate::map::json_text::JsonText;
 use crate::map::rows::BlockRow;
 use crate::map::{Address, Block, BlockView, Document, Tables};
 
@@ -49,7 +49,7 @@ impl TableQuery for Blocks {
         cells.push_text(&successors.join(" "));
     }
 
-    fn row<'a>(reader: &Reader<'a>, block: &Block, source: String) -> impl Serialize + use<'a> {
+    fn row<'a>(reader: &Reader<'a>, block: &Block, source: String) -> impl JsonText + use<'a> {
         let mut located = row(reader, block);
         located.row.source = source.into();
         located

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use serde::Serialize;
-
-use super::records::{Located, Reader, Records, TableQuery};
+use super::located::Located;
+use super::records::{Reader, Records, TableQuery};
 use super::table::Cells;
+use crate::map::json_text::JsonText;
 use crate::map::rows::CallRow;
 use crate::map::{Address, Call, CallView, Dispatch, Document, Tables, Text};
 use crate::query::Pattern;
@@ -85,7 +85,7 @@ impl TableQuery for Calls {
         }
     }
 
-    fn row<'a>(reader: &Reader<'a>, call: &Call, source: String) -> impl Serialize + use<'a> {
+    fn row<'a>(reader: &Reader<'a>, call: &Call, source: String) -> impl JsonText + use<'a> {
         let mut located = row(reader, call);
         located.row.source = source.into();
         located

@@ -2,10 +2,9 @@
 
 use std::ops::Range;
 
-use serde::Serialize;
-
 use super::records::{Reader, Records, TableQuery};
 use super::table::Cells;
+use crate::map::json_text::JsonText;
 use crate::map::rows::FixupRow;
 use crate::map::{self, Address, Document, Fixup, FixupView, Part, Tables};
 use crate::query::{Pattern, meaning, position};
@@ -88,7 +87,7 @@ impl TableQuery for Fixups {
         cells.push(meaning(&reader.names, fixup));
     }
 
-    fn row<'a>(reader: &Reader<'a>, fixup: &Fixup, source: String) -> impl Serialize + use<'a> {
+    fn row<'a>(reader: &Reader<'a>, fixup: &Fixup, source: String) -> impl JsonText + use<'a> {
         let places = reader.places;
         let mut row = FixupRow::of(reader.map, fixup);
         row.address = places.shown_hex(row.address).unwrap_or_default();

@@ -1,16 +1,16 @@
 //! What `calls`, `blocks` and `fixups` share: choosing records by place, and printing them.
 
-use std::borrow::Cow;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
-use serde::Serialize;
 
 use super::basis::Basis;
+use super::located::Located;
 use super::subject::{ANY_FILE, Subject, table_name};
 use super::table::{self, Cells};
-use super::{Out, QueryStatus, write_json_array};
+use super::{Out, QueryStatus, write_json_rows};
+use crate::map::json_text::JsonText;
 use crate::map::{Address, Document, Tables};
 use crate::query::names::Names;
 use crate::query::{EVERYWHERE, Pattern, Places, SourceLines, parse_address, ranges_of};
@@ -76,22 +76,6 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// A row whose addresses may be offsets, with the sections that they count from.
-#[derive(Serialize)]
-pub struct Located<'a, Row> {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    object: Option<Cow<'a, str>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    section: Option<Cow<'a, str>>,
-    #[serde(flatten)]
-    pub row: Row,
-    /// These two are given only where something lies in another section than the record.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub target_section: Option<Cow<'a, str>>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub successor_sections: Vec<Cow<'a, str>>,
-}
-
 /// A table of the map, as one subcommand presents it.
 pub trait TableQuery: Sync {
     type Record: Sync + 'static;
@@ -104,7 +88,7 @@ pub trait TableQuery: Sync {
     /// Whether the subcommand's own filters keep the record.
     fn keeps(&self, map: &Document, record: &Self::Record) -> bool;
     fn fill(reader: &Reader, record: &Self::Record, cells: &mut Cells);
-    fn row<'a>(reader: &Reader<'a>, record: &Self::Record, source: String) -> impl Serialize + use<'a, Self>;
+    fn row<'a>(reader: &Reader<'a>, record: &Self::Record, source: String) -> impl JsonText + use<'a, Self>;
 }
 
 impl Records {
@@ -127,7 +111,10 @@ impl Records {
         let numbered = records.into_par_iter().enumerate();
         let rows: Vec<(&R::Record, &str)> = numbered.map(|(number, record)| (record, source_of(number))).collect();
         if self.json {
-            write_json_array(out, &rows, |(record, source)| R::row(&reader, record, source.to_string()))?;
+            write_json_rows(out, &rows, |(record, source), page| {
+                R::row(&reader, record, source.to_string()).append_to(page);
+                Ok(())
+            })?;
         } else {
             if rows.len() > map.functions.len() {
                 reader.names.expect_many();
