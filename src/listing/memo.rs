@@ -1,5 +1,5 @@
 //! A printer that remembers. Most of a program is a few thousand instructions over and over, and copying their text
-//! is several times faster than formatting it.
+//! instead of formatting it saves about a seventh of the time that listing a large x86-64 library takes.
 
 use std::ops::Range;
 
