@@ -139,7 +139,8 @@ impl dyn Arch {
         let mut entries = self.own_unwind_entries(image);
         for (index, section) in image.elf.sections_named(b".eh_frame") {
             let bytes = image.elf.contents(index).unwrap_or_default();
-            entries.extend(unwind::dwarf_entries(&image.elf, bytes, section.address));
+            let found = unwind::dwarf_entries(&image.elf, bytes, section.address);
+            if entries.is_empty() { entries = found } else { entries.extend(found) }
         }
         entries.sort_by_key(|entry| entry.range.start);
         entries

@@ -3,18 +3,21 @@
 use object::elf;
 
 use super::file::Elf;
-use super::items::{Address, Reloc};
+use super::items::{Address, Reloc, Section, SectionIndex};
 
 /// Sorted by address.
 pub struct DynamicRelocations(Vec<Reloc>);
 
 impl DynamicRelocations {
-    pub(super) fn read(file: &Elf) -> DynamicRelocations {
-        let mut relocs = Vec::new();
-        for (index, section) in file.sections() {
-            if section.is_loaded() && matches!(section.kind, elf::SHT_REL | elf::SHT_RELA) {
-                relocs.extend(file.relocations(index).unwrap_or_default());
-            }
+    pub(super) fn read(file: &Elf, loaded: &[(SectionIndex, Section)]) -> DynamicRelocations {
+        let mut tables = loaded.to_vec();
+        tables.retain(|(_, section)| matches!(section.kind, elf::SHT_REL | elf::SHT_RELA));
+        // An entry has at least two words. Growing would copy megabytes, and room that is never touched costs nothing.
+        let bytes: u64 = tables.iter().map(|(_, section)| section.size).sum();
+        let mut relocs = Vec::with_capacity(file.data.len().min(bytes as usize) / usize::from(2 * file.pointer_size()));
+        for (index, _) in tables {
+            // A malformed table adds nothing.
+            let _ = file.append_relocations(index, &mut relocs);
         }
         // Linkers sort most of them already, and a stable sort is quick on such runs.
         relocs.sort_by_key(|reloc| reloc.offset);

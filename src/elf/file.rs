@@ -143,14 +143,17 @@ impl<'a> Elf<'a> {
         (0..self.section_count()).map(SectionIndex)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn section(&self, index: SectionIndex) -> Option<Section> {
         with_headers!(self.class, headers => headers.section(index))
     }
 
     /// Every section, the null one included.
     pub fn sections(&self) -> impl Iterator<Item = (SectionIndex, Section)> {
-        self.section_indices().filter_map(|index| Some((index, self.section(index)?)))
+        self.section_indices().filter_map(
+            #[inline(always)]
+            |index| Some((index, self.section(index)?)),
+        )
     }
 
     pub fn section_name(&self, section: &Section) -> &'a [u8] {
@@ -165,6 +168,7 @@ impl<'a> Elf<'a> {
     }
 
     /// The bytes of a section; empty when it occupies none in the file.
+    #[inline]
     pub fn contents(&self, index: SectionIndex) -> Result<&'a [u8]> {
         let Some(section) = self.section(index) else { return Ok(&[]) };
         // In a file with very many sections, the null section's size field holds their number.
@@ -184,7 +188,7 @@ impl<'a> Elf<'a> {
         with_headers!(self.class, headers => headers.symbols.len() as u32)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn symbol(&self, index: SymbolIndex) -> Option<Symbol> {
         with_headers!(self.class, headers => headers.symbol(index))
     }
@@ -197,7 +201,10 @@ impl<'a> Elf<'a> {
 
     /// Every symbol but the null one.
     pub fn symbols(&self) -> impl Iterator<Item = (SymbolIndex, Symbol)> {
-        (1..self.symbol_count()).map(SymbolIndex).filter_map(|index| Some((index, self.symbol(index)?)))
+        (1..self.symbol_count()).map(SymbolIndex).filter_map(
+            #[inline(always)]
+            |index| Some((index, self.symbol(index)?)),
+        )
     }
 
     pub fn symbol_name(&self, symbol: &Symbol) -> &'a [u8] {
@@ -233,7 +240,13 @@ impl<'a> Elf<'a> {
 
     /// The entries of a REL, RELA or CREL section, in file order.
     pub fn relocations(&self, index: SectionIndex) -> Result<Vec<Reloc>> {
-        with_headers!(self.class, headers => headers.relocations(index, self.data))
+        let mut relocs = Vec::new();
+        self.append_relocations(index, &mut relocs)?;
+        Ok(relocs)
+    }
+
+    pub fn append_relocations(&self, index: SectionIndex, relocs: &mut Vec<Reloc>) -> Result<()> {
+        with_headers!(self.class, headers => headers.append_relocations(index, self.data, relocs))
             .with_context(|| format!("relocation section {index}"))
     }
 

@@ -38,7 +38,7 @@ impl<'a, H: FileHeader<Endian = Endianness>> Headers<'a, H> {
         SectionIndex(self.symbols.string_section().0 as u32)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn section(&self, index: SectionIndex) -> Option<Section> {
         let endian = self.endian;
         let raw = self.sections.iter().as_slice().get(index.index())?;
@@ -55,7 +55,7 @@ impl<'a, H: FileHeader<Endian = Endianness>> Headers<'a, H> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn symbol(&self, index: SymbolIndex) -> Option<Symbol> {
         let endian = self.endian;
         let raw = self.symbols.symbols().get(index.index())?;
@@ -87,26 +87,23 @@ impl<'a, H: FileHeader<Endian = Endianness>> Headers<'a, H> {
         })
     }
 
-    pub fn relocations(&self, index: SectionIndex, data: &'a [u8]) -> Result<Vec<Reloc>> {
+    pub fn append_relocations(&self, index: SectionIndex, data: &'a [u8], relocs: &mut Vec<Reloc>) -> Result<()> {
         let endian = self.endian;
         let section = self.sections.section(object::SectionIndex(index.index()))?;
         if let Some((entries, _)) = section.rela(endian, data)? {
             // ELF lays out `r_info` differently for this one machine and byte order.
             let is_mips64el = self.file.is_mips64el(endian);
-            return Ok(entries.iter().map(|raw| with_addend(Crel::from_rela(raw, endian, is_mips64el))).collect());
-        }
-        if let Some((entries, _)) = section.rel(endian, data)? {
-            return Ok(entries.iter().map(|raw| without_addend(Crel::from_rel(raw, endian))).collect());
-        }
-        let mut relocs = Vec::new();
-        if let Some((entries, _)) = section.crel(endian, data)? {
+            relocs.extend(entries.iter().map(|raw| with_addend(Crel::from_rela(raw, endian, is_mips64el))));
+        } else if let Some((entries, _)) = section.rel(endian, data)? {
+            relocs.extend(entries.iter().map(|raw| without_addend(Crel::from_rel(raw, endian))));
+        } else if let Some((entries, _)) = section.crel(endian, data)? {
             let has_addends = entries.is_rela();
             // Pushed one by one: the count in a corrupt header must not size an allocation.
             for raw in entries {
                 relocs.push(if has_addends { with_addend(raw?) } else { without_addend(raw?) });
             }
         }
-        Ok(relocs)
+        Ok(())
     }
 
     pub fn segments(&self, data: &'a [u8]) -> Result<Vec<Segment>> {

@@ -85,7 +85,7 @@ impl<'a> Image<'a> {
     }
 
     pub fn dynamic_relocations(&self) -> &DynamicRelocations {
-        self.dynamic.get_or_init(|| DynamicRelocations::read(&self.elf))
+        self.dynamic.get_or_init(|| DynamicRelocations::read(&self.elf, &self.loaded))
     }
 
     /// The contents of the first loaded note with this owner and type.

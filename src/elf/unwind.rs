@@ -90,7 +90,8 @@ fn endian(file: &Elf) -> RunTimeEndian {
 
 /// The entries of an `.eh_frame` section at `address`, up to the first malformed one.
 pub fn dwarf_entries(file: &Elf, section: &[u8], address: Address) -> Vec<UnwindEntry> {
-    let mut found = Vec::new();
+    const SHORTEST_ENTRY: usize = 16;
+    let mut found = Vec::with_capacity(section.len() / SHORTEST_ENTRY);
     let mut table = EhFrame::new(section, endian(file));
     table.set_address_size(file.pointer_size());
     let bases = BaseAddresses::default().set_eh_frame(address.0);

@@ -25,15 +25,16 @@ pub(super) struct Audit {
 
 pub(super) fn audit(link: &Link, placement: &Placement, map: Option<&MapFindings>) -> Result<Audit> {
     let mut audit = Audit::default();
-    let mut placed = placement.in_output_order();
-    placed.retain(|(_, location)| location.size > 0);
-    let mut rest = &placed[..];
-    while !rest.is_empty() {
-        let (overlapping, after) = rest.split_at(overlapping_run(rest));
-        if overlapping.len() > 1 {
-            judge_overlap(link, map, overlapping, &mut audit);
+    for mut placed in placement.by_output().into_values() {
+        placed.retain(|(_, location)| location.size > 0);
+        let mut rest = &placed[..];
+        while !rest.is_empty() {
+            let (overlapping, after) = rest.split_at(overlapping_run(rest));
+            if overlapping.len() > 1 {
+                judge_overlap(link, map, overlapping, &mut audit);
+            }
+            rest = after;
         }
-        rest = after;
     }
     let verdicts = link.goal.marked.par_iter().map(|id| Ok((*id, check_marked(link, placement, *id)?)));
     for (id, refusal) in verdicts.collect::<Result<Vec<_>>>()? {
@@ -42,13 +43,12 @@ pub(super) fn audit(link: &Link, placement: &Placement, map: Option<&MapFindings
     Ok(audit)
 }
 
-/// How many sections at the start of `sorted` overlap one another.
+/// How many sections at the start of `sorted`, which are those of one output section, overlap one another.
 fn overlapping_run(sorted: &[(SectionId, &Location)]) -> usize {
     let (_, first) = sorted[0];
     let mut end = first.range().end;
     let mut count = 1;
     while let Some((_, next)) = sorted.get(count)
-        && next.output == first.output
         && next.address < end
     {
         end = end.max(next.range().end);

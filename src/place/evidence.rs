@@ -113,19 +113,26 @@ impl Evidence {
         }
     }
 
-    pub fn append(&mut self, other: Evidence) {
-        let shift = self.slots.len() as u32;
-        self.claims.extend(other.claims.into_iter().map(|(slot, claim)| (SlotIndex(slot.0 + shift), claim)));
-        self.slots.extend(other.slots);
+    pub fn joined(parts: Vec<Evidence>) -> Evidence {
+        let mut slots = Vec::with_capacity(parts.iter().map(|part| part.slots.len()).sum());
+        let mut claims = Vec::with_capacity(parts.iter().map(|part| part.claims.len()).sum());
+        for part in parts {
+            let shift = slots.len() as u32;
+            claims.extend(part.claims.into_iter().map(|(slot, claim)| (SlotIndex(slot.0 + shift), claim)));
+            slots.extend(part.slots);
+        }
+        Evidence { slots, claims }
     }
 
     pub fn weigh(self, link: &Link, placement: &Placement) -> Result<WeighedEvidence> {
         let Evidence { slots, mut claims } = self;
         claims.par_sort_unstable_by_key(|(slot, claim)| (claim.id, claim.offset, *slot));
-        let by_section = claims.par_chunk_by(|left, right| left.1.id == right.1.id);
-        let batches = by_section.try_fold(Vec::new, |mut candidates, claims| {
-            weigh_section(link, placement, &slots, claims, &mut candidates)?;
-            anyhow::Ok(candidates)
+        let batches = in_batches(&claims).into_par_iter().map(|batch| {
+            let mut candidates = Vec::with_capacity(batch.len());
+            for claims in batch.chunk_by(|left, right| left.1.id == right.1.id) {
+                weigh_section(link, placement, &slots, claims, &mut candidates)?;
+            }
+            Ok(candidates)
         });
         let candidates: Vec<_> = batches.collect::<Result<_>>()?;
         let mut counts = vec![0; slots.len()];
@@ -140,6 +147,18 @@ impl Evidence {
         }
         Ok(WeighedEvidence { slots, candidates, counts, suspects })
     }
+}
+
+/// Cuts sorted claims into units of work, between one section's claims and the next's.
+fn in_batches(mut claims: &[(SlotIndex, Claim)]) -> Vec<&[(SlotIndex, Claim)]> {
+    const CLAIMS_PER_BATCH: usize = 256;
+    let mut batches = Vec::new();
+    while let Some((_, last)) = claims[..claims.len().min(CLAIMS_PER_BATCH)].last() {
+        let (batch, rest) = claims.split_at(claims.partition_point(|(_, claim)| claim.id <= last.id));
+        batches.push(batch);
+        claims = rest;
+    }
+    batches
 }
 
 /// Compares one section with the output, once for each start that its `claims` imply.

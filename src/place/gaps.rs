@@ -11,15 +11,14 @@ pub(super) fn unclaimed(
     wanted: impl Fn(&Section) -> bool,
     counts: impl Fn(&Location) -> bool,
 ) -> Vec<Gap> {
-    let locations = placement.in_output_order().into_iter().map(|(_, location)| location);
-    let counted = locations.filter(|location| counts(location));
-    let claims: Vec<_> = counted.map(|location| (location.output, location.address, location.size)).collect();
+    let by_output = placement.by_output();
     let mut gaps = Vec::new();
     for &(output, section) in image.loaded.iter().filter(|(_, section)| section.has_bytes() && wanted(section)) {
         let kind = if image.is_plt(&section) { GapKind::Stub } else { GapKind::Unknown };
-        let first = claims.partition_point(|(holder, ..)| *holder < output);
-        let inside = claims[first..].iter().take_while(|(holder, ..)| *holder == output);
-        let ranges = inside.map(|(_, address, size)| (address.since(section.address), *size));
+        let inside = by_output.get(&output).map_or(&[][..], Vec::as_slice);
+        let counted = inside.iter().filter(|(_, location)| counts(location));
+        let ranges = counted.map(|(_, location)| (location.address.since(section.address), location.size));
+        gaps.reserve(inside.len() + 1);
         let mut covered = 0;
         for (start, size) in ranges.chain([(section.size, 0)]) {
             if covered < start {

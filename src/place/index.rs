@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::facts::Facts;
 use super::fingerprints::Fingerprints;
 use super::ids::{NameId, ObjectIndex, SectionId};
-use super::indexed_object::IndexedObject;
+use super::indexed_object::{IndexedObject, SECTION_PREFIX};
 use super::input::Input;
 use super::masked::MaskedSection;
 use super::refusal::Refusal;
@@ -103,15 +103,20 @@ impl<'a> Index<'a> {
         definitions: &mut Vec<(NameId, Definition)>,
     ) -> IndexedObject<'a> {
         let mut names = vec![None; object.elf.symbol_count() as usize];
+        let mut names_its_section = vec![false; names.len()];
         for (index, symbol) in object.elf.symbols() {
             let is_undefined_global = symbol.section.is_none() && symbol.binding != Binding::Local;
             if !is_undefined_global && !is_evidence(&object, &symbol) {
                 continue;
             }
-            let (name, is_versioned) = object.elf.unversioned_name(&symbol);
-            let name = self.intern(name);
+            let (text, is_versioned) = object.elf.unversioned_name(&symbol);
+            let name = self.intern(text);
             names[index.index()] = Some(name);
             if let Some(section) = symbol.section {
+                // Only the tables ask, but here the name is in the cache.
+                names_its_section[index.index()] = object.is_code(section)
+                    && !is_versioned
+                    && object.section_name(section).strip_prefix(SECTION_PREFIX) == Some(text);
                 let definition = Definition {
                     id: SectionId { object: number, section },
                     offset: object.arch.symbol_offset(&symbol),
@@ -135,7 +140,7 @@ impl<'a> Index<'a> {
         }
         let sections = object.elf.sections();
         let inherent_refusals = sections.map(|(_, section)| Refusal::inherent_in(&object.elf, &section)).collect();
-        IndexedObject { object, names, groups, inherent_refusals }
+        IndexedObject { object, names, names_its_section, groups, inherent_refusals }
     }
 
     /// A counting sort, which keeps the command line's order within each name.

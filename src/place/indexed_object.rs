@@ -7,10 +7,15 @@ use super::refusal::Refusal;
 use crate::elf::{Reloc, SectionIndex, SymbolIndex};
 use crate::scan::Object;
 
+/// What `-ffunction-sections` puts before a function's name to name its section.
+pub const SECTION_PREFIX: &[u8] = b".text.";
+
 pub struct IndexedObject<'a> {
     pub object: Object<'a>,
     /// For each symbol.
     pub(super) names: Vec<Option<NameId>>,
+    /// For each symbol, whether its section's name is [`SECTION_PREFIX`] and then its own.
+    pub(super) names_its_section: Vec<bool>,
     /// For each section, its COMDAT group's signature.
     pub(super) groups: Vec<Option<NameId>>,
     /// For each section, why it can have no one address in any link.
@@ -22,6 +27,11 @@ impl IndexedObject<'_> {
     #[inline]
     pub fn name(&self, symbol: SymbolIndex) -> Option<NameId> {
         *self.names.get(symbol.index())?
+    }
+
+    /// The symbol's name, if that of its section is the same after [`SECTION_PREFIX`].
+    pub fn name_in_section_name(&self, symbol: SymbolIndex) -> Option<NameId> {
+        if *self.names_its_section.get(symbol.index())? { self.name(symbol) } else { None }
     }
 
     #[inline]

@@ -79,7 +79,7 @@ pub use self::facts::{Extent, Facts, Folding, Goal};
 pub use self::fields::{Field, read_fields};
 pub use self::ids::{NameId, ObjectIndex, SectionId};
 pub use self::index::Index;
-pub use self::indexed_object::IndexedObject;
+pub use self::indexed_object::{IndexedObject, SECTION_PREFIX};
 pub use self::input::{Input, Linkage, Membership, Provenance};
 use self::link::Link;
 use self::linker_map::LinkerMap;

@@ -132,18 +132,15 @@ impl Placement {
         })
     }
 
-    /// By output section, and then by address.
-    pub fn in_output_order(&self) -> Vec<(SectionId, &Location)> {
-        // Linkers mostly keep the order of the inputs within an output section, which leaves little to sort.
+    /// The placed sections of each output section, by address.
+    pub fn by_output(&self) -> BTreeMap<SectionIndex, Vec<(SectionId, &Location)>> {
         let mut by_output: BTreeMap<SectionIndex, Vec<(SectionId, &Location)>> = BTreeMap::new();
-        for fate in self.fates.iter().flatten() {
-            if let StoredFate::Placed(number) = fate {
-                let (id, location) = &self.locations[number.0 as usize];
-                by_output.entry(location.output).or_default().push((*id, location));
-            }
+        for (id, location) in self.placed() {
+            by_output.entry(location.output).or_default().push((id, location));
         }
-        by_output.par_iter_mut().for_each(|(_, placed)| placed.sort_by_key(|(_, location)| location.address));
-        by_output.into_values().collect::<Vec<_>>().concat()
+        // Most were placed in the order of the inputs. Linkers mostly keep that, which leaves little to sort.
+        by_output.par_iter_mut().for_each(|(_, placed)| placed.sort_by_key(|(id, location)| (location.address, *id)));
+        by_output
     }
 
     /// Whether the linker is known to have loaded this object.
@@ -184,6 +181,11 @@ impl Placement {
 
     pub(super) fn set_linked(&mut self, object: ObjectIndex) {
         self.is_linked[object.index()] = true;
+    }
+
+    /// Makes room to place `count` more sections, and those that they lead to. Growing would copy megabytes.
+    pub(super) fn reserve(&mut self, count: usize) {
+        self.locations.reserve(2 * count);
     }
 
     pub(super) fn place(&mut self, index: &Index, id: SectionId, location: Location) {

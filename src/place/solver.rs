@@ -46,6 +46,7 @@ impl<'l> Solver<'l> {
     pub fn add(&mut self, evidence: Evidence) -> Result<()> {
         let weighed = evidence.weigh(self.link, &self.placement)?;
         self.suspects.extend(weighed.suspects);
+        self.placement.reserve(weighed.slots.len());
         let mut contested = Vec::new();
         for (slot_index, candidate) in weighed.candidates.into_iter().flatten() {
             // Nearly every slot has one candidate. Placing it here, in the order of the sections, spares the cache.

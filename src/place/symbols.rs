@@ -40,17 +40,14 @@ pub(super) fn read(link: &Link) -> SymbolEvidence {
     let batches: Vec<SymbolBatch> =
         firsts.map(|first| read_batch(link, file, first..count.min(first.saturating_add(BATCH)))).collect();
 
-    let mut all = SymbolEvidence { evidence: Evidence::default(), globals: vec![None; link.index.name_count()] };
+    let mut globals = vec![None; link.index.name_count()];
     let mut is_seen = vec![false; link.index.name_count()];
-    for batch in batches {
-        all.evidence.append(batch.evidence);
-        for (name, address) in batch.globals {
-            // Two versions of a name leave its meaning open.
-            all.globals[name.index()] = if is_seen[name.index()] { None } else { address };
-            is_seen[name.index()] = true;
-        }
+    for (name, address) in batches.iter().flat_map(|batch| &batch.globals) {
+        // Two versions of a name leave its meaning open.
+        globals[name.index()] = if is_seen[name.index()] { None } else { *address };
+        is_seen[name.index()] = true;
     }
-    all
+    SymbolEvidence { evidence: Evidence::joined(batches.into_iter().map(|batch| batch.evidence).collect()), globals }
 }
 
 fn read_batch(link: &Link, file: &Elf, indices: Range<u32>) -> SymbolBatch {

@@ -61,8 +61,8 @@ impl<'l> Tiler<'l> {
                 gap.kind = GapKind::Padding;
             }
         });
-        let (unknown, explained): (Vec<Gap>, Vec<Gap>) = gaps.into_iter().partition(|gap| gap.kind == GapKind::Unknown);
-        let mut tiling = Tiling { sections: Vec::new(), gaps: explained };
+        let unknown: Vec<Gap> = gaps.extract_if(.., |gap| gap.kind == GapKind::Unknown).collect();
+        let mut tiling = Tiling { sections: Vec::new(), gaps };
         let Some(largest) = unknown.iter().map(Gap::size).max() else { return Ok(tiling) };
         // Gaps only get smaller, so the first round's sections do for all.
         if self.open.is_none() {

@@ -109,8 +109,9 @@ impl<'a> Object<'a> {
         if !relocs.is_sorted_by_key(|reloc| reloc.offset) {
             relocs.sort_by_key(|reloc| reloc.offset);
         }
-        for reloc in &mut relocs {
-            if reloc.addend.is_none() {
+        // A section's entries all have an addend, or none has.
+        if relocs.first().is_some_and(|first| first.addend.is_none()) {
+            for reloc in &mut relocs {
                 reloc.addend = Some(self.arch.addend(&self.elf, reloc, self.bytes(section)));
             }
         }

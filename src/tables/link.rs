@@ -197,10 +197,17 @@ impl<'w> ObjectWork<'w> {
         if member.location.one_of_copies {
             flags |= Placed::ONE_OF_COPIES;
         }
+        let mut named_after = None;
+        if let Some(Name::Symbol(symbol)) = first_function {
+            named_after = self.source.indexed().name_in_section_name(symbol);
+        }
         let draft = SectionDraft {
             row: Placed { address: member.location.address, size: member.location.size, flags, ..Placed::default() },
             object: batch.rows.sections.first().map_or_else(|| batch.names.of_text(self.name), |first| first.object),
-            section: batch.names.of_section(self.source, object.elf.section_name(&header), first_function),
+            section: match named_after {
+                Some(function) => batch.names.shared.section_of(function),
+                None => batch.names.of_text(object.elf.section_name(&header)),
+            },
         };
         batch.rows.sections.push(draft);
     }

@@ -12,9 +12,7 @@ use object::elf::{Machine, RelocationType};
 use crate::arch::{self, Encoding};
 use crate::code::{Name, Source};
 use crate::map::{Strings, Text};
-
-/// What `-ffunction-sections` puts before a function's name, so that one string can serve for both.
-const SECTION_PREFIX: &[u8] = b".text.";
+use crate::place::{NameId, SECTION_PREFIX};
 
 const FIRST_ENCODING: u32 = 1;
 const FIRST_RELOCATION: u32 = FIRST_ENCODING + 256;
@@ -54,6 +52,11 @@ impl SharedNames {
 
     pub fn relocation(&self, kind: RelocationType) -> NameNumber {
         self.take(FIRST_RELOCATION + kind.0.min(RELOCATION_KINDS - 1))
+    }
+
+    /// The name of the section that `-ffunction-sections` makes for a function. One string serves for both.
+    pub fn section_of(&self, function: NameId) -> NameNumber {
+        self.take(FIRST_SYMBOL + 2 * function.index() as u32 + 1)
     }
 
     fn is_used(&self, number: u32) -> bool {
@@ -102,18 +105,6 @@ impl<'n> BatchNames<'n> {
             return self.shared.take(FIRST_SYMBOL + 2 * index as u32);
         }
         self.of_text(&source.text(name))
-    }
-
-    /// The name of a section, whose first function is `function`.
-    pub fn of_section(&mut self, source: &dyn Source, section: &[u8], function: Option<Name>) -> NameNumber {
-        if let Some(name @ Name::Symbol(symbol)) = function
-            && let Some(index) = source.shared_number(symbol)
-            && !section.contains(&b'@')
-            && section.strip_prefix(SECTION_PREFIX) == Some(&source.text(name))
-        {
-            return self.shared.take(FIRST_SYMBOL + 2 * index as u32 + 1);
-        }
-        self.of_text(section)
     }
 
     pub fn of_text(&mut self, text: &[u8]) -> NameNumber {

@@ -43,8 +43,9 @@ impl<'a> SectionRun<'a> {
 
 /// By address. A search finds the last row at an address, so a survivor of folding comes after its repeats.
 pub fn members(placement: &Placement) -> Vec<PlacedSection<'_>> {
-    let mut members = Vec::new();
-    for (id, location) in placement.in_output_order().into_iter().filter(|(_, location)| location.size > 0) {
+    let by_output = placement.by_output();
+    let mut members = Vec::with_capacity(by_output.values().map(Vec::len).sum());
+    for (id, location) in by_output.into_values().flatten().filter(|(_, location)| location.size > 0) {
         members.push(PlacedSection { id, location, address: location.address, is_repeat: false, next: None });
     }
     members.sort_by_key(|member| (member.address, member.id));

@@ -7,8 +7,13 @@
 use std::hint::select_unpredictable;
 
 use crate::arch::encoding::Encoding;
-use crate::arch::instruction::{Flow, Instruction, RelativeOperand};
+use crate::arch::instruction::{Code, Flow, Instruction, RelativeOperand};
 use crate::elf::Address;
+
+/// No common instruction is longer than this many bytes.
+const WINDOW: usize = 16;
+/// The first byte of a two-byte opcode.
+const ESCAPE: u8 = 0x0f;
 
 /// What an instruction is. Those up to `INDEXED` need a closer look, and those from `RELATIVE` on are not plain.
 mod kind {
@@ -23,26 +28,52 @@ mod kind {
     pub const RELATIVE: u8 = 5;
     pub const CALL: u8 = 6;
     pub const JUMP: u8 = 7;
-    pub const BRANCH: u8 = 8;
-    pub const RETURN: u8 = 9;
-    pub const INDIRECT_CALL: u8 = 10;
-    pub const INDIRECT_JUMP: u8 = 11;
-    pub const CALL_THROUGH_SLOT: u8 = 12;
-    pub const JUMP_THROUGH_SLOT: u8 = 13;
+    pub const SHORT_JUMP: u8 = 8;
+    pub const BRANCH: u8 = 9;
+    pub const SHORT_BRANCH: u8 = 10;
+    pub const RETURN: u8 = 11;
+    pub const INDIRECT_CALL: u8 = 12;
+    pub const INDIRECT_JUMP: u8 = 13;
+    pub const CALL_THROUGH_SLOT: u8 = 14;
+    pub const JUMP_THROUGH_SLOT: u8 = 15;
 }
 
-/// For each kind: its flow, and how many bytes from its opcode a PC-relative field starts (0 if it has none).
-const MEANINGS: [(Flow, u8); 16] = {
-    let mut meanings = [(Flow::Next, 0); 16];
-    meanings[kind::RELATIVE as usize] = (Flow::Next, 2);
-    meanings[kind::CALL as usize] = (Flow::Call, 1);
-    meanings[kind::JUMP as usize] = (Flow::Jump, 1);
-    meanings[kind::BRANCH as usize] = (Flow::Jump, 1);
-    meanings[kind::RETURN as usize] = (Flow::Return, 0);
-    meanings[kind::INDIRECT_CALL as usize] = (Flow::IndirectCall, 0);
-    meanings[kind::INDIRECT_JUMP as usize] = (Flow::IndirectJump, 0);
-    meanings[kind::CALL_THROUGH_SLOT as usize] = (Flow::IndirectCall, 2);
-    meanings[kind::JUMP_THROUGH_SLOT as usize] = (Flow::IndirectJump, 2);
+/// What the instructions of one kind have in common.
+#[derive(Clone, Copy)]
+struct Meaning {
+    flow: Flow,
+    conditional: bool,
+    /// How many bytes from the opcode a PC-relative field starts, or 0 if there is none.
+    field: u8,
+    field_size: u8,
+    encoding: Encoding,
+}
+
+const fn meaning(kind: u8) -> Meaning {
+    let (flow, field) = match kind {
+        kind::RELATIVE => (Flow::Next, 2),
+        kind::CALL => (Flow::Call, 1),
+        kind::JUMP | kind::SHORT_JUMP | kind::BRANCH | kind::SHORT_BRANCH => (Flow::Jump, 1),
+        kind::RETURN => (Flow::Return, 0),
+        kind::INDIRECT_CALL => (Flow::IndirectCall, 0),
+        kind::INDIRECT_JUMP => (Flow::IndirectJump, 0),
+        kind::CALL_THROUGH_SLOT => (Flow::IndirectCall, 2),
+        kind::JUMP_THROUGH_SLOT => (Flow::IndirectJump, 2),
+        _ => (Flow::Next, 0),
+    };
+    let is_short = matches!(kind, kind::SHORT_JUMP | kind::SHORT_BRANCH);
+    let (field_size, encoding) = if is_short { (1, Encoding::Rel8) } else { (4, Encoding::Rel32) };
+    Meaning { flow, conditional: matches!(kind, kind::BRANCH | kind::SHORT_BRANCH), field, field_size, encoding }
+}
+
+/// By kind.
+const MEANINGS: [Meaning; 16] = {
+    let mut meanings = [meaning(0); 16];
+    let mut kind = 0;
+    while kind < meanings.len() {
+        meanings[kind] = meaning(kind as u8);
+        kind += 1;
+    }
     meanings
 };
 
@@ -55,9 +86,9 @@ const fn without_operands(opcode: usize) -> Option<(u8, u8)> {
         0x6a | 0xa8 | 0xb0..=0xb7 => (kind::PLAIN, 1),
         0x68 | 0xa9 => (kind::WITH_CONSTANT, 4),
         0xb8..=0xbf => (kind::MOVE_CONSTANT, 4),
-        0x70..=0x7f => (kind::BRANCH, 1),
+        0x70..=0x7f => (kind::SHORT_BRANCH, 1),
         0x180..=0x18f => (kind::BRANCH, 4),
-        0xeb => (kind::JUMP, 1),
+        0xeb => (kind::SHORT_JUMP, 1),
         0xe9 => (kind::JUMP, 4),
         0xe8 => (kind::CALL, 4),
         0xc3 => (kind::RETURN, 0),
@@ -83,10 +114,11 @@ const fn with_operands(opcode: usize, modrm: u8) -> Option<(u8, u8)> {
     })
 }
 
-/// The kind in the high four bits, and the length from the opcode on in the low four.
+/// The kind in the high four bits, and the length after any REX prefix in the low four.
 const fn form(opcode: usize, modrm: u8) -> u8 {
+    let opcode_size = if opcode < 0x100 { 1 } else { 2 };
     if let Some((kind, constant)) = without_operands(opcode) {
-        return kind << 4 | (1 + constant);
+        return kind << 4 | (opcode_size + constant);
     }
     let Some((kind, constant)) = with_operands(opcode, modrm) else { return kind::UNCOMMON };
     let mode = modrm >> 6;
@@ -100,7 +132,7 @@ const fn form(opcode: usize, modrm: u8) -> u8 {
         _ => kind,
     };
     let displacement = if mode == 0 && base == 5 { 4 } else { [0, 1, 4, 0][mode as usize] };
-    kind << 4 | (2 + (mode != 3 && base == 4) as u8 + displacement + constant)
+    kind << 4 | (opcode_size + 1 + (mode != 3 && base == 4) as u8 + displacement + constant)
 }
 
 /// By opcode, and then by the byte that follows it.
@@ -114,72 +146,187 @@ static FORMS: [u8; 1 << 17] = {
     forms
 };
 
-/// A common instruction, as far as its form says. With narrower fields, the compiler packs them through memory.
+/// A common instruction's form, in which the length counts every prefix.
 #[derive(Clone, Copy)]
-pub(super) struct Common {
-    kind: usize,
-    /// How many bytes come before the opcode.
-    prefixes: usize,
-    pub size: usize,
-}
+struct Common(usize);
 
 impl Common {
     /// The instruction that starts with these bytes, if it is a common one.
     #[inline(always)]
-    pub fn at(window: &[u8; 8]) -> Option<Common> {
-        let common = Common::by_form(u64::from_be_bytes(*window));
-        if common.kind > usize::from(kind::INDEXED) { Some(common) } else { common.looked_at_closer(window) }
+    fn at(window: &[u8; WINDOW]) -> Option<Common> {
+        let common = Common::by_form(window);
+        if common.kind() > kind::INDEXED { Some(common) } else { common.looked_at_closer(window) }
     }
 
-    /// `bytes` are big-endian.
+    /// `bytes` are at least four.
     #[inline(always)]
-    fn by_form(bytes: u64) -> Common {
-        let has_rex = bytes >> 60 == 4;
-        let rest = select_unpredictable(has_rex, bytes << 8, bytes);
-        let is_escaped = rest >> 56 == 0x0f;
-        let form = FORMS[select_unpredictable(is_escaped, rest >> 40 & 0x1_ffff, rest >> 48) as usize];
-        let prefixes = usize::from(has_rex) + usize::from(is_escaped);
-        Common { kind: usize::from(form >> 4), prefixes, size: prefixes + usize::from(form & 0xf) }
+    fn by_form(bytes: &[u8]) -> Common {
+        let word = u32::from_be_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]);
+        // Each instruction waits for the length of the last, so both cases are worked out side by side.
+        let without_rex = select_unpredictable(bytes[0] == ESCAPE, word >> 8 & 0x1_ffff, word >> 16);
+        let with_rex = select_unpredictable(bytes[1] == ESCAPE, word & 0x1_ffff, word >> 8 & 0xffff);
+        let has_rex = is_rex(bytes[0]);
+        let form = FORMS[select_unpredictable(has_rex, with_rex, without_rex) as usize];
+        Common(usize::from(form) + usize::from(has_rex))
     }
 
     #[inline(always)]
-    fn looked_at_closer(self, window: &[u8; 8]) -> Option<Common> {
-        const OPERAND_SIZE: u8 = 0x66;
-        match self.kind as u8 {
-            kind::MOVE_CONSTANT => Some(self.longer_if(window[0] & 0xf8 == 0x48)),
-            kind::INDEXED => Some(self.longer_if(window[self.prefixes + 2] & 7 == 5)),
-            _ if window[0] == OPERAND_SIZE => {
-                let rest = Common::by_form(u64::from_be_bytes(*window) << 8);
-                (rest.kind == usize::from(kind::PLAIN)).then_some(Common { size: rest.size + 1, ..rest })
-            }
-            _ => None,
+    fn looked_at_closer(self, window: &[u8; WINDOW]) -> Option<Common> {
+        match self.kind() {
+            kind::MOVE_CONSTANT => Some(self.longer_if(is_wide(window[0]))),
+            kind::INDEXED => Some(self.with_displacement(window)),
+            _ => Common::after_prefix(window),
         }
+    }
+
+    /// Of the instructions with a prefix other than REX, only plain ones are common.
+    #[inline(never)]
+    fn after_prefix(window: &[u8; WINDOW]) -> Option<Common> {
+        const FS: u8 = 0x64;
+        const GS: u8 = 0x65;
+        const OPERAND_SIZE: u8 = 0x66;
+        let [prefix, bytes @ ..] = window;
+        let rest = Common::by_form(bytes);
+        let size = match (*prefix, rest.kind()) {
+            (FS | GS, kind::INDEXED) => 1 + rest.with_displacement(bytes).size(),
+            (FS | GS | OPERAND_SIZE, kind::PLAIN) => 1 + rest.size(),
+            (OPERAND_SIZE, kind::WITH_CONSTANT) if !is_wide(bytes[0]) => 1 + rest.size() - 2,
+            _ => usual_filler(window)?,
+        };
+        Some(Common(usize::from(kind::PLAIN) << 4 | size))
+    }
+
+    /// A SIB byte that names no base has a displacement after it.
+    #[inline(always)]
+    fn with_displacement(self, bytes: &[u8]) -> Common {
+        self.longer_if(bytes[opcode_offset(bytes) + 2] & 7 == 5)
     }
 
     #[inline(always)]
     fn longer_if(self, has_four_more_bytes: bool) -> Common {
-        Common { size: self.size + 4 * usize::from(has_four_more_bytes), ..self }
+        Common(self.0 + 4 * usize::from(has_four_more_bytes))
     }
 
     #[inline(always)]
-    pub fn is_plain(self) -> bool {
-        self.kind < usize::from(kind::RELATIVE)
+    fn kind(self) -> u8 {
+        self.0 as u8 >> 4
     }
 
     #[inline(always)]
-    pub fn instruction(self, window: &[u8; 8], address: Address) -> Instruction {
-        let (flow, from_opcode) = MEANINGS[self.kind];
-        let offset = self.prefixes + usize::from(from_opcode);
-        let field = u64::from_le_bytes(*window) >> (8 * offset);
-        let is_short = self.size == offset + 1;
-        let (distance, encoding, size) =
-            select_unpredictable(is_short, (field as i8 as i32, Encoding::Rel8, 1), (field as i32, Encoding::Rel32, 4));
-        let target = (address + self.size as u64).offset(distance.into());
+    fn size(self) -> usize {
+        self.0 & 0xf
+    }
+
+    #[inline(always)]
+    fn instruction(self, window: &[u8; WINDOW], address: Address) -> Instruction {
+        let Meaning { flow, conditional, field, field_size, encoding } = MEANINGS[usize::from(self.kind())];
+        let offset = opcode_offset(window) + usize::from(field & 3);
+        let word = i32::from_le_bytes([window[offset], window[offset + 1], window[offset + 2], window[offset + 3]]);
+        let distance = select_unpredictable(field_size == 1, (word as i8).into(), word);
+        let target = (address + self.size() as u64).offset(distance.into());
+        let operand = RelativeOperand { target, encoding, offset: offset as i8, size: field_size };
         Instruction {
             flow,
-            conditional: self.kind == usize::from(kind::BRANCH),
-            operand: (from_opcode != 0).then_some(RelativeOperand { target, encoding, offset: offset as i8, size }),
-            ..Instruction::plain(address, self.size as u8)
+            conditional,
+            operand: (field != 0).then_some(operand),
+            ..Instruction::plain(address, self.size() as u8)
         }
     }
+}
+
+fn is_rex(byte: u8) -> bool {
+    byte & 0xf0 == 0x40
+}
+
+/// Whether the byte is a REX prefix with the `W` bit.
+fn is_wide(byte: u8) -> bool {
+    byte & 0xf8 == 0x48
+}
+
+/// How many bytes come before the opcode: a REX prefix, and the escape byte.
+#[inline(always)]
+fn opcode_offset(bytes: &[u8]) -> usize {
+    let rex = usize::from(is_rex(bytes[0]));
+    rex + usize::from(bytes[rex] == ESCAPE)
+}
+
+/// The instruction at the start of `code`, if it is a common one.
+#[inline(always)]
+pub(super) fn first(code: Code) -> Option<Instruction> {
+    let mut padded = [0; WINDOW];
+    let window = code.bytes.first_chunk().unwrap_or_else(|| {
+        padded[..code.bytes.len()].copy_from_slice(code.bytes);
+        &padded
+    });
+    let common = Common::at(window).filter(|common| common.size() <= code.bytes.len())?;
+    Some(common.instruction(window, code.address))
+}
+
+/// Notes the size of each instruction from `at` on, and appends those that are not plain. Returns where the first starts
+/// that is not common, or else the end.
+pub(super) fn sketch(code: Code, at: usize, sizes: &mut [u8], notable: &mut Vec<Instruction>) -> usize {
+    let at = sketch_whole_windows(code, at, sizes, notable);
+    let rest = code.from(code.address + at as u64);
+    if rest.bytes.len() >= WINDOW {
+        return at;
+    }
+    // The zeros after the last bytes give each of those a whole window too.
+    let mut padded = [0; 2 * WINDOW];
+    padded[..rest.bytes.len()].copy_from_slice(rest.bytes);
+    let mut done = 0;
+    while let Some(window) = padded[done..].first_chunk()
+        && let Some(common) = Common::at(window)
+        && done + common.size() <= rest.bytes.len()
+    {
+        sizes[at + done] = common.size() as u8;
+        if common.kind() >= kind::RELATIVE {
+            notable.push(common.instruction(window, rest.address + done as u64));
+        }
+        done += common.size();
+    }
+    at + done
+}
+
+/// Whether an instruction is plain cannot be predicted, so a batch of the others is first picked out with no branch, and
+/// then decoded.
+#[inline(never)]
+fn sketch_whole_windows(code: Code, mut at: usize, sizes: &mut [u8], notable: &mut Vec<Instruction>) -> usize {
+    const BATCH: usize = 32;
+    let sizes = &mut sizes[..code.bytes.len()];
+    let window_count = code.bytes.len().saturating_sub(WINDOW - 1);
+    let mut picked = [(0, Common(0)); BATCH];
+    loop {
+        let mut count = 0;
+        while count < BATCH
+            && at < window_count
+            && let Some(window) = code.bytes[at..].first_chunk()
+            && let Some(common) = Common::at(window)
+        {
+            sizes[at] = common.size() as u8;
+            picked[count] = (at, common);
+            count += usize::from(common.0 >= usize::from(kind::RELATIVE) << 4);
+            at += common.size();
+        }
+        notable.extend(picked[..count].iter().map(|&(start, common)| {
+            let window = code.bytes[start..].first_chunk().unwrap_or(&[0; WINDOW]);
+            common.instruction(window, code.address + start as u64)
+        }));
+        if count < BATCH {
+            return at;
+        }
+    }
+}
+
+/// The length of the `nopl` or `nopw` with no displacement at the start of `bytes`, as assemblers write them.
+pub(super) fn usual_filler(bytes: &[u8]) -> Option<usize> {
+    let prefixes = bytes.iter().take(7).take_while(|byte| matches!(byte, 0x66 | 0x2e)).count();
+    let length = match bytes[prefixes..] {
+        [0x0f, 0x1f, 0x00, ..] => 3,
+        [0x0f, 0x1f, 0x40, 0, ..] => 4,
+        [0x0f, 0x1f, 0x44, 0, 0, ..] => 5,
+        [0x0f, 0x1f, 0x80, 0, 0, 0, 0, ..] => 7,
+        [0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0, ..] => 8,
+        _ => return None,
+    };
+    Some(prefixes + length)
 }

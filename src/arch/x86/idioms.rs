@@ -2,6 +2,7 @@
 
 use iced_x86::Mnemonic;
 
+use super::common::usual_filler;
 use super::effects::{effect, general_register, holder};
 use super::instructions::iced;
 use crate::arch::bits::word_at;
@@ -58,20 +59,6 @@ fn is_long_fill(mut fill: &[u8]) -> bool {
             _ => return fill.is_empty(),
         };
     }
-}
-
-/// The length of the `nopl` or `nopw` with no displacement at the start of `bytes`, as assemblers write them.
-fn usual_filler(bytes: &[u8]) -> Option<usize> {
-    let prefixes = bytes.iter().take(7).take_while(|byte| matches!(byte, 0x66 | 0x2e)).count();
-    let length = match bytes[prefixes..] {
-        [0x0f, 0x1f, 0x00, ..] => 3,
-        [0x0f, 0x1f, 0x40, 0, ..] => 4,
-        [0x0f, 0x1f, 0x44, 0, 0, ..] => 5,
-        [0x0f, 0x1f, 0x80, 0, 0, 0, 0, ..] => 7,
-        [0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0, ..] => 8,
-        _ => return None,
-    };
-    Some(prefixes + length)
 }
 
 /// Two zero bytes, the string forms of `in` and `out` (the letters l to o), far returns, and `icebp`.

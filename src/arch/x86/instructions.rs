@@ -2,8 +2,7 @@
 
 use iced_x86::{Code as Opcode, DecoderOptions, FlowControl, Mnemonic, OpKind};
 
-use super::apx;
-use super::common::Common;
+use super::{apx, common};
 use crate::arch::encoding::Encoding;
 use crate::arch::instruction::{Code, Flow, Instruction, RelativeOperand};
 use crate::elf::Address;
@@ -84,35 +83,13 @@ fn extended_instruction(code: Code) -> Option<Instruction> {
 pub struct InstructionReader<'a> {
     bitness: u32,
     code: Code<'a>,
-    /// The last eight bytes of the code, and then as many zeros.
-    tail: [u8; 16],
     /// Made on first use.
     iced: Option<iced_x86::Decoder<'a>>,
 }
 
 impl<'a> InstructionReader<'a> {
     pub fn new(bitness: u32, code: Code<'a>) -> InstructionReader<'a> {
-        let mut tail = [0; 16];
-        match code.bytes.last_chunk::<8>() {
-            Some(last) => tail[..8].copy_from_slice(last),
-            None => tail[8 - code.bytes.len()..8].copy_from_slice(code.bytes),
-        }
-        InstructionReader { bitness, code, tail, iced: None }
-    }
-
-    /// The instruction at `at` if it is a common one, with its first bytes.
-    #[inline(always)]
-    fn common(&self, at: usize) -> Option<(Common, &[u8; 8])> {
-        let window = self.code.bytes[at..].first_chunk().unwrap_or_else(|| self.padded(at));
-        let common = Common::at(window)?;
-        let fits = at + common.size <= self.code.bytes.len();
-        (self.bitness == 64 && fits).then_some((common, window))
-    }
-
-    #[inline(always)]
-    fn padded(&self, at: usize) -> &[u8; 8] {
-        let from_end = self.code.bytes.len() - at;
-        self.tail[8 - from_end..].first_chunk().unwrap_or(&[0; 8])
+        InstructionReader { bitness, code, iced: None }
     }
 
     #[inline(never)]
@@ -133,54 +110,30 @@ impl<'a> InstructionReader<'a> {
         Instruction::plain(address, 1).with_flow(Flow::Invalid)
     }
 
-    /// Appends the instruction at `at`, and returns its size.
-    #[inline(always)]
-    fn add(&mut self, at: usize, instructions: &mut Vec<Instruction>) -> usize {
-        // Sharing one `push` would copy each common instruction through the stack.
-        if let Some((common, window)) = self.common(at) {
-            instructions.push(common.instruction(window, self.code.address + at as u64));
-            return common.size;
-        }
-        let instruction = self.uncommon(at);
-        instructions.push(instruction);
-        instruction.size.into()
-    }
-
-    /// The size of an instruction, and whether it is plain.
-    #[inline(always)]
-    fn measure(&mut self, at: usize) -> (usize, bool) {
-        if let Some((common, _)) = self.common(at) {
-            return (common.size, common.is_plain());
-        }
-        let instruction = self.uncommon(at);
-        (instruction.size.into(), instruction.flow == Flow::Next && instruction.operand.is_none())
-    }
-
     pub fn decode(&mut self, instructions: &mut Vec<Instruction>) {
         let mut at = 0;
         while at < self.code.bytes.len() {
-            at += self.add(at, instructions);
+            let rest = self.code.from(self.code.address + at as u64);
+            let common = if self.bitness == 64 { common::first(rest) } else { None };
+            let instruction = common.unwrap_or_else(|| self.uncommon(at));
+            instructions.push(instruction);
+            at += usize::from(instruction.size);
         }
     }
 
-    /// Whether an instruction is plain cannot be predicted, so a batch of the others is first picked out with no
-    /// branch, and then decoded.
     pub fn sketch(&mut self, sizes: &mut [u8], notable: &mut Vec<Instruction>) {
-        const BATCH: usize = 32;
-        let mut picked = [0; BATCH];
         let mut at = 0;
-        while at < sizes.len() {
-            let mut count = 0;
-            while at < sizes.len() && count < BATCH {
-                let (size, is_plain) = self.measure(at);
-                sizes[at] = size as u8;
-                picked[count] = at;
-                count += usize::from(!is_plain);
-                at += size;
+        loop {
+            if self.bitness == 64 {
+                at = common::sketch(self.code, at, sizes, notable);
             }
-            for &start in &picked[..count] {
-                self.add(start, notable);
+            let Some(size) = sizes.get_mut(at) else { return };
+            let instruction = self.uncommon(at);
+            if instruction.flow != Flow::Next || instruction.operand.is_some() {
+                notable.push(instruction);
             }
+            *size = instruction.size;
+            at += usize::from(instruction.size);
         }
     }
 }
@@ -195,21 +148,36 @@ mod tests {
         let mut taken = 0;
         for _ in 0..200_000 {
             let mut bytes = Vec::new();
-            for prefix in [0x66, random.u8(0x40..0x50), 0x0f] {
+            for prefix in [random.u8(0x64..=0x66), random.u8(0x40..0x50), 0x0f] {
                 if random.bool() {
                     bytes.push(prefix);
                 }
             }
             bytes.resize_with(16, || random.u8(..));
-            let mut reader = InstructionReader::new(64, Code::new(&bytes, Address(0x1000)).take(random.u64(1..24)));
-            if reader.common(0).is_some() {
-                let mut found = Vec::new();
-                reader.add(0, &mut found);
-                assert_eq!(found, [reader.uncommon(0)], "{bytes:02x?}");
-                taken += 1;
-            }
+            taken += usize::from(compare_with_iced(Code::new(&bytes, Address(0x1000)).take(random.u64(1..24))));
         }
         assert!(taken > 50_000);
+    }
+
+    #[test]
+    fn the_short_cut_agrees_with_iced_on_long_fillers() {
+        let mut random = fastrand::Rng::with_seed(4);
+        let mut taken = 0;
+        for _ in 0..5_000 {
+            let mut bytes: Vec<u8> = (0..random.usize(2..10)).filter_map(|_| random.choice([0x66, 0x2e])).collect();
+            bytes.extend([0x0f, 0x1f]);
+            bytes.extend(random.choice([0x00, 0x40, 0x44, 0x80, 0x84]));
+            bytes.resize(random.usize(3..20), 0);
+            taken += usize::from(compare_with_iced(Code::new(&bytes, Address(0x1000))));
+        }
+        assert!(taken > 1_000);
+    }
+
+    /// Returns whether the short cut applies.
+    fn compare_with_iced(code: Code) -> bool {
+        let Some(found) = common::first(code) else { return false };
+        assert_eq!(found, InstructionReader::new(64, code).uncommon(0), "{:02x?}", code.bytes);
+        true
     }
 
     #[test]

@@ -1,8 +1,8 @@
-//! A short cut to the steps of x86-64's commonest instructions: moves, `lea`, and calls and jumps. Setting iced up for
-//! one instruction costs several times more than all of this, and every virtual call asks for a few.
+//! A short cut to the steps of x86-64's commonest instructions: moves, `lea`, comparisons, and calls and jumps. Setting
+//! iced up for one instruction costs several times more than all of this, and every virtual call asks for a few.
 
 use crate::arch::bits::word_at;
-use crate::arch::effect::{Holder, Register, Step, Sum, Width};
+use crate::arch::effect::{Holder, Register, RegisterSet, Step, Sum, Width};
 use crate::arch::instruction::Code;
 
 const WIDE: u8 = 8;
@@ -16,10 +16,18 @@ pub fn steps(code: Code, steps: &mut Vec<Step>) -> Option<()> {
     let (opcode, modrm) = match *rest {
         [0x70..=0x7f | 0xeb, _] | [0x0f, 0x80..=0x8f, _, _, _, _] | [0xe9, _, _, _, _] => return Some(()),
         [0xe8, a, b, c, d] if [a, b, c, d] != [0; 4] => return Some(()),
+        // Vector moves and `xorps`
+        [0x0f, 0x10 | 0x11 | 0x28 | 0x29 | 0x57, ..] => return Some(steps.push(Step::Clobber(RegisterSet::default()))),
+        [opcode @ 0xb8..=0xbf, a, b, c, d] => {
+            let value = Sum::constant(u32::from_le_bytes([a, b, c, d]).into());
+            return Some(steps.push(Step::Assign { to: Register(opcode & 7 | (rex & 1) << 3), value }));
+        }
         [opcode, modrm, ..] => (opcode, modrm),
         _ => return None,
     };
-    let register = Register(modrm >> 3 & 7 | (rex & 4) << 1);
+    // These bits extend some opcodes, and name a register for the others.
+    let extension = modrm >> 3 & 7;
+    let register = Register(extension | (rex & 4) << 1);
     let width = Width::unsigned(if rex & WIDE == 0 { 4 } else { 8 });
     match (opcode, operand(code, rex, &rest[1..])?) {
         (0x8b, Holder::Register(from)) => steps.push(Step::Assign { to: register, value: Sum::of(from) }),
@@ -30,9 +38,13 @@ pub fn steps(code: Code, steps: &mut Vec<Step>) -> Option<()> {
             steps.push(Step::Store { from: Register::SCRATCH, address });
         }
         (0x8d, Holder::Memory(value)) => steps.push(Step::Assign { to: register, value }),
+        // `xor`
+        (0x31, Holder::Register(to)) => steps.push(Step::Clobber(RegisterSet::only(to))),
         // `cmp` and `test`
         (0x38..=0x3b | 0x84 | 0x85, _) => {}
-        (0xff, operand) if matches!(modrm >> 3 & 7, 2 | 4) => steps.push(match operand {
+        (0x80 | 0x81 | 0x83, _) if extension == 7 => {}
+        (0xf6 | 0xf7, _) if extension == 0 => {}
+        (0xff, operand) if matches!(extension, 2 | 4) => steps.push(match operand {
             Holder::Register(from) => Step::Assign { to: Register::TARGET, value: Sum::of(from) },
             Holder::Memory(address) => Step::Load { to: Register::TARGET, address, width: Width::unsigned(8) },
         }),
@@ -41,7 +53,7 @@ pub fn steps(code: Code, steps: &mut Vec<Step>) -> Option<()> {
     Some(())
 }
 
-/// What the ModRM byte at the start of `bytes` names, for an instruction with no constant.
+/// What the ModRM byte at the start of `bytes` names.
 fn operand(code: Code, rex: u8, bytes: &[u8]) -> Option<Holder> {
     let (modrm, mut rest) = bytes.split_first()?;
     let mode = modrm >> 6;
@@ -82,9 +94,12 @@ mod tests {
     fn the_short_cut_agrees_with_iced() {
         let mut random = fastrand::Rng::with_seed(3);
         let mut taken = 0;
-        for _ in 0..50_000 {
+        for _ in 0..200_000 {
             let mut bytes = Vec::from_iter(random.bool().then(|| random.u8(0x40..0x50)));
-            bytes.extend(random.choice([0x8b, 0x89, 0x8d, 0xff, 0x39, 0x85, 0x74, 0xe8, 0xe9, 0x0f]));
+            // Any other opcode is left to iced, so trying all of them also covers those that are added later.
+            if random.u8(..4) == 0 {
+                bytes.push(0x0f);
+            }
             bytes.resize_with(16, || random.u8(..));
             let code = Code::new(&bytes, Address(0x1000));
             let raw = iced(64, code).decode();
@@ -96,6 +111,6 @@ mod tests {
                 taken += 1;
             }
         }
-        assert!(taken > 30_000);
+        assert!(taken > 20_000);
     }
 }

@@ -25,6 +25,7 @@ impl X86 {
     }
 
     /// How many bytes before the field, and from its start, a relaxation may touch.
+    #[inline]
     fn relaxation_window(&self, kind: RelocationType, after_field: &[u8]) -> Option<(u64, u64)> {
         if !self.is_64() {
             return match kind {
@@ -37,12 +38,12 @@ impl X86 {
             };
         }
         // The large code model follows the `lea` with `movabs`, `add` and an indirect call.
-        let is_large_model = after_field.starts_with(&[0x48, 0xb8]);
+        let is_large_model = || after_field.starts_with(&[0x48, 0xb8]);
         match kind {
             elf::R_X86_64_GOTPCRELX => Some((2, 4)),
             elf::R_X86_64_GOTPCREL | elf::R_X86_64_REX_GOTPCRELX => Some((3, 4)),
             elf::R_X86_64_GOTTPOFF | elf::R_X86_64_GOTPC32_TLSDESC => Some((3, 4)),
-            elf::R_X86_64_TLSGD | elf::R_X86_64_TLSLD if is_large_model => Some((3, 19)),
+            elf::R_X86_64_TLSGD | elf::R_X86_64_TLSLD if is_large_model() => Some((3, 19)),
             elf::R_X86_64_TLSGD => Some((4, 12)),
             elf::R_X86_64_TLSLD => Some((3, 9)),
             elf::R_X86_64_TLSDESC_CALL => Some((0, 2)),

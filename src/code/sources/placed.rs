@@ -95,6 +95,10 @@ impl<'a> PlacedSource<'a> {
         Ok(())
     }
 
+    pub fn indexed(&self) -> &'a IndexedObject<'a> {
+        self.indexed
+    }
+
     pub fn object(&self) -> &'a Object<'a> {
         &self.indexed.object
     }
