@@ -12,8 +12,6 @@ use crate::link::{Outcome, Report, link};
 use crate::linker::{lto, process};
 
 pub fn run(called_as: &Path, words: Vec<OsString>) -> ExitCode {
-    // With this thread as one of the workers, a small link does not wait for others to wake.
-    let _ = rayon::ThreadPoolBuilder::new().use_current_thread().build_global();
     let mut report = Report::default();
     let status = link(called_as, words, run_log::is_kept(), &mut report);
     for line in &report.lines {

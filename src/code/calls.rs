@@ -149,7 +149,7 @@ impl<'a> Model<'a> {
     }
 
     /// Whether a jump leaves its function for the start of another.
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_tail_call(&self, walker: &Walker, jump: &Instruction) -> bool {
         match jump.target() {
             Some(target) => {
@@ -159,6 +159,7 @@ impl<'a> Model<'a> {
         }
     }
 
+    #[inline(never)]
     fn starts_another_function(&self, walker: &Walker, jump: &Instruction, mut target: Address) -> bool {
         let source = self.source;
         let function = walker.function;

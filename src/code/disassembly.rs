@@ -207,22 +207,35 @@ impl<'a> Disassembly<'a> {
             || !within(&self.region.data_symbols, range, |data| data.start).is_empty()
             || !within(&findings.tables, range, |table| table.start).is_empty()
             || !addresses_within(&findings.targets, range).is_empty()
-            || self.instructions.notable_in(range).iter().any(|instruction| self.casts_doubt(instruction, range))
+            || self.has_doubtful_instruction(range)
             || !evidence::fields_lie_on_operands(self.source, &self.region, range, |field| {
                 self.instructions.extent_over(field)
             })
     }
 
-    #[inline]
-    fn casts_doubt(&self, instruction: &Instruction, function: &Range<Address>) -> bool {
-        let Some(operand) = instruction.operand else { return instruction.flow == Flow::Invalid };
-        if operand.target <= function.start || operand.target >= function.end || operand.is_high_half() {
-            return false;
+    /// Whether an instruction is invalid, jumps into the middle of another, or takes an address inside its `function`,
+    /// which may keep a table there.
+    fn has_doubtful_instruction(&self, function: &Range<Address>) -> bool {
+        let size = function.end.since(function.start);
+        for instruction in self.instructions.notable_in(function) {
+            let Some(operand) = instruction.operand else {
+                if instruction.flow == Flow::Invalid {
+                    return true;
+                }
+                continue;
+            };
+            // Each of these alone is too often true and too often false for a branch.
+            let is_inside = operand.target.since(function.start + 1) < size.saturating_sub(1);
+            let is_branch = matches!(instruction.flow, Flow::Call | Flow::Jump);
+            let is_start = self.instructions.is_start(operand.target);
+            if is_inside & !(is_branch & is_start)
+                && !operand.is_high_half()
+                && !(is_branch && self.instructions.can_land_at(self.decoder, operand.target))
+            {
+                return true;
+            }
         }
-        // A function that takes an address inside itself may keep a table there.
-        instruction.target().is_none()
-            || self.instructions.size_at(operand.target).is_none()
-                && !self.instructions.can_land_at(self.decoder, operand.target)
+        false
     }
 
     pub fn is_all_code(&self) -> bool {

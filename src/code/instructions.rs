@@ -2,6 +2,7 @@
 //!
 //! Two instructions in three just go on to the next, and of those only the length is kept.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use crate::arch::{Code, Decoder, Flow, Instruction, InstructionSet};
@@ -55,6 +56,14 @@ impl<'a> Instructions<'a> {
     #[inline]
     pub fn size_at(&self, address: Address) -> Option<u8> {
         self.sizes.get(address.since(self.code.address) as usize).copied().filter(|size| *size != 0)
+    }
+
+    /// Whether an instruction starts at `address`. It takes no branch, for callers whose addresses are often outside.
+    #[inline]
+    pub fn is_start(&self, address: Address) -> bool {
+        let offset = address.since(self.code.address) as usize;
+        let is_inside = offset < self.sizes.len();
+        is_inside & (self.sizes.get(select_unpredictable(is_inside, offset, 0)).is_some_and(|size| *size != 0))
     }
 
     /// The bytes of the instruction that holds `address`.

@@ -92,13 +92,15 @@ impl Region<'_> {
     }
 
     pub fn relocs_in(&self, range: Range<Address>) -> &[Reloc] {
-        let rest = &self.relocs[self.relocs.partition_point(|reloc| self.field_of(reloc) < range.start)..];
-        match rest.last() {
-            Some(last) if self.field_of(last) >= range.end => {
-                &rest[..rest.partition_point(|reloc| self.field_of(reloc) < range.end)]
-            }
-            _ => rest,
+        // Most regions are one function, which needs no search.
+        let mut relocs = &self.relocs[..];
+        if relocs.first().is_some_and(|first| self.field_of(first) < range.start) {
+            relocs = &relocs[relocs.partition_point(|reloc| self.field_of(reloc) < range.start)..];
         }
+        if relocs.last().is_some_and(|last| self.field_of(last) >= range.end) {
+            relocs = &relocs[..relocs.partition_point(|reloc| self.field_of(reloc) < range.end)];
+        }
+        relocs
     }
 
     /// The relocation that supplies an instruction's operand.

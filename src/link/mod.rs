@@ -19,6 +19,7 @@ mod report;
 mod run;
 mod sidecar;
 mod survey;
+mod workers;
 
 use std::ffi::OsString;
 use std::fs::File;

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use super::describe::Description;
 use super::options::Options;
 use super::report::Report;
+use super::workers;
 use crate::elf::{Elf, Mapping};
 use crate::linker::inputs::{InputFiles, predict};
 use crate::linker::{AddedFlags, Invocation, Scratch, process};
@@ -25,6 +26,7 @@ pub(super) fn link(
     let output = arguments.output();
     let mut command = invocation.command(&arguments.words, &AddedFlags::default(), scratch)?;
     let (status, had_records) = process::run_beside(&mut command, || {
+        workers::start();
         let inputs = predict(arguments, files);
         inputs.objects.iter().any(|input| input.linkage == Linkage::Always && has_records(input.data))
     })?;

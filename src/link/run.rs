@@ -6,11 +6,11 @@ use std::process::ExitStatus;
 
 use anyhow::Result;
 
-use super::facts;
 use super::guard::guarded;
 use super::options::Options;
 use super::report::Report;
 use super::survey::Survey;
+use super::{facts, workers};
 use crate::elf::{Elf, Mapping};
 use crate::linker::dependency_file::DependencyFile;
 use crate::linker::inputs::{InputFiles, Inputs, confirm, predict};
@@ -54,6 +54,7 @@ pub(super) fn run_linker<'s>(
     // How to keep the objects of link-time optimisation depends on the bitcode, so that cannot wait.
     let mut predicted = None;
     if lto::may_read_bitcode(invocation) {
+        workers::start();
         predicted = Some(guarded(|| Ok(predict(&arguments, files)))?);
     }
     let mut added = AddedFlags::default();
@@ -70,6 +71,7 @@ pub(super) fn run_linker<'s>(
         Survey::new(inputs, options, &facts)
     };
     let (status, early) = process::run_beside(&mut command, || {
+        workers::start();
         guarded(|| {
             let inputs = predicted.unwrap_or_else(|| predict(&arguments, files));
             let survey = take_survey(inputs.clone());

@@ -8,7 +8,7 @@
 //! ]}
 //! ```
 
-use std::io::{self, Write};
+use std::io::{self, IoSlice, Write};
 
 use serde::Deserialize;
 
@@ -102,10 +102,19 @@ fn format_rows<T, R: JsonText>(records: &[T], row: impl Fn(&T) -> R, room: &mut 
 }
 
 fn write_and_clear(out: &mut impl Write, texts: &mut [Vec<u8>]) -> io::Result<()> {
-    for text in texts {
-        out.write_all(text)?;
-        text.clear();
+    // The kernel finds memory for one long write faster than for several short ones.
+    let mut slices: Vec<IoSlice> =
+        texts.iter().filter(|text| !text.is_empty()).map(|text| IoSlice::new(text)).collect();
+    let mut rest = &mut slices[..];
+    while !rest.is_empty() {
+        match out.write_vectored(rest) {
+            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            Ok(written) => IoSlice::advance_slices(&mut rest, written),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
     }
+    texts.iter_mut().for_each(Vec::clear);
     Ok(())
 }
 

@@ -28,13 +28,15 @@ pub fn readable(bytes: &[u8]) -> Cow<'_, str> {
 
 /// A string table in the making.
 pub struct Strings {
+    /// Where `bytes` start in the table. It is 0 but for the second part of [`Strings::side_by_side`].
+    start: usize,
     bytes: Vec<u8>,
     known: HashMap<Box<[u8]>, Text>,
 }
 
 impl Default for Strings {
     fn default() -> Strings {
-        Strings { bytes: vec![0], known: HashMap::default() }
+        Strings { start: 0, bytes: vec![0], known: HashMap::default() }
     }
 }
 
@@ -59,7 +61,7 @@ impl Strings {
 
     /// Adds a string that the caller will not add again.
     pub fn push(&mut self, string: &[u8]) -> Text {
-        let text = Text(self.bytes.len() as u32);
+        let text = Text(self.size() as u32);
         self.bytes.extend_from_slice(string);
         self.bytes.push(0);
         text
@@ -67,9 +69,33 @@ impl Strings {
 
     /// Starts a string whose end is the one that is pushed next.
     pub fn begin(&mut self, prefix: &[u8]) -> Text {
-        let text = Text(self.bytes.len() as u32);
+        let text = Text(self.size() as u32);
         self.bytes.extend_from_slice(prefix);
         text
+    }
+
+    /// The offset that the next string gets.
+    pub(crate) fn size(&self) -> usize {
+        self.start + self.bytes.len()
+    }
+
+    /// Runs both at once. `first` must push exactly `size` bytes, and the strings of `second` come after those.
+    #[cfg(feature = "programs")]
+    pub(crate) fn side_by_side<T: Send>(
+        &mut self,
+        size: usize,
+        first: impl FnOnce(&mut Strings) + Send,
+        second: impl FnOnce(&mut Strings) -> T + Send,
+    ) -> T {
+        let mut later =
+            Strings { start: self.size() + size, bytes: Vec::new(), known: std::mem::take(&mut self.known) };
+        // Growing would copy megabytes, and room that is never touched costs nothing.
+        self.reserve(2 * size);
+        let ((), result) = rayon::join(|| first(self), || second(&mut later));
+        assert_eq!(self.size(), later.start, "the strings have the size that was promised");
+        self.bytes.append(&mut later.bytes);
+        self.known = later.known;
+        result
     }
 
     pub fn finish(self) -> anyhow::Result<Vec<u8>> {

@@ -13,7 +13,7 @@ use super::input::Input;
 use super::masked::MaskedSection;
 use super::refusal::Refusal;
 use super::rivals::{self, is_evidence, load};
-use crate::elf::{Binding, Elf, Section, Symbol, SymbolKind};
+use crate::elf::{Binding, Elf, Section, SectionIndex, Symbol, SymbolKind};
 use crate::map::readable;
 use crate::scan::Object;
 
@@ -191,9 +191,13 @@ impl<'a> Index<'a> {
     }
 
     pub(super) fn sections(&self) -> impl Iterator<Item = SectionId> {
-        self.objects().flat_map(|(object, indexed)| {
-            indexed.object.elf.section_indices().skip(1).map(move |section| SectionId { object, section })
-        })
+        self.objects().flat_map(|(object, _)| self.sections_of(object))
+    }
+
+    /// None for an object that is not indexed.
+    pub(super) fn sections_of(&self, object: ObjectIndex) -> impl Iterator<Item = SectionId> + use<> {
+        let count = self.object(object).map_or(0, |indexed| indexed.object.elf.section_count());
+        (1..count).map(move |section| SectionId { object, section: SectionIndex(section) })
     }
 
     pub(super) fn section_name(&self, id: SectionId) -> &'a [u8] {
@@ -220,15 +224,11 @@ impl<'a> Index<'a> {
         self.names.len()
     }
 
-    pub fn name_bytes(&self) -> usize {
-        self.names.iter().map(|name| name.len() + 1).sum()
-    }
-
     pub fn name(&self, id: NameId) -> &'a [u8] {
         self.names[id.index()]
     }
 
-    pub(super) fn find(&self, name: &[u8]) -> Option<NameId> {
+    pub fn find(&self, name: &[u8]) -> Option<NameId> {
         let version = memchr::memchr(b'@', name).unwrap_or(name.len());
         self.ids.get(&name[..version]).copied()
     }

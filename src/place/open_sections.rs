@@ -4,7 +4,7 @@ use anyhow::Result;
 use foldhash::HashMap;
 use rayon::prelude::*;
 
-use super::ids::SectionId;
+use super::ids::{ObjectIndex, SectionId};
 use super::link::Link;
 use super::masked::MaskedSection;
 use super::placement::Placement;
@@ -23,12 +23,14 @@ impl<'l> OpenSections<'l> {
     /// Leaves out the sections that cannot fit in `room` bytes.
     pub fn new(link: &'l Link<'l>, placement: &Placement, room: u64) -> Result<OpenSections<'l>> {
         let may_shrink = !matches!(link.arch.shrinking(), Shrinking::Never);
-        let mut ids = Vec::new();
-        for id in link.index.sections().filter(|id| placement.is_open(*id) && link.index.is_code(*id)) {
-            if link.index.section(id).is_some_and(|header| header.size > 0 && (may_shrink || header.size <= room)) {
-                ids.push(id);
-            }
-        }
+        let is_candidate = |id: &SectionId| {
+            link.index.is_code(*id)
+                && placement.is_open(*id)
+                && link.index.section(*id).is_some_and(|header| header.size > 0 && (may_shrink || header.size <= room))
+        };
+        let objects = (0..link.index.inputs.len()).into_par_iter().map(ObjectIndex::new);
+        let ids: Vec<SectionId> =
+            objects.flat_map_iter(|object| link.index.sections_of(object)).filter(is_candidate).collect();
         let sections: Vec<_> = ids.par_iter().map(|id| link.index.masked(*id)).collect::<Result<_>>()?;
         let mut by_prefix: HashMap<_, Vec<_>> = HashMap::default();
         for (id, section) in ids.into_iter().zip(sections) {

@@ -40,8 +40,7 @@ pub(super) fn first_open(link: &Link, placement: &Placement) -> Result<Option<St
 
 /// The object's first section that may be in the output, with pointers to code, at an address that we do not know.
 fn unplaced_pointers(link: &Link, placement: &Placement, object: ObjectIndex) -> Result<Option<SectionId>> {
-    let Some(indexed) = link.index.object(object) else { return Ok(None) };
-    for id in indexed.object.elf.section_indices().skip(1).map(|section| SectionId { object, section }) {
+    for id in link.index.sections_of(object) {
         if may_be_unplaced_data(link, placement, id) && holds_code_pointers(link, placement, id)? {
             return Ok(Some(id));
         }

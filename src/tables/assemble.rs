@@ -2,19 +2,31 @@
 
 use std::ops::Range;
 
+use object::elf::Machine;
 use rayon::prelude::*;
 
 use super::analysis::Analysis;
 use super::batch::{RowBatch, Rows};
-use super::names::Texts;
+use super::names::{SharedNames, Texts};
 use crate::arch;
 use crate::elf::{Address, Image};
 use crate::map::{Document, Function, Mark, Pieces, Placed, Span, Strings, Text};
 
 const UNDECODED: &str = "it may run, but does not decode as this CPU's instructions";
 
-/// `batches` are in the order of their addresses, and `shared` has the texts of the names that they share.
-pub fn assemble(batches: Vec<RowBatch>, shared: &[Text], strings: &mut Strings) -> Analysis {
+/// `batches` are in the order of their addresses. `symbol` gives the name for each number that they share.
+pub fn assemble<'n>(
+    batches: Vec<RowBatch>,
+    shared: &SharedNames,
+    machine: Machine,
+    symbol: impl Fn(usize) -> &'n [u8] + Sync,
+    strings: &mut Strings,
+) -> Analysis {
+    shared.store_beside(machine, symbol, strings, |texts, strings| join(batches, texts, strings))
+}
+
+/// `shared` has the texts of the names that the batches share.
+fn join(batches: Vec<RowBatch>, shared: &[Text], strings: &mut Strings) -> Analysis {
     let texts: Vec<Texts> = batches.iter().map(|batch| batch.names.store(shared, strings)).collect();
     let mut all: Vec<Rows> = batches.into_iter().map(|batch| batch.rows).collect();
     let mut analysis = Analysis::default();

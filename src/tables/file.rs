@@ -33,9 +33,11 @@ pub fn of_linked_file(path: &Path, image: &Image, map: Option<&Document>, tables
 
     let mut strings = Strings::default();
     let symbols = source.elf();
-    let name_of = |number: usize| symbols.symbol(SymbolIndex(number as u32)).map(|symbol| symbols.symbol_name(&symbol));
-    let texts = shared.store(symbols.machine(), |number| name_of(number).unwrap_or_default(), &mut strings);
-    let mut analysis = assemble::assemble(batches, &texts, &mut strings);
+    let name_of = |number: usize| match symbols.symbol(SymbolIndex(number as u32)) {
+        Some(symbol) => symbols.symbol_name(&symbol),
+        None => b"",
+    };
+    let mut analysis = assemble::assemble(batches, &shared, symbols.machine(), name_of, &mut strings);
 
     if tables.has(Tables::FIXUPS) {
         analysis.add_fixups(&image.elf, source.linker_references(), &mut strings);

@@ -80,10 +80,8 @@ pub fn of_link(linked: Linked, request: &Request, strings: &mut Strings) -> Resu
 
 fn join_batches(linked: Linked, batches: Vec<RowBatch>, shared: &SharedNames, strings: &mut Strings) -> Analysis {
     let Linked { index, placement, image } = linked;
-    // Room that is never touched costs nothing.
-    strings.reserve(2 * index.name_bytes());
-    let texts = shared.store(image.elf.machine(), |number| index.name(NameId::new(number)), strings);
-    let mut analysis = assemble::assemble(batches, &texts, strings);
+    let name_of = |number: usize| index.name(NameId::new(number));
+    let mut analysis = assemble::assemble(batches, shared, image.elf.machine(), name_of, strings);
     add_gaps(&placement.gaps, &mut analysis.document, strings);
     analysis
 }

@@ -63,8 +63,15 @@ impl SharedNames {
         self.0[number as usize].load(Relaxed)
     }
 
-    /// Stores the names in use, and returns the text of each number.
-    pub fn store<'n>(&self, machine: Machine, symbol: impl Fn(usize) -> &'n [u8], strings: &mut Strings) -> Vec<Text> {
+    /// Stores the names in use, while `work` goes on with the text of each number. Copying the names of a large program
+    /// takes as long as putting its tables together.
+    pub fn store_beside<'n, T: Send>(
+        &self,
+        machine: Machine,
+        symbol: impl Fn(usize) -> &'n [u8] + Sync,
+        strings: &mut Strings,
+        work: impl FnOnce(&[Text], &mut Strings) -> T + Send,
+    ) -> T {
         let mut texts = vec![Text::default(); self.0.len()];
         for number in (FIRST_ENCODING..FIRST_SYMBOL).filter(|number| self.is_used(*number)) {
             texts[number as usize] = match number.checked_sub(FIRST_RELOCATION) {
@@ -72,17 +79,39 @@ impl SharedNames {
                 None => strings.intern(Encoding::from_code((number - FIRST_ENCODING) as u8).name()),
             };
         }
-        for (index, number) in (FIRST_SYMBOL..self.0.len() as u32).step_by(2).enumerate() {
-            let names_section = self.is_used(number + 1);
-            if names_section {
-                texts[number as usize + 1] = strings.begin(SECTION_PREFIX);
-            }
-            if names_section || self.is_used(number) {
-                texts[number as usize] = strings.push(symbol(index));
-            }
+        let mut end = strings.size();
+        for used in self.symbols_in_use() {
+            let number = FIRST_SYMBOL as usize + 2 * used.index;
+            texts[number + 1] = Text(end as u32);
+            end += used.prefix.len();
+            texts[number] = Text(end as u32);
+            end += symbol(used.index).len() + 1;
         }
-        texts
+        let copy = |strings: &mut Strings| {
+            for used in self.symbols_in_use() {
+                strings.begin(used.prefix);
+                strings.push(symbol(used.index));
+            }
+        };
+        strings.side_by_side(end - strings.size(), copy, |strings| work(&texts, strings))
     }
+
+    fn symbols_in_use(&self) -> impl Iterator<Item = UsedSymbol> {
+        let (pairs, _) = self.0[FIRST_SYMBOL as usize..].as_chunks();
+        pairs.iter().enumerate().filter_map(|(index, [name, section])| {
+            if section.load(Relaxed) {
+                Some(UsedSymbol { index, prefix: SECTION_PREFIX })
+            } else {
+                name.load(Relaxed).then_some(UsedSymbol { index, prefix: b"" })
+            }
+        })
+    }
+}
+
+struct UsedSymbol {
+    index: usize,
+    /// What turns its name into its section's, if that is in use.
+    prefix: &'static [u8],
 }
 
 /// Numbers the names of one batch.
@@ -116,7 +145,7 @@ impl<'n> BatchNames<'n> {
         NameNumber(FIRST_OWN + index)
     }
 
-    /// Stores the batch's own names. `shared` is what [`SharedNames::store`] returned.
+    /// Stores the batch's own names. `shared` comes from [`SharedNames::store_beside`].
     pub fn store<'t>(&self, shared: &'t [Text], strings: &mut Strings) -> Texts<'t> {
         let mut in_order: Vec<(u32, &[u8])> = self.own.iter().map(|(text, index)| (*index, &text[..])).collect();
         in_order.sort_unstable();

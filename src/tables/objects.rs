@@ -38,8 +38,7 @@ pub fn of_objects(path: &Path, objects: &[NamedObject], tables: Tables, wanted: 
         .map(|(name, source)| batch(name, source, tables, &shared).with_context(|| readable(name).into_owned()));
     let batches = batches.collect::<Result<_>>()?;
     let mut strings = Strings::default();
-    let texts = shared.store(first.elf.machine(), |_| b"", &mut strings);
-    let mut analysis = assemble::assemble(batches, &texts, &mut strings);
+    let mut analysis = assemble::assemble(batches, &shared, first.elf.machine(), |_| b"", &mut strings);
     analysis.add_table_entries(&first.elf, &mut strings);
 
     for (name, source) in &sources {

@@ -101,8 +101,13 @@ impl Analysis {
         let functions = &self.document.functions;
         let (Some(first), Some(last)) = (functions.first(), functions.last()) else { return };
         let starts = first.address..=last.address;
-        let targets = self.taken.par_iter().flatten().map(|target| arch.code_address(*target));
-        let mut taken: Vec<Address> = targets.filter(|target| starts.contains(target)).collect();
+        self.taken.par_iter_mut().for_each(|targets| {
+            targets.retain_mut(|target| {
+                *target = arch.code_address(*target);
+                starts.contains(target)
+            });
+        });
+        let mut taken = self.taken.concat();
         taken.par_sort_unstable();
         let mut later = taken.iter().peekable();
         for function in self.document.functions.to_mut() {

@@ -17,10 +17,14 @@ pub fn steps(code: Code, steps: &mut Vec<Step>) -> Option<()> {
         [0x70..=0x7f | 0xeb, _] | [0x0f, 0x80..=0x8f, _, _, _, _] | [0xe9, _, _, _, _] => return Some(()),
         [0xe8, a, b, c, d] if [a, b, c, d] != [0; 4] => return Some(()),
         // Vector moves and `xorps`
-        [0x0f, 0x10 | 0x11 | 0x28 | 0x29 | 0x57, ..] => return Some(steps.push(Step::Clobber(RegisterSet::default()))),
+        [0x0f, 0x10 | 0x11 | 0x28 | 0x29 | 0x57, ..] => {
+            steps.push(Step::Clobber(RegisterSet::default()));
+            return Some(());
+        }
         [opcode @ 0xb8..=0xbf, a, b, c, d] => {
             let value = Sum::constant(u32::from_le_bytes([a, b, c, d]).into());
-            return Some(steps.push(Step::Assign { to: Register(opcode & 7 | (rex & 1) << 3), value }));
+            steps.push(Step::Assign { to: Register(opcode & 7 | (rex & 1) << 3), value });
+            return Some(());
         }
         [opcode, modrm, ..] => (opcode, modrm),
         _ => return None,

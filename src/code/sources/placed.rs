@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use anyhow::Result;
 use foldhash::HashMap;
+use rayon::prelude::*;
 
 use super::image::LoadedImage;
 use super::input::InputObject;
@@ -46,24 +47,14 @@ pub struct LinkContext<'a> {
 impl<'a> LinkContext<'a> {
     pub fn new(index: &Index, placement: &'a Placement, image: &'a Image<'a>, wrapped: &[Vec<u8>]) -> LinkContext<'a> {
         let loaded = LoadedImage::new(image);
-        // Otherwise the first task that needs them reads them, while the others wait.
-        loaded.unwind_entries();
-        let wrapped =
-            wrapped.iter().map(|name| Wrapped { wrapper: [WRAPPER_PREFIX, name].concat(), wrapper_address: None });
-        let mut context = LinkContext { placement, loaded, helpers: Vec::new(), wrapped: wrapped.collect() };
-        let arch = context.loaded.arch;
-        let Some(decoder) = arch.decoder() else { return context };
-        for id in (0..index.name_count()).map(NameId::new) {
-            let Some(address) = placement.global_address(id) else { continue };
-            let address = arch.code_address(address);
-            let name = index.name(id);
-            context.helpers.extend(decoder.helper(name).map(|helper| (address, helper)));
-            if let Some(wrapped) = context.wrapped.iter_mut().find(|wrapped| wrapped.wrapper == name) {
-                wrapped.wrapper_address = Some(address);
-            }
-        }
-        context.helpers.sort_by_key(|(address, _)| *address);
-        context
+        // Otherwise the first task that needs the unwind entries reads them, while the others wait.
+        let (_, helpers) = rayon::join(|| loaded.unwind_entries(), || helpers(index, placement, loaded.arch));
+        let wrapped = wrapped.iter().map(|name| {
+            let wrapper = [WRAPPER_PREFIX, name].concat();
+            let address = index.find(&wrapper).and_then(|id| placement.global_address(id));
+            Wrapped { wrapper, wrapper_address: address.map(|address| loaded.arch.code_address(address)) }
+        });
+        LinkContext { placement, helpers, wrapped: wrapped.collect(), loaded }
     }
 
     /// The references that the linker made, sorted.
@@ -71,6 +62,18 @@ impl<'a> LinkContext<'a> {
         let stubs = self.placement.gaps.iter().filter(|gap| gap.kind == GapKind::Stub);
         linker_made::references(&self.loaded, &stubs.map(|gap| gap.range.clone()).collect::<Vec<_>>())
     }
+}
+
+/// Sorted by address.
+fn helpers(index: &Index, placement: &Placement, arch: &'static dyn Arch) -> Vec<(Address, Helper)> {
+    let Some(decoder) = arch.decoder() else { return Vec::new() };
+    let found = (0..index.name_count()).into_par_iter().map(NameId::new).filter_map(|id| {
+        let address = placement.global_address(id)?;
+        Some((arch.code_address(address), decoder.helper(index.name(id))?))
+    });
+    let mut helpers: Vec<(Address, Helper)> = found.collect();
+    helpers.sort_by_key(|(address, _)| *address);
+    helpers
 }
 
 pub struct PlacedSource<'a> {
