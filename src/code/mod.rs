@@ -38,4 +38,6 @@ pub use self::blocks::Graph;
 pub use self::calls::{CallKind, CallSite};
 pub use self::jump_table::JumpTable;
 pub use self::model::Model;
-pub use self::source::{Function, LinkerTable, Name, Position, Reference, ReferenceOrigin, Region, Source, Symbolic};
+pub use self::source::{
+    Function, LinkerTable, Name, Position, Reference, ReferenceOrigin, Region, Source, Symbolic, UnnamedReference,
+};

@@ -6,7 +6,7 @@
 use foldhash::HashSet;
 
 use super::model::Model;
-use super::source::{Reference, ReferenceOrigin, Symbolic};
+use super::source::{Reference, ReferenceOrigin, Symbolic, UnnamedReference};
 use crate::arch::text::Part;
 use crate::arch::{Addressing, Encoding, ImpliedOperand, Instruction, RelativeOperand};
 use crate::elf::Address;
@@ -52,7 +52,7 @@ impl<'a> Model<'a> {
 
     /// The entries of jump tables that no relocation describes. In an object, those are the ones that count from a
     /// label of their function, which the assembler can work out.
-    pub fn table_entries(&self) -> Vec<Reference<'static>> {
+    pub fn table_entries(&self) -> Vec<UnnamedReference> {
         let is_inferred = self.source.addressing(&self.region).is_some();
         let origin = if is_inferred { ReferenceOrigin::Unknown } else { ReferenceOrigin::Assembler };
         let mut references = Vec::new();
@@ -62,10 +62,10 @@ impl<'a> Model<'a> {
                 continue;
             }
             let encoding = if shape.is_absolute() { Encoding::Absolute } else { Encoding::TableEntry };
-            for (index, target) in (0..).zip(&table.entries).filter(|(_, target)| target.is_some()) {
+            for (index, target) in (0..).zip(&table.entries) {
+                let Some(target) = *target else { continue };
                 let field = shape.address + index * shape.stride;
-                references
-                    .push(Reference { target: *target, ..Reference::new(field, shape.width.size, encoding, origin) });
+                references.push(UnnamedReference::new(field, shape.width.size, encoding, origin, target));
             }
         }
         references

@@ -238,6 +238,34 @@ impl<'a> Reference<'a> {
     }
 }
 
+/// A [`Reference`] that has a target and no symbol, in less than half the room. A large link has a million.
+#[derive(Clone, Copy)]
+pub struct UnnamedReference {
+    pub field: Address,
+    pub size: u8,
+    pub encoding: Encoding,
+    pub part: Part,
+    pub origin: ReferenceOrigin,
+    pub target: Address,
+    pub pc_relative: bool,
+}
+
+impl UnnamedReference {
+    /// One that holds a whole address.
+    pub fn new(field: Address, size: u8, encoding: Encoding, origin: ReferenceOrigin, target: Address) -> Self {
+        let pc_relative = encoding.reach().is_some();
+        UnnamedReference { field, size, encoding, part: Part::Whole, origin, target, pc_relative }
+    }
+}
+
+impl From<UnnamedReference> for Reference<'_> {
+    #[inline]
+    fn from(unnamed: UnnamedReference) -> Self {
+        let UnnamedReference { field, size, encoding, part, origin, target, pc_relative } = unnamed;
+        Reference { part, target: Some(target), pc_relative, ..Reference::new(field, size, encoding, origin) }
+    }
+}
+
 /// A block as the compiler recorded it.
 pub struct CompilerBlock {
     pub id: u32,

@@ -25,8 +25,8 @@ pub(super) fn link(
     let arguments = &invocation.arguments;
     let output = arguments.output();
     let mut command = invocation.command(&arguments.words, &AddedFlags::default(), scratch)?;
-    let (status, had_records) = process::run_beside(&mut command, || {
-        workers::start();
+    let (status, had_records) = process::run_beside(&mut command, |linker| {
+        workers::start_beside(linker);
         let inputs = predict(arguments, files);
         inputs.objects.iter().any(|input| input.linkage == Linkage::Always && has_records(input.data))
     })?;

@@ -70,8 +70,8 @@ pub(super) fn run_linker<'s>(
         let facts = facts::of(&arguments, &invocation.identity, &inputs);
         Survey::new(inputs, options, &facts)
     };
-    let (status, early) = process::run_beside(&mut command, || {
-        workers::start();
+    let (status, early) = process::run_beside(&mut command, |linker| {
+        workers::start_beside(linker);
         guarded(|| {
             let inputs = predicted.unwrap_or_else(|| predict(&arguments, files));
             let survey = take_survey(inputs.clone());

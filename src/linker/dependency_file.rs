@@ -14,6 +14,8 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+use foldhash::HashSet;
+
 use super::arguments::{Arguments, with_path};
 use super::identity::Family;
 use super::invocation::{AddedFlags, Invocation};
@@ -74,7 +76,9 @@ impl DependencyFile {
         };
         let folder = invocation.arguments.locate(Path::new(""));
         let mut paths = Vec::new();
-        for name in names_in(&text)? {
+        // GNU ld names a library each time that it opens it, and each path here costs system calls later.
+        let mut seen = HashSet::default();
+        for name in names_in(&text)?.into_iter().filter(|name| seen.insert(*name)) {
             if invocation.identity.family == Family::Lld {
                 paths.push(folder.join(unescape(name)));
             } else {

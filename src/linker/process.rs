@@ -11,12 +11,23 @@ use super::cleanup::{leftovers, wait_without_reaping};
 
 /// Runs `command` to its end. A signal that ends us is passed on to it first.
 pub fn run(command: &mut Command) -> Result<ExitStatus> {
-    let (status, ()) = run_beside(command, || {})?;
+    let (status, ()) = run_beside(command, |_| {})?;
     Ok(status)
 }
 
-/// The same, with `meanwhile` done while the command runs.
-pub fn run_beside<T>(command: &mut Command, meanwhile: impl FnOnce() -> T) -> Result<(ExitStatus, T)> {
+/// A child process that has started, and may have ended.
+#[derive(Clone, Copy)]
+pub struct Running(Pid);
+
+impl Running {
+    /// Any number of threads may wait.
+    pub fn wait(self) {
+        wait_without_reaping(self.0);
+    }
+}
+
+/// Like [`run`], with `meanwhile` done while the command runs.
+pub fn run_beside<T>(command: &mut Command, meanwhile: impl FnOnce(Running) -> T) -> Result<(ExitStatus, T)> {
     started_as_for_a_link(command);
     let mut child = {
         let mut leftovers = leftovers();
@@ -24,8 +35,9 @@ pub fn run_beside<T>(command: &mut Command, meanwhile: impl FnOnce() -> T) -> Re
         leftovers.child = Some(Pid::from_child(&child));
         child
     };
-    let result = meanwhile();
-    wait_without_reaping(Pid::from_child(&child));
+    let running = Running(Pid::from_child(&child));
+    let result = meanwhile(running);
+    running.wait();
     leftovers().child = None;
     Ok((child.wait()?, result))
 }

@@ -1,6 +1,6 @@
 //! The tables, before marks and strings complete them to a map.
 
-use crate::code::Reference;
+use crate::code::UnnamedReference;
 use crate::elf::Address;
 use crate::map::{Document, Mark, Pieces};
 
@@ -15,5 +15,5 @@ pub struct Analysis {
     pub warnings: Vec<String>,
     /// These two are gathered from the batches, for the steps that need them all.
     pub(super) taken: Vec<Vec<Address>>,
-    pub(super) table_entries: Vec<Reference<'static>>,
+    pub(super) table_entries: Vec<UnnamedReference>,
 }

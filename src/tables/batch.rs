@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::names::{BatchNames, NameNumber, SharedNames};
 use crate::arch::InstructionSet;
-use crate::code::{self, CallKind, Graph, Model, Name, Reference, ReferenceOrigin, Source};
+use crate::code::{self, CallKind, Graph, Model, Name, Reference, ReferenceOrigin, Source, UnnamedReference};
 use crate::elf::{Address, SymbolIndex};
 use crate::map::{self, Block, Call, Coverage, Fixup, Function, Mark, Placed, Tables, Text};
 
@@ -60,7 +60,7 @@ pub struct Rows {
     /// The addresses that fixups give to the program, in no order.
     pub taken: Vec<Address>,
     /// Entries of jump tables, which may lie anywhere.
-    pub table_entries: Vec<Reference<'static>>,
+    pub table_entries: Vec<UnnamedReference>,
     pub data: Vec<Range<Address>>,
     pub undecoded: Vec<Range<Address>>,
     pub coverage: Coverage,

@@ -6,7 +6,7 @@ use super::analysis::Analysis;
 use super::assemble::in_order;
 use super::batch::fixup_row;
 use crate::arch::{self, Encoding};
-use crate::code::{LinkerTable, Reference, ReferenceOrigin};
+use crate::code::{LinkerTable, ReferenceOrigin, UnnamedReference};
 use crate::elf::{Address, Elf};
 use crate::map::{Fixup, Function, Strings, Text};
 
@@ -33,7 +33,7 @@ impl Analysis {
     }
 
     /// Adds the `references` whose fields have no fixup yet. Each is named after the function that it leads into.
-    pub(super) fn add_fixups(&mut self, file: &Elf, mut references: Vec<Reference<'static>>, strings: &mut Strings) {
+    pub(super) fn add_fixups(&mut self, file: &Elf, mut references: Vec<UnnamedReference>, strings: &mut Strings) {
         if references.is_empty() {
             return;
         }
@@ -60,7 +60,7 @@ impl Analysis {
 
     /// Cuts sorted references wherever a piece of the fixups starts. A part that reached across pieces would have to be
     /// merged with all of them.
-    fn cut_at_pieces<'r>(&self, mut references: &'r [Reference<'static>]) -> Vec<&'r [Reference<'static>]> {
+    fn cut_at_pieces<'r>(&self, mut references: &'r [UnnamedReference]) -> Vec<&'r [UnnamedReference]> {
         const ROWS_PER_PIECE: usize = 4096;
         let mut parts = Vec::new();
         for first in self.pieces.fixups.iter().filter_map(|piece| piece.first()) {
@@ -74,7 +74,7 @@ impl Analysis {
     }
 
     /// The rows of the `references` whose fields have none yet. They are sorted, and reach into one piece at most.
-    fn new_rows(&self, references: &[Reference<'static>], kinds: &[(FixupType, Text)]) -> Vec<Fixup> {
+    fn new_rows(&self, references: &[UnnamedReference], kinds: &[(FixupType, Text)]) -> Vec<Fixup> {
         let mut known = references.first().map_or(&[][..], |first| self.fixups_from(first.field));
         let mut rows = Vec::new();
         for reference in references {
@@ -82,11 +82,11 @@ impl Analysis {
             if known.first().is_some_and(|fixup| fixup.address == reference.field) {
                 continue;
             }
-            let mut row = fixup_row(reference);
+            let mut row = fixup_row(&(*reference).into());
             if let Some((_, name)) = kinds.iter().find(|(kind, _)| *kind == (reference.origin, reference.encoding)) {
                 row.kind = *name;
             }
-            if let Some(function) = reference.target.and_then(|target| self.document.function_at(target)) {
+            if let Some(function) = self.document.function_at(reference.target) {
                 row.symbol = function.name;
                 row.addend = row.target.since(function.address) as i32;
             }
@@ -120,14 +120,14 @@ impl Analysis {
 }
 
 /// The unwinder and a function's own jump tables hand no address to the program.
-fn taken_address(reference: &Reference) -> Option<Address> {
+fn taken_address(reference: &UnnamedReference) -> Option<Address> {
     match reference.origin {
         ReferenceOrigin::Linker(LinkerTable::Unwind | LinkerTable::UnwindIndex) | ReferenceOrigin::Assembler => None,
-        _ => reference.target,
+        _ => Some(reference.target),
     }
 }
 
-fn kind_name(file: &Elf, reference: &Reference) -> String {
+fn kind_name(file: &Elf, reference: &UnnamedReference) -> String {
     match reference.origin {
         ReferenceOrigin::Relocation(kind) | ReferenceOrigin::Dynamic(kind) => {
             arch::relocation_name(file.machine(), kind)

@@ -13,8 +13,8 @@ use super::{linker_made, stubs};
 use crate::arch::{Addressing, Arch, Helper};
 use crate::code::instructions::Instructions;
 use crate::code::source::{
-    Function, Labels, Memory, Name, Position, Reference, ReferenceOrigin, Region, Source, Symbolic, addresses_within,
-    within,
+    Function, Labels, Memory, Name, Position, Reference, ReferenceOrigin, Region, Source, Symbolic, UnnamedReference,
+    addresses_within, within,
 };
 use crate::elf::unwind::UnwindEntry;
 use crate::elf::{Address, Elf, Image, SectionIndex, SymbolIndex, SymbolKind};
@@ -106,7 +106,7 @@ impl<'a> LinkedSource<'a> {
     }
 
     /// The references that the linker made, sorted. Thunks cannot be told from other code here.
-    pub fn linker_references(&self) -> Vec<Reference<'static>> {
+    pub fn linker_references(&self) -> Vec<UnnamedReference> {
         let plts = self.loaded.sections.iter().filter(|section| section.is_plt);
         linker_made::references(&self.loaded, &plts.map(|plt| plt.range.clone()).collect::<Vec<_>>())
     }

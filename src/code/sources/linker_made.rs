@@ -18,12 +18,12 @@ use super::image::LoadedImage;
 use super::stubs::{self, StubTarget};
 use crate::arch::text::Part;
 use crate::arch::{Addressing, Code, Encoding, sign_extend};
-use crate::code::source::{LinkerTable, Reference, ReferenceOrigin};
+use crate::code::source::{LinkerTable, ReferenceOrigin, UnnamedReference};
 use crate::elf::unwind::{self, PointerField, PointerForm};
 use crate::elf::{Address, Elf, FileOffset, Section, SectionIndex, SymbolKind};
 
 /// Sorted by field. `stubs` are the ranges of code that the linker wrote.
-pub fn references(loaded: &LoadedImage, stubs: &[Range<Address>]) -> Vec<Reference<'static>> {
+pub fn references(loaded: &LoadedImage, stubs: &[Range<Address>]) -> Vec<UnnamedReference> {
     let code = loaded.sections.iter().filter(|section| section.is_code).map(|section| section.range.clone());
     // Room that is never touched costs nothing, and growing would copy tens of megabytes.
     let expected = 2 * (loaded.image.dynamic_relocations().all().len() + loaded.unwind_entries().len());
@@ -65,7 +65,7 @@ pub fn references(loaded: &LoadedImage, stubs: &[Range<Address>]) -> Vec<Referen
 struct Finder<'f> {
     loaded: &'f LoadedImage<'f>,
     code: Vec<Range<Address>>,
-    found: Vec<Reference<'static>>,
+    found: Vec<UnnamedReference>,
 }
 
 impl Finder<'_> {
@@ -83,16 +83,16 @@ impl Finder<'_> {
     }
 
     /// Adds a reference if it leads to code.
-    fn add(&mut self, mut reference: Reference<'static>) {
-        reference.target = reference.target.map(|target| self.loaded.arch.code_address(target));
-        if reference.target.is_some_and(|target| self.code.iter().any(|code| code.contains(&target))) {
+    fn add(&mut self, mut reference: UnnamedReference) {
+        reference.target = self.loaded.arch.code_address(reference.target);
+        if self.code.iter().any(|code| code.contains(&reference.target)) {
             self.found.push(reference);
         }
     }
 
     fn add_pointer(&mut self, field: Address, pointer: Option<u64>, origin: ReferenceOrigin) {
-        let target = pointer.map(Address);
-        self.add(Reference { target, ..Reference::new(field, self.elf().pointer_size(), Encoding::Absolute, origin) });
+        let Some(target) = pointer.map(Address) else { return };
+        self.add(UnnamedReference::new(field, self.elf().pointer_size(), Encoding::Absolute, origin, target));
     }
 
     fn add_word(&mut self, field: Address, origin: ReferenceOrigin) {
@@ -150,7 +150,7 @@ impl Finder<'_> {
         let entry_size = word_size * if section.kind == elf::SHT_RELA { 3 } else { 2 };
         let relocs = self.elf().relocations(index).unwrap_or_default();
         // These are added after the entries' own fields, which leaves two runs that are mostly in order.
-        let mut adjusted = Vec::new();
+        let mut adjusted = Vec::with_capacity(relocs.len());
         for (entry, reloc) in entries(section, entry_size).zip(relocs) {
             let origin = ReferenceOrigin::Dynamic(reloc.kind);
             let place = Address(reloc.offset);
@@ -208,10 +208,7 @@ impl Finder<'_> {
             (PointerForm::Relative31, _) => Encoding::Rel31,
             _ => Encoding::Other,
         };
-        self.add(Reference {
-            target: Some(target),
-            ..Reference::new(field.address, field.size, encoding, ReferenceOrigin::Linker(kind))
-        });
+        self.add(UnnamedReference::new(field.address, field.size, encoding, ReferenceOrigin::Linker(kind), target));
     }
 
     fn add_personalities(&mut self, index: SectionIndex, section: &Section) {
@@ -225,12 +222,10 @@ impl Finder<'_> {
         let bytes = self.loaded.image.bytes_from(section.address).unwrap_or_default();
         for offset in unwind::index_rows(self.elf(), bytes).step_by(unwind::INDEX_ROW_SIZE) {
             let Some(distance) = self.elf().number(bytes, offset as u64, 4) else { break };
-            let target = Some(section.address.offset(sign_extend(distance, 32)));
+            let target = section.address.offset(sign_extend(distance, 32));
             let field = section.address + offset as u64;
-            self.add(Reference {
-                target,
-                ..Reference::new(field, 4, Encoding::TableEntry, ReferenceOrigin::Linker(LinkerTable::UnwindIndex))
-            });
+            let origin = ReferenceOrigin::Linker(LinkerTable::UnwindIndex);
+            self.add(UnnamedReference::new(field, 4, Encoding::TableEntry, origin, target));
         }
     }
 
@@ -246,27 +241,31 @@ impl Finder<'_> {
             let first = self.found.len();
             let run = decoder.instructions(code.slice(&(stub.range.start..stub.end_of_code)).in_set(stub.set));
             for operand in decoder.implied_operands(code, &run, addressing) {
-                let reference = Reference::new(operand.field, operand.size, operand.encoding, origin);
-                self.found.push(Reference { target: Some(operand.target), part: operand.part, ..reference });
+                let reference =
+                    UnnamedReference::new(operand.field, operand.size, operand.encoding, origin, operand.target);
+                self.found.push(UnnamedReference { part: operand.part, ..reference });
             }
             for instruction in &run {
                 let Some(operand) = instruction.operand else { continue };
                 let part = if operand.is_high_half() { Part::High } else { Part::Whole };
-                let reference = Reference::new(instruction.field(), operand.size, operand.encoding, origin);
-                self.found.push(Reference { target: Some(operand.target), part, ..reference });
+                let reference =
+                    UnnamedReference::new(instruction.field(), operand.size, operand.encoding, origin, operand.target);
+                self.found.push(UnnamedReference { part, ..reference });
             }
             // Some stubs add up their target from constants that no encoding of ours describes.
             let (StubTarget::Slot(goal) | StubTarget::Code(goal)) = stub.goal;
-            if self.found[first..].iter().all(|reference| reference.target != Some(goal)) {
-                let reference = match entries_of(stub.end_of_code..stub.range.end, 4)
-                    .find(|field| self.leads_to(*field, goal))
-                {
-                    Some(literal) => Reference::new(literal, self.elf().pointer_size(), Encoding::Absolute, origin),
-                    None => {
-                        Reference { pc_relative: true, ..Reference::new(stub.range.start, 4, Encoding::Other, origin) }
+            if self.found[first..].iter().all(|reference| reference.target != goal) {
+                let mut literals = entries_of(stub.end_of_code..stub.range.end, 4);
+                let reference = match literals.find(|field| self.leads_to(*field, goal)) {
+                    Some(literal) => {
+                        UnnamedReference::new(literal, self.elf().pointer_size(), Encoding::Absolute, origin, goal)
                     }
+                    None => UnnamedReference {
+                        pc_relative: true,
+                        ..UnnamedReference::new(stub.range.start, 4, Encoding::Other, origin, goal)
+                    },
                 };
-                self.found.insert(first, Reference { target: Some(goal), ..reference });
+                self.found.insert(first, reference);
             }
         }
     }

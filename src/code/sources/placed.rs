@@ -15,6 +15,7 @@ use crate::code::instructions::Instructions;
 use crate::code::jump_table::JumpTable;
 use crate::code::source::{
     CompilerBlock, Destination, Function, Labels, Memory, Name, Position, Reference, Region, Source, Symbolic,
+    UnnamedReference,
 };
 use crate::elf::unwind::UnwindEntry;
 use crate::elf::{Address, Binding, Elf, Image, Reloc, SectionIndex, SymbolIndex};
@@ -58,7 +59,7 @@ impl<'a> LinkContext<'a> {
     }
 
     /// The references that the linker made, sorted.
-    pub fn linker_references(&self) -> Vec<Reference<'static>> {
+    pub fn linker_references(&self) -> Vec<UnnamedReference> {
         let stubs = self.placement.gaps.iter().filter(|gap| gap.kind == GapKind::Stub);
         linker_made::references(&self.loaded, &stubs.map(|gap| gap.range.clone()).collect::<Vec<_>>())
     }

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 use super::placed::{LinkContext, PlacedSource};
 use crate::arch::{self, Encoding};
-use crate::code::source::{Reference, ReferenceOrigin};
+use crate::code::source::{ReferenceOrigin, UnnamedReference};
 use crate::elf::{Address, Image, Section};
 use crate::place::{Index, Placement};
 
@@ -43,7 +43,7 @@ impl UnplacedPointers {
 
     /// The words of the output that hold these pointers, among those that are not known yet. Where more words hold
     /// an address than the inputs account for, some are other data, and all get the encoding `unknown`.
-    pub fn find(&self, image: &Image, is_known: impl Fn(Address) -> bool) -> Vec<Reference<'static>> {
+    pub fn find(&self, image: &Image, is_known: impl Fn(Address) -> bool) -> Vec<UnnamedReference> {
         let arch = arch::of(&image.elf);
         let size = image.elf.pointer_size();
         let mut found = Vec::new();
@@ -60,13 +60,13 @@ impl UnplacedPointers {
                 let field = section.address + offset as u64;
                 if self.counts.contains_key(&target) && !is_known(field) {
                     *counts.entry(target).or_default() += 1;
-                    let reference = Reference::new(field, size, Encoding::Absolute, ReferenceOrigin::Relocation(kind));
-                    found.push(Reference { target: Some(target), ..reference });
+                    let origin = ReferenceOrigin::Relocation(kind);
+                    found.push(UnnamedReference::new(field, size, Encoding::Absolute, origin, target));
                 }
             }
         }
         for reference in &mut found {
-            if reference.target.is_some_and(|target| counts[&target] > self.counts[&target]) {
+            if counts[&reference.target] > self.counts[&reference.target] {
                 reference.encoding = Encoding::Unknown;
             }
         }
