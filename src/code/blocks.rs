@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::address_set::AddressSet;
 use super::indirect_jump::IndirectJump;
 use super::model::Model;
-use super::source::{CompilerBlock, Function, addresses_within};
+use super::source::{CompilerBlock, FunctionBounds, addresses_within};
 use super::walker::Walker;
 use crate::arch::{Flow, Helper, Instruction};
 use crate::elf::Address;
@@ -99,7 +99,7 @@ struct Progress {
 struct Builder<'b> {
     model: &'b Model<'b>,
     walker: Walker<'b>,
-    function: &'b Function<'b>,
+    function: &'b FunctionBounds<'b>,
     index: usize,
     landing_pads: &'b [Address],
     arrivals: &'b AddressSet,

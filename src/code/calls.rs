@@ -6,7 +6,7 @@ use super::frame::{self, FrameTest};
 use super::history::{History, Moment, Root};
 use super::indirect_jump::JumpKind;
 use super::model::Model;
-use super::source::{Function, Name, Symbolic, are_parts_of_one_function};
+use super::source::{FunctionBounds, Name, Symbolic, are_parts_of_one_function};
 use super::walker::Walker;
 use crate::arch::{Flow, Helper, Instruction, Register, Step, Sum};
 use crate::elf::{Address, Reloc};
@@ -33,7 +33,7 @@ pub enum CallKind {
 
 impl<'a> Model<'a> {
     /// Visits the calls of a function, in order.
-    pub fn for_each_call(&self, function: &Function, mut visit: impl FnMut(CallSite<'a>)) {
+    pub fn for_each_call(&self, function: &FunctionBounds, mut visit: impl FnMut(CallSite<'a>)) {
         let walker = Walker::new(self, function);
         let arch = self.source.arch();
         let mut relocs = self.region.relocs_in(function.range.clone());
@@ -204,7 +204,7 @@ impl<'a> Model<'a> {
     }
 
     /// Where control goes when it runs off the end of a function, past any padding.
-    pub fn runs_into(&self, function: &Function) -> Option<Address> {
+    pub fn runs_into(&self, function: &FunctionBounds) -> Option<Address> {
         let last = self.instructions.last_before_padding(self.decoder, &function.range)?;
         // A function that is declared to end with a call does not expect it to return.
         if !last.falls_through() || last.is_call() && function.is_sized {
@@ -223,7 +223,7 @@ impl<'a> Model<'a> {
     }
 
     /// The instructions after which control may have left the function for good, in order.
-    pub fn exits_of(&self, function: &Function) -> Vec<Instruction> {
+    pub fn exits_of(&self, function: &FunctionBounds) -> Vec<Instruction> {
         let walker = Walker::new(self, function);
         let mut exits = Vec::new();
         for instruction in self.instructions.notable_in(&function.range) {
@@ -253,7 +253,7 @@ impl<'a> Model<'a> {
         exits
     }
 
-    fn is_in_another(&self, function: &Function, target: Address) -> bool {
+    fn is_in_another(&self, function: &FunctionBounds, target: Address) -> bool {
         if function.range.contains(&target) {
             return false;
         }

@@ -9,7 +9,7 @@ use super::evidence::{self, Findings};
 use super::executed_data;
 use super::instructions::Instructions;
 use super::portions::{self, Portion, PortionKind, Verdict, Verdicts};
-use super::source::{Destination, Function, Name, Region, Source, addresses_within, within};
+use super::source::{Destination, FunctionBounds, Name, Region, Source, addresses_within, within};
 use crate::arch::{Code, Decoder, Flow, Helper, Instruction, InstructionSet, Role};
 use crate::elf::Address;
 use crate::scan::Standing;
@@ -21,7 +21,7 @@ pub struct Disassembly<'a> {
     pub decoder: &'static dyn Decoder,
     pub region: Region<'a>,
     pub instructions: Instructions<'a>,
-    pub functions: Vec<Function<'a>>,
+    pub functions: Vec<FunctionBounds<'a>>,
     pub data: Vec<Range<Address>>,
     pub uncovered: Vec<Range<Address>>,
     /// In bytes.
@@ -149,7 +149,7 @@ impl<'a> Disassembly<'a> {
 
     fn add_function(&mut self, portion: &Portion<'a>, range: Range<Address>) {
         let first = self.instructions.over(range.start);
-        let mut function = Function {
+        let mut function = FunctionBounds {
             name: Name::Unnamed(range.start),
             range,
             standing: Standing::LocalLabel,
@@ -242,13 +242,13 @@ impl<'a> Disassembly<'a> {
         self.is_all_code
     }
 
-    pub fn function_at(&self, address: Address) -> Option<&Function<'a>> {
+    pub fn function_at(&self, address: Address) -> Option<&FunctionBounds<'a>> {
         let earlier = self.functions.partition_point(|function| function.range.start <= address);
         self.functions[..earlier].last().filter(|function| address < function.range.end)
     }
 
     /// The places inside a function whose address its instructions compute.
-    pub fn labels_taken_by_code(&self, function: &Function) -> Vec<Address> {
+    pub fn labels_taken_by_code(&self, function: &FunctionBounds) -> Vec<Address> {
         let mut labels = Vec::new();
         for instruction in self.instructions.notable_in(&function.range) {
             if let (Flow::Next, Some(operand)) = (instruction.flow, instruction.operand)

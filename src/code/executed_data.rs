@@ -17,7 +17,7 @@ use std::ops::Range;
 use super::disassembly::Disassembly;
 use super::evidence::{self, Findings};
 use super::portions::{Portion, PortionKind, Verdicts};
-use super::source::{Function, addresses_within, within};
+use super::source::{FunctionBounds, addresses_within, within};
 use crate::arch::{Flow, InstructionSet};
 use crate::elf::Address;
 use crate::scan::Standing;
@@ -58,14 +58,14 @@ fn entered_data<'a>(presumed: &Disassembly, portions: &[Portion<'a>]) -> Vec<Por
         for data in later.iter().take_while(|data| data.start < portion.range.end) {
             let data = data.start.max(portion.range.start)..data.end.min(portion.range.end);
             match entry_into(presumed, function, &data, &uses) {
-                Some((start, set)) => parts.push(Function {
+                Some((start, set)) => parts.push(FunctionBounds {
                     range: start..data.end,
                     standing: Standing::Function,
                     set,
                     ..function.clone()
                 }),
                 None if uses.read.binary_search(&data.start).is_ok() => {}
-                None => parts.push(Function { range: data, standing: Standing::GlobalLabel, ..function.clone() }),
+                None => parts.push(FunctionBounds { range: data, standing: Standing::GlobalLabel, ..function.clone() }),
             }
         }
         if parts.iter().any(|part| part.standing == Standing::Function) {
@@ -105,7 +105,7 @@ impl Uses {
 
 fn entry_into(
     presumed: &Disassembly,
-    function: &Function,
+    function: &FunctionBounds,
     data: &Range<Address>,
     uses: &Uses,
 ) -> Option<(Address, InstructionSet)> {

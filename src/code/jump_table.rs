@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use super::disassembly::Disassembly;
-use super::source::{Function, Name, are_parts_of_one_function};
+use super::source::{FunctionBounds, Name, are_parts_of_one_function};
 use crate::arch::{Width, sign_extend};
 use crate::elf::Address;
 
@@ -69,7 +69,7 @@ pub enum Landing {
     Nowhere,
 }
 
-pub fn landing(code: &Disassembly, function: &Function, target: Address) -> Landing {
+pub fn landing(code: &Disassembly, function: &FunctionBounds, target: Address) -> Landing {
     let source = code.source;
     if function.range.contains(&target) {
         let is_undecoded = code.region.mapping.is_none() && code.instructions.extent_over(target).is_none();
@@ -91,7 +91,7 @@ pub fn landing(code: &Disassembly, function: &Function, target: Address) -> Land
 
 impl JumpTable {
     /// `None` if the table leads nowhere in the function, as one of function pointers does.
-    pub fn read(code: &Disassembly, function: &Function, shape: TableShape) -> Option<JumpTable> {
+    pub fn read(code: &Disassembly, function: &FunctionBounds, shape: TableShape) -> Option<JumpTable> {
         // A table whose entries count from some data starts there.
         if let Some(from_base) = shape.starting_at_its_base()
             && code.source.memory(from_base.address).is_some_and(|memory| !memory.is_code)
@@ -102,7 +102,7 @@ impl JumpTable {
         JumpTable::read_as(code, function, shape)
     }
 
-    fn read_as(code: &Disassembly, function: &Function, shape: TableShape) -> Option<JumpTable> {
+    fn read_as(code: &Disassembly, function: &FunctionBounds, shape: TableShape) -> Option<JumpTable> {
         let mut table = JumpTable { shape, entries: Vec::new(), may_go_on: false };
         let mut is_own = false;
         let mut end = table.end_of_inline_data(code);
@@ -151,7 +151,12 @@ impl JumpTable {
 
     /// Where the entries before the table's start lead, which a negative index would choose. That can only be told
     /// where they count from a place that is no part of the function, as i386's count from the GOT.
-    pub fn earlier_targets(&self, code: &Disassembly, function: &Function, others: &[Range<Address>]) -> Vec<Address> {
+    pub fn earlier_targets(
+        &self,
+        code: &Disassembly,
+        function: &FunctionBounds,
+        others: &[Range<Address>],
+    ) -> Vec<Address> {
         let TableShape { address, stride, base, .. } = self.shape;
         let mut targets = Vec::new();
         if self.is_counted() || self.shape.is_absolute() || base == address.0 || function.range.contains(&Address(base))

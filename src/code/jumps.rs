@@ -13,7 +13,7 @@ use super::disassembly::Disassembly;
 use super::frame::{self, FrameTest};
 use super::indirect_jump::{IndirectJump, JumpKind};
 use super::jump_table::{JumpTable, TableShape};
-use super::source::{Function, addresses_within, without_part_suffix};
+use super::source::{FunctionBounds, addresses_within, without_part_suffix};
 use super::traced::{Traced, is_switch};
 use super::walker::Walker;
 use crate::arch::{Flow, Instruction, Width};
@@ -23,7 +23,7 @@ const MOST_ROUNDS: usize = 8;
 
 /// Whether the targets of the function's indirect jumps can make a difference to its calls. They do if one may be a
 /// tail call, or if a table may lie among the code.
-pub fn matter_to_calls(code: &Disassembly, function: &Function) -> bool {
+pub fn matter_to_calls(code: &Disassembly, function: &FunctionBounds) -> bool {
     let notable = code.instructions.notable_in(&function.range);
     let mut jumps = notable.iter().filter(|instruction| instruction.flow == Flow::IndirectJump).peekable();
     if jumps.peek().is_none() {
@@ -37,7 +37,7 @@ pub fn matter_to_calls(code: &Disassembly, function: &Function) -> bool {
 }
 
 /// Appends the function's indirect jumps, in order.
-pub fn find(code: &Disassembly, function: &Function, jumps: &mut Vec<IndirectJump>) {
+pub fn find(code: &Disassembly, function: &FunctionBounds, jumps: &mut Vec<IndirectJump>) {
     let mut walker = Walker::new(code, function);
     let mut all: Vec<Traced> = Vec::new();
     for instruction in code.instructions.notable_in(&function.range) {
@@ -117,7 +117,7 @@ fn has_orphan(walker: &Walker, labels: &[Address]) -> bool {
     false
 }
 
-fn add_earlier_targets(code: &Disassembly, function: &Function, all: &mut [Traced]) {
+fn add_earlier_targets(code: &Disassembly, function: &FunctionBounds, all: &mut [Traced]) {
     let tables = all.iter().flat_map(|traced| &traced.jump.tables);
     let counted: Vec<_> = tables.filter(|table| table.is_counted()).map(JumpTable::range).collect();
     for jump in all.iter_mut().map(|traced| &mut traced.jump) {
@@ -131,7 +131,7 @@ fn add_earlier_targets(code: &Disassembly, function: &Function, all: &mut [Trace
 
 /// Gives the tables of distances that the function refers to, and that no jump is known to use, to the jumps whose
 /// values were lost track of. Those are then no tail calls, but nor is it certain that they have no other target.
-fn adopt_stray_tables(code: &Disassembly, function: &Function, all: &mut [Traced]) {
+fn adopt_stray_tables(code: &Disassembly, function: &FunctionBounds, all: &mut [Traced]) {
     if !all.iter().any(Traced::is_in_doubt) {
         return;
     }
@@ -165,7 +165,7 @@ fn separate_tables(all: &mut [Traced]) {
 }
 
 /// The labels of the function that a pointer could lead to, sorted. A `switch`'s table does not give its own away.
-fn address_taken_labels(code: &Disassembly, function: &Function, all: &[Traced]) -> Vec<Address> {
+fn address_taken_labels(code: &Disassembly, function: &FunctionBounds, all: &[Traced]) -> Vec<Address> {
     let mut labels = addresses_within(&code.source.labels().in_data, &function.range).to_vec();
     let mut tables: Vec<&JumpTable> = all.iter().flat_map(|traced| &traced.jump.tables).collect();
     tables.sort_by_key(|table| table.shape.address);

@@ -39,5 +39,5 @@ pub use self::calls::{CallKind, CallSite};
 pub use self::jump_table::JumpTable;
 pub use self::model::Model;
 pub use self::source::{
-    Function, LinkerTable, Name, Position, Reference, ReferenceOrigin, Region, Source, Symbolic, UnnamedReference,
+    FunctionBounds, LinkerTable, Name, Position, Reference, ReferenceOrigin, Region, Source, Symbolic, UnnamedReference,
 };

@@ -9,7 +9,7 @@ use super::evidence::Findings;
 use super::indirect_jump::IndirectJump;
 use super::jump_table::{JumpTable, TableShape};
 use super::jumps;
-use super::source::{Function, Region, Source, addresses_within, within};
+use super::source::{FunctionBounds, Region, Source, addresses_within, within};
 use crate::arch::{Code, Flow, Instruction};
 use crate::elf::Address;
 
@@ -18,7 +18,7 @@ const MOST_ROUNDS: usize = 4;
 /// Most regions are one small function, too little for a task.
 const REGIONS_PER_TASK: usize = 32;
 
-type FunctionFilter = fn(&Disassembly, &Function) -> bool;
+type FunctionFilter = fn(&Disassembly, &FunctionBounds) -> bool;
 
 pub struct Model<'a> {
     disassembly: Disassembly<'a>,

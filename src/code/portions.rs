@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::source::{Function, Name, Region, Source, within};
+use super::source::{FunctionBounds, Name, Region, Source, within};
 use crate::arch::{Contents, InstructionSet};
 use crate::elf::Address;
 use crate::scan::Standing;
@@ -13,7 +13,7 @@ pub struct Portion<'a> {
 }
 
 pub enum PortionKind<'a> {
-    Declared(Function<'a>),
+    Declared(FunctionBounds<'a>),
     Padding,
     /// Data, or code that has lost its symbols.
     Nameless,
@@ -73,7 +73,7 @@ fn add_gap(source: &dyn Source, region: &Region, gap: Range<Address>, portions: 
             }
             add_undeclared(source, region, done..range.start, portions);
             done = range.end;
-            let declaration = Function {
+            let declaration = FunctionBounds {
                 name: Name::Unnamed(range.start),
                 standing: Standing::Function,
                 is_sized: true,

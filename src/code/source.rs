@@ -35,7 +35,7 @@ pub struct Symbolic<'a> {
 
 /// A function, as a symbol, a map or an unwind table declares it, or as its code shows it.
 #[derive(Clone)]
-pub struct Function<'a> {
+pub struct FunctionBounds<'a> {
     pub range: Range<Address>,
     pub name: Name<'a>,
     pub standing: Standing,
@@ -74,7 +74,7 @@ pub struct Region<'a> {
     pub section: SectionIndex,
     pub position: Position<'a>,
     pub code: Code<'a>,
-    pub functions: Vec<Function<'a>>,
+    pub functions: Vec<FunctionBounds<'a>>,
     /// Each change between instructions and data, if the file has them exactly.
     pub mapping: Option<Vec<(Address, Contents)>>,
     pub data_symbols: Vec<Range<Address>>,
@@ -296,7 +296,7 @@ pub trait Source: Sync {
     fn number_at(&self, address: Address, size: u8) -> Option<u64>;
 
     /// The declared function that holds `address`, in any region.
-    fn function_at(&self, address: Address) -> Option<Function<'_>>;
+    fn function_at(&self, address: Address) -> Option<FunctionBounds<'_>>;
 
     /// The best name for an address that the code of section `from` refers to.
     fn name_at(&self, from: SectionIndex, address: Address) -> Option<Symbolic<'_>>;

@@ -4,13 +4,13 @@ use std::cell::OnceCell;
 
 use super::address_set::AddressSet;
 use super::disassembly::Disassembly;
-use super::source::Function;
+use super::source::FunctionBounds;
 use crate::arch::{Code, Flow, Helper, Instruction, Register, Step, Sum};
 use crate::elf::Address;
 
 pub struct Walker<'w> {
     pub code: &'w Disassembly<'w>,
-    pub function: &'w Function<'w>,
+    pub function: &'w FunctionBounds<'w>,
     /// Where the known jumps lead. Most walks need no more than that.
     targets: OnceCell<AddressSet>,
     /// The direct jumps, as (to, from), sorted.
@@ -20,7 +20,7 @@ pub struct Walker<'w> {
 }
 
 impl<'w> Walker<'w> {
-    pub fn new(code: &'w Disassembly<'w>, function: &'w Function<'w>) -> Walker<'w> {
+    pub fn new(code: &'w Disassembly<'w>, function: &'w FunctionBounds<'w>) -> Walker<'w> {
         Walker { code, function, targets: OnceCell::new(), direct_edges: OnceCell::new(), indirect_edges: Vec::new() }
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::arch::{Code, Flow, Instruction, InstructionSet};
-use crate::code::{Function, Model, Name, Reference};
+use crate::code::{FunctionBounds, Model, Name, Reference};
 use crate::elf::Address;
 
 pub struct Passage<'a> {
@@ -21,7 +21,7 @@ pub fn cut<'a>(model: &Model<'a>) -> Vec<Passage<'a>> {
     let mut passages = Vec::new();
     let mut gap = Passage { range: start..end, name: None, set: InstructionSet::Main, is_run_through: false };
     for function in &model.functions {
-        let Function { name, set, .. } = *function;
+        let FunctionBounds { name, set, .. } = *function;
         passages.push(Passage { range: gap.range.start..function.range.start, ..gap });
         passages.push(Passage { range: function.range.clone(), name: Some(name), set, is_run_through: false });
         gap = Passage {

@@ -11,6 +11,12 @@ const PAIRS: [[u8; 2]; 256] = {
     pairs
 };
 
+/// How many bytes [`append`] adds.
+#[cfg(feature = "programs")]
+pub fn width(number: u64) -> usize {
+    "0x".len() + 1 + (number | 1).ilog2() as usize / 4
+}
+
 #[inline]
 pub fn append(text: &mut Vec<u8>, number: u64) {
     let leading_zeros = (number | 1).leading_zeros() as usize / 4;
@@ -30,6 +36,8 @@ mod tests {
             let mut text = b"at ".to_vec();
             super::append(&mut text, number);
             assert_eq!(text, format!("at {number:#x}").as_bytes());
+            #[cfg(feature = "programs")]
+            assert_eq!(super::width(number), format!("{number:#x}").len());
         }
     }
 }

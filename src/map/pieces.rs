@@ -2,6 +2,9 @@
 //!
 //! A sidecar is written straight from the pieces, which spares a large link a second copy of them.
 
+use bytemuck::Pod;
+use rayon::prelude::*;
+
 use super::document::Document;
 use super::records::{Block, Call, Fixup};
 use crate::elf::Address;
@@ -39,9 +42,19 @@ impl Pieces {
     }
 }
 
-fn append<T>(table: &mut Vec<T>, pieces: Vec<Vec<T>>) {
-    table.reserve(pieces.iter().map(Vec::len).sum());
-    for mut piece in pieces {
-        table.append(&mut piece);
+fn append<T: Pod + Send + Sync>(table: &mut Vec<T>, mut pieces: Vec<Vec<T>>) {
+    if pieces.is_empty() {
+        return;
     }
+    pieces.insert(0, std::mem::take(table));
+    // Most of the cost is the first touch of each page, which zeroed memory leaves to the threads.
+    *table = bytemuck::zeroed_vec(pieces.iter().map(Vec::len).sum());
+    let mut rest = &mut table[..];
+    let mut copies = Vec::with_capacity(pieces.len());
+    for piece in pieces {
+        let (room, after) = rest.split_at_mut(piece.len());
+        copies.push((room, piece));
+        rest = after;
+    }
+    copies.into_par_iter().for_each(|(room, piece)| room.copy_from_slice(&piece));
 }

@@ -100,22 +100,24 @@ impl<'a> Demangler<'a> {
 pub struct Names<'a> {
     map: &'a Document<'a>,
     demangler: Demangler<'a>,
-    /// Empty unless [`Names::expect_many`] was called.
-    of_functions: HashMap<Text, OnceLock<Cow<'a, str>>>,
+    /// These two are empty unless [`Names::expect_many`] was called. The first has positions in the second.
+    positions: HashMap<Text, u32>,
+    of_functions: Vec<OnceLock<Cow<'a, str>>>,
 }
 
 impl<'a> Names<'a> {
     pub fn new(map: &'a Document<'a>, demangles: bool) -> Names<'a> {
-        Names { map, demangler: Demangler::new(demangles), of_functions: HashMap::default() }
+        Names { map, demangler: Demangler::new(demangles), positions: HashMap::default(), of_functions: Vec::new() }
     }
 
     /// Gives each function's name a place of its own, where it is found with no lock and without being read again.
     pub fn expect_many(&mut self) {
-        self.of_functions = self.map.functions.iter().map(|function| (function.name, OnceLock::new())).collect();
+        self.positions = self.map.functions.iter().map(|function| function.name).zip(0..).collect();
+        self.of_functions = vec![OnceLock::new(); self.map.functions.len()];
     }
 
     pub fn get(&self, name: Text) -> Cow<'_, str> {
-        match self.of_functions.get(&name) {
+        match self.positions.get(&name).map(|position| &self.of_functions[*position as usize]) {
             Some(place) => Cow::Borrowed(place.get_or_init(|| spelling(self.map.bytes(name), self.demangler.is_on))),
             None => self.demangler.spell(self.map.bytes(name)),
         }

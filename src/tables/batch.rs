@@ -149,7 +149,7 @@ impl<'n> RowBatch<'n> {
     }
 
     /// A function alone, with no calls or blocks.
-    pub fn add_function(&mut self, source: &dyn Source, function: &code::Function) {
+    pub fn add_function(&mut self, source: &dyn Source, function: &code::FunctionBounds) {
         let flags = if function.set == InstructionSet::Alternate { Function::THUMB } else { 0 };
         let Range { start, end } = function.range;
         self.rows.functions.push(FunctionDraft {

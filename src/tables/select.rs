@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use super::batch::{MarkDraft, RowBatch};
 use super::marks::{self, InstructionText};
 use crate::arch::{Flow, Instruction};
-use crate::code::{Function, Model};
+use crate::code::{FunctionBounds, Model};
 use crate::elf::Image;
 use crate::map::Mark;
 use crate::place::Location;
@@ -101,7 +101,7 @@ pub(super) fn add_marks(selectors: &[Selector], model: &Model, section: &Selecte
     }
 }
 
-fn instructions_of(kind: SelectorKind, model: &Model, function: &Function) -> Vec<Instruction> {
+fn instructions_of(kind: SelectorKind, model: &Model, function: &FunctionBounds) -> Vec<Instruction> {
     let decoder = model.source.decoder();
     let code = model.region.code;
     let mut instructions = model.instructions.all_in(&function.range);

@@ -40,7 +40,7 @@ mod kind {
 
 /// What the instructions of one kind have in common.
 #[derive(Clone, Copy)]
-struct Meaning {
+struct KindTraits {
     flow: Flow,
     conditional: bool,
     /// How many bytes from the opcode a PC-relative field starts, or 0 if there is none.
@@ -49,7 +49,7 @@ struct Meaning {
     encoding: Encoding,
 }
 
-const fn meaning(kind: u8) -> Meaning {
+const fn traits_of(kind: u8) -> KindTraits {
     let (flow, field) = match kind {
         kind::RELATIVE => (Flow::Next, 2),
         kind::CALL => (Flow::Call, 1),
@@ -63,18 +63,18 @@ const fn meaning(kind: u8) -> Meaning {
     };
     let is_short = matches!(kind, kind::SHORT_JUMP | kind::SHORT_BRANCH);
     let (field_size, encoding) = if is_short { (1, Encoding::Rel8) } else { (4, Encoding::Rel32) };
-    Meaning { flow, conditional: matches!(kind, kind::BRANCH | kind::SHORT_BRANCH), field, field_size, encoding }
+    KindTraits { flow, conditional: matches!(kind, kind::BRANCH | kind::SHORT_BRANCH), field, field_size, encoding }
 }
 
 /// By kind.
-const MEANINGS: [Meaning; 16] = {
-    let mut meanings = [meaning(0); 16];
+const TRAITS: [KindTraits; 16] = {
+    let mut traits = [traits_of(0); 16];
     let mut kind = 0;
-    while kind < meanings.len() {
-        meanings[kind] = meaning(kind as u8);
+    while kind < traits.len() {
+        traits[kind] = traits_of(kind as u8);
         kind += 1;
     }
-    meanings
+    traits
 };
 
 /// The kind and the size of the constant, for an opcode with no ModRM byte. Those after the escape byte start at 0x100.
@@ -219,7 +219,7 @@ impl Common {
 
     #[inline(always)]
     fn instruction(self, window: &[u8; WINDOW], address: Address) -> Instruction {
-        let Meaning { flow, conditional, field, field_size, encoding } = MEANINGS[usize::from(self.kind())];
+        let KindTraits { flow, conditional, field, field_size, encoding } = TRAITS[usize::from(self.kind())];
         let offset = opcode_offset(window) + usize::from(field & 3);
         let word = i32::from_le_bytes([window[offset], window[offset + 1], window[offset + 2], window[offset + 3]]);
         let distance = select_unpredictable(field_size == 1, (word as i8).into(), word);

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
+use foldhash::HashMap;
 use rayon::prelude::*;
 
 use super::basis::Basis;
@@ -97,7 +98,7 @@ impl Records {
         let map = basis.tables(&self.subject, R::TABLE)?;
         let mut reader = Reader::new(&map, !self.no_demangle);
         let records = self.choose(&reader, report)?;
-        let mut sources = Vec::new();
+        let mut sources: HashMap<Address, String> = HashMap::default();
         if self.lines {
             ensure!(
                 reader.places.are_linked(),
@@ -105,26 +106,26 @@ impl Records {
                 self.subject
             );
             let lines = basis.with_image(&self.subject, |_, path| SourceLines::load(path))?;
-            sources = records.iter().map(|record| lines.at(R::address(record)).unwrap_or_default()).collect();
+            for address in records.iter().map(|record| R::address(record)) {
+                sources.extend(lines.at(address).map(|source| (address, source)));
+            }
         }
-        let source_of = |number: usize| sources.get(number).map_or("", String::as_str);
-        let numbered = records.into_par_iter().enumerate();
-        let rows: Vec<(&R::Record, &str)> = numbered.map(|(number, record)| (record, source_of(number))).collect();
+        let source_of = |record: &R::Record| sources.get(&R::address(record)).map_or("", String::as_str);
         if self.json {
-            write_json_rows(out, &rows, |(record, source), page| {
-                R::row(&reader, record, source.to_string()).append_to(page);
+            write_json_rows(out, &records, |record, page| {
+                R::row(&reader, record, source_of(record).to_owned()).append_to(page);
                 Ok(())
             })?;
         } else {
-            if rows.len() > map.functions.len() {
+            if records.len() > map.functions.len() {
                 reader.names.expect_many();
             }
-            write_table::<R>(out, &reader, &rows)?;
+            write_table::<R>(out, &reader, &records, source_of)?;
         }
         // The process is about to end, which frees the names faster.
         std::mem::forget(reader);
         let what = format!("no {} match", table_name(R::TABLE));
-        Ok(QueryStatus::found_if(!rows.is_empty(), || self.subject.not_found(&map, &what)))
+        Ok(QueryStatus::found_if(!records.is_empty(), || self.subject.not_found(&map, &what)))
     }
 
     fn choose<'a, R: TableQuery>(&self, reader: &Reader<'a>, report: &R) -> Result<Vec<&'a R::Record>> {
@@ -157,11 +158,16 @@ fn clipped(range: &Range<Address>, limits: &[Range<Address>]) -> Vec<Range<Addre
     overlapping.map(|limit| range.start.max(limit.start)..range.end.min(limit.end)).collect()
 }
 
-fn write_table<R: TableQuery>(out: &mut Out, reader: &Reader, rows: &[(&R::Record, &str)]) -> std::io::Result<()> {
+fn write_table<'s, R: TableQuery>(
+    out: &mut Out,
+    reader: &Reader,
+    records: &[&R::Record],
+    source_of: impl Fn(&R::Record) -> &'s str + Sync,
+) -> std::io::Result<()> {
     let map = reader.map;
     let has_members = map.sections.iter().any(|section| section.object != map.output.path);
     let headings = [&["OBJECT", "SECTION", "ADDRESS"], R::HEADINGS, &["SOURCE"]].concat();
-    table::write(out, &headings, rows, |(record, source), cells| {
+    table::write(out, &headings, records, |record, cells| {
         let address = R::address(record);
         let section = reader.places.section(address);
         let object = if has_members { section.map(|section| section.object) } else { None };
@@ -169,6 +175,6 @@ fn write_table<R: TableQuery>(out: &mut Out, reader: &Reader, rows: &[(&R::Recor
         cells.push_string(map, section.map(|section| section.section).unwrap_or_default());
         cells.push_address(reader.places.shown(address));
         R::fill(reader, record, cells);
-        cells.push_text(source);
+        cells.push_text(source_of(record));
     })
 }

@@ -104,7 +104,10 @@ fn write_marks(out: &mut Out, reader: &Reader) -> io::Result<()> {
         cells.push_optional(view.value.map(Address));
         cells.push_text(&view.source.or(view.object).unwrap_or_default());
         cells.push_text(&view.note.unwrap_or_default());
-        cells.push_words([(view.folded, "folded"), (view.reason.is_some(), &view.reason.unwrap_or_default())]);
+        cells.push_words([
+            (view.folded, "folded"),
+            (view.reason.is_some(), &printable(&view.reason.unwrap_or_default())),
+        ]);
     })
 }
 

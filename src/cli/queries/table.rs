@@ -72,14 +72,16 @@ impl Cells {
     /// Prints what [`Cells::push_optional`] would, several times faster.
     pub fn push_address(&mut self, address: Option<Address>) {
         let Some(Address(number)) = address else { return self.skip() };
+        let pass = self.pass;
         self.add(|page| {
-            let start = page.len();
-            hex::append(page, number);
-            page.len() - start
+            if pass == Pass::Print {
+                hex::append(page, number);
+            }
+            hex::width(number)
         });
     }
 
-    /// A cell of the words that apply.
+    /// A cell of the words that apply, which must be [`printable`].
     pub fn push_words<const N: usize>(&mut self, words: [(bool, &str); N]) {
         self.add(|page| {
             let mut width = 0;
@@ -87,7 +89,7 @@ impl Cells {
                 if width > 0 {
                     width += append(page, " ");
                 }
-                width += append(page, &printable(word));
+                width += append(page, word);
             }
             width.min(WIDEST)
         });

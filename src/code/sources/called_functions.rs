@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use super::image::LoadedImage;
 use super::linked_functions::{CodeSection, merged};
 use crate::arch::{Decoder, Flow};
-use crate::code::source::{Function, Name, addresses_within};
+use crate::code::source::{FunctionBounds, Name, addresses_within};
 use crate::elf::Address;
 use crate::scan::Standing;
 
@@ -33,7 +33,7 @@ pub fn add(loaded: &LoadedImage, sections: &mut [CodeSection]) {
         let own = addresses_within(&starts, &whole);
         let mut called = Vec::new();
         for (index, start) in own.iter().enumerate() {
-            called.push(Function {
+            called.push(FunctionBounds {
                 range: *start..own.get(index + 1).copied().unwrap_or(whole.end),
                 name: Name::Unnamed(*start),
                 standing: Standing::Function,
@@ -46,7 +46,7 @@ pub fn add(loaded: &LoadedImage, sections: &mut [CodeSection]) {
 }
 
 /// None if the function does not decode from end to end, as it may then hold data.
-fn undeclared_callees(decoder: &dyn Decoder, section: &CodeSection, function: &Function) -> Vec<Address> {
+fn undeclared_callees(decoder: &dyn Decoder, section: &CodeSection, function: &FunctionBounds) -> Vec<Address> {
     let code = section.code.slice(&function.range);
     let mut notable = Vec::new();
     decoder.sketch(code, &mut vec![0; code.bytes.len()], &mut notable);

@@ -10,7 +10,7 @@ use crate::arch::text::Part;
 use crate::arch::{Code, Instruction, RelocClass, Role};
 use crate::code::jump_table::JumpTable;
 use crate::code::source::{
-    Destination, Function, Labels, Name, Position, Reference, ReferenceOrigin, Region, Symbolic,
+    Destination, FunctionBounds, Labels, Name, Position, Reference, ReferenceOrigin, Region, Symbolic,
 };
 use crate::elf::{Address, Reloc, SectionIndex};
 use crate::scan::{FunctionSymbol, Meaning, Object, Place};
@@ -77,11 +77,11 @@ impl<'a> InputObject<'a> {
         })
     }
 
-    pub fn functions(&self, section: SectionIndex, position: Position) -> Vec<Function<'a>> {
+    pub fn functions(&self, section: SectionIndex, position: Position) -> Vec<FunctionBounds<'a>> {
         self.object.outline(section).functions.iter().map(|function| declaration(function, position)).collect()
     }
 
-    pub fn function_at(&self, address: Address) -> Option<Function<'a>> {
+    pub fn function_at(&self, address: Address) -> Option<FunctionBounds<'a>> {
         let (section, _) = self.code_section_at(address)?;
         let position = self.position(section)?;
         let functions = &self.object.outline(section).functions;
@@ -208,8 +208,8 @@ impl<'a> InputObject<'a> {
     }
 }
 
-fn declaration<'a>(function: &FunctionSymbol, position: Position) -> Function<'a> {
-    Function {
+fn declaration<'a>(function: &FunctionSymbol, position: Position) -> FunctionBounds<'a> {
+    FunctionBounds {
         range: position.address_of(function.offset)..position.address_of(function.end()),
         name: Name::Symbol(function.symbol),
         standing: function.standing,

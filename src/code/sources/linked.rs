@@ -6,15 +6,17 @@ use std::sync::OnceLock;
 
 use anyhow::Result;
 use object::elf::ET_EXEC;
+use rayon::prelude::*;
 
+use super::function_index::FunctionIndex;
 use super::image::{LoadedImage, LoadedSection};
 use super::linked_functions::{self, CodeSection, RankedSymbol};
 use super::{linker_made, stubs};
 use crate::arch::{Addressing, Arch, Helper};
 use crate::code::instructions::Instructions;
 use crate::code::source::{
-    Function, Labels, Memory, Name, Position, Reference, ReferenceOrigin, Region, Source, Symbolic, UnnamedReference,
-    addresses_within, within,
+    FunctionBounds, Labels, Memory, Name, Position, Reference, ReferenceOrigin, Region, Source, Symbolic,
+    UnnamedReference, addresses_within, within,
 };
 use crate::elf::unwind::UnwindEntry;
 use crate::elf::{Address, Elf, Image, SectionIndex, SymbolIndex, SymbolKind};
@@ -32,8 +34,8 @@ pub struct LinkedSource<'a> {
     map: Option<&'a Document<'a>>,
     code: Vec<CodeSection<'a>>,
     is_stripped: bool,
-    /// For each of `code`, where its functions start. Unlike the functions, these fit in the CPU's cache.
-    function_starts: Vec<Vec<Address>>,
+    /// One for each of `code`.
+    function_indices: Vec<FunctionIndex>,
     helpers: Vec<(Address, Helper)>,
     /// Those that a person named, sorted.
     data_symbols: OnceLock<Vec<RankedSymbol>>,
@@ -56,14 +58,14 @@ impl<'a> LinkedSource<'a> {
             map,
             is_stripped: code.iter().any(|section| section.is_stripped),
             code,
-            function_starts: Vec::new(),
+            function_indices: Vec::new(),
             helpers: Vec::new(),
             data_symbols: OnceLock::new(),
             labels: OnceLock::new(),
         };
         source.name_stubs();
         for section in &source.code {
-            source.function_starts.push(section.functions.iter().map(|function| function.range.start).collect());
+            source.function_indices.push(FunctionIndex::new(&section.functions, &section.code.range()));
         }
         source.helpers = source.find_helpers();
         Ok(source)
@@ -92,15 +94,15 @@ impl<'a> LinkedSource<'a> {
 
     fn find_helpers(&self) -> Vec<(Address, Helper)> {
         let decoder = self.decoder();
-        let mut helpers = Vec::new();
-        for function in self.code.iter().flat_map(|section| &section.functions) {
+        let found = self.code.par_iter().flat_map(|section| &section.functions).filter_map(|function| {
             let name = match function.name {
                 Name::Symbol(index) => self.symbols.symbol(index).map(|symbol| self.symbols.symbol_name(&symbol)),
                 Name::Text(name) | Name::Stub(name) => Some(name),
                 Name::Unnamed(_) => None,
             };
-            helpers.extend(name.and_then(|name| decoder.helper(name)).map(|helper| (function.range.start, helper)));
-        }
+            Some((function.range.start, decoder.helper(name?)?))
+        });
+        let mut helpers: Vec<(Address, Helper)> = found.collect();
         helpers.sort_by_key(|(address, _)| *address);
         helpers
     }
@@ -112,7 +114,7 @@ impl<'a> LinkedSource<'a> {
     }
 
     /// Every function that is declared, and the entries of the PLT.
-    pub fn declared_functions(&self) -> impl Iterator<Item = &Function<'a>> {
+    pub fn declared_functions(&self) -> impl Iterator<Item = &FunctionBounds<'a>> {
         self.code.iter().flat_map(|section| &section.functions)
     }
 
@@ -245,15 +247,14 @@ impl Source for LinkedSource<'_> {
         self.loaded.number_at(address, size)
     }
 
-    fn function_at(&self, address: Address) -> Option<Function<'_>> {
-        let sections = self.code.iter().zip(&self.function_starts);
+    fn function_at(&self, address: Address) -> Option<FunctionBounds<'_>> {
+        let sections = self.code.iter().zip(&self.function_indices);
         let mut holders = sections.filter(|(section, _)| section.code.range().contains(&address));
-        let (section, starts) = holders.next()?;
+        let (section, index) = holders.next()?;
         if holders.next().is_some() {
             return None;
         }
-        let function = &section.functions[starts.partition_point(|start| *start <= address).checked_sub(1)?];
-        function.range.contains(&address).then(|| function.clone())
+        index.find(&section.functions, address).cloned()
     }
 
     fn name_at(&self, from: SectionIndex, address: Address) -> Option<Symbolic<'_>> {

@@ -9,7 +9,7 @@ use super::called_functions;
 use super::image::{LoadedImage, LoadedSection};
 use super::stubs::{self, StubTarget};
 use crate::arch::{Code, Contents, InstructionSet};
-use crate::code::source::{Function, Name, within};
+use crate::code::source::{FunctionBounds, Name, within};
 use crate::elf::{Address, Binding, Elf, SectionIndex, SymbolIndex, SymbolKind};
 use crate::map::{self, Document};
 use crate::scan::{Outline, Standing};
@@ -18,7 +18,7 @@ use crate::scan::{Outline, Standing};
 pub struct CodeSection<'a> {
     pub index: SectionIndex,
     pub code: Code<'a>,
-    pub functions: Vec<Function<'a>>,
+    pub functions: Vec<FunctionBounds<'a>>,
     pub mapping: Option<Vec<(Address, Contents)>>,
     pub data_symbols: Vec<Range<Address>>,
     pub inner_labels: Vec<Address>,
@@ -107,7 +107,7 @@ impl<'a> CodeSection<'a> {
             .iter()
             .filter_map(|ranked| Some((ranked.address.since(start), ranked.index, symbols.symbol(ranked.index)?)));
         let outline = Outline::new(symbols, loaded.arch, listed, section.bytes.len() as u64);
-        let functions = outline.functions.iter().map(|function| Function {
+        let functions = outline.functions.iter().map(|function| FunctionBounds {
             range: start + function.offset..start + function.end(),
             name: Name::Symbol(function.symbol),
             standing: function.standing,
@@ -128,7 +128,7 @@ impl<'a> CodeSection<'a> {
 
     fn add_map(&mut self, map: &'a Document) {
         let whole = self.code.range();
-        let mut mapped: Vec<Function> = Vec::new();
+        let mut mapped: Vec<FunctionBounds> = Vec::new();
         for function in within(&map.functions, &whole, |function| function.address) {
             // Of folded functions, the survivor comes last.
             mapped.pop_if(|last| last.range.start == function.address);
@@ -141,7 +141,7 @@ impl<'a> CodeSection<'a> {
                 (b"", _) => Name::Unnamed(function.address),
                 (name, _) => Name::Text(name),
             };
-            mapped.push(Function {
+            mapped.push(FunctionBounds {
                 range: function.address..function.address + function.size.min(whole.end.since(function.address)),
                 name,
                 standing: Standing::Function,
@@ -178,14 +178,14 @@ impl<'a> CodeSection<'a> {
     fn add_unwind_entries(&mut self, loaded: &LoadedImage) {
         let whole = self.code.range();
         let Some(decoder) = loaded.arch.decoder() else { return };
-        let mut unwound: Vec<Function> = Vec::new();
+        let mut unwound: Vec<FunctionBounds> = Vec::new();
         for entry in within(loaded.unwind_entries(), &whole, |entry| entry.range.start) {
             let range = entry.range.start..entry.range.end.min(whole.end);
             if range.is_empty() || unwound.last().is_some_and(|last| range.start < last.range.end) {
                 continue;
             }
             let set = decoder.guess_instruction_set(self.code.slice(&range));
-            unwound.push(Function {
+            unwound.push(FunctionBounds {
                 name: Name::Unnamed(range.start),
                 range,
                 standing: Standing::Function,
@@ -218,7 +218,7 @@ impl<'a> CodeSection<'a> {
             let StubTarget::Slot(slot) = entry.goal else { continue };
             let Some(name) = callee(slot) else { continue };
             let end = entries.get(index + 1).map_or(self.code.range().end, |next| next.range.start);
-            stubs.push(Function {
+            stubs.push(FunctionBounds {
                 range: entry.range.start..end,
                 name: Name::Stub(name),
                 standing: Standing::Function,
@@ -229,14 +229,14 @@ impl<'a> CodeSection<'a> {
         self.functions = merged(stubs, std::mem::take(&mut self.functions));
     }
 
-    pub fn function_at(&self, address: Address) -> Option<&Function<'a>> {
+    pub fn function_at(&self, address: Address) -> Option<&FunctionBounds<'a>> {
         let earlier = self.functions.partition_point(|function| function.range.start <= address);
         self.functions[..earlier].last().filter(|function| address < function.range.end)
     }
 }
 
 /// All of `trusted`, and of `others` those that start between them, cut to fit.
-pub fn merged<'a>(mut trusted: Vec<Function<'a>>, others: Vec<Function<'a>>) -> Vec<Function<'a>> {
+pub fn merged<'a>(mut trusted: Vec<FunctionBounds<'a>>, others: Vec<FunctionBounds<'a>>) -> Vec<FunctionBounds<'a>> {
     let count = trusted.len();
     for mut other in others {
         let (earlier, later) =

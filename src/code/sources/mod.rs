@@ -8,6 +8,7 @@
 
 mod address_map;
 mod called_functions;
+mod function_index;
 mod image;
 mod input;
 mod linked;

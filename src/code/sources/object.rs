@@ -19,7 +19,7 @@ use crate::code::instructions::Instructions;
 use crate::code::jump_table::JumpTable;
 use crate::code::marked::MarkedPlace;
 use crate::code::source::{
-    CompilerBlock, Destination, Function, Labels, Memory, Name, Position, Reference, Region, Source, Symbolic,
+    CompilerBlock, Destination, FunctionBounds, Labels, Memory, Name, Position, Reference, Region, Source, Symbolic,
 };
 use crate::elf::unwind::{self, Loaded, UnwindEntry};
 use crate::elf::{Address, Elf, Reloc, SectionIndex, SymbolIndex};
@@ -256,7 +256,7 @@ impl Source for ObjectSource<'_> {
         self.object().elf.number(self.memory(address)?.bytes, 0, size)
     }
 
-    fn function_at(&self, address: Address) -> Option<Function<'_>> {
+    fn function_at(&self, address: Address) -> Option<FunctionBounds<'_>> {
         self.input.function_at(address)
     }
 

@@ -14,7 +14,7 @@ use crate::arch::{Arch, Code, Helper, Instruction, Role};
 use crate::code::instructions::Instructions;
 use crate::code::jump_table::JumpTable;
 use crate::code::source::{
-    CompilerBlock, Destination, Function, Labels, Memory, Name, Position, Reference, Region, Source, Symbolic,
+    CompilerBlock, Destination, FunctionBounds, Labels, Memory, Name, Position, Reference, Region, Source, Symbolic,
     UnnamedReference,
 };
 use crate::elf::unwind::UnwindEntry;
@@ -114,7 +114,7 @@ impl<'a> PlacedSource<'a> {
     }
 
     /// The functions that symbols declare in a section, which is not decoded for this.
-    pub fn declared_functions(&self, section: SectionIndex, location: &Location) -> Vec<Function<'a>> {
+    pub fn declared_functions(&self, section: SectionIndex, location: &Location) -> Vec<FunctionBounds<'a>> {
         self.input.functions(section, Position::Placed(location))
     }
 
@@ -202,7 +202,7 @@ impl Source for PlacedSource<'_> {
         self.context.loaded.number_at(address, size)
     }
 
-    fn function_at(&self, address: Address) -> Option<Function<'_>> {
+    fn function_at(&self, address: Address) -> Option<FunctionBounds<'_>> {
         self.input.function_at(address)
     }
 
