@@ -224,14 +224,15 @@ impl<'a> Disassembly<'a> {
                 }
                 continue;
             };
-            // Each of these alone is too often true and too often false for a branch.
+            // An address that is not past the function's start wraps round to a great distance.
             let is_inside = operand.target.since(function.start + 1) < size.saturating_sub(1);
-            let is_branch = matches!(instruction.flow, Flow::Call | Flow::Jump);
-            let is_start = self.instructions.is_start(operand.target);
-            if is_inside & !(is_branch & is_start)
-                && !operand.is_high_half()
-                && !(is_branch && self.instructions.can_land_at(self.decoder, operand.target))
-            {
+            let is_jump_or_call = matches!(instruction.flow, Flow::Call | Flow::Jump);
+            // Nearly every instruction is cleared here. The CPU can predict that, but none of the three tests alone.
+            if !is_inside | (is_jump_or_call & self.instructions.is_start(operand.target)) {
+                continue;
+            }
+            let skips_a_prefix = is_jump_or_call && self.instructions.can_land_at(self.decoder, operand.target);
+            if !skips_a_prefix && !operand.is_high_half() {
                 return true;
             }
         }

@@ -58,7 +58,7 @@ impl<'a> Instructions<'a> {
         self.sizes.get(address.since(self.code.address) as usize).copied().filter(|size| *size != 0)
     }
 
-    /// Whether an instruction starts at `address`. It takes no branch, for callers whose addresses are often outside.
+    /// Whether an instruction starts at `address`. This is quicker than `size_at` if many of the addresses are outside.
     #[inline]
     pub fn is_start(&self, address: Address) -> bool {
         let offset = address.since(self.code.address) as usize;

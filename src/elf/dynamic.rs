@@ -16,7 +16,7 @@ impl DynamicRelocations {
         let bytes: u64 = tables.iter().map(|(_, section)| section.size).sum();
         let mut relocs = Vec::with_capacity(file.data.len().min(bytes as usize) / usize::from(2 * file.pointer_size()));
         for (index, _) in tables {
-            // A malformed table adds nothing.
+            // A malformed table of these two kinds adds nothing.
             let _ = file.append_relocations(index, &mut relocs);
         }
         // Linkers sort most of them already, and a stable sort is quick on such runs.

@@ -92,7 +92,7 @@ fn write_table<T: Sync, R: JsonText>(
 }
 
 fn format_rows<T, R: JsonText>(records: &[T], row: impl Fn(&T) -> R, room: &mut Vec<u8>) {
-    // Where it lies, the vector's length shares a cache line with those of the other threads.
+    // The threads' vectors are neighbours, so writing to one in place would take a cache line from the others.
     let mut text = std::mem::take(room);
     for record in records {
         text.extend_from_slice(b",\n");

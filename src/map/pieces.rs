@@ -47,7 +47,8 @@ fn append<T: Pod + Send + Sync>(table: &mut Vec<T>, mut pieces: Vec<Vec<T>>) {
         return;
     }
     pieces.insert(0, std::mem::take(table));
-    // Most of the cost is the first touch of each page, which zeroed memory leaves to the threads.
+    // Most of the cost is the kernel's, at the first touch of each page. Fresh memory is zero already, so asking for
+    // zeros touches none, and the threads that copy share that cost.
     *table = bytemuck::zeroed_vec(pieces.iter().map(Vec::len).sum());
     let mut rest = &mut table[..];
     let mut copies = Vec::with_capacity(pieces.len());

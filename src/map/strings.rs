@@ -61,7 +61,7 @@ impl Strings {
 
     /// Adds a string that the caller will not add again.
     pub fn push(&mut self, string: &[u8]) -> Text {
-        let text = Text(self.size() as u32);
+        let text = Text(self.next_offset() as u32);
         self.bytes.extend_from_slice(string);
         self.bytes.push(0);
         text
@@ -69,13 +69,12 @@ impl Strings {
 
     /// Starts a string whose end is the one that is pushed next.
     pub fn begin(&mut self, prefix: &[u8]) -> Text {
-        let text = Text(self.size() as u32);
+        let text = Text(self.next_offset() as u32);
         self.bytes.extend_from_slice(prefix);
         text
     }
 
-    /// The offset that the next string gets.
-    pub(crate) fn size(&self) -> usize {
+    pub(crate) fn next_offset(&self) -> usize {
         self.start + self.bytes.len()
     }
 
@@ -88,11 +87,11 @@ impl Strings {
         second: impl FnOnce(&mut Strings) -> T + Send,
     ) -> T {
         let mut later =
-            Strings { start: self.size() + size, bytes: Vec::new(), known: std::mem::take(&mut self.known) };
+            Strings { start: self.next_offset() + size, bytes: Vec::new(), known: std::mem::take(&mut self.known) };
         // Growing would copy megabytes, and room that is never touched costs nothing.
         self.reserve(2 * size);
         let ((), result) = rayon::join(|| first(self), || second(&mut later));
-        assert_eq!(self.size(), later.start, "the strings have the size that was promised");
+        assert_eq!(self.next_offset(), later.start, "the strings have the size that was promised");
         self.bytes.append(&mut later.bytes);
         self.known = later.known;
         result

@@ -113,7 +113,7 @@ impl<'a> Index<'a> {
             let name = self.intern(text);
             names[index.index()] = Some(name);
             if let Some(section) = symbol.section {
-                // Only the tables ask, but here the name is in the cache.
+                // The tables need this after the link. Now the name has just been read, and the linker is running.
                 names_its_section[index.index()] = object.is_code(section)
                     && !is_versioned
                     && object.section_name(section).strip_prefix(SECTION_PREFIX) == Some(text);
@@ -194,7 +194,7 @@ impl<'a> Index<'a> {
         self.objects().flat_map(|(object, _)| self.sections_of(object))
     }
 
-    /// None for an object that is not indexed.
+    /// An object that is not indexed has no sections here.
     pub(super) fn sections_of(&self, object: ObjectIndex) -> impl Iterator<Item = SectionId> + use<> {
         let count = self.object(object).map_or(0, |indexed| indexed.object.elf.section_count());
         (1..count).map(move |section| SectionId { object, section: SectionIndex(section) })

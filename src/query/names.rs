@@ -100,8 +100,9 @@ impl<'a> Demangler<'a> {
 pub struct Names<'a> {
     map: &'a Document<'a>,
     demangler: Demangler<'a>,
-    /// These two are empty unless [`Names::expect_many`] was called. The first has positions in the second.
+    /// Where each name is in `of_functions`.
     positions: HashMap<Text, u32>,
+    /// The spelling of each function's name. Empty unless [`Names::expect_many`] was called.
     of_functions: Vec<OnceLock<Cow<'a, str>>>,
 }
 

@@ -23,6 +23,14 @@ const FIRST_SYMBOL: u32 = FIRST_RELOCATION + RELOCATION_KINDS;
 /// From here on, a number means something only in its own batch.
 const FIRST_OWN: u32 = 1 << 31;
 
+fn symbol_number(index: usize) -> u32 {
+    FIRST_SYMBOL + 2 * index as u32
+}
+
+fn section_number(symbol_index: usize) -> u32 {
+    symbol_number(symbol_index) + 1
+}
+
 /// The default is for no name.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct NameNumber(u32);
@@ -56,7 +64,7 @@ impl SharedNames {
 
     /// The name of the section that `-ffunction-sections` makes for a function. One string serves for both.
     pub fn section_of(&self, function: NameId) -> NameNumber {
-        self.take(FIRST_SYMBOL + 2 * function.index() as u32 + 1)
+        self.take(section_number(function.index()))
     }
 
     fn is_used(&self, number: u32) -> bool {
@@ -79,12 +87,13 @@ impl SharedNames {
                 None => strings.intern(Encoding::from_code((number - FIRST_ENCODING) as u8).name()),
             };
         }
-        let mut end = strings.size();
+        let mut end = strings.next_offset();
         for used in self.symbols_in_use() {
-            let number = FIRST_SYMBOL as usize + 2 * used.index;
-            texts[number + 1] = Text(end as u32);
-            end += used.prefix.len();
-            texts[number] = Text(end as u32);
+            if !used.prefix.is_empty() {
+                texts[section_number(used.index) as usize] = Text(end as u32);
+                end += used.prefix.len();
+            }
+            texts[symbol_number(used.index) as usize] = Text(end as u32);
             end += symbol(used.index).len() + 1;
         }
         let copy = |strings: &mut Strings| {
@@ -93,7 +102,7 @@ impl SharedNames {
                 strings.push(symbol(used.index));
             }
         };
-        strings.side_by_side(end - strings.size(), copy, |strings| work(&texts, strings))
+        strings.side_by_side(end - strings.next_offset(), copy, |strings| work(&texts, strings))
     }
 
     fn symbols_in_use(&self) -> impl Iterator<Item = UsedSymbol> {
@@ -131,7 +140,7 @@ impl<'n> BatchNames<'n> {
         if let Name::Symbol(symbol) = name
             && let Some(index) = source.shared_number(symbol)
         {
-            return self.shared.take(FIRST_SYMBOL + 2 * index as u32);
+            return self.shared.take(symbol_number(index));
         }
         self.of_text(&source.text(name))
     }

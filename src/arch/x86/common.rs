@@ -43,23 +43,23 @@ mod kind {
 struct KindTraits {
     flow: Flow,
     conditional: bool,
-    /// How many bytes from the opcode a PC-relative field starts, or 0 if there is none.
-    field: u8,
+    /// How many bytes from the opcode a PC-relative field starts, if there is one.
+    field: Option<u8>,
     field_size: u8,
     encoding: Encoding,
 }
 
 const fn traits_of(kind: u8) -> KindTraits {
     let (flow, field) = match kind {
-        kind::RELATIVE => (Flow::Next, 2),
-        kind::CALL => (Flow::Call, 1),
-        kind::JUMP | kind::SHORT_JUMP | kind::BRANCH | kind::SHORT_BRANCH => (Flow::Jump, 1),
-        kind::RETURN => (Flow::Return, 0),
-        kind::INDIRECT_CALL => (Flow::IndirectCall, 0),
-        kind::INDIRECT_JUMP => (Flow::IndirectJump, 0),
-        kind::CALL_THROUGH_SLOT => (Flow::IndirectCall, 2),
-        kind::JUMP_THROUGH_SLOT => (Flow::IndirectJump, 2),
-        _ => (Flow::Next, 0),
+        kind::RELATIVE => (Flow::Next, Some(2)),
+        kind::CALL => (Flow::Call, Some(1)),
+        kind::JUMP | kind::SHORT_JUMP | kind::BRANCH | kind::SHORT_BRANCH => (Flow::Jump, Some(1)),
+        kind::RETURN => (Flow::Return, None),
+        kind::INDIRECT_CALL => (Flow::IndirectCall, None),
+        kind::INDIRECT_JUMP => (Flow::IndirectJump, None),
+        kind::CALL_THROUGH_SLOT => (Flow::IndirectCall, Some(2)),
+        kind::JUMP_THROUGH_SLOT => (Flow::IndirectJump, Some(2)),
+        _ => (Flow::Next, None),
     };
     let is_short = matches!(kind, kind::SHORT_JUMP | kind::SHORT_BRANCH);
     let (field_size, encoding) = if is_short { (1, Encoding::Rel8) } else { (4, Encoding::Rel32) };
@@ -146,7 +146,7 @@ static FORMS: [u8; 1 << 17] = {
     forms
 };
 
-/// A common instruction's form, in which the length counts every prefix.
+/// A common instruction, packed as its [`form`] is, but with a length that counts every prefix.
 #[derive(Clone, Copy)]
 struct Common(usize);
 
@@ -162,7 +162,8 @@ impl Common {
     #[inline(always)]
     fn by_form(bytes: &[u8]) -> Common {
         let word = u32::from_be_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]);
-        // Each instruction waits for the length of the last, so both cases are worked out side by side.
+        // Nothing can be decoded until this instruction's length is known, so the index into the table is worked out
+        // with and without a REX prefix at once. The escape byte's lowest bit stays in it, as the opcode's 0x100.
         let without_rex = select_unpredictable(bytes[0] == ESCAPE, word >> 8 & 0x1_ffff, word >> 16);
         let with_rex = select_unpredictable(bytes[1] == ESCAPE, word & 0x1_ffff, word >> 8 & 0xffff);
         let has_rex = is_rex(bytes[0]);
@@ -213,6 +214,11 @@ impl Common {
     }
 
     #[inline(always)]
+    fn is_plain(self) -> bool {
+        self.0 < usize::from(kind::RELATIVE) << 4
+    }
+
+    #[inline(always)]
     fn size(self) -> usize {
         self.0 & 0xf
     }
@@ -220,7 +226,7 @@ impl Common {
     #[inline(always)]
     fn instruction(self, window: &[u8; WINDOW], address: Address) -> Instruction {
         let KindTraits { flow, conditional, field, field_size, encoding } = TRAITS[usize::from(self.kind())];
-        let offset = opcode_offset(window) + usize::from(field & 3);
+        let offset = opcode_offset(window) + usize::from(field.unwrap_or(0));
         let word = i32::from_le_bytes([window[offset], window[offset + 1], window[offset + 2], window[offset + 3]]);
         let distance = select_unpredictable(field_size == 1, (word as i8).into(), word);
         let target = (address + self.size() as u64).offset(distance.into());
@@ -228,7 +234,7 @@ impl Common {
         Instruction {
             flow,
             conditional,
-            operand: (field != 0).then_some(operand),
+            operand: field.map(|_| operand),
             ..Instruction::plain(address, self.size() as u8)
         }
     }
@@ -279,7 +285,7 @@ pub(super) fn sketch(code: Code, at: usize, sizes: &mut [u8], notable: &mut Vec<
         && done + common.size() <= rest.bytes.len()
     {
         sizes[at + done] = common.size() as u8;
-        if common.kind() >= kind::RELATIVE {
+        if !common.is_plain() {
             notable.push(common.instruction(window, rest.address + done as u64));
         }
         done += common.size();
@@ -304,11 +310,11 @@ fn sketch_whole_windows(code: Code, mut at: usize, sizes: &mut [u8], notable: &m
         {
             sizes[at] = common.size() as u8;
             picked[count] = (at, common);
-            count += usize::from(common.0 >= usize::from(kind::RELATIVE) << 4);
+            count += usize::from(!common.is_plain());
             at += common.size();
         }
         notable.extend(picked[..count].iter().map(|&(start, common)| {
-            let window = code.bytes[start..].first_chunk().unwrap_or(&[0; WINDOW]);
+            let window = code.bytes[start..].first_chunk().expect("it had a whole window when it was picked");
             common.instruction(window, code.address + start as u64)
         }));
         if count < BATCH {

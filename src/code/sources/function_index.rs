@@ -1,5 +1,5 @@
-//! Finds the function at an address without a search of them all, which would miss the CPU's cache at most steps. A
-//! linked file is asked for the function behind each of its calls.
+//! Finds the function at an address. In a linked file that is how each of a million calls gets its callee's name, and
+//! a binary search of all the functions would miss the CPU's cache at most of its steps.
 
 use std::ops::Range;
 
