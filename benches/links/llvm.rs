@@ -13,6 +13,9 @@ const LLD: &str = "ld.lld-22";
 /// By default mold returns before it has finished, and the next run would pay for the rest.
 const MOLD: &str = "mold --no-fork";
 const MARKED: &str = "LDMARK(\"here\");";
+/// This gives `main` enough bytes of its own to be found by them.
+const MARKED_LONGER: &str = "LDMARK(\"here\"); volatile int number = 7; number = number * 1000003 + 11;";
+const STRIP: &str = "-s --gc-sections";
 const CALLS: &str = "--ldmark-emit=calls --ldmark-format=binary";
 const EVERYTHING: &str = "--ldmark-emit=calls,blocks,fixups --ldmark-format=binary";
 
@@ -27,8 +30,10 @@ pub const ROWS: &[Row] = &[
     row("llvm/marks/mold", |dir| link(dir, MARKED, MOLD, "", 9)),
     row("llvm/marks/gnu-ld", |dir| link(dir, MARKED, "ld.bfd", "", 1)),
     row("llvm/marks/clang", driven_by_clang),
-    row("llvm/stripped/lld", |dir| link(dir, MARKED, &format!("{LLD} -s --gc-sections"), "", 5)),
-    row("llvm/stripped/mold", |dir| link(dir, MARKED, &format!("{MOLD} -s --gc-sections"), "", 5)),
+    row("llvm/stripped/lld", |dir| link(dir, MARKED, &format!("{LLD} {STRIP}"), "", 5)),
+    row("llvm/stripped/mold", |dir| link(dir, MARKED, &format!("{MOLD} {STRIP}"), "", 5)),
+    row("llvm/longer/lld", |dir| link(dir, MARKED_LONGER, &format!("{LLD} {STRIP}"), "", 9)),
+    row("llvm/longer/mold", |dir| link(dir, MARKED_LONGER, &format!("{MOLD} {STRIP}"), "", 9)),
     row("llvm/calls/binary", |dir| link(dir, "", LLD, CALLS, 7)),
     row("llvm/calls/json", |dir| link(dir, "", LLD, "--ldmark-emit=calls", 3)),
     row("llvm/everything", |dir| link(dir, "", LLD, EVERYTHING, 5)),
