@@ -1,7 +1,7 @@
 //! Links `ldmark` at a fixed address, for the `fixed-address` feature.
 //!
 //! The disassemblers' tables hold some 24,000 pointers. In a position-independent program the loader adjusts them all
-//! before each link, which takes longer than everything that ldmark itself does before it starts the linker.
+//! before each link, which takes nearly as long as everything that ldmark itself does before it starts the linker.
 
 use std::env;
 

@@ -8,7 +8,7 @@
 //! ```
 
 use std::borrow::Cow;
-use std::io::{self, IoSlice, Write};
+use std::io::{self, Write};
 
 use anyhow::{Context, Result};
 use bytemuck::{Pod, Zeroable};
@@ -16,6 +16,7 @@ use bytemuck::{Pod, Zeroable};
 use super::document::{Coverage, Document, Output, Tables};
 use super::error::FormatError;
 use super::pieces::Pieces;
+use super::vectored;
 use crate::elf::Address;
 
 pub const MAGIC: [u8; 8] = *b"\x7fLDMARK\0";
@@ -158,16 +159,7 @@ impl<'a> Layout<'a> {
     }
 
     pub fn write(&self, mut out: impl Write) -> io::Result<()> {
-        let mut parts: Vec<IoSlice> = self.parts().filter(|part| !part.is_empty()).map(IoSlice::new).collect();
-        let mut rest = &mut parts[..];
-        while !rest.is_empty() {
-            match out.write_vectored(rest) {
-                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-                Ok(written) => IoSlice::advance_slices(&mut rest, written),
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
-            }
-        }
+        vectored::write_all(&mut out, self.parts())?;
         out.flush()
     }
 

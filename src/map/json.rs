@@ -8,7 +8,7 @@
 //! ]}
 //! ```
 
-use std::io::{self, IoSlice, Write};
+use std::io::{self, Write};
 
 use serde::Deserialize;
 
@@ -19,6 +19,7 @@ use super::pieces::Pieces;
 use super::records::Status;
 use super::rows::{BlockRow, CallRow, FixupRow, FunctionRow, MarkRow, OutputRow, PlacedRow, SpanRow};
 use super::strings::Strings;
+use super::vectored;
 use crate::elf::Address;
 
 pub const VERSION: u32 = 1;
@@ -102,18 +103,7 @@ fn format_rows<T, R: JsonText>(records: &[T], row: impl Fn(&T) -> R, room: &mut 
 }
 
 fn write_and_clear(out: &mut impl Write, texts: &mut [Vec<u8>]) -> io::Result<()> {
-    // The kernel finds memory for one long write faster than for several short ones.
-    let mut slices: Vec<IoSlice> =
-        texts.iter().filter(|text| !text.is_empty()).map(|text| IoSlice::new(text)).collect();
-    let mut rest = &mut slices[..];
-    while !rest.is_empty() {
-        match out.write_vectored(rest) {
-            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-            Ok(written) => IoSlice::advance_slices(&mut rest, written),
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
-        }
-    }
+    vectored::write_all(out, texts.iter().map(Vec::as_slice))?;
     texts.iter_mut().for_each(Vec::clear);
     Ok(())
 }

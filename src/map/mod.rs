@@ -39,6 +39,7 @@ mod search;
 mod sidecar;
 pub mod store;
 mod strings;
+mod vectored;
 
 pub use document::{Coverage, Document, Output, Tables};
 pub use encoding::{Encoding, Part};

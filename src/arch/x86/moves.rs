@@ -98,7 +98,7 @@ mod tests {
     fn the_short_cut_agrees_with_iced() {
         let mut random = fastrand::Rng::with_seed(3);
         let mut taken = 0;
-        for _ in 0..200_000 {
+        for _ in 0..400_000 {
             let mut bytes = Vec::from_iter(random.bool().then(|| random.u8(0x40..0x50)));
             // Any other opcode is left to iced, so trying all of them also covers those that are added later.
             if random.u8(..4) == 0 {
@@ -115,6 +115,6 @@ mod tests {
                 taken += 1;
             }
         }
-        assert!(taken > 20_000);
+        assert!(taken > 30_000);
     }
 }
