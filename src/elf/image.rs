@@ -153,6 +153,11 @@ impl<'a> Image<'a> {
         false
     }
 
+    /// Whether the address is in the global offset table. Only a script can give that table's section another name.
+    pub fn is_in_got(&self, address: Address) -> bool {
+        self.sections_at(address).any(|(_, section)| self.elf.section_name(section).starts_with(b".got"))
+    }
+
     /// Whether the section holds the linker's own call stubs.
     pub fn is_plt(&self, section: &Section) -> bool {
         const STUB_SECTIONS: [&[u8]; 4] = [b".plt", b".iplt", b".glink", b".stubs"];

@@ -18,6 +18,10 @@ pub use items::{
 };
 pub use mapping::{FileId, Mapping};
 
+/// The symbol from which code counts the slots of the global offset table.
+#[cfg(feature = "programs")]
+pub const GOT_SYMBOL: &[u8] = b"_GLOBAL_OFFSET_TABLE_";
+
 /// Whether a file that stands where an object could is LLVM bitcode.
 pub fn is_bitcode(data: &[u8]) -> bool {
     data.starts_with(b"BC\xc0\xde")

@@ -3,8 +3,8 @@
 use foldhash::HashMap;
 
 use super::location::Location;
-use crate::arch::{FieldValue, RelocClass, Role};
-use crate::elf::{Address, Image, Reloc, SectionIndex, SymbolIndex};
+use crate::arch::{FieldValue, RelocClass, Rewrite, Role, sign_extend};
+use crate::elf::{Address, GOT_SYMBOL, Image, Reloc, SectionIndex, SymbolIndex};
 use crate::scan::Object;
 
 /// One relocation of a placed section.
@@ -14,6 +14,21 @@ pub struct Field<'f> {
     pub place: Address,
     /// The value of symbol plus addend that the linker used, where it can be read. Both halves of a pair get the whole.
     pub value: Option<Address>,
+}
+
+impl Field<'_> {
+    /// The address of the global offset table, if that is what this field computes.
+    #[inline]
+    pub fn got_address(&self, object: &Object, image: &Image, location: &Location) -> Option<Address> {
+        let Field { reloc, class, place, .. } = *self;
+        let is_a_distance = class.pc_relative && class.role == Role::Other && !class.via_got;
+        if !is_a_distance || object.symbol_name(reloc.symbol) != GOT_SYMBOL {
+            return None;
+        }
+        let linked = image.section_bytes(location.output, place)?;
+        let distance = sign_extend(image.elf.number(linked, 0, class.size)?, 8 * u32::from(class.size));
+        Some(place.offset(distance.wrapping_sub(reloc.addend?)))
+    }
 }
 
 /// Reads each of a placed section's `relocs` back from the output.
@@ -51,7 +66,8 @@ pub fn read_fields<'f>(
         fields.push(Field { reloc, class, place, value });
     }
     if !halves.is_empty() {
-        join_halves(object, &halves, &mut fields);
+        let rewrite = Rewrite { input: object.bytes(section), output: linked, address: location.address };
+        join_halves(object, rewrite, &halves, &mut fields);
     }
     fields
 }
@@ -61,6 +77,8 @@ pub fn read_fields<'f>(
 enum PairKey {
     /// The low half names the place of the high one.
     HighAt(u64),
+    /// The linker relaxed the load from the global offset table at this offset, and perhaps no other of that symbol.
+    RelaxedAt(u64),
     Target {
         symbol: SymbolIndex,
         addend: i64,
@@ -85,12 +103,41 @@ struct Halves {
     low: Option<i64>,
 }
 
+/// A key for each of the `halves`.
+fn pair_keys(
+    object: &Object,
+    section: Rewrite,
+    halves: &[(usize, Option<FieldValue>)],
+    fields: &[Field],
+) -> Vec<Option<PairKey>> {
+    let mut keys: Vec<Option<PairKey>> = Vec::with_capacity(halves.len());
+    for (position, _) in halves {
+        let field = &fields[*position];
+        let Field { reloc, class, .. } = field;
+        let mut key = PairKey::of(object, field);
+        if class.via_got
+            && class.role == Role::Low
+            && object.arch.was_relaxed(reloc.kind, section, reloc.offset as usize)
+        {
+            let own_key = Some(PairKey::RelaxedAt(reloc.offset));
+            // Linkers relax only a low half that comes straight after its high half.
+            if let Some(previous) = keys.last_mut().filter(|previous| **previous == key) {
+                *previous = own_key;
+            }
+            key = own_key;
+        }
+        keys.push(key);
+    }
+    keys
+}
+
 /// Gives a value to the fields in `halves`, which holds their positions in `fields` and what was read there.
-fn join_halves(object: &Object, halves: &[(usize, Option<FieldValue>)], fields: &mut [Field]) {
+fn join_halves(object: &Object, section: Rewrite, halves: &[(usize, Option<FieldValue>)], fields: &mut [Field]) {
     const LOW_BITS: u64 = 0xfff;
+    let keys = pair_keys(object, section, halves, fields);
     let mut pairs: HashMap<PairKey, Halves> = HashMap::default();
-    for (position, stored) in halves {
-        let Some(key) = PairKey::of(object, &fields[*position]) else { continue };
+    for ((_, stored), key) in halves.iter().zip(&keys) {
+        let Some(key) = *key else { continue };
         let pair = pairs.entry(key).or_default();
         match *stored {
             Some(FieldValue::High(high)) => pair.high = Some(high),
@@ -103,9 +150,9 @@ fn join_halves(object: &Object, halves: &[(usize, Option<FieldValue>)], fields: 
             None => {}
         }
     }
-    for (position, stored) in halves {
+    for ((position, stored), key) in halves.iter().zip(keys) {
         let field = &mut fields[*position];
-        let mut pair = PairKey::of(object, field).and_then(|key| pairs.get(&key).copied()).unwrap_or_default();
+        let mut pair = key.and_then(|key| pairs.get(&key).copied()).unwrap_or_default();
         match *stored {
             Some(FieldValue::Whole(_)) => continue,
             Some(FieldValue::High(high)) => pair.high = Some(high),

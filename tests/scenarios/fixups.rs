@@ -145,6 +145,24 @@ fn every_page_has_a_target(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(one_load_of_a_symbol_is_relaxed_and_another_is_not, on[Cpu::Aarch64.clang(Linker::Lld)]);
+/// lld relaxes only a pair of neighbours with one register.
+fn one_load_of_a_symbol_is_relaxed_and_another_is_not(dir: &Scratch, tools: Toolchain) {
+    let source = ".globl start\n.type start, %function\nstart: adrp x1, :got:total\nnop\nldr x2, [x1, :got_lo12:total]
+        adrp x0, :got:total\nldr x0, [x0, :got_lo12:total]\nret\n.size start, . - start
+        .data\n.space 0x200100\n.globl total\ntotal: .word 0";
+    tools.compile(dir, "start.s", source, "");
+    let map = tools.link(dir, "--emit=fixups", "-nostdlib -pie -Wl,-e,start start.o");
+    let listing = objdump::disassemble(dir, tools.cpu, "--disassemble=start app");
+    let total = objdump::symbols(dir, tools.cpu, "app")["total"].start;
+    let relocations = dir.run("readelf -rW app").stdout;
+    let slot = relocations.lines().find(|line| line.contains("RELATIVE")).unwrap();
+    let slot = u64::from_str_radix(&slot[..16], 16).unwrap();
+    let second = if listing[4].mnemonic == "ldr" { slot } else { total };
+    let targets: Vec<_> = fixups_in(&map, "start").iter().map(|fixup| fixup.target).collect();
+    assert_eq!(targets, [slot, slot, second, second].map(Some), "{listing:#x?}");
+}
+
 scenario!(an_addend_is_read_from_its_own_bits, on[Cpu::Thumb.clang(Linker::Lld)]);
 fn an_addend_is_read_from_its_own_bits(dir: &Scratch, tools: Toolchain) {
     let source = ".syntax unified\n.thumb\n.globl start\nstart: movs r0, :lower0_7:table + 8\nldr.w r1, near + 4\nadr.w r2, near\nbx lr

@@ -15,7 +15,6 @@ use crate::code::source::{
 use crate::elf::{Address, Reloc, SectionIndex};
 use crate::scan::{FunctionSymbol, Meaning, Object, Place};
 
-pub const GOT_SYMBOL: &[u8] = b"_GLOBAL_OFFSET_TABLE_";
 /// Sections whose pointers to code are for the unwinder, or mark instructions without leading control there.
 const NOT_LABELS: [&[u8]; 6] =
     [b".eh_frame", b".gcc_except_table", b".ARM.ex", b".sframe", b".note", b"__patchable_function_entries"];

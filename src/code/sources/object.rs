@@ -13,7 +13,7 @@ use object::Endian;
 use object::elf::{SHF_WRITE, SHT_REL};
 
 use super::address_map;
-use super::input::{GOT_SYMBOL, InputObject, high_half_or_self, table_bias};
+use super::input::{InputObject, high_half_or_self, table_bias};
 use crate::arch::{Arch, Code, Helper, Instruction, RelativeOperand, Role, Step, Sum};
 use crate::code::instructions::Instructions;
 use crate::code::jump_table::JumpTable;
@@ -22,7 +22,7 @@ use crate::code::source::{
     CompilerBlock, Destination, FunctionBounds, Labels, Memory, Name, Position, Reference, Region, Source, Symbolic,
 };
 use crate::elf::unwind::{self, Loaded, UnwindEntry};
-use crate::elf::{Address, Elf, Reloc, SectionIndex, SymbolIndex};
+use crate::elf::{Address, Elf, GOT_SYMBOL, Reloc, SectionIndex, SymbolIndex};
 use crate::scan::{Object, Place};
 
 /// Well above the numbers that code holds for other reasons.

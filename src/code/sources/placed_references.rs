@@ -4,13 +4,13 @@
 use anyhow::Result;
 use foldhash::HashMap;
 
-use super::input::{GOT_SYMBOL, InputObject, high_half_or_self, table_bias};
+use super::input::{InputObject, high_half_or_self, table_bias};
 use crate::arch::text::Part;
 use crate::arch::{Encoding, FieldValue, Instruction, RelativeLiteral, Rewrite, Role, sign_extend};
 use crate::code::instructions::Instructions;
 use crate::code::jump_table::JumpTable;
 use crate::code::source::{Position, Reference, Region};
-use crate::elf::{Address, Binding, Image, Reloc, SectionIndex};
+use crate::elf::{Address, Binding, GOT_SYMBOL, Image, Reloc, SectionIndex};
 use crate::place::{Field, IndexedObject, Location, Placement, read_fields};
 use crate::scan::Meaning;
 
@@ -45,10 +45,6 @@ impl<'a> PlacedReferences<'_, 'a> {
             return self.input.address_of(meaning.place?);
         }
         Some(self.placement.global_address(self.indexed.name(meaning.symbol)?)?.offset(meaning.addend))
-    }
-
-    fn is_in_got(&self, address: Address) -> bool {
-        self.image.sections_at(address).any(|(_, section)| self.image.elf.section_name(section).starts_with(b".got"))
     }
 
     pub fn of_data(
@@ -206,13 +202,8 @@ impl<'a> PlacedReferences<'_, 'a> {
             && class.pc_relative
             && matches!(class.role, Role::Branch | Role::Word);
         let relaxed = is_gone || instruction.is_some() && self.was_relaxed(section, field);
-        if class.pc_relative
-            && class.role == Role::Other
-            && !class.via_got
-            && object.symbol_name(reloc.symbol) == GOT_SYMBOL
-        {
-            let distance = self.signed_number(section, field);
-            section.got = distance.map(|distance| place.offset(distance.wrapping_sub(reloc.addend.unwrap_or(0))));
+        if let Some(got) = field.got_address(object, self.image, section.location) {
+            section.got = Some(got);
         }
         let read = match (decoded, added_pc) {
             (Some((_, operand)), _) if !operand.is_high_half() => Some(operand.target),
@@ -224,7 +215,7 @@ impl<'a> PlacedReferences<'_, 'a> {
         };
 
         let mut reference = self.input.reference(reloc, class, place, meaning);
-        reference.via_got = names_slot && read.map_or(!relaxed, |read| self.is_in_got(read));
+        reference.via_got = names_slot && read.map_or(!relaxed, |read| self.image.is_in_got(read));
         reference.relaxed = relaxed || names_slot && !reference.via_got;
         reference.target = read;
         if read.is_none() && !reference.via_got && !is_gone && class.role != Role::ThreadLocal {
