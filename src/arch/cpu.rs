@@ -8,7 +8,7 @@ use super::bits::sign_extend;
 use super::decoder::Decoder;
 use super::encoding::Encoding;
 use super::instruction::InstructionSet;
-use super::relocation::{FieldValue, RelocClass, Rewrite, Role};
+use super::relocation::{FieldValue, GotAccess, RelocClass, Rewrite, Role};
 use super::rewriter::Rewriter;
 use super::shrinker::Shrinking;
 use crate::elf::unwind::{self, UnwindEntry};
@@ -27,9 +27,15 @@ pub trait Arch: Sync {
         None
     }
 
-    /// For a field at `place` that was meant for the global offset table, and whose form depends on how the linker
-    /// relaxed its instruction: the slot that it names, or else the symbol itself.
-    fn read_relaxable_field(&self, _image: &Image, _reloc: &Reloc, _place: Address) -> Option<Address> {
+    /// Reads a field at `place` that was meant for the global offset table, where `read_back` cannot. `got` is the
+    /// address from which the section's code counts that table's slots, if it computes one.
+    fn read_got_field(
+        &self,
+        _image: &Image,
+        _reloc: &Reloc,
+        _place: Address,
+        _got: Option<Address>,
+    ) -> Option<GotAccess> {
         None
     }
 

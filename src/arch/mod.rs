@@ -44,7 +44,7 @@ pub use self::effect::{Effect, Holder, Register, RegisterSet, Step, Sum, Width};
 pub use self::encoding::Encoding;
 pub use self::generic::NoDecoder;
 pub use self::instruction::{Code, Flow, Instruction, InstructionSet, RelativeOperand};
-pub use self::relocation::{FieldValue, RelocClass, Rewrite, Role};
+pub use self::relocation::{FieldValue, GotAccess, RelocClass, Rewrite, Role};
 pub use self::rewriter::Rewriter;
 pub use self::shrinker::{Piece, Shrinker, Shrinking};
 use crate::elf::Elf;

@@ -77,6 +77,18 @@ pub enum FieldValue {
     Low(i64),
 }
 
+/// Where a field that was meant for the global offset table leads. The linker may have relaxed its instruction into one
+/// that needs no slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GotAccess {
+    /// The instruction still reads the symbol's address from this slot.
+    Slot(Address),
+    /// The instruction became a direct call or jump.
+    Branch(Address),
+    /// Only what lies at the address can tell which it is.
+    SlotOrSymbol(Address),
+}
+
 /// Bytes of an input section beside what the linker made of them.
 #[derive(Clone, Copy)]
 pub struct Rewrite<'a> {

@@ -9,7 +9,7 @@ use super::run::{FinishedLink, Session};
 use super::survey::Survey;
 use crate::elf::Image;
 use crate::linker::lto::Catch;
-use crate::place::{self, Extent, Facts, GapKind, Placement};
+use crate::place::{self, Extent, Facts, GapKind, Index, Placement};
 
 /// The marks, and where their sections went.
 pub(super) struct PlacedMarks<'s> {
@@ -84,6 +84,9 @@ fn place_from_output(
     facts: &Facts,
     report: &mut Report,
 ) -> Result<Option<Placement>> {
+    if survey.goal.extent == Extent::MarkedSections && survey.index.as_ref().is_some_and(Index::is_whole) {
+        report.say("reading every input, since the marked sections are too many or too plain to search for");
+    }
     loop {
         let Some(index) = &survey.index else { return Ok(None) };
         let placement = place::place(index, image, None, facts, &survey.goal)?;

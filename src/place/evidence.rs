@@ -29,8 +29,8 @@ pub(super) enum Route {
     Pointer,
     /// The linker may have aimed it at a thunk, or past a function that only jumps on.
     Branch,
-    /// Meant for the global offset table, and read as if the linker had made it direct.
-    Relaxed,
+    /// Meant for the global offset table. The linker made it direct, or else a script moved that table.
+    PerhapsRelaxed,
 }
 
 #[derive(Clone, Copy)]
@@ -221,7 +221,7 @@ fn is_convincing(
         Route::Branch => {
             section.branches_at(claim.offset) || thunk_length(link.image, slot.output, slot.address).is_some()
         }
-        Route::Relaxed => true,
+        Route::PerhapsRelaxed => true,
     };
     Ok(!may_be_elsewhere && fields_agree(link, placement, claim.id, location)?)
 }

@@ -46,9 +46,14 @@ impl Facts {
         }
     }
 
+    /// Whether a script may decide the layout, be it one that a wrapper added.
+    pub(super) fn may_be_scripted(&self) -> bool {
+        self.scripted || self.has_hidden_options
+    }
+
     /// Whether a name may have been set to another, by a statement or an option that we did not recognise.
     pub(super) fn may_redirect(&self) -> bool {
-        self.scripted || self.has_hidden_options || !self.assigned.is_empty()
+        self.may_be_scripted() || !self.assigned.is_empty()
     }
 
     pub(super) fn entry(&self) -> &[u8] {
@@ -57,7 +62,7 @@ impl Facts {
 
     /// Whether every section of a linked object, outside a COMDAT group, has its own place in the output.
     pub(super) fn keeps_every_section(&self) -> bool {
-        !(self.collects || self.scripted || self.has_hidden_options || self.may_fold())
+        !(self.collects || self.may_be_scripted() || self.may_fold())
     }
 }
 

@@ -1,6 +1,6 @@
-//! How to know a marked section without its symbol, and which other input sections could be taken for it.
+//! How to know a section without its symbol, and which other input sections could be taken for it.
 //!
-//! An *anchor* is a run of the section's bytes that no linker changes. Any section that could pass for the marked one
+//! An *anchor* is a run of the section's bytes that no linker changes. Any section that could pass for it
 //! holds its anchors, so one pass over the inputs' code finds all of its rivals. That is done while the linker runs.
 
 use std::ops::Range;
@@ -14,8 +14,8 @@ use super::masked::MaskedSection;
 use crate::elf::Elf;
 
 const LONGEST_ANCHOR: usize = 32;
-/// With more marked sections than this, or more occurrences of their anchors, an index of every input is cheaper.
-const MOST_FINGERPRINTS: usize = 256;
+/// With more sections than this, or more occurrences of their anchors, an index of every input is cheaper.
+pub(super) const MOST_FINGERPRINTS: usize = 256;
 pub(super) const MOST_OCCURRENCES: usize = 4096;
 
 pub(super) struct Anchor<'a> {
@@ -26,17 +26,20 @@ pub(super) struct Anchor<'a> {
     pub lookalikes: Vec<(SectionId, u64)>,
 }
 
-/// The anchors of each marked section, one or two, in the order of the sections.
+/// The anchors of each section, one or two, side by side.
 pub(super) struct Fingerprints<'a>(pub Vec<Anchor<'a>>);
 
 impl<'a> Fingerprints<'a> {
     /// `None` if some section has no anchor, or too many sections look like it.
-    pub fn take(inputs: &[Input<'a>], marked: &[(SectionId, MaskedSection<'a>)]) -> Option<Fingerprints<'a>> {
-        if marked.len() > MOST_FINGERPRINTS {
+    pub fn take(inputs: &[Input<'a>], sections: &[(SectionId, MaskedSection<'a>)]) -> Option<Fingerprints<'a>> {
+        if sections.is_empty() {
+            return Some(Fingerprints(Vec::new()));
+        }
+        if sections.len() > MOST_FINGERPRINTS {
             return None;
         }
         let mut anchors = Vec::new();
-        for (id, section) in marked {
+        for (id, section) in sections {
             let runs = choose_anchors(section.fixed_runs());
             if runs.is_empty() || !section.header.is_code() {
                 return None;
@@ -67,9 +70,20 @@ impl<'a> Fingerprints<'a> {
         AnchorFinder::new(self.0.iter().map(|anchor| anchor.bytes).collect())
     }
 
-    pub fn objects_with_lookalikes(&self) -> impl Iterator<Item = ObjectIndex> {
-        self.0.iter().flat_map(|anchor| &anchor.lookalikes).map(|(id, _)| id.object)
+    pub fn objects_with_lookalikes(&self) -> Vec<ObjectIndex> {
+        self.0.iter().flat_map(|anchor| &anchor.lookalikes).map(|(id, _)| id.object).collect()
     }
+
+    /// Whether every section that could be taken for this one is known.
+    pub fn covers(&self, id: SectionId) -> bool {
+        self.0.iter().any(|anchor| anchor.section == id)
+    }
+}
+
+/// Whether a search for the section's bytes can prove where it is. One short run of them could be made up of two
+/// sections' ends, or of a rival's relocated fields.
+pub(super) fn is_searchable(section: &MaskedSection) -> bool {
+    section.header.is_code() && section.is_distinctive() && choose_anchors(section.fixed_runs()).len() == 2
 }
 
 /// Two anchors if there is room for them, so that a change to one instruction cannot hide a section. They come from the

@@ -12,7 +12,8 @@ use super::indexed_object::{IndexedObject, SECTION_PREFIX};
 use super::input::Input;
 use super::masked::MaskedSection;
 use super::refusal::Refusal;
-use super::rivals::{self, is_evidence, load};
+use super::rivals::{self, is_evidence};
+use super::selection::load;
 use crate::elf::{Binding, Elf, Section, SectionIndex, Symbol, SymbolKind};
 use crate::map::readable;
 use crate::scan::Object;
@@ -162,6 +163,11 @@ impl<'a> Index<'a> {
 
     pub fn is_whole(&self) -> bool {
         self.complete_below.is_none()
+    }
+
+    /// Whether every section with the same bytes as this one is indexed.
+    pub(super) fn has_all_twins_of(&self, id: SectionId) -> bool {
+        self.is_whole() || self.fingerprints.as_ref().is_some_and(|fingerprints| fingerprints.covers(id))
     }
 
     pub fn input(&self, object: ObjectIndex) -> &Input<'a> {

@@ -35,7 +35,8 @@
 //! `ownership`), and only after that is anything called discarded (`absence`).
 //!
 //! Most links have few marks, and start with an index of only the objects that could be confused with the marked ones
-//! (`rivals`): by name, or in a stripped link by their bytes too (`fingerprints`, `search`).
+//! (`rivals`): by name, or in a stripped link by their bytes too (`fingerprints`, `search`). For a marked section that
+//! has too few bytes for that, it also holds a way there from one that has enough (`trails`).
 
 mod absence;
 mod agreement;
@@ -50,6 +51,7 @@ mod ids;
 mod index;
 mod indexed_object;
 mod input;
+mod landing;
 mod link;
 mod linker_code;
 pub mod linker_map;
@@ -66,12 +68,14 @@ mod refusal;
 mod rivals;
 mod rows;
 mod search;
+mod selection;
 mod shrink;
 mod solver;
 mod symbols;
 #[cfg(test)]
 mod tests;
 mod tiling;
+mod trails;
 
 use anyhow::Result;
 
@@ -138,10 +142,13 @@ fn prove(link: &Link, map: Option<&LinkerMap>) -> Result<Placement> {
 
     let folding_question = check(link, map, &mut placement)?;
     placement.has_whole_map = map.is_some_and(|map| map.accounts_for(&placement));
-    // Only the whole index could tell a member that was never extracted from one whose marked code was collected.
-    not_found.retain(|id| placement.is_open(*id) && !possibly_present.contains(id) && placement.is_linked(id.object));
+    not_found.retain(|id| link.is_marked(*id) && placement.is_open(*id) && !possibly_present.contains(id));
     for id in absence::absent(link, &placement, map, &possibly_present)?.into_iter().chain(not_found) {
-        placement.discard(id);
+        // Without symbols, only the whole index could tell a member that was never extracted from one whose marked
+        // section was collected.
+        if placement.is_linked(id.object) || link.has_all_symbols || link.index.is_whole() {
+            placement.discard(id);
+        }
     }
     placement.open_question = questions::first_open(link, &placement)?.or(folding_question);
     Ok(placement)
@@ -157,7 +164,8 @@ fn add_rows(link: &Link, map: &LinkerMap, solver: &mut Solver) -> Result<MapFind
     Ok(findings)
 }
 
-/// Places the marked sections that only their bytes show, and returns those that are not in the output.
+/// Places the sections that only their bytes show, follows their references, and returns those that are not in the
+/// output.
 fn search_by_bytes(link: &Link, solver: &mut Solver) -> Result<Vec<SectionId>> {
     let Some(search) = Search::new(link) else { return Ok(Vec::new()) };
     for (id, whereabouts) in search.judge(&solver.placement)? {

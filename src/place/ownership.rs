@@ -44,10 +44,11 @@ pub(super) fn doubted(link: &Link, placement: &Placement) -> Result<Vec<SectionI
             unvouched.push((id, location));
         }
     }
-    if !link.index.is_whole() && link.index.fingerprints.is_none() {
-        return Ok(unvouched.into_iter().map(|(id, _)| id).collect());
-    }
-    with_twins(link, placement, &unvouched)
+    let (comparable, with_unknown_twins): (Vec<_>, Vec<_>) =
+        unvouched.into_iter().partition(|(id, _)| link.index.has_all_twins_of(*id));
+    let mut doubted = with_twins(link, placement, &comparable)?;
+    doubted.extend(with_unknown_twins.into_iter().map(|(id, _)| id));
+    Ok(doubted)
 }
 
 enum FunctionNames {

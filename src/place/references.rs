@@ -8,12 +8,13 @@ use foldhash::HashSet;
 use rayon::prelude::*;
 
 use super::evidence::{Claim, Evidence, Route, SizeClaim, Slot, Witness};
-use super::fields::{Field, read_fields};
+use super::fields::read_fields;
 use super::ids::{NameId, SectionId};
 use super::indexed_object::IndexedObject;
+use super::landing::landing;
 use super::link::Link;
 use super::placement::Placement;
-use crate::arch::{FieldValue, Role};
+use crate::arch::Role;
 use crate::elf::{Address, Binding, Reloc, SectionIndex, SymbolKind};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -177,11 +178,13 @@ fn leads_from(link: &Link, placement: &Placement, ids: &[SectionId]) -> Result<V
         if !relocs.iter().any(|reloc| sought_target(link, placement, indexed, id, reloc).is_some()) {
             continue;
         }
-        for field in read_fields(&indexed.object, id.section, link.image, location, &relocs) {
+        let fields = read_fields(&indexed.object, id.section, link.image, location, &relocs);
+        let got = fields.iter().find_map(|field| field.got_address(&indexed.object, link.image, location));
+        for field in &fields {
             if let Some(target) = sought_target(link, placement, indexed, id, field.reloc) {
                 leads.push(Lead {
                     target,
-                    landing: landing(link, &field),
+                    landing: landing(link, field, got),
                     is_from_a_copy: location.one_of_copies,
                     is_from_code: indexed.object.is_code(id.section),
                 });
@@ -213,28 +216,4 @@ fn sought_target(
         None => Referent::Global(indexed.name(reloc.symbol).filter(|name| is_sought_global(link, placement, *name))?),
     };
     (link.arch.classify(reloc.kind).role != Role::Hint).then_some(target)
-}
-
-/// Where the field says that its symbol is.
-fn landing(link: &Link, field: &Field) -> Option<(Address, Route)> {
-    let address = match field.value {
-        Some(value) => value.offset(field.reloc.addend?.wrapping_neg()),
-        None => link.arch.read_relaxable_field(link.image, field.reloc, field.place)?,
-    };
-    if field.class.via_got {
-        let (_, holder) = link.image.sections_at(address).next()?;
-        if !link.image.elf.section_name(holder).starts_with(b".got") {
-            return Some((address, Route::Relaxed));
-        }
-        let kind = link.arch.pointer_relocation(link.image.elf.pointer_size())?;
-        return match link.arch.read_back(link.image, kind, link.image.bytes_from(address)?, address)? {
-            FieldValue::Whole(pointer) => Some((pointer, Route::Pointer)),
-            _ => None,
-        };
-    }
-    match field.class.role {
-        Role::Branch => Some((address, Route::Branch)),
-        Role::Word | Role::Field | Role::High | Role::Low => Some((address, Route::Pointer)),
-        _ => None,
-    }
 }

@@ -1,18 +1,20 @@
 //! Which objects a link with a few marks has to read: the marked ones, and those that define the same names. If
-//! the output will be stripped, also those that hold the same bytes, and the one with the entry point.
+//! the output will be stripped, also those that hold the same bytes, the one with the entry point, and those on the way to
+//! a marked section that is too short to search for.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use foldhash::HashSet;
 use rayon::prelude::*;
 
 use super::facts::Facts;
-use super::fingerprints::Fingerprints;
+use super::fingerprints::{Fingerprints, is_searchable};
 use super::ids::{ObjectIndex, SectionId};
 use super::input::{Input, Linkage, Provenance};
 use super::masked::MaskedSection;
+use super::selection::Selection;
+use super::trails;
 use crate::arch::Shrinking;
 use crate::elf::{Binding, Elf, Symbol};
-use crate::map::readable;
 use crate::scan::Object;
 
 pub(super) struct Rivals<'a> {
@@ -29,8 +31,8 @@ struct SoughtNames<'a> {
     in_order: Vec<&'a [u8]>,
     names: HashSet<&'a [u8]>,
     sizes: HashSet<u64>,
-    /// Whether a symbol's size in the output is its size in its object.
-    may_resize: bool,
+    /// Whether a definition of another size is a rival too.
+    has_any_size: bool,
 }
 
 impl<'a> SoughtNames<'a> {
@@ -40,14 +42,25 @@ impl<'a> SoughtNames<'a> {
             self.in_order.push(name);
         }
         self.sizes.insert(symbol.size);
-        self.may_resize |= !matches!(object.arch.shrinking(), Shrinking::Never);
+        self.has_any_size |= !matches!(object.arch.shrinking(), Shrinking::Never);
     }
 
-    /// A rival's symbol has the same size too. Testing that first spares most string tables a read.
+    fn add_those_of(&mut self, selection: &Selection<'_, 'a>, sections: &[SectionId]) {
+        for id in sections {
+            let Some(object) = selection.object(id.object) else { continue };
+            for (.., symbol) in object.symbols_in(id.section) {
+                if is_evidence(object, &symbol) {
+                    self.add(object, &symbol);
+                }
+            }
+        }
+    }
+
+    /// A rival's symbol mostly has the same size too. Testing that first spares most string tables a read.
     fn any_is_defined_in(&self, file: &Elf) -> bool {
         file.symbols().any(|(_, symbol)| {
             symbol.names_a_place()
-                && (self.may_resize || self.sizes.contains(&symbol.size))
+                && (self.has_any_size || self.sizes.contains(&symbol.size))
                 && self.names.contains(file.unversioned_name(&symbol).0)
         })
     }
@@ -60,79 +73,77 @@ pub(super) fn find<'a>(
     marked: &[SectionId],
     facts: &Facts,
 ) -> Result<Option<Rivals<'a>>> {
-    let mut objects: Vec<Option<Object>> = inputs.iter().map(|_| None).collect();
-    let loaded: Vec<_> = with_marks.par_iter().map(|object| load(&inputs[object.index()])).collect();
+    let mut selection = Selection::new(inputs);
+    selection.load(with_marks)?;
     let mut sought = SoughtNames::default();
-    for (number, object) in with_marks.iter().zip(loaded) {
-        let object = object?;
-        // Any global symbol of an archive's member can show that it was extracted, even if its marked code is gone.
-        if inputs[number.index()].linkage == Linkage::IfNeeded {
-            for (_, symbol) in object.elf.symbols() {
-                if symbol.binding == Binding::Global && is_evidence(&object, &symbol) {
-                    sought.add(&object, &symbol);
-                }
-            }
-        }
-        objects[number.index()] = Some(object);
-    }
-    for id in marked {
-        let Some(object) = &objects[id.object.index()] else { continue };
-        for (.., symbol) in object.symbols_in(id.section) {
-            if is_evidence(object, &symbol) {
+    // Any global symbol of an archive's member can show that it was extracted, even if its marked code is gone.
+    let members = with_marks.iter().filter(|number| inputs[number.index()].linkage == Linkage::IfNeeded);
+    for object in members.filter_map(|number| selection.object(*number)) {
+        for (_, symbol) in object.elf.symbols() {
+            if symbol.binding == Binding::Global && is_evidence(object, &symbol) {
                 sought.add(object, &symbol);
             }
         }
     }
+    sought.add_those_of(&selection, marked);
     let mut fingerprints = None;
     if facts.strips {
-        let Some(taken) = take_fingerprints(inputs, &objects, marked) else { return Ok(None) };
-        for number in taken.objects_with_lookalikes() {
-            if objects[number.index()].is_none() {
-                objects[number.index()] = Some(load(&inputs[number.index()])?);
-            }
-        }
+        let entry = add_entry_point(&mut selection, &mut sought, facts.entry());
+        let Some(trails) = trails::trace(&mut selection, marked, entry) else { return Ok(None) };
+        sought.add_those_of(&selection, &trails.stops);
+        // A reference, unlike a symbol, says nothing of its target's size.
+        sought.has_any_size |= !trails.stops.is_empty();
+        let Some(taken) = take_fingerprints(&selection, marked, &trails.landmarks, facts) else { return Ok(None) };
+        selection.load(&taken.objects_with_lookalikes())?;
         fingerprints = Some(taken);
-        if let Some((object, symbol)) = inputs.par_iter().find_map_first(|input| definition_in(input, facts.entry())) {
-            sought.add(&object, &symbol);
-        }
     }
-    objects.par_iter_mut().zip(inputs).for_each(|(object, input)| {
-        if object.is_none()
-            && (input.provenance == Provenance::Generated
-                || Elf::parse(input.data).is_ok_and(|file| sought.any_is_defined_in(&file)))
-        {
-            *object = load(input).ok();
-        }
+    selection.load_where(|input| {
+        input.provenance == Provenance::Generated
+            || Elf::parse(input.data).is_ok_and(|file| sought.any_is_defined_in(&file))
     });
-    Ok(Some(Rivals { objects, names: sought.in_order, fingerprints }))
+    Ok(Some(Rivals { objects: selection.objects, names: sought.in_order, fingerprints }))
 }
 
 fn take_fingerprints<'a>(
-    inputs: &[Input<'a>],
-    objects: &[Option<Object<'a>>],
+    selection: &Selection<'_, 'a>,
     marked: &[SectionId],
+    landmarks: &[SectionId],
+    facts: &Facts,
 ) -> Option<Fingerprints<'a>> {
+    // Where a twin could take a marked section's place, all its twins must be known, however short it is.
+    let needs_all_twins = facts.may_fold() || facts.may_redirect();
     let mut sections = Vec::new();
-    for id in marked {
-        sections.push((*id, MaskedSection::read(objects[id.object.index()].as_ref()?, id.section).ok()?));
+    for id in marked.iter().chain(landmarks) {
+        let section = MaskedSection::read(selection.object(id.object)?, id.section).ok()?;
+        if needs_all_twins || is_searchable(&section) {
+            sections.push((*id, section));
+        }
     }
-    Fingerprints::take(inputs, &sections)
+    Fingerprints::take(selection.inputs, &sections)
 }
 
-/// A definition of `name` that no other can override.
-fn definition_in<'a>(input: &Input<'a>, name: &[u8]) -> Option<(Object<'a>, Symbol)> {
+/// Returns the section that defines `name`, if there is one that no other can override.
+fn add_entry_point<'a>(
+    selection: &mut Selection<'_, 'a>,
+    sought: &mut SoughtNames<'a>,
+    name: &[u8],
+) -> Option<SectionId> {
+    let numbered = selection.inputs.par_iter().enumerate();
+    let found =
+        numbered.find_map_first(|(position, input)| Some((ObjectIndex::new(position), definition_in(input, name)?)));
+    let (number, symbol) = found?;
+    selection.load_readable(&[number]);
+    sought.add(selection.object(number)?, &symbol);
+    Some(SectionId { object: number, section: symbol.section? })
+}
+
+fn definition_in(input: &Input, name: &[u8]) -> Option<Symbol> {
     if input.member.is_some() || input.linkage != Linkage::Always {
         return None;
     }
     let file = Elf::parse(input.data).ok()?;
     let mut symbols = file.symbols().map(|(_, symbol)| symbol);
-    let symbol = symbols
-        .find(|symbol| symbol.binding == Binding::Global && symbol.names_a_place() && file.is_named(symbol, name))?;
-    Some((load(input).ok()?, symbol))
-}
-
-pub(super) fn load<'a>(input: &Input<'a>) -> Result<Object<'a>> {
-    Elf::parse(input.data).and_then(Object::new).with_context(|| readable(&input.name).into_owned())
+    symbols.find(|symbol| symbol.binding == Binding::Global && symbol.names_a_place() && file.is_named(symbol, name))
 }
 
 /// Whether finding this symbol in the output would say where its section is.

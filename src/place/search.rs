@@ -1,12 +1,12 @@
 //! Evidence from a search of the output's code, for a link without symbols.
 //!
-//! If a marked section fits one place, and no other input section fits there, the bytes can only be its own. If its
+//! If a section fits one place, and no other input section fits there, the bytes can only be its own. If its
 //! anchors occur nowhere but in other sections, it is gone.
 
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::fingerprints::{Anchor, Fingerprints, MOST_OCCURRENCES};
+use super::fingerprints::{Anchor, Fingerprints, MOST_OCCURRENCES, is_searchable};
 use super::ids::SectionId;
 use super::link::Link;
 use super::location::Location;
@@ -29,10 +29,10 @@ pub(super) enum Whereabouts {
     Unknown,
 }
 
-/// Where the marked sections' anchors occur in the output.
+/// Where the anchors of the marked sections and the landmarks occur in the output.
 pub(super) struct Search<'l> {
     link: &'l Link<'l>,
-    /// In the order of the sections.
+    /// Those of one section are side by side.
     anchors: Vec<SoughtAnchor<'l>>,
 }
 
@@ -40,13 +40,13 @@ impl<'l> Search<'l> {
     /// `None` if a search could prove nothing.
     pub fn new(link: &'l Link<'l>) -> Option<Search<'l>> {
         // A script can put data among the code, and only the inputs' code was searched for rivals.
-        if link.facts.scripted || link.facts.has_hidden_options || link.facts.has_unknown_inputs {
+        if link.facts.may_be_scripted() || link.facts.has_unknown_inputs {
             return None;
         }
         Some(Search { link, anchors: find_anchors(link, link.index.fingerprints.as_ref()?)? })
     }
 
-    /// What the bytes say of each marked section that is still open.
+    /// What the bytes say of each of those sections that is still open.
     pub fn judge(&self, placement: &Placement) -> Result<Vec<(SectionId, Whereabouts)>> {
         let mut verdicts = Vec::new();
         for anchors in self.anchors.chunk_by(|left, right| left.anchor.section == right.anchor.section) {
@@ -82,8 +82,7 @@ fn find_anchors<'f>(link: &Link, fingerprints: &'f Fingerprints) -> Option<Vec<S
 fn whereabouts(link: &Link, placement: &Placement, id: SectionId, anchors: &[SoughtAnchor]) -> Result<Whereabouts> {
     let section = link.index.masked(id)?;
     let comparisons: usize = anchors.iter().map(|sought| sought.places.len() * sought.anchor.lookalikes.len()).sum();
-    // One short run of bytes could be made up of two sections' ends, or of a rival's relocated fields.
-    if anchors.len() < 2 || !section.is_distinctive() || comparisons > MOST_COMPARISONS {
+    if !is_searchable(&section) || comparisons > MOST_COMPARISONS {
         return Ok(Whereabouts::Unknown);
     }
     let alignment = link.least_alignment(section.header.align);

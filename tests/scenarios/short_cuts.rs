@@ -1,7 +1,9 @@
 //! What is done only to save time does happen, and does not show in the map.
 
-use crate::fixtures::{assert_main_is_marked, compile_main, old_and_new_linkers, wrapper, write_stand_in};
-use crate::support::{CLANG, GCC, Scratch, Toolchain, beacon, scenario};
+use crate::fixtures::{assert_main_is_marked, compile_main, every_decoded_toolchain, old_and_new_linkers, wrapper, write_stand_in};
+use crate::support::{CLANG, Cpu, GCC, Scratch, Toolchain, beacon, scenario};
+
+const STRIP: &str = "-s -Wl,--gc-sections";
 
 scenario!(a_linkers_answers_are_remembered, on[GCC]);
 fn a_linkers_answers_are_remembered(dir: &Scratch, tools: Toolchain) {
@@ -51,7 +53,7 @@ fn a_stripped_link_reads_few_objects(dir: &Scratch, tools: Toolchain) {
     tools.compile(dir, "main.c", "int deep(void); int main(void) { return deep(); }", "");
     tools.compile(dir, "marked.c", &(function("deep", 10) + &function("unused", 20)), "-ffunction-sections");
     let link =
-        |more: &str| tools.link_wrapped(dir, "--verbose", &format!("-s -Wl,--gc-sections main.o marked.o {more}"));
+        |more: &str| tools.link_wrapped(dir, "--verbose", &format!("{STRIP} main.o marked.o {more}"));
     let outcome = link("");
     assert!(!outcome.stderr.contains("reading every input"), "{outcome}");
     beacon::assert_marked(dir, "app", tools.cpu, &[("deep", 10)]);
@@ -77,11 +79,93 @@ fn references_lead_on_from_the_entry_point(dir: &Scratch, tools: Toolchain) {
         let main = format!("{shared}\nint other(); int main() {{ {bulk} return shared() + other(); }}");
         tools.compile(dir, "main.cc", &main, "-ffunction-sections -fno-plt");
         tools.compile(dir, "other.cc", &format!("{shared}\nint other() {{ return shared() + 1; }}"), "-fno-plt");
-        let outcome = tools.link_wrapped(dir, "--verbose", &format!("{kind} -s -Wl,--gc-sections main.o other.o"));
+        let outcome = tools.link_wrapped(dir, "--verbose", &format!("{kind} {STRIP} main.o other.o"));
         assert!(!outcome.stderr.contains("linking again"), "{outcome}");
         beacon::assert_marked(dir, "app", tools.cpu, &[("shared", 1)]);
         assert_eq!(dir.map("app").only("shared").object, "main.o");
     }
+}
+
+/// Links `app`, which must take neither a second link nor an index of every input.
+fn link_cheaply(dir: &Scratch, tools: Toolchain, arguments: &str) {
+    let outcome = tools.link_wrapped(dir, "--verbose", &format!("{STRIP} {arguments}"));
+    assert!(!outcome.stderr.contains("reading every input") && !outcome.stderr.contains("linking again"), "{outcome}");
+}
+
+scenario!(a_short_main_is_found_from_the_entry_point, on every_decoded_toolchain());
+fn a_short_main_is_found_from_the_entry_point(dir: &Scratch, tools: Toolchain) {
+    tools.compile(dir, "work.c", "int work(void) { return 0; }", "");
+    for result in ["0", "work()"] {
+        let main = format!("#include \"beacon.h\"\nint work(void); int main(void) {{ MARKED(\"m\", 1); return {result}; }}");
+        tools.compile(dir, "main.c", &main, "");
+        for kind in ["-pie", "-no-pie", "-static"] {
+            let arguments = format!("{kind} main.o work.o");
+            // This start-up code branches to `main`, and one instruction before a branch is how a linker's veneer looks.
+            if tools.cpu == Cpu::Aarch64 && kind != "-pie" && result == "work()" {
+                tools.link(dir, "", &format!("{STRIP} {arguments}"));
+            } else {
+                link_cheaply(dir, tools, &arguments);
+            }
+            beacon::assert_marked(dir, "app", tools.cpu, &[("m", 1)]);
+        }
+    }
+}
+
+/// Some instructions that no other function has, enough to be found by.
+fn bulk(first: u32) -> String {
+    (first..first + 8).map(|number| format!("BEACON({number});")).collect()
+}
+
+scenario!(short_functions_are_found_from_a_long_caller, on every_decoded_toolchain());
+/// The way to `inner` leads through a short function of another object, a table, and a short function of its own.
+fn short_functions_are_found_from_a_long_caller(dir: &Scratch, tools: Toolchain) {
+    let marked = r#"#include "beacon.h"
+        static NOINLINE int inner(int n) { MARKED("inner", 1); return n + 1; }
+        int outer(int n) { MARKED("outer", 2); return inner(n) * 3; }
+        int direct(int n) { MARKED("direct", 3); return n + 1; }"#;
+    let relay = "int outer(int); int (*table[])(int) = {outer}; int relay(int n) { return table[n](n) + 1; }";
+    let caller = format!(
+        "#include \"beacon.h\"\nint relay(int), direct(int); int caller(int n) {{ {} return relay(n) + direct(n); }}",
+        bulk(10)
+    );
+    tools.compile(dir, "marked.c", marked, "-ffunction-sections");
+    tools.compile(dir, "relay.c", relay, "-fno-PIC");
+    tools.compile(dir, "caller.c", &caller, "");
+    tools.compile(dir, "main.c", "int caller(int); int main(void) { return caller(0) != 5; }", "");
+    // RISC-V's linkers shorten a reference to data into forms that are not read back.
+    let relaxation = if tools.cpu == Cpu::Riscv64 { "-Wl,--no-relax" } else { "" };
+    link_cheaply(dir, tools, &format!("-no-pie {relaxation} main.o caller.o relay.o marked.o"));
+    beacon::assert_marked(dir, "app", tools.cpu, &[("inner", 1), ("outer", 2), ("direct", 3)]);
+}
+
+scenario!(a_short_function_is_not_taken_for_its_override, on old_and_new_linkers());
+/// The strong `hook` is longer than the marked one, and starts with all of its bytes.
+fn a_short_function_is_not_taken_for_its_override(dir: &Scratch, tools: Toolchain) {
+    let hook = |binding: &str, mark: &str, rest: &str| {
+        let body = format!(r#"{mark} BEACON_ASM(1) "\nret\n{rest}\n.size hook, . - hook""#);
+        format!("#include \"beacon.h\"\n__asm__(\".{binding} hook\\n.type hook, @function\\nhook:\\n\" {body});")
+    };
+    let caller = format!("#include \"beacon.h\"\nvoid hook(void); int main(void) {{ {} hook(); return 0; }}", bulk(10));
+    tools.compile(dir, "weak.c", &hook("weak", r#"LDMARK_ASM("weak")"#, ""), "");
+    tools.compile(dir, "strong.c", &hook("globl", "", "ud2"), "");
+    tools.compile(dir, "main.c", &caller, "");
+    tools.link(dir, "", &format!("{STRIP} main.o weak.o strong.o")).assert_discarded("weak");
+    assert_eq!(beacon::find(&dir.read("app"), tools.cpu, 1).len(), 1, "the test is broken");
+}
+
+scenario!(a_short_function_whose_caller_was_collected, on old_and_new_linkers());
+fn a_short_function_whose_caller_was_collected(dir: &Scratch, tools: Toolchain) {
+    let source = format!(
+        r#"#include "beacon.h"
+        NOINLINE int kept(void) {{ MARKED("kept", 1); return 0; }}
+        NOINLINE int gone(void) {{ MARKED("gone", 2); return 0; }}
+        int unused(void) {{ {} return kept() + gone(); }}
+        int main(void) {{ return kept(); }}"#,
+        bulk(10)
+    );
+    tools.compile(dir, "main.c", &source, "-ffunction-sections");
+    tools.link(dir, "", &format!("{STRIP} main.o")).assert_discarded("gone");
+    beacon::assert_marked(dir, "app", tools.cpu, &[("kept", 1)]);
 }
 
 scenario!(inputs_are_read_while_the_linker_runs, on[GCC]);

@@ -9,9 +9,9 @@ use crate::arch::bits::{bit, bits, half_at, sign_extend, word_at};
 use crate::arch::cpu::Arch;
 use crate::arch::decoder::Decoder;
 use crate::arch::instruction::Code;
-use crate::arch::relocation::{FieldValue, RelocClass, Rewrite, Role};
+use crate::arch::relocation::{FieldValue, GotAccess, RelocClass, Rewrite, Role};
 use crate::elf::unwind::UnwindEntry;
-use crate::elf::{Address, Image};
+use crate::elf::{Address, Image, Reloc};
 
 pub struct Arm;
 
@@ -110,6 +110,17 @@ impl Arch for Arm {
             Role::Low => Some(FieldValue::Low(move_constant(kind, field)?.into())),
             _ => None,
         }
+    }
+
+    /// These fields are literals, which no linker relaxes.
+    fn read_got_field(&self, image: &Image, reloc: &Reloc, place: Address, got: Option<Address>) -> Option<GotAccess> {
+        let origin = match reloc.kind {
+            elf::R_ARM_GOT32 => got?,
+            elf::R_ARM_GOT_PREL => place,
+            _ => return None,
+        };
+        let distance = sign_extend(word_at(image.bytes_from(place)?, 0)?.into(), 32);
+        Some(GotAccess::Slot(origin.offset(distance.wrapping_sub(reloc.addend?))))
     }
 
     fn instruction_addend(&self, kind: RelocationType, field: &[u8]) -> Option<i64> {

@@ -8,7 +8,7 @@ use super::decoder::X86Decoder;
 use super::rewriter::X86Rewriter;
 use crate::arch::cpu::Arch;
 use crate::arch::decoder::Decoder;
-use crate::arch::relocation::{RelocClass, Rewrite, Role};
+use crate::arch::relocation::{GotAccess, RelocClass, Rewrite, Role};
 use crate::arch::rewriter::Rewriter;
 use crate::elf::{Address, Image, Reloc};
 
@@ -22,6 +22,31 @@ pub static I386: X86 = X86 { decoder: X86Decoder { bitness: 32 } };
 impl X86 {
     fn is_64(&self) -> bool {
         self.decoder.bitness == 64
+    }
+
+    /// Whether the field names the start of a GOT slot, and is the last part of its instruction.
+    fn ends_an_instruction_on_a_slot(&self, reloc: &Reloc) -> bool {
+        if self.is_64() {
+            let kinds = [elf::R_X86_64_GOTPCREL, elf::R_X86_64_GOTPCRELX, elf::R_X86_64_REX_GOTPCRELX];
+            kinds.contains(&reloc.kind) && reloc.addend == Some(-4)
+        } else {
+            matches!(reloc.kind, elf::R_386_GOT32 | elf::R_386_GOT32X) && reloc.addend == Some(0)
+        }
+    }
+
+    /// The address of an operand whose ModR/M byte is `mode`, and whose displacement is the `field` at `place`.
+    fn memory_operand(&self, mode: u8, field: [u8; 4], place: Address, got: Option<Address>) -> Option<Address> {
+        let displacement = i32::from_le_bytes(field).into();
+        match (mode & 0xc7 == 0x05, self.is_64()) {
+            (true, true) => Some((place + 4).offset(displacement)),
+            (true, false) => Some(self.absolute(field)),
+            // With a base register, which holds the GOT's address.
+            (false, _) => Some(got?.offset(displacement)),
+        }
+    }
+
+    fn absolute(&self, field: [u8; 4]) -> Address {
+        Address(if self.is_64() { i32::from_le_bytes(field) as u64 } else { u32::from_le_bytes(field).into() })
     }
 
     /// How many bytes before the field, and from its start, a relaxation may touch.
@@ -130,21 +155,21 @@ impl Arch for X86 {
         CLASSES[usize::from(self.is_64())][kind.0.min(63) as usize]
     }
 
-    fn read_relaxable_field(&self, image: &Image, reloc: &Reloc, place: Address) -> Option<Address> {
-        let kinds = [elf::R_X86_64_GOTPCREL, elf::R_X86_64_GOTPCRELX, elf::R_X86_64_REX_GOTPCRELX];
-        if !self.is_64() || !kinds.contains(&reloc.kind) || reloc.addend != Some(-4) {
+    fn read_got_field(&self, image: &Image, reloc: &Reloc, place: Address, got: Option<Address>) -> Option<GotAccess> {
+        if !self.ends_an_instruction_on_a_slot(reloc) {
             return None;
         }
-        let number = |field: [u8; 4]| i64::from(i32::from_le_bytes(field));
+        let after = |end: Address, field: [u8; 4]| end.offset(i32::from_le_bytes(field).into());
         match *image.bytes_from(place.offset(-2))?.first_chunk::<6>()? {
-            // `mov`, `lea`, an indirect call or jump, and a direct one after a prefix or a `nop`.
-            [0x8b | 0x8d, _, field @ ..]
-            | [0xff, 0x15 | 0x25, field @ ..]
-            | [0x40 | 0x67 | 0x90, 0xe8 | 0xe9, field @ ..] => Some(place.offset(4 + number(field))),
-            // A direct jump, and then a `nop`.
-            [0xe9, field @ .., 0x90] => Some(place.offset(3 + number(field))),
+            // `mov`, and an indirect call, jump or `push`.
+            [0x8b | 0xff, mode, field @ ..] => self.memory_operand(mode, field, place, got).map(GotAccess::Slot),
+            // `lea`, which the object may have had already.
+            [0x8d, mode, field @ ..] => self.memory_operand(mode, field, place, got).map(GotAccess::SlotOrSymbol),
             // `mov` of a constant.
-            [0xc7, _, field @ ..] => Some(Address(number(field) as u64)),
+            [0xc7, _, field @ ..] => Some(GotAccess::SlotOrSymbol(self.absolute(field))),
+            // A direct call or jump after a prefix or a `nop`, and a direct jump before a `nop`.
+            [0x40 | 0x67 | 0x90, 0xe8 | 0xe9, field @ ..] => Some(GotAccess::Branch(after(place + 4, field))),
+            [0xe9, field @ .., 0x90] => Some(GotAccess::Branch(after(place + 3, field))),
             _ => None,
         }
     }
