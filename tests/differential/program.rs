@@ -44,10 +44,12 @@ pub struct Program {
     pub exported_twins: Vec<ExportedTwin>,
     pub uses_lto: bool,
     beacons_used: u32,
-    /// Most real programs have a few marks, in large functions. The others here have a mark wherever one can go.
+    /// Most real programs have a few marks. The others here have a mark wherever one can go.
     pub has_few_marks: bool,
     /// Chooses those few.
     sites_to_skip: u32,
+    /// In such a program, a bit for each beacon, modulo 32: whether its function is too short to be found by its bytes.
+    short_sites: u32,
 }
 
 /// Beacons below this number are shared between files.
@@ -80,6 +82,7 @@ impl Program {
         let uses_lto = rng.u8(..5) == 0;
         let mut program = Self { uses_lto, has_few_marks: rng.u8(..3) == 0, ..Self::default() };
         program.sites_to_skip = rng.u32(..SPARSENESS);
+        program.short_sites = if rng.bool() { rng.u32(..) | rng.u32(..) } else { 0 };
         let count = rng.usize(3..=6);
         program.units = (0..count).map(|_| Unit { is_cxx: rng.u8(..5) < 2, text: PROLOGUE.into() }).collect();
         let strong_hook = rng.usize(..count * 2);
@@ -120,8 +123,9 @@ impl Program {
         if !self.has_few_marks {
             return self.marked_beacon(unit, name, beacon, evidence);
         }
-        // Every site gets this bulk, marked or not, so that twins stay twins.
-        let bulk = format!("BEACON({}); BEACON({});", beacon + BULK, beacon + 2 * BULK).repeat(3);
+        // The bulk depends on the beacon and not on the mark, so that twins stay twins.
+        let repeats = if self.short_sites & 1 << (beacon % 32) == 0 { 3 } else { 0 };
+        let bulk = format!("BEACON({}); BEACON({});", beacon + BULK, beacon + 2 * BULK).repeat(repeats);
         self.sites_to_skip = self.sites_to_skip.checked_sub(1).unwrap_or(SPARSENESS);
         // All the copies of a shared beacon need their marks, or the oracle could not tell whose each is.
         if self.sites_to_skip == 0 && beacon != WEAK {

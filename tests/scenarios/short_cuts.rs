@@ -129,12 +129,12 @@ fn short_functions_are_found_from_a_long_caller(dir: &Scratch, tools: Toolchain)
         bulk(10)
     );
     tools.compile(dir, "marked.c", marked, "-ffunction-sections");
-    tools.compile(dir, "relay.c", relay, "-fno-PIC");
+    // In a PIE, i386 reaches data by its distance from the GOT, which is not read back.
+    let (code, kind) = if tools.cpu == Cpu::I386 { ("-fno-PIC", "-no-pie") } else { ("-fno-PIC -fPIE", "-pie") };
+    tools.compile(dir, "relay.c", relay, code);
     tools.compile(dir, "caller.c", &caller, "");
     tools.compile(dir, "main.c", "int caller(int); int main(void) { return caller(0) != 5; }", "");
-    // RISC-V's linkers shorten a reference to data into forms that are not read back.
-    let relaxation = if tools.cpu == Cpu::Riscv64 { "-Wl,--no-relax" } else { "" };
-    link_cheaply(dir, tools, &format!("-no-pie {relaxation} main.o caller.o relay.o marked.o"));
+    link_cheaply(dir, tools, &format!("{kind} main.o caller.o relay.o marked.o"));
     beacon::assert_marked(dir, "app", tools.cpu, &[("inner", 1), ("outer", 2), ("direct", 3)]);
 }
 
