@@ -15,6 +15,8 @@ const MOLD: &str = "mold --no-fork";
 const MARKED: &str = "LDMARK(\"here\");";
 /// This gives `main` enough bytes of its own to be found by them.
 const MARKED_LONGER: &str = "LDMARK(\"here\"); volatile int number = 7; number = number * 1000003 + 11;";
+/// Nothing refers to this function of one byte, and only a linker's map can show that it is gone.
+const MARKED_UNUSED: &str = r#"__asm__(".pushsection .text.unused, \"ax\"\n" LDMARK_ASM("here") "ret\n.popsection");"#;
 const STRIP: &str = "-s --gc-sections";
 const CALLS: &str = "--ldmark-emit=calls --ldmark-format=binary";
 const EVERYTHING: &str = "--ldmark-emit=calls,blocks,fixups --ldmark-format=binary";
@@ -30,10 +32,12 @@ pub const ROWS: &[Row] = &[
     row("llvm/marks/mold", |dir| link(dir, MARKED, MOLD, "", 9)),
     row("llvm/marks/gnu-ld", |dir| link(dir, MARKED, "ld.bfd", "", 1)),
     row("llvm/marks/clang", driven_by_clang),
-    row("llvm/stripped/lld", |dir| link(dir, MARKED, &format!("{LLD} {STRIP}"), "", 5)),
-    row("llvm/stripped/mold", |dir| link(dir, MARKED, &format!("{MOLD} {STRIP}"), "", 5)),
+    row("llvm/stripped/lld", |dir| link(dir, MARKED, &format!("{LLD} {STRIP}"), "", 9)),
+    row("llvm/stripped/mold", |dir| link(dir, MARKED, &format!("{MOLD} {STRIP}"), "", 9)),
     row("llvm/longer/lld", |dir| link(dir, MARKED_LONGER, &format!("{LLD} {STRIP}"), "", 9)),
     row("llvm/longer/mold", |dir| link(dir, MARKED_LONGER, &format!("{MOLD} {STRIP}"), "", 9)),
+    row("llvm/collected/lld", |dir| link(dir, MARKED_UNUSED, &format!("{LLD} {STRIP}"), "", 5)),
+    row("llvm/collected/mold", |dir| link(dir, MARKED_UNUSED, &format!("{MOLD} {STRIP}"), "", 5)),
     row("llvm/calls/binary", |dir| link(dir, "", LLD, CALLS, 7)),
     row("llvm/calls/json", |dir| link(dir, "", LLD, "--ldmark-emit=calls", 3)),
     row("llvm/everything", |dir| link(dir, "", LLD, EVERYTHING, 5)),
