@@ -4,8 +4,9 @@
 //! through the sections that refer to it, to the entry point or to a *landmark*: a section that a search can find. After
 //! the link, references are followed the other way.
 //!
-//! A trail only chooses what to index, and proves nothing. If it is lost, or its landmarks were collected, the marked
-//! section stays open and every input is read.
+//! If a trail is lost, or its landmarks were collected, the marked section stays open and every input is read. The
+//! sections beside a trail are not indexed, so no overlap with them would expose a reference that leads astray: the rules
+//! for references have to be sound by themselves.
 
 use foldhash::{HashMap, HashSet};
 use object::elf::SHF_GROUP;
@@ -28,22 +29,26 @@ const MOST_BRANCHES: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Trails {
+    /// Those that have no mark, and no more of them than can be searched for along with the marked sections.
     pub landmarks: Vec<SectionId>,
     /// The sections that a reference will have to place, the trails' starts among them.
     pub stops: Vec<SectionId>,
 }
 
 /// Leads back from those of the `marked` sections that are no landmarks themselves, and loads the objects on the way.
-/// `entry` is the section with the entry point. `None` if there are so many ways that reading every input is cheaper.
+/// `entry` is the section with the entry point. `None` if so many need a trail that reading every input is cheaper.
 pub(super) fn trace(selection: &mut Selection, marked: &[SectionId], entry: Option<SectionId>) -> Option<Trails> {
     let mut trails = Trails::default();
     let mut seen: HashSet<SectionId> = marked.iter().copied().chain(entry).collect();
     let mut frontier = marked.to_vec();
     frontier.retain(|id| Some(*id) != entry && has_an_address(selection, *id) && !is_landmark(selection, *id));
+    if frontier.len() > MOST_FINGERPRINTS {
+        return None;
+    }
+    let room = MOST_FINGERPRINTS.saturating_sub(marked.len());
+    let branches = (room / frontier.len().max(1)).clamp(1, MOST_BRANCHES);
     for _ in 0..MOST_STEPS {
-        if frontier.len() > MOST_FINGERPRINTS {
-            return None;
-        }
+        frontier.truncate(MOST_FINGERPRINTS);
         let mut referrers = referrers_of(selection, &frontier);
         for target in std::mem::take(&mut frontier) {
             trails.stops.push(target);
@@ -51,14 +56,14 @@ pub(super) fn trace(selection: &mut Selection, marked: &[SectionId], entry: Opti
             if referrers.clone().any(|id| Some(id) == entry) {
                 continue;
             }
-            let landmarks: Vec<_> =
-                referrers.clone().filter(|id| is_landmark(selection, *id)).take(MOST_BRANCHES).collect();
+            let landmarks: Vec<_> = referrers.clone().filter(|id| is_landmark(selection, *id)).take(branches).collect();
             if landmarks.is_empty() {
-                frontier.extend(referrers.filter(|id| seen.insert(*id)).take(MOST_BRANCHES));
+                frontier.extend(referrers.filter(|id| seen.insert(*id)).take(branches));
             }
             trails.landmarks.extend(landmarks.into_iter().filter(|id| seen.insert(*id)));
         }
     }
+    trails.landmarks.truncate(room);
     Some(trails)
 }
 
@@ -104,20 +109,25 @@ fn referrers_of(selection: &mut Selection, frontier: &[SectionId]) -> HashMap<Se
     referrers
 }
 
-/// The first few objects that mention each target by name.
+/// The first few objects that use each target, by a name that they do not define.
 fn first_users(inputs: &[Input], targets: &Targets) -> Vec<ObjectIndex> {
     if targets.by_name.is_empty() {
         return Vec::new();
     }
-    let mentions = inputs.par_iter().map(|input| {
+    let uses = inputs.par_iter().map(|input| {
         let Ok(file) = Elf::parse(input.data) else { return Vec::new() };
-        let globals = file.symbols().filter(|(_, symbol)| symbol.binding != Binding::Local);
-        globals.filter_map(|(_, symbol)| targets.by_name.get(file.unversioned_name(&symbol).0).copied()).collect()
+        let undefined = file.symbols().filter(|(_, symbol)| symbol.section.is_none());
+        let mut used: Vec<SectionId> = undefined
+            .filter_map(|(_, symbol)| targets.by_name.get(file.unversioned_name(&symbol).0).copied())
+            .collect();
+        used.sort_unstable();
+        used.dedup();
+        used
     });
     let mut counts: HashMap<SectionId, usize> = HashMap::default();
     let mut users = Vec::new();
-    for (position, mentioned) in mentions.collect::<Vec<_>>().into_iter().enumerate() {
-        for target in mentioned {
+    for (position, used) in uses.collect::<Vec<_>>().into_iter().enumerate() {
+        for target in used {
             let count = counts.entry(target).or_default();
             *count += 1;
             if *count <= MOST_BRANCHES {

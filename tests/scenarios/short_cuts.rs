@@ -1,6 +1,8 @@
 //! What is done only to save time does happen, and does not show in the map.
 
-use crate::fixtures::{assert_main_is_marked, compile_main, every_decoded_toolchain, old_and_new_linkers, wrapper, write_stand_in};
+use crate::fixtures::{
+    assert_main_is_marked, compile_main, every_decoded_toolchain, old_and_new_linkers, wrapper, write_stand_in,
+};
 use crate::support::{CLANG, Cpu, GCC, Scratch, Toolchain, beacon, scenario};
 
 const STRIP: &str = "-s -Wl,--gc-sections";
@@ -52,8 +54,7 @@ fn a_stripped_link_reads_few_objects(dir: &Scratch, tools: Toolchain) {
     };
     tools.compile(dir, "main.c", "int deep(void); int main(void) { return deep(); }", "");
     tools.compile(dir, "marked.c", &(function("deep", 10) + &function("unused", 20)), "-ffunction-sections");
-    let link =
-        |more: &str| tools.link_wrapped(dir, "--verbose", &format!("{STRIP} main.o marked.o {more}"));
+    let link = |more: &str| tools.link_wrapped(dir, "--verbose", &format!("{STRIP} main.o marked.o {more}"));
     let outcome = link("");
     assert!(!outcome.stderr.contains("reading every input"), "{outcome}");
     beacon::assert_marked(dir, "app", tools.cpu, &[("deep", 10)]);
@@ -96,7 +97,8 @@ scenario!(a_short_main_is_found_from_the_entry_point, on every_decoded_toolchain
 fn a_short_main_is_found_from_the_entry_point(dir: &Scratch, tools: Toolchain) {
     tools.compile(dir, "work.c", "int work(void) { return 0; }", "");
     for result in ["0", "work()"] {
-        let main = format!("#include \"beacon.h\"\nint work(void); int main(void) {{ MARKED(\"m\", 1); return {result}; }}");
+        let main =
+            format!("#include \"beacon.h\"\nint work(void); int main(void) {{ MARKED(\"m\", 1); return {result}; }}");
         tools.compile(dir, "main.c", &main, "");
         for kind in ["-pie", "-no-pie", "-static"] {
             let arguments = format!("{kind} main.o work.o");
@@ -136,6 +138,29 @@ fn short_functions_are_found_from_a_long_caller(dir: &Scratch, tools: Toolchain)
     tools.compile(dir, "main.c", "int caller(int); int main(void) { return caller(0) != 5; }", "");
     link_cheaply(dir, tools, &format!("{kind} main.o caller.o relay.o marked.o"));
     beacon::assert_marked(dir, "app", tools.cpu, &[("inner", 1), ("outer", 2), ("direct", 3)]);
+}
+
+scenario!(many_short_functions_with_many_callers, on[GCC]);
+/// There are more callers than can be searched for, and each function has more names than users are read.
+fn many_short_functions_with_many_callers(dir: &Scratch, tools: Toolchain) {
+    let mut marked = String::from("#include \"beacon.h\"\n");
+    let mut callers = marked.clone();
+    let mut marks = Vec::new();
+    for number in 0..40 {
+        marked += &format!("void f{number}(void) {{ MARKED(\"f{number}\", {number}); }}\n");
+        callers += &format!("void f{number}(void);\n");
+        for copy in 0..9 {
+            marked += &format!("void f{number}_{copy}(void) __attribute__((alias(\"f{number}\")));\n");
+            callers +=
+                &format!("void g{number}_{copy}(void) {{ {} f{number}(); }}\n", bulk(100 + 8 * (9 * number + copy)));
+        }
+        marks.push((format!("f{number}"), number));
+    }
+    tools.compile(dir, "marked.c", &marked, "-ffunction-sections");
+    tools.compile(dir, "callers.c", &(callers + "int main(void) { return 0; }"), "-ffunction-sections");
+    link_cheaply(dir, tools, "-Wl,--no-gc-sections marked.o callers.o");
+    let marks: Vec<_> = marks.iter().map(|(name, number)| (name.as_str(), *number)).collect();
+    beacon::assert_marked(dir, "app", tools.cpu, &marks);
 }
 
 scenario!(a_short_function_is_not_taken_for_its_override, on old_and_new_linkers());
