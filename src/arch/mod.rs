@@ -83,6 +83,11 @@ pub fn name(file: &Elf) -> String {
     }
 }
 
+/// Whether the loader fills this dynamic relocation's place with a copy of a shared library's variable.
+pub fn is_copy_relocation(machine: elf::Machine, kind: RelocationType) -> bool {
+    elf::machine_names(machine).r.name(kind).is_some_and(|name| name.ends_with("_COPY"))
+}
+
 /// The psABI's name for a relocation.
 pub fn relocation_name(machine: elf::Machine, kind: RelocationType) -> String {
     if machine == elf::EM_ARM

@@ -155,14 +155,23 @@ impl<'a> Image<'a> {
 
     /// Whether the address is in the global offset table. Only a script can give that table's section another name.
     pub fn is_in_got(&self, address: Address) -> bool {
-        self.sections_at(address).any(|(_, section)| self.elf.section_name(section).starts_with(b".got"))
+        self.sections_at(address).any(|(_, section)| is_got(self.elf.section_name(section)))
     }
 
     /// Whether the section holds the linker's own call stubs.
     pub fn is_plt(&self, section: &Section) -> bool {
         const STUB_SECTIONS: [&[u8]; 4] = [b".plt", b".iplt", b".glink", b".stubs"];
         let name = self.elf.section_name(section);
-        // `.plt.got` and `.plt.sec` count too.
-        STUB_SECTIONS.iter().any(|stem| matches!(name.strip_prefix(*stem), Some([] | [b'.', ..])))
+        STUB_SECTIONS.iter().any(|stem| has_stem(name, stem))
     }
+}
+
+/// Whether an output section of this name is part of the global offset table.
+pub fn is_got(name: &[u8]) -> bool {
+    has_stem(name, b".got")
+}
+
+/// `.got.plt` has the stem `.got`, and a user's `.goto_table` has not.
+fn has_stem(name: &[u8], stem: &[u8]) -> bool {
+    matches!(name.strip_prefix(stem), Some([] | [b'.', ..]))
 }

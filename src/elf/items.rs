@@ -163,6 +163,11 @@ impl Symbol {
         matches!(self.kind, SymbolKind::Function | SymbolKind::Resolver)
     }
 
+    /// Whether an object defines it outside every section: as common, with its alignment for a value, or as absolute.
+    pub fn is_common_or_absolute(&self) -> bool {
+        self.section.is_none() && self.value != 0
+    }
+
     /// Whether it names a place in a section, rather than the section or a source file.
     pub fn names_a_place(&self) -> bool {
         self.section.is_some() && !matches!(self.kind, SymbolKind::Section | SymbolKind::File)

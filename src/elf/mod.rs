@@ -13,6 +13,8 @@ pub mod unwind;
 pub use dynamic::DynamicRelocations;
 pub use file::Elf;
 pub use image::Image;
+#[cfg(feature = "programs")]
+pub use image::is_got;
 pub use items::{
     Address, Binding, FileOffset, Note, Reloc, Section, SectionIndex, Segment, Symbol, SymbolIndex, SymbolKind,
 };

@@ -2,7 +2,7 @@
 //! so that is done while the linker runs.
 
 use anyhow::{Context, Result};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::facts::Facts;
@@ -38,6 +38,8 @@ pub struct Index<'a> {
     /// Grouped by name, each group in command-line order.
     definitions: Vec<Definition>,
     first_definition: Vec<u32>,
+    /// The names that also have a definition outside every section.
+    commons: HashSet<NameId>,
     /// The names numbered below this have all their definitions here. Absent when every name does.
     complete_below: Option<usize>,
     /// Present if the objects were also chosen by their bytes.
@@ -72,6 +74,7 @@ impl<'a> Index<'a> {
             names: Vec::with_capacity(2 * expected),
             definitions: Vec::new(),
             first_definition: Vec::new(),
+            commons: HashSet::default(),
             complete_below: None,
             fingerprints: None,
         };
@@ -113,6 +116,9 @@ impl<'a> Index<'a> {
             let (text, is_versioned) = object.elf.unversioned_name(&symbol);
             let name = self.intern(text);
             names[index.index()] = Some(name);
+            if symbol.is_common_or_absolute() {
+                self.commons.insert(name);
+            }
             if let Some(section) = symbol.section {
                 // The tables need this after the link. Now the name has just been read, and the linker is running.
                 names_its_section[index.index()] = object.is_code(section)
@@ -165,7 +171,7 @@ impl<'a> Index<'a> {
         self.complete_below.is_none()
     }
 
-    /// Whether every section with the same bytes as this one is indexed.
+    /// Whether every section that holds this one's bytes is indexed.
     pub(super) fn has_all_twins_of(&self, id: SectionId) -> bool {
         self.is_whole() || self.fingerprints.as_ref().is_some_and(|fingerprints| fingerprints.covers(id))
     }
@@ -251,6 +257,11 @@ impl<'a> Index<'a> {
             }
         }
         self.ids.get(file.unversioned_name(symbol).0).copied()
+    }
+
+    #[inline]
+    pub(super) fn has_common(&self, name: NameId) -> bool {
+        self.commons.contains(&name)
     }
 
     /// Every definition that could own an output symbol of this name; none if some are not indexed.

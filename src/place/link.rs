@@ -2,12 +2,13 @@
 
 use foldhash::HashSet;
 
+use super::evidence::Claim;
 use super::facts::{Extent, Facts, Goal};
 use super::ids::{NameId, SectionId};
 use super::index::{Definition, Index};
 use super::input::{Linkage, Provenance};
 use crate::arch::{self, Arch};
-use crate::elf::{Binding, Image, SymbolKind};
+use crate::elf::{Address, Binding, Image, SymbolKind};
 
 pub(super) struct Link<'l> {
     pub index: &'l Index<'l>,
@@ -73,6 +74,28 @@ impl<'l> Link<'l> {
     /// Whether references to the name may lead elsewhere than to its definition.
     pub fn is_redirected(&self, name: NameId) -> bool {
         self.is_assigned(name) || self.wrapped.contains(&name)
+    }
+
+    /// Whether the linker made room at `address` for a copy of a shared library's variable. The archive members that
+    /// make the `claims` have then not been extracted for it, though their zeros would fit that room.
+    pub fn holds_a_copy(&self, address: Address, claims: &[Claim]) -> bool {
+        let may_be_passed_over =
+            |id: SectionId| !self.index.is_code(id) && self.index.input(id.object).linkage == Linkage::IfNeeded;
+        claims.iter().any(|claim| may_be_passed_over(claim.id))
+            && (self.image.dynamic_relocations().at(address))
+                .is_some_and(|reloc| arch::is_copy_relocation(self.image.elf.machine(), reloc.kind))
+    }
+
+    /// Whether a common symbol may have won over the name's definitions, and one of them would fit the room it got.
+    #[inline]
+    pub fn may_be_common(&self, name: NameId) -> bool {
+        if !self.index.has_common(name) {
+            return false;
+        }
+        let mut globals = self.index.definitions(name).iter().filter(|one| one.binding != Binding::Local);
+        globals.clone().any(|one| self.index.section(one.id).is_some_and(|header| !header.has_bytes()))
+            && !globals
+                .any(|one| one.binding == Binding::Global && self.index.input(one.id.object).linkage == Linkage::Always)
     }
 
     /// A script's `SUBALIGN` can lower a section's alignment.

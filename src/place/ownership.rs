@@ -47,7 +47,12 @@ pub(super) fn doubted(link: &Link, placement: &Placement) -> Result<Vec<SectionI
     let (comparable, with_unknown_twins): (Vec<_>, Vec<_>) =
         unvouched.into_iter().partition(|(id, _)| link.index.has_all_twins_of(*id));
     let mut doubted = with_twins(link, placement, &comparable)?;
+    if !link.has_all_symbols {
+        doubted.extend(with_twins_in_larger_sections(link, placement, &comparable)?);
+    }
     doubted.extend(with_unknown_twins.into_iter().map(|(id, _)| id));
+    doubted.sort_unstable();
+    doubted.dedup();
     Ok(doubted)
 }
 
@@ -128,8 +133,51 @@ fn with_twins(link: &Link, placement: &Placement, marked: &[(SectionId, &Locatio
         });
         Ok(twins.map(|(id, _)| *id).collect())
     });
-    let mut doubted = found.collect::<Result<Vec<Vec<SectionId>>>>()?.concat();
-    doubted.sort_unstable();
-    doubted.dedup();
-    Ok(doubted)
+    Ok(found.collect::<Result<Vec<Vec<SectionId>>>>()?.concat())
+}
+
+/// Those of the `marked` sections whose place could be that of a symbol in a larger section, which a name was set to.
+fn with_twins_in_larger_sections(
+    link: &Link,
+    placement: &Placement,
+    marked: &[(SectionId, &Location)],
+) -> Result<Vec<SectionId>> {
+    if marked.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut starts: Vec<(SectionId, u64)> = Vec::new();
+    for id in link.index.sections().filter(|id| !placement.has_lost(link.index, *id)) {
+        let symbols =
+            link.index.object(id.object).into_iter().flat_map(|indexed| indexed.object.symbols_in(id.section));
+        starts.extend(symbols.map(|(offset, ..)| (id, offset)));
+    }
+    if starts.len() * marked.len() > MOST_COMPARISONS {
+        return Ok(marked.iter().map(|(id, _)| *id).collect());
+    }
+    let verdicts = marked.par_iter().map(|&(id, location)| Ok(has_a_host(link, id, location, &starts)?.then_some(id)));
+    verdicts.filter_map(Result::transpose).collect()
+}
+
+/// Whether a larger section fits the output with one of the `starts` at the start of the marked section `id`.
+fn has_a_host(link: &Link, id: SectionId, location: &Location, starts: &[(SectionId, u64)]) -> Result<bool> {
+    let section = link.index.masked(id)?;
+    let run = section.fixed_runs().max_by_key(|run| run.len()).unwrap_or_default();
+    for &(host, offset) in starts {
+        let Some(indexed) = link.index.object(host.object) else { continue };
+        let rest = indexed.object.bytes(host.section).get(offset as usize..).unwrap_or_default();
+        // Comparing the two inputs first spares reading the relocations of nearly every section.
+        if rest.get(run.clone()) == Some(&section.bytes[run.clone()])
+            && let Some(header) = link.index.section(host)
+            && header.is_loaded()
+            && header.size > section.header.size
+        {
+            let alignment = link.least_alignment(header.align);
+            if link.index.masked(host)?.through(link.image, location.output, location.address, offset, alignment)
+                != Fit::No
+            {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
 }

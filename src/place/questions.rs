@@ -21,6 +21,11 @@ pub(super) fn first_open(link: &Link, placement: &Placement) -> Result<Option<St
         if is_open {
             return Ok(Some(format!("where the marked section {} went", link.index.describe(id))));
         }
+        // A mark that can have no address is reported only if its object is in the link.
+        if matches!(placement.fate(id), Fate::Refused(_)) && !placement.is_linked(id.object) && !placement.has_whole_map
+        {
+            return Ok(Some(format!("whether the marked section {} was linked", link.index.describe(id))));
+        }
     }
     if link.goal.extent != Extent::MarkedSections
         && let Some(gap) = placement.gaps.iter().find(|gap| gap.kind == GapKind::Unknown)

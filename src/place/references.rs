@@ -32,6 +32,8 @@ struct Lead {
     is_from_a_copy: bool,
     /// A table may list a function without keeping it alive, as PowerPC's `.opd` does. Code never does.
     is_from_code: bool,
+    /// It extracts no member of an archive, and if the name stays undefined, the linker may aim it anywhere.
+    is_weak: bool,
 }
 
 /// Follows references, and remembers which it has tried.
@@ -50,7 +52,8 @@ impl Follower {
             return Evidence::default();
         };
         let landing = Some((link.image.elf.entry(), Route::Pointer));
-        let lead = Lead { target: Referent::Global(name), landing, is_from_a_copy: false, is_from_code: true };
+        let lead =
+            Lead { target: Referent::Global(name), landing, is_from_a_copy: false, is_from_code: true, is_weak: false };
         self.evidence_of(link, placement, vec![lead])
     }
 
@@ -69,6 +72,9 @@ impl Follower {
         let mut evidence = Evidence::default();
         for lead in leads {
             let claims = claims_of(link, placement, lead.target);
+            if lead.is_weak && !claims.iter().any(|claim| placement.is_linked(claim.id.object)) {
+                continue;
+            }
             if let [only] = claims[..]
                 && link.is_marked(only.id)
                 && placement.is_linked(only.id.object)
@@ -90,12 +96,15 @@ impl Follower {
             if !claims.iter().any(|claim| placement.is_open(claim.id)) || !self.tried.insert((lead.target, address)) {
                 continue;
             }
+            if link.holds_a_copy(address, &claims) {
+                continue;
+            }
             let global = match lead.target {
                 Referent::Global(name) => Some(name),
                 Referent::Local { .. } => None,
             };
             let slot = Slot {
-                has_unknown_rival: global.is_some() && link.facts.has_unknown_inputs,
+                has_unknown_rival: global.is_some_and(|name| link.facts.has_unknown_inputs || link.may_be_common(name)),
                 // Every copy of an inline function calls the same global names, but has its own local symbols.
                 is_from_a_copy: lead.is_from_a_copy && global.is_none(),
                 ..Slot::new(output, address, Witness::Reference { route, global })
@@ -187,6 +196,7 @@ fn leads_from(link: &Link, placement: &Placement, ids: &[SectionId]) -> Result<V
                     landing: landing(link, field, got),
                     is_from_a_copy: location.one_of_copies,
                     is_from_code: indexed.object.is_code(id.section),
+                    is_weak: is_weak_and_undefined(indexed, field.reloc),
                 });
             }
         }
@@ -194,6 +204,11 @@ fn leads_from(link: &Link, placement: &Placement, ids: &[SectionId]) -> Result<V
     leads.sort_unstable();
     leads.dedup();
     Ok(leads)
+}
+
+fn is_weak_and_undefined(indexed: &IndexedObject, reloc: &Reloc) -> bool {
+    let symbol = indexed.object.elf.symbol(reloc.symbol);
+    symbol.is_some_and(|symbol| symbol.binding == Binding::Weak && symbol.section.is_none())
 }
 
 #[inline]

@@ -59,9 +59,8 @@ impl<'a> SoughtNames<'a> {
     /// A rival's symbol mostly has the same size too. Testing that first spares most string tables a read.
     fn any_is_defined_in(&self, file: &Elf) -> bool {
         file.symbols().any(|(_, symbol)| {
-            symbol.names_a_place()
-                && (self.has_any_size || self.sizes.contains(&symbol.size))
-                && self.names.contains(file.unversioned_name(&symbol).0)
+            let may_be_a_rival = symbol.names_a_place() && (self.has_any_size || self.sizes.contains(&symbol.size));
+            (may_be_a_rival || symbol.is_common_or_absolute()) && self.names.contains(file.unversioned_name(&symbol).0)
         })
     }
 }

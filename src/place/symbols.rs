@@ -70,7 +70,11 @@ fn read_batch(link: &Link, file: &Elf, indices: Range<u32>) -> SymbolBatch {
             batch.globals.push((name, (symbol.kind != SymbolKind::Resolver).then_some(address)));
         }
         add_claims(link, link.index.definitions(name), &symbol, &mut claims);
-        let has_unknown_rival = link.facts.has_unknown_inputs && symbol.binding != Binding::Global;
+        if link.holds_a_copy(address, &claims) {
+            claims.clear();
+        }
+        let has_unknown_rival =
+            link.facts.has_unknown_inputs && symbol.binding != Binding::Global || link.may_be_common(name);
         batch.evidence.add(Slot { has_unknown_rival, ..Slot::new(output, address, Witness::Symbol) }, claims.drain(..));
     }
     batch

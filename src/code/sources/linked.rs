@@ -19,7 +19,7 @@ use crate::code::source::{
     UnnamedReference, addresses_within, within,
 };
 use crate::elf::unwind::UnwindEntry;
-use crate::elf::{Address, Elf, Image, SectionIndex, SymbolIndex, SymbolKind};
+use crate::elf::{Address, Elf, Image, SectionIndex, SymbolIndex, SymbolKind, is_got};
 use crate::map::{Document, Fixup, Mark, Tables};
 use crate::scan::{self, Standing};
 
@@ -288,11 +288,8 @@ impl Source for LinkedSource<'_> {
     }
 
     fn got_slot(&self, address: Address) -> Option<Name<'_>> {
-        let table = self
-            .loaded
-            .sections
-            .iter()
-            .find(|section| section.name.starts_with(b".got") && section.range.contains(&address))?;
+        let table =
+            self.loaded.sections.iter().find(|section| is_got(section.name) && section.range.contains(&address))?;
         if let Some(name) = stubs::slot_symbol(&self.loaded, &self.dynamic, address) {
             return Some(Name::Text(name));
         }

@@ -20,7 +20,7 @@ use crate::arch::text::Part;
 use crate::arch::{Addressing, Code, Encoding, sign_extend};
 use crate::code::source::{LinkerTable, ReferenceOrigin, UnnamedReference};
 use crate::elf::unwind::{self, PointerField, PointerForm};
-use crate::elf::{Address, Elf, FileOffset, Section, SectionIndex, SymbolKind};
+use crate::elf::{Address, Elf, FileOffset, Section, SectionIndex, SymbolKind, is_got};
 
 /// Sorted by field. `stubs` are the ranges of code that the linker wrote.
 pub fn references(loaded: &LoadedImage, stubs: &[Range<Address>]) -> Vec<UnnamedReference> {
@@ -37,7 +37,7 @@ pub fn references(loaded: &LoadedImage, stubs: &[Range<Address>]) -> Vec<Unnamed
             _ if section.is_initializer_array() || matches!(name, b".ctors" | b".dtors") => {
                 finder.add_initializers(section)
             }
-            _ if name.starts_with(b".got") && loaded.image.elf.kind() == ET_EXEC => finder.add_got_slots(section),
+            _ if is_got(name) && loaded.image.elf.kind() == ET_EXEC => finder.add_got_slots(section),
             _ if name == b".eh_frame_hdr" => finder.add_unwind_index(section),
             _ if name == b".eh_frame" => finder.add_personalities(*index, section),
             _ => {}
@@ -196,7 +196,7 @@ impl Finder<'_> {
     }
 
     fn origin_of_word(&self, place: Address, otherwise: ReferenceOrigin) -> ReferenceOrigin {
-        let is_in_got = self.loaded.section_at(place).is_some_and(|section| section.name.starts_with(b".got"));
+        let is_in_got = self.loaded.section_at(place).is_some_and(|section| is_got(section.name));
         if is_in_got { ReferenceOrigin::Linker(LinkerTable::Got) } else { otherwise }
     }
 
