@@ -5,11 +5,13 @@ use anyhow::Result;
 use super::fields::{Field, read_fields};
 use super::ids::SectionId;
 use super::indexed_object::IndexedObject;
+use super::landing::landing;
 use super::link::Link;
-use super::linker_code::{jump_target, thunk_length};
+use super::linker_code::{is_all_padding, jump_target, thunk_length};
 use super::location::Location;
+use super::masked::MaskedSection;
 use super::placement::Placement;
-use crate::arch::Role;
+use crate::arch::{Rewrite, Role};
 use crate::elf::{Address, Binding, Reloc, SymbolKind};
 
 /// False if, with the section at `location`, some field would surely miss its target.
@@ -31,6 +33,30 @@ pub(super) fn fields_agree(link: &Link, placement: &Placement, id: SectionId, lo
         }
     }
     Ok(true)
+}
+
+/// False if, with the section at `location`, a branch is neither a branch nor the no-ops that replace a call to an
+/// absent weak function. Its bytes are masked, so a function that is little more than a branch would fit anywhere.
+pub(super) fn has_linkers_fields(link: &Link, id: SectionId, section: &MaskedSection, location: &Location) -> bool {
+    let Some(indexed) = link.index.object(id.object) else { return true };
+    let fields = read_fields(&indexed.object, id.section, link.image, location, &section.relocs);
+    // A thread-local access ends in a call that can become anything.
+    if fields.iter().any(|field| field.class.role == Role::ThreadLocal) {
+        return true;
+    }
+    let linked = link.image.section_bytes(location.output, location.address).unwrap_or_default();
+    let rewrite = Rewrite { input: section.bytes, output: linked, address: location.address };
+    // On x86, the whole of a jump through the global offset table is masked.
+    let is_all_masked = section.fixed_runs().next().is_none();
+    let is_unaccounted_for = |field: &Field| {
+        let start = field.place.since(location.address) as usize;
+        let bytes = linked.get(start..start + usize::from(field.class.size)).unwrap_or_default();
+        (field.class.role == Role::Branch || field.class.via_got && is_all_masked)
+            && link.arch.was_relaxed(field.reloc.kind, rewrite, field.reloc.offset as usize)
+            && landing(link, field, None).is_none()
+            && !is_all_padding(link.image, bytes)
+    };
+    !fields.iter().any(is_unaccounted_for)
 }
 
 /// Symbol plus addend, if that is certain.
@@ -81,7 +107,7 @@ fn may_have_been_reaimed(
     // In data, such as a table of relative pointers to functions, the field has no bias.
     for bias in [bias, 0] {
         let jumps = std::iter::successors(Some(expected.offset(bias)), |from| jump_target(link.image, *from));
-        if field.class.pc_relative && jumps.take(MOST_JUMPS).any(|landing| landing == found.offset(bias)) {
+        if field.class.pc_relative && jumps.take(MOST_JUMPS).any(|end| end == found.offset(bias)) {
             return true;
         }
     }

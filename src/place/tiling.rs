@@ -8,7 +8,7 @@ use anyhow::Result;
 use foldhash::HashMap;
 use rayon::prelude::*;
 
-use super::agreement::fields_agree;
+use super::agreement::{fields_agree, has_linkers_fields};
 use super::facts::Extent;
 use super::gaps::{bytes_of, unclaimed};
 use super::ids::SectionId;
@@ -158,6 +158,12 @@ impl<'l> Tiler<'l> {
         if link.facts.has_unknown_inputs || matches.iter().any(|found| found.location.size != first.location.size) {
             return Ok(None);
         }
+        // A few bytes that start like padding may be padding, and then the start of another section.
+        let bytes = &bytes_of(link.image, gap)[..first.location.size as usize];
+        let is_short = |found: &Match| !found.section.is_distinctive() && !is_surely_present(link, placement, found.id);
+        if padding > 0 && !is_all_padding(link.image, bytes) && matches.iter().all(is_short) {
+            return Ok(None);
+        }
         let group = link.index.group(first.id);
         let has_marked = matches.iter().any(|found| link.is_marked(found.id));
         let are_copies = !has_marked && group.is_some() && matches.iter().all(|one| link.index.group(one.id) == group);
@@ -197,7 +203,10 @@ impl<'l> Tiler<'l> {
                 Fit::No => {}
                 Fit::CannotTell => return Ok(None),
                 Fit::Yes(location) => {
-                    if (1..=gap.size()).contains(&location.size) && fields_agree(link, placement, id, &location)? {
+                    if (1..=gap.size()).contains(&location.size)
+                        && fields_agree(link, placement, id, &location)?
+                        && (section.is_distinctive() || has_linkers_fields(link, id, section, &location))
+                    {
                         matches.push(Match { id, section, location });
                     }
                 }

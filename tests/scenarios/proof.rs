@@ -1,7 +1,7 @@
 //! Links in which the obvious reading of the output, or of the linker's map, is wrong.
 
 use crate::fixtures::{GOLD, MOLD, WILD, compile_twins, old_and_new_linkers, wrapper, write_stand_in};
-use crate::support::{CLANG, Cpu, GCC, Linker, Scratch, Toolchain, beacon, objdump, scenario};
+use crate::support::{CLANG, Cpu, GCC, Linker, Map, Scratch, Toolchain, beacon, objdump, scenario};
 
 scenario!(a_call_that_is_aimed_past_its_callee, on [CLANG, Cpu::Aarch64.clang(Linker::Lld)]);
 /// At `-O2`, lld sends the call to `hop` straight to `end`. That is where the collected twin's call would lead.
@@ -158,6 +158,38 @@ fn every_riscv_relaxation_in_a_row(dir: &Scratch, tools: Toolchain) {
         dir.run(format!("{} --ldmark-strict -m elf64lriscv {strip} main.o absolute.o -o app", wrapper(tools)));
         beacon::assert_marked(dir, "app", tools.cpu, &marks);
     }
+}
+
+/// Assembles functions that have a section each, from their names, alignments and bodies, and links them stripped.
+/// Only those that are `kept` are in the output, and nothing refers to them.
+fn link_unreferenced(dir: &Scratch, tools: Toolchain, functions: &[(&str, u32, &str)], kept: &[&str]) -> Map {
+    let mut source = String::from(if tools.cpu == Cpu::Thumb { ".syntax unified\n.thumb\n" } else { "" });
+    for (name, alignment, body) in functions {
+        source += &format!(".section .text.{name}, \"ax\"\n.balign {alignment}\n.globl {name}\n");
+        source += &format!(".type {name}, %function\n{name}: {body}\n");
+    }
+    tools.compile(dir, "all.s", &source, "-Wa,--noexecstack");
+    let kept: String = kept.iter().map(|name| format!(",-u,{name}")).collect();
+    tools.link(dir, "", &format!("-s -nostdlib -static -Wl,--gc-sections,-e,start{kept} all.o"))
+}
+
+scenario!(a_masked_branch_does_not_fit_any_bytes, on[Cpu::Thumb.clang(Linker::Lld)]);
+/// Were it so, `hop` and `skip` would fit the padding and then each word of `long`, and `gone` the middle of it.
+fn a_masked_branch_does_not_fit_any_bytes(dir: &Scratch, tools: Toolchain) {
+    let functions = [
+        ("start", 4, "b.n ."),
+        ("long", 4, "movs r0, #1; movs r0, #2; movs r0, #3; mov r3, r1; .rept 13; adds r0, #1; .endr; bx lr"),
+        ("hop", 2, "b.w start"),
+        ("skip", 2, "b.w long"),
+        ("gone", 2, "__ldmark_gone: mov r3, r1; b.w start"),
+    ];
+    link_unreferenced(dir, tools, &functions, &["long"]).assert_discarded("__ldmark_gone");
+}
+
+scenario!(padding_and_the_next_function_are_not_one, on[CLANG]);
+fn padding_and_the_next_function_are_not_one(dir: &Scratch, tools: Toolchain) {
+    let functions = [("start", 4, "nop; hlt; hlt"), ("empty", 4, "ret"), ("gone", 1, "__ldmark_gone: int3; ret")];
+    link_unreferenced(dir, tools, &functions, &["empty"]).assert_discarded("__ldmark_gone");
 }
 
 scenario!(a_small_function_is_not_taken_for_a_thunk, on[Cpu::Arm.clang(Linker::Lld)]);
