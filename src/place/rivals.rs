@@ -1,6 +1,6 @@
 //! Which objects a link with a few marks has to read: the marked ones, and those that define the same names. If
-//! the output will be stripped, also those that hold the same bytes, the one with the entry point, and those on the way to
-//! a marked section that is too short to search for.
+//! the output will be stripped, also those that hold the same bytes, the one with the entry point, and those on the way
+//! to a marked section that is too short to search for.
 
 use anyhow::Result;
 use foldhash::HashSet;

@@ -1,12 +1,12 @@
 //! The way to a marked section that its bytes cannot show, in a link without symbols.
 //!
 //! A function of a few bytes fits many places, so only a reference can say where it is. A *trail* leads back from it,
-//! through the sections that refer to it, to the entry point or to a *landmark*: a section that a search can find. After
-//! the link, references are followed the other way.
+//! through the sections that refer to it, to the entry point or to a *landmark*: a section that a search can find.
+//! After the link, references are followed the other way.
 //!
 //! If a trail is lost, or its landmarks were collected, the marked section stays open and every input is read. The
-//! sections beside a trail are not indexed, so no overlap with them would expose a reference that leads astray: the rules
-//! for references have to be sound by themselves.
+//! sections beside a trail are not indexed, so no overlap with them would expose a reference that leads astray: the
+//! rules for references have to be sound by themselves.
 
 use foldhash::{HashMap, HashSet};
 use object::elf::SHF_GROUP;
@@ -36,16 +36,13 @@ pub(super) struct Trails {
 }
 
 /// Leads back from those of the `marked` sections that are no landmarks themselves, and loads the objects on the way.
-/// `entry` is the section with the entry point. `None` if so many need a trail that reading every input is cheaper.
+/// `entry` is the section with the entry point. `None` if so many are marked that reading every input is cheaper.
 pub(super) fn trace(selection: &mut Selection, marked: &[SectionId], entry: Option<SectionId>) -> Option<Trails> {
+    let room = MOST_FINGERPRINTS.checked_sub(marked.len())?;
     let mut trails = Trails::default();
     let mut seen: HashSet<SectionId> = marked.iter().copied().chain(entry).collect();
     let mut frontier = marked.to_vec();
     frontier.retain(|id| Some(*id) != entry && has_an_address(selection, *id) && !is_landmark(selection, *id));
-    if frontier.len() > MOST_FINGERPRINTS {
-        return None;
-    }
-    let room = MOST_FINGERPRINTS.saturating_sub(marked.len());
     let branches = (room / frontier.len().max(1)).clamp(1, MOST_BRANCHES);
     for _ in 0..MOST_STEPS {
         frontier.truncate(MOST_FINGERPRINTS);

@@ -102,7 +102,7 @@ fn a_short_main_is_found_from_the_entry_point(dir: &Scratch, tools: Toolchain) {
         tools.compile(dir, "main.c", &main, "");
         for kind in ["-pie", "-no-pie", "-static"] {
             let arguments = format!("{kind} main.o work.o");
-            // This start-up code branches to `main`, and one instruction before a branch is how a linker's veneer looks.
+            // This start-up code branches to `main`, which here looks like a linker's veneer.
             if tools.cpu == Cpu::Aarch64 && kind != "-pie" && result == "work()" {
                 tools.link(dir, "", &format!("{STRIP} {arguments}"));
             } else {
