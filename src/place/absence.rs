@@ -184,7 +184,7 @@ fn is_nowhere_in(link: &Link, section: &MaskedSection, gaps: &[Gap], mut budget:
     }
     let alignment = link.least_alignment(section.header.align);
     let least = (*section.sizes().start()).max(1);
-    let anchor = section.fixed_runs().max_by_key(|run| run.len()).unwrap_or_default();
+    let anchor = section.longest_fixed_run();
     let finder = Finder::new(&section.bytes[anchor.clone()]);
     for gap in gaps.iter().take_while(|gap| gap.size() >= least) {
         let mut could_be_there = |fit: Fit| {

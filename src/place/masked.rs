@@ -125,6 +125,11 @@ impl<'a> MaskedSection<'a> {
         self.masks.unmasked(self.bytes.len())
     }
 
+    /// Empty if a linker may change every byte.
+    pub fn longest_fixed_run(&self) -> Range<usize> {
+        self.fixed_runs().max_by_key(|run| run.len()).unwrap_or_default()
+    }
+
     pub fn is_distinctive(&self) -> bool {
         self.fixed_runs().map(|run| run.len() as u64).sum::<u64>() >= DISTINCTIVE_BYTES
     }

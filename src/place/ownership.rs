@@ -161,7 +161,7 @@ fn with_twins_in_larger_sections(
 /// Whether a larger section fits the output with one of the `starts` at the start of the marked section `id`.
 fn has_a_host(link: &Link, id: SectionId, location: &Location, starts: &[(SectionId, u64)]) -> Result<bool> {
     let section = link.index.masked(id)?;
-    let run = section.fixed_runs().max_by_key(|run| run.len()).unwrap_or_default();
+    let run = section.longest_fixed_run();
     for &(host, offset) in starts {
         let Some(indexed) = link.index.object(host.object) else { continue };
         let rest = indexed.object.bytes(host.section).get(offset as usize..).unwrap_or_default();

@@ -13,6 +13,9 @@ pub fn old_and_new_linkers() -> impl Iterator<Item = Toolchain> {
     EVERY_LINKER.into_iter().chain(NEWER_LINKERS)
 }
 
+/// How a release build is linked.
+pub const STRIP: &str = "-s -Wl,--gc-sections";
+
 pub const MARKED_MAIN: &str = "#include \"beacon.h\"\nint main(void) { MARKED(\"in_main\", 1); return 0; }\n";
 
 /// Compilers for AArch64 make no jump table for a switch that is much smaller.

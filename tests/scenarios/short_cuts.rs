@@ -1,11 +1,9 @@
 //! What is done only to save time does happen, and does not show in the map.
 
 use crate::fixtures::{
-    assert_main_is_marked, compile_main, every_decoded_toolchain, old_and_new_linkers, wrapper, write_stand_in,
+    STRIP, assert_main_is_marked, compile_main, every_decoded_toolchain, old_and_new_linkers, wrapper, write_stand_in,
 };
 use crate::support::{CLANG, Cpu, GCC, Scratch, Toolchain, beacon, scenario};
-
-const STRIP: &str = "-s -Wl,--gc-sections";
 
 scenario!(a_linkers_answers_are_remembered, on[GCC]);
 fn a_linkers_answers_are_remembered(dir: &Scratch, tools: Toolchain) {

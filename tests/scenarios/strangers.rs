@@ -1,9 +1,8 @@
 //! A name leads to bytes that fit its marked definition, but belong to something else.
 
-use crate::fixtures::{old_and_new_linkers, write_stand_in};
+use crate::fixtures::{STRIP, old_and_new_linkers, write_stand_in};
 use crate::support::{Cpu, EVERY_LINKER, GCC, Linker, Scratch, Toolchain, beacon, objdump, scenario};
 
-const STRIP: &str = "-s -Wl,--gc-sections";
 /// The start of a `main` that has a mark, so that there is a map, and that can be found by its bytes.
 const MAIN: &str = r#"#include "beacon.h"
     #define START MARKED("main", 1); BEACON(2); BEACON(3); BEACON(4); BEACON(5); BEACON(6); BEACON(7); BEACON(8)
