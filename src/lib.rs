@@ -7,7 +7,7 @@
 pub mod map;
 
 #[doc(hidden)]
-pub mod elf;
+pub mod format;
 
 #[cfg(feature = "programs")]
 #[doc(hidden)]

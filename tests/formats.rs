@@ -9,7 +9,7 @@ mod placement;
 
 use std::path::{Path, PathBuf};
 
-use ldmark::elf::Elf;
+use ldmark::format::Binary;
 use ldmark::map::{MapFile, json};
 use ldmark::scan::{Object, Wanted};
 use serde_json::Value;
@@ -66,7 +66,7 @@ fn a_version_1_compact_table_opens_whole() {
 #[test]
 fn version_1_records_open_whole() {
     let bytes = std::fs::read(fixture("v1/sample.o")).unwrap();
-    let object = Object::new(Elf::parse(&bytes).unwrap()).unwrap();
+    let object = Object::new(Binary::parse(&bytes).unwrap()).unwrap();
     let sites = Wanted::default().sites(&object).unwrap();
     let mut found: Vec<_> = sites.iter().map(|site| (site.line, &*site.name, &*site.note, site.value)).collect();
     found.sort();

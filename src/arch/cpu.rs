@@ -11,8 +11,8 @@ use super::instruction::InstructionSet;
 use super::relocation::{FieldValue, GotAccess, RelocClass, Rewrite, Role};
 use super::rewriter::Rewriter;
 use super::shrinker::Shrinking;
-use crate::elf::unwind::{self, UnwindEntry};
-use crate::elf::{Address, Elf, Image, Reloc, Symbol};
+use crate::format::elf::unwind::{self, UnwindEntry};
+use crate::format::{Address, Binary, Image, Reloc, Symbol};
 
 pub trait Arch: Sync {
     fn classify(&self, kind: RelocationType) -> RelocClass;
@@ -143,9 +143,9 @@ impl dyn Arch {
     /// The entries of all of a file's unwind tables, sorted by address.
     pub fn unwind_entries(&self, image: &Image) -> Vec<UnwindEntry> {
         let mut entries = self.own_unwind_entries(image);
-        for (index, section) in image.elf.sections_named(b".eh_frame") {
-            let bytes = image.elf.contents(index).unwrap_or_default();
-            let found = unwind::dwarf_entries(&image.elf, bytes, section.address);
+        for (index, section) in image.file.sections_named(b".eh_frame") {
+            let bytes = image.file.contents(index).unwrap_or_default();
+            let found = unwind::dwarf_entries(&image.file, bytes, section.address);
             if entries.is_empty() { entries = found } else { entries.extend(found) }
         }
         entries.sort_by_key(|entry| entry.range.start);
@@ -153,11 +153,11 @@ impl dyn Arch {
     }
 
     /// The addend of `reloc`, wherever `file` keeps it. `input` is the section that it applies to.
-    pub fn addend(&self, file: &Elf, reloc: &Reloc, input: &[u8]) -> i64 {
+    pub fn addend(&self, file: &Binary, reloc: &Reloc, input: &[u8]) -> i64 {
         reloc.addend.or_else(|| self.addend_in_place(file, reloc, input)).unwrap_or(0)
     }
 
-    fn addend_in_place(&self, file: &Elf, reloc: &Reloc, input: &[u8]) -> Option<i64> {
+    fn addend_in_place(&self, file: &Binary, reloc: &Reloc, input: &[u8]) -> Option<i64> {
         let field = input.get(usize::try_from(reloc.offset).ok()?..)?;
         if let Some(addend) = self.instruction_addend(reloc.kind, field) {
             return Some(addend);
@@ -179,8 +179,8 @@ impl dyn Arch {
         if !self.is_plain_number(class) {
             return self.read_instruction_field(kind, field, place);
         }
-        let pointer_size = image.elf.pointer_size();
-        let stored = image.elf.number(field, 0, class.size)?;
+        let pointer_size = image.file.pointer_size();
+        let stored = image.file.number(field, 0, class.size)?;
         let signed = sign_extend(stored, u32::from(class.size) * 8);
         let value = if class.pc_relative {
             place.offset(signed).0

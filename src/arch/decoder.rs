@@ -6,7 +6,7 @@ use super::effect::{Effect, Holder, Register, RegisterSet, Step, Width};
 use super::encoding::Encoding;
 use super::instruction::{Code, Flow, Instruction, InstructionSet};
 use super::text::{Part, Printer, Syntax};
-use crate::elf::Address;
+use crate::format::Address;
 
 /// The facts of a CPU's calling convention and assembly language.
 pub struct Conventions {

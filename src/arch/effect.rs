@@ -11,7 +11,7 @@
 //!
 //! Every other instruction is a [`Step::Clobber`] of the registers that it writes.
 
-use crate::elf::Address;
+use crate::format::Address;
 
 /// A general register, by the number that its CPU encodes it with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

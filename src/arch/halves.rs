@@ -12,7 +12,7 @@ use super::effect::{Register, Step};
 use super::encoding::Encoding;
 use super::instruction::{Code, Instruction};
 use super::text::Part;
-use crate::elf::Address;
+use crate::format::Address;
 
 struct HighHalf {
     register: Register,

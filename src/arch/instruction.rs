@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::bits::word_at;
 use super::encoding::Encoding;
-use crate::elf::Address;
+use crate::format::Address;
 
 /// Most CPUs have one instruction set. On ARM, the alternate one is Thumb.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

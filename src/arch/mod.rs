@@ -47,10 +47,10 @@ pub use self::instruction::{Code, Flow, Instruction, InstructionSet, RelativeOpe
 pub use self::relocation::{FieldValue, GotAccess, RelocClass, Rewrite, Role};
 pub use self::rewriter::Rewriter;
 pub use self::shrinker::{Piece, Shrinker, Shrinking};
-use crate::elf::Elf;
+use crate::format::Binary;
 
 /// The file's CPU. This is the one place that chooses among them.
-pub fn of(file: &Elf) -> &'static dyn Arch {
+pub fn of(file: &Binary) -> &'static dyn Arch {
     let big_endian = object::Endian::is_big_endian(file.endian);
     match (file.machine(), file.pointer_size()) {
         (elf::EM_X86_64, _) => &x86::X86_64,
@@ -72,7 +72,7 @@ pub fn family_of(machine: elf::Machine) -> elf::Machine {
 }
 
 /// The CPU's name as toolchains spell it.
-pub fn name(file: &Elf) -> String {
+pub fn name(file: &Binary) -> String {
     match (file.machine(), file.pointer_size()) {
         (elf::EM_386, _) => "i386".into(),
         (elf::EM_RISCV, size) => format!("riscv{}", size * 8),

@@ -1,7 +1,7 @@
 //! How much the distance in an operand may change before its encoding cannot hold it.
 
 use super::encoding::Encoding;
-use crate::elf::Address;
+use crate::format::Address;
 
 /// The least and the greatest change, in bytes, for the operand whose field is at `field`.
 ///

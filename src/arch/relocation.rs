@@ -1,7 +1,7 @@
 //! Relocations, classified once into terms that are the same on every CPU.
 
 use super::encoding::Encoding;
-use crate::elf::Address;
+use crate::format::Address;
 
 /// What a relocation's field holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! What moving a function needs to know about a CPU.
 
 use super::encoding::Encoding;
-use crate::elf::Address;
+use crate::format::Address;
 
 pub trait Rewriter: Sync {
     /// A function may be moved by any multiple of this.

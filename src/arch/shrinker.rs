@@ -3,7 +3,7 @@
 use object::elf::RelocationType;
 
 use super::relocation::Rewrite;
-use crate::elf::Reloc;
+use crate::format::Reloc;
 
 pub enum Shrinking {
     Never,

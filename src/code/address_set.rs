@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::elf::Address;
+use crate::format::Address;
 
 pub struct AddressSet {
     start: Address,

@@ -11,7 +11,7 @@ use super::model::Model;
 use super::source::{CompilerBlock, FunctionBounds, addresses_within};
 use super::walker::Walker;
 use crate::arch::{Flow, Helper, Instruction};
-use crate::elf::Address;
+use crate::format::Address;
 
 pub struct BasicBlock {
     pub range: Range<Address>,

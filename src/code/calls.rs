@@ -9,7 +9,7 @@ use super::model::Model;
 use super::source::{FunctionBounds, Name, Symbolic, are_parts_of_one_function};
 use super::walker::Walker;
 use crate::arch::{Flow, Helper, Instruction, Register, Step, Sum};
-use crate::elf::{Address, Reloc};
+use crate::format::{Address, Reloc};
 use crate::scan::Standing;
 
 pub struct CallSite<'a> {
@@ -144,7 +144,7 @@ impl<'a> Model<'a> {
             }
         }
         let offset = offset.wrapping_add(table.added);
-        let pointer_size = i64::from(self.source.elf().pointer_size());
+        let pointer_size = i64::from(self.source.file().pointer_size());
         if offset % pointer_size == 0 { u16::try_from(offset / pointer_size).ok() } else { None }
     }
 

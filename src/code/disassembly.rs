@@ -11,7 +11,7 @@ use super::instructions::Instructions;
 use super::portions::{self, Portion, PortionKind, Verdict, Verdicts};
 use super::source::{Destination, FunctionBounds, Name, Region, Source, addresses_within, within};
 use crate::arch::{Code, Decoder, Flow, Helper, Instruction, InstructionSet, Role};
-use crate::elf::Address;
+use crate::format::Address;
 use crate::scan::Standing;
 
 /// Each list is sorted.

@@ -20,7 +20,7 @@ use super::instructions::{Instructions, LONGEST_INSTRUCTION};
 use super::portions::{Portion, PortionKind, Verdict, Verdicts};
 use super::source::{Region, Source, addresses_within, within};
 use crate::arch::{Decoder, Flow, Instruction, InstructionSet, Role};
-use crate::elf::Address;
+use crate::format::Address;
 use crate::scan::Standing;
 
 /// Random bytes all but never make this many plausible instructions that end in a jump or a return.

@@ -19,7 +19,7 @@ use super::evidence::{self, Findings};
 use super::portions::{Portion, PortionKind, Verdicts};
 use super::source::{FunctionBounds, addresses_within, within};
 use crate::arch::{Flow, InstructionSet};
-use crate::elf::Address;
+use crate::format::Address;
 use crate::scan::Standing;
 
 /// Corrects the `verdicts` of the mapping symbols, on which `presumed` rests. `None` if they are right.

@@ -1,7 +1,7 @@
 //! Where the value in a register came from, read backwards along one path.
 
 use crate::arch::{Instruction, Register, Step, Sum};
-use crate::elf::Address;
+use crate::format::Address;
 
 /// How many instructions to look back. Compilers load a call's target shortly before the call.
 const REACH: usize = 24;

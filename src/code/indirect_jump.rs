@@ -1,7 +1,7 @@
 //! What is known about one indirect jump.
 
 use super::jump_table::JumpTable;
-use crate::elf::Address;
+use crate::format::Address;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum JumpKind {

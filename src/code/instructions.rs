@@ -6,7 +6,7 @@ use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use crate::arch::{Code, Decoder, Flow, Instruction, InstructionSet};
-use crate::elf::Address;
+use crate::format::Address;
 
 /// No CPU has a longer instruction.
 pub const LONGEST_INSTRUCTION: u64 = 16;

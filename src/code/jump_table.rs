@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::disassembly::Disassembly;
 use super::source::{FunctionBounds, Name, are_parts_of_one_function};
 use crate::arch::{Width, sign_extend};
-use crate::elf::Address;
+use crate::format::Address;
 
 /// A range check that allows more is about something else.
 pub const MOST_ENTRIES: u64 = 1 << 16;
@@ -184,7 +184,7 @@ impl JumpTable {
         let mut entry = match code.source.number_at(place, width.size) {
             Some(entry) => entry,
             // An overlay's own table.
-            None => code.source.elf().number(code.region.code.from(place).bytes, 0, width.size)?,
+            None => code.source.file().number(code.region.code.from(place).bytes, 0, width.size)?,
         };
         if width.signed {
             entry = sign_extend(entry, 8 * u32::from(width.size)) as u64;
@@ -237,6 +237,6 @@ pub fn code_address(code: &Disassembly, number: u64) -> Address {
 }
 
 pub fn wrapped(code: &Disassembly, number: u64) -> Address {
-    let unused_bits = 64 - 8 * u32::from(code.source.elf().pointer_size());
+    let unused_bits = 64 - 8 * u32::from(code.source.file().pointer_size());
     Address(number << unused_bits >> unused_bits)
 }

@@ -17,7 +17,7 @@ use super::source::{FunctionBounds, addresses_within, without_part_suffix};
 use super::traced::{Traced, is_switch};
 use super::walker::Walker;
 use crate::arch::{Flow, Instruction, Width};
-use crate::elf::Address;
+use crate::format::Address;
 
 const MOST_ROUNDS: usize = 8;
 

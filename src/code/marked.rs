@@ -3,7 +3,7 @@
 use super::history::{Derivation, History, Moment, Root};
 use super::source::Position;
 use crate::arch::{Code, Contents, Decoder, Flow, Instruction, Register, Rewrite};
-use crate::elf::{Address, Image};
+use crate::format::{Address, Image};
 use crate::scan::{Object, Place, Shape};
 
 /// Why a mark has no instruction.
@@ -31,7 +31,7 @@ pub struct Resolved<'m> {
 impl<'m> MarkedPlace<'m> {
     pub fn resolve(&self, shape: Shape) -> Result<Resolved<'m>, Reason> {
         let offset = self.place.offset;
-        if self.object.elf.section(self.place.section).is_none_or(|section| offset > section.size) {
+        if self.object.file.section(self.place.section).is_none_or(|section| offset > section.size) {
             return Err("it lies outside its section");
         }
         let mut resolved = Resolved { address: self.position.address_of(offset), end: None, instruction: None };
@@ -66,7 +66,7 @@ impl<'m> MarkedPlace<'m> {
     fn rest_of_function(&self) -> Option<Code<'m>> {
         self.object.arch.decoder()?;
         let Place { section, offset } = self.place;
-        let header = self.object.elf.section(section).filter(|header| header.is_code())?;
+        let header = self.object.file.section(section).filter(|header| header.is_code())?;
         let outline = self.object.outline(section);
         let Contents::Code(set) = outline.contents_at(offset) else { return None };
         let end = outline.function_at(offset).map_or(header.size, |function| function.end());

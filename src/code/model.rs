@@ -11,7 +11,7 @@ use super::jump_table::{JumpTable, TableShape};
 use super::jumps;
 use super::source::{FunctionBounds, Region, Source, addresses_within, within};
 use crate::arch::{Code, Flow, Instruction};
-use crate::elf::Address;
+use crate::format::Address;
 
 /// A table may lead to code that has another table.
 const MOST_ROUNDS: usize = 4;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::source::{FunctionBounds, Name, Region, Source, within};
 use crate::arch::{Contents, InstructionSet};
-use crate::elf::Address;
+use crate::format::Address;
 use crate::scan::Standing;
 
 pub struct Portion<'a> {

@@ -9,7 +9,7 @@ use super::model::Model;
 use super::source::{Reference, ReferenceOrigin, Symbolic, UnnamedReference};
 use crate::arch::text::Part;
 use crate::arch::{Addressing, Encoding, ImpliedOperand, Instruction, RelativeOperand};
-use crate::elf::Address;
+use crate::format::Address;
 
 impl<'a> Model<'a> {
     /// Sorted by field.

@@ -10,8 +10,8 @@ use crate::arch::text::Part;
 use crate::arch::{
     Addressing, Arch, Code, Contents, Decoder, Encoding, Helper, Instruction, InstructionSet, NoDecoder, Role, Step,
 };
-use crate::elf::unwind::UnwindEntry;
-use crate::elf::{Address, Elf, Reloc, SectionIndex, SymbolIndex};
+use crate::format::elf::unwind::UnwindEntry;
+use crate::format::{Address, Binary, Reloc, SectionIndex, SymbolIndex};
 use crate::place::Location;
 use crate::scan::Standing;
 
@@ -274,7 +274,7 @@ pub struct CompilerBlock {
 }
 
 pub trait Source: Sync {
-    fn elf(&self) -> &Elf<'_>;
+    fn file(&self) -> &Binary<'_>;
 
     fn arch(&self) -> &'static dyn Arch;
 

@@ -9,7 +9,7 @@ use super::tracer::{self, Trace};
 use super::value::Value;
 use super::walker::Walker;
 use crate::arch::{Instruction, Register};
-use crate::elf::Address;
+use crate::format::Address;
 
 /// A jump, as far as its values explain it.
 pub struct Traced {

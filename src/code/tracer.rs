@@ -24,7 +24,7 @@ use super::jump_table::{MOST_ENTRIES, TableShape, wrapped};
 use super::value::{Value, distinct, masked, shifted_right};
 use super::walker::Walker;
 use crate::arch::{Flow, Holder, Instruction, Register, Step, Sum, Width, sign_extend};
-use crate::elf::Address;
+use crate::format::Address;
 
 /// Limits that make a trace end, also in a loop that counts.
 const DEEPEST: u32 = 12;

@@ -6,7 +6,7 @@ use super::address_set::AddressSet;
 use super::disassembly::Disassembly;
 use super::source::FunctionBounds;
 use crate::arch::{Code, Flow, Helper, Instruction, Register, Step, Sum};
-use crate::elf::Address;
+use crate::format::Address;
 
 pub struct Walker<'w> {
     pub code: &'w Disassembly<'w>,

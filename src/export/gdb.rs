@@ -10,7 +10,7 @@ use object::elf::{ET_EXEC, PT_DYNAMIC, PT_INTERP};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::arch;
-use crate::elf::{Address, Image};
+use crate::format::{Address, Image};
 use crate::map::{Document, Mark};
 use crate::query::names::printable;
 
@@ -18,7 +18,7 @@ pub fn script(map: &Document, image: &Image, marks: &[&Mark]) -> Result<Vec<u8>>
     let mut out = b"# Written by ldmark. Source this file in gdb, and then run the program.\n".to_vec();
     let Some(first) = marks.first() else { return Ok(out) };
     write_instruction_set(&mut out, image, marks)?;
-    if image.elf.kind() == ET_EXEC {
+    if image.file.kind() == ET_EXEC {
         write_breakpoints(&mut out, map, marks, "", "")?;
         return Ok(out);
     }
@@ -26,7 +26,7 @@ pub fn script(map: &Document, image: &Image, marks: &[&Mark]) -> Result<Vec<u8>>
     let dynamic = dynamic.address;
     // Another file's dynamic section may be at the same address, so some of this file's bytes must be there too.
     let witness = build_id_address(image).unwrap_or(first.address);
-    let is_same = match image.bytes_from(witness).and_then(|bytes| image.elf.number(bytes, 0, 4)) {
+    let is_same = match image.bytes_from(witness).and_then(|bytes| image.file.number(bytes, 0, 4)) {
         Some(word) => format!(" && *(unsigned int *) ($ldmark_bias + {witness}) == {word:#x}"),
         None => String::new(),
     };
@@ -73,7 +73,7 @@ set $ldmark_files = $ldmark_files + 1
 /// With no symbols gdb guesses between ARM and Thumb, and a breakpoint of the wrong kind corrupts the code. Setting an
 /// address's lowest bit does not help: gdb then asks a remote target to stop at the odd address, where it never is.
 fn write_instruction_set(out: &mut Vec<u8>, image: &Image, marks: &[&Mark]) -> Result<()> {
-    if arch::of(&image.elf).mode_bit() == 0 || image.elf.symbol_count() > 0 {
+    if arch::of(&image.file).mode_bit() == 0 || image.file.symbol_count() > 0 {
         return Ok(());
     }
     let in_thumb = marks.iter().filter(|mark| mark.has(Mark::THUMB)).count();
@@ -107,7 +107,7 @@ fn write_breakpoints(out: &mut Vec<u8>, map: &Document, marks: &[&Mark], indent:
 /// A static PIE has no loader. Its first system call is made by its own code, which lies above its ELF header.
 fn write_static_start(out: &mut Vec<u8>, image: &Image, dynamic: Address) -> Result<()> {
     let header = image.loads().find(|segment| segment.offset.0 == 0).context("the ELF header is not loaded")?.address;
-    let magic = image.elf.number(image.elf.data, 0, 4).unwrap_or_default();
+    let magic = image.file.number(image.file.data, 0, 4).unwrap_or_default();
     Ok(write!(
         out,
         "define ldmark_start

@@ -14,7 +14,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use foldhash::HashMap;
 
-use crate::elf::{Address, FileOffset, Image};
+use crate::format::{Address, FileOffset, Image};
 use crate::map::{Document, Mark};
 use crate::scan::usdt;
 
@@ -26,7 +26,7 @@ pub fn events(map: &Document, image: &Image, path: &Path, marks: &[&Mark]) -> Re
     if path.iter().any(|byte| byte.is_ascii_control() || matches!(byte, b' ' | b'#' | 0xa0)) {
         bail!("a uprobe's path cannot hold a space or `#`; make a hard link without them");
     }
-    let probes = usdt::semaphores(&image.elf);
+    let probes = usdt::semaphores(&image.file);
     let mut text = Vec::new();
     let mut names = HashMap::default();
     for together in marks.chunk_by(|one, next| one.address == next.address) {

@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use super::evidence::PlacedMarks;
 use super::options::Options;
 use super::report::{Outcome, Report, Tally};
-use crate::elf::{Address, Image};
+use crate::format::{Address, Image};
 use crate::linker::Invocation;
 use crate::linker::inputs::tidy;
 use crate::map::binary::Layout;

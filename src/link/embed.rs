@@ -12,7 +12,7 @@ use super::describe::Description;
 use super::options::Options;
 use super::report::Report;
 use super::run::{FinishedLink, Session, Streams, run_linker};
-use crate::elf::{Address, Elf, Image, Mapping, Section};
+use crate::format::{Address, Binary, Image, Mapping, Section};
 use crate::linker::arguments::{INPUT, Item, with_path};
 use crate::linker::inputs::ScriptEffects;
 use crate::linker::{Arguments, Family, MemoryFile, RemoveOnDrop};
@@ -94,7 +94,7 @@ fn script_to_follow_the_code(scripts: &ScriptEffects, image: &Image) -> Option<V
         return None;
     }
     let (_, code) = image.code_sections().last()?;
-    let name = image.elf.section_name(code);
+    let name = image.file.section_name(code);
     Some([b"SECTIONS { ldmark_table : { KEEP(*(ldmark_table)) } } INSERT AFTER ", name, b";"].concat())
 }
 
@@ -104,7 +104,7 @@ fn script_to_follow_the_code(scripts: &ScriptEffects, image: &Image) -> Option<V
 fn place_for_an_object(arguments: &Arguments) -> usize {
     let is_object = |item: &Item| {
         let file = Mapping::open(&arguments.locate(item.path()));
-        file.is_ok_and(|file| matches!(Elf::identify(&file), Some((elf::ET_REL, _))))
+        file.is_ok_and(|file| matches!(Binary::identify(&file), Some((elf::ET_REL, _))))
     };
     match arguments.items.iter().find(|item| item.is(&[INPUT, "library", "format", "start-lib"])) {
         Some(first) if first.key == INPUT && is_object(first) => first.words.end,
@@ -164,5 +164,5 @@ pub(super) fn patch(
 fn may_change_build_id(arguments: &Arguments, image: &Image) -> bool {
     let is_chosen =
         arguments.last(&["build-id"]).is_some_and(|item| item.bytes().to_ascii_lowercase().starts_with(b"0x"));
-    !is_chosen && image.elf.sections_named(b".gnu_debuglink").next().is_none()
+    !is_chosen && image.file.sections_named(b".gnu_debuglink").next().is_none()
 }

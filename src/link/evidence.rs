@@ -7,7 +7,7 @@ use super::private::{FirstLink, MapChannel, PrivateLink, add_files_in};
 use super::report::Report;
 use super::run::{FinishedLink, Session};
 use super::survey::Survey;
-use crate::elf::Image;
+use crate::format::Image;
 use crate::linker::lto::Catch;
 use crate::place::{self, Extent, Facts, GapKind, Index, Placement};
 

@@ -35,7 +35,7 @@ use self::options::Options;
 pub use self::report::{Outcome, Report, Tally};
 use self::run::{FinishedLink, Session, Streams};
 use self::sidecar::Sidecar;
-use crate::elf::{Image, Mapping};
+use crate::format::{Image, Mapping};
 use crate::linker::arguments::OptionNames;
 use crate::linker::cleanup::UnfinishedOutput;
 use crate::linker::inputs::InputFiles;

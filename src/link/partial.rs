@@ -9,7 +9,7 @@ use super::describe::Description;
 use super::options::Options;
 use super::report::Report;
 use super::workers;
-use crate::elf::{Elf, Mapping};
+use crate::format::{Binary, Mapping};
 use crate::linker::inputs::{InputFiles, predict};
 use crate::linker::{AddedFlags, Invocation, Scratch, process};
 use crate::place::Linkage;
@@ -45,5 +45,5 @@ pub(super) fn link(
 }
 
 fn has_records(object: &[u8]) -> bool {
-    Elf::parse_headers(object).is_ok_and(|file| file.sections_named(records::SECTION).next().is_some())
+    Binary::parse_headers(object).is_ok_and(|file| file.sections_named(records::SECTION).next().is_some())
 }

@@ -9,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 use foldhash::HashSet;
 
 use super::run::Session;
-use crate::elf::{FileId, Image, Mapping};
+use crate::format::{FileId, Image, Mapping};
 use crate::linker::arguments::{Item, with_path};
 use crate::linker::inputs::{InputFiles, Inputs, add_unforeseen, number_duplicate_members};
 use crate::linker::lto::{self, Capture, Catch};
@@ -173,7 +173,7 @@ fn is_side_output(item: &Item) -> bool {
 }
 
 fn has_headers_before_code(image: &Image) -> bool {
-    image.code_sections().any(|(_, section)| image.elf.section_headers_offset() < section.offset)
+    image.code_sections().any(|(_, section)| image.file.section_headers_offset() < section.offset)
 }
 
 /// The file, and its name for the linker. A shared library without a soname may hold its own path, whose length then
@@ -192,7 +192,7 @@ fn private_output(given: &Arguments, image: &Image, scratch: &Scratch) -> Result
 }
 
 fn holds_own_path(image: &Image, path: &Path) -> bool {
-    let file = &image.elf;
+    let file = &image.file;
     let Some((strings, _)) = file.sections_named(b".dynstr").next() else { return false };
     let mut strings = file.contents(strings).unwrap_or_default().split(|byte| *byte == 0);
     file.sections_named(b".gnu.version_d").next().is_some() && strings.any(|text| text == path.as_os_str().as_bytes())
@@ -226,10 +226,10 @@ fn has_same_code(first: &Image, second: &Image) -> bool {
         && first.loaded.iter().zip(&second.loaded).all(|((index, section), (other_index, other))| {
             index == other_index
                 && section.range() == other.range()
-                && first.elf.section_name(section) == second.elf.section_name(other)
+                && first.file.section_name(section) == second.file.section_name(other)
         });
     have_same_layout
-        && first.code_sections().all(|(index, _)| first.elf.contents(*index).ok() == second.elf.contents(*index).ok())
+        && first.code_sections().all(|(index, _)| first.file.contents(*index).ok() == second.file.contents(*index).ok())
 }
 
 /// Adds the objects and archives that a map names, for a linker that gives no list of its inputs.

@@ -11,7 +11,7 @@ use super::options::Options;
 use super::report::Report;
 use super::survey::Survey;
 use super::{facts, workers};
-use crate::elf::{Elf, Mapping};
+use crate::format::{Binary, Mapping};
 use crate::linker::dependency_file::DependencyFile;
 use crate::linker::inputs::{InputFiles, Inputs, confirm, predict};
 use crate::linker::lto::{self, Capture, Catch};
@@ -104,7 +104,7 @@ fn correct_inputs<'s>(
 ) -> Result<(bool, Catch)> {
     let mut has_changed = capture.add_generated(inputs, session.files);
     if let Ok(output) = Mapping::open(&session.invocation.arguments.output())
-        && let Ok(output) = Elf::parse_headers(&output)
+        && let Ok(output) = Binary::parse_headers(&output)
     {
         has_changed |= confirm(inputs, opened, &output, session.files);
     }

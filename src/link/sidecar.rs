@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::describe::Description;
 use super::options::{Options, SidecarPath};
 use super::parallel_write;
-use crate::elf::{Address, FileId, Mapping};
+use crate::format::{Address, FileId, Mapping};
 use crate::linker::{Arguments, RemoveOnDrop};
 use crate::map::{Format, binary, json, store};
 

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use rayon::prelude::*;
 
 use super::options::Options;
-use crate::elf::Elf;
+use crate::format::Binary;
 use crate::linker::inputs::Inputs;
 use crate::map::{Tables, embedded, readable};
 use crate::place::{Extent, Facts, Goal, Index, Input, Linkage, ObjectIndex, SectionId};
@@ -92,14 +92,14 @@ impl<'f> Survey<'f> {
 fn read_outlines(index: &Index) {
     for (_, indexed) in index.objects().filter(|(object, _)| index.input(*object).linkage == Linkage::Always) {
         let object = &indexed.object;
-        for section in object.elf.section_indices().filter(|section| object.is_code(*section)) {
+        for section in object.file.section_indices().filter(|section| object.is_code(*section)) {
             object.outline(section);
         }
     }
 }
 
 fn examine<'f>(input: &Input<'f>, options: &Options) -> Result<Finding<'f>> {
-    let file = match Elf::parse(input.data) {
+    let file = match Binary::parse(input.data) {
         Ok(file) => file,
         // If the linker needs this object, it will have its own words for it.
         Err(error) => return Ok(Finding::Unreadable(format!("{}: {error}", readable(&input.name)))),
@@ -116,7 +116,7 @@ fn examine<'f>(input: &Input<'f>, options: &Options) -> Result<Finding<'f>> {
     Ok(Finding::Readable { sites, reserving_macro })
 }
 
-fn is_from_rustc(file: &Elf) -> bool {
+fn is_from_rustc(file: &Binary) -> bool {
     let mut comments = file.sections_named(b".comment").filter_map(|(index, _)| file.contents(index).ok());
     comments.any(|comment| memchr::memmem::find(comment, b"rustc version").is_some())
 }

@@ -13,7 +13,7 @@ use super::cache::CacheEntry;
 use super::process::started_as_for_a_link;
 use super::real::Linker;
 use super::stamp::FileStamp;
-use crate::elf::Mapping;
+use crate::format::Mapping;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Family {

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::elf::FileId;
+use crate::format::FileId;
 
 /// The scripts that the ldmarks above ran as their linker. If one of them calls ldmark, it is not the real linker.
 pub(super) const SCRIPTS_VARIABLE: &str = "_LDMARK_SCRIPTS";

@@ -12,7 +12,7 @@ use super::options::ListingOptions;
 use crate::arch;
 use crate::code::sources::{LinkedSource, ObjectSource};
 use crate::code::{Model, Name, Region, Source};
-use crate::elf::{Address, SectionIndex};
+use crate::format::{Address, SectionIndex};
 use crate::map::{Document, Mark, Tables};
 use crate::query::Pattern;
 use crate::scan::{Shape, Wanted};
@@ -130,7 +130,7 @@ impl<'a> ListedFile<'a> {
         ensure!(
             source.arch().decoder().is_some() || options.objdump.is_some(),
             "ldmark cannot decode {}; pass --objdump with a disassembler that can",
-            arch::name(source.elf())
+            arch::name(source.file())
         );
         marks.sort_by_key(|mark| (mark.section, mark.address));
         let mut file = ListedFile { member, source, foreign: None, regions, marks, lines: Vec::new() };
@@ -139,7 +139,7 @@ impl<'a> ListedFile<'a> {
         {
             let mut sections: Vec<ForeignSection> = file.regions.iter().map(ListedRegion::foreign_section).collect();
             sections.dedup_by_key(|section| section.index);
-            file.foreign = Some(Foreign::run(objdump, path, source.elf().data, sections)?);
+            file.foreign = Some(Foreign::run(objdump, path, source.file().data, sections)?);
         }
         Ok(file)
     }

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::arch::text::OperandName;
 use crate::arch::{Code, Encoding, Instruction};
-use crate::elf::{Address, SectionIndex};
+use crate::format::{Address, SectionIndex};
 use crate::map::readable;
 use crate::query::names::printable;
 

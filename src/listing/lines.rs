@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use crate::code::Region;
 use crate::code::sources::ObjectSource;
-use crate::elf::{Address, SectionIndex};
+use crate::format::{Address, SectionIndex};
 use crate::query::{LineRow, ObjectDwarf, SourceLines};
 
 /// Instructions that come from one source line.

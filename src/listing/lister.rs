@@ -14,7 +14,7 @@ use super::spelling::write_name;
 use crate::arch::text::OperandName;
 use crate::arch::{Code, Flow, Instruction};
 use crate::code::{Graph, Model, Reference, Source};
-use crate::elf::Address;
+use crate::format::Address;
 use crate::query::names::Demangler;
 
 /// One thread's tools and buffers.
@@ -37,7 +37,7 @@ impl<'l> Lister<'l> {
     /// The page is empty if nothing in the region was asked for.
     pub fn list(&mut self, job: &Job<'l>) -> Vec<u8> {
         let source = job.file.source;
-        let cpu = (source.elf().machine(), source.elf().pointer_size());
+        let cpu = (source.file().machine(), source.file().pointer_size());
         if self.printer.as_ref().is_none_or(|(known, _)| *known != cpu) {
             self.printer = Some((cpu, Memo::new(source.decoder().printer(self.options.syntax))));
         }
@@ -219,7 +219,7 @@ fn write_data(source: &dyn Source, bytes: &[u8], text: &mut String) {
     };
     let _ = write!(text, "{directive:6}");
     for (index, item) in bytes.chunks(size).enumerate() {
-        let value = source.elf().number(item, 0, size as u8).unwrap_or_default();
+        let value = source.file().number(item, 0, size as u8).unwrap_or_default();
         let _ = write!(text, "{}{value:#0width$x}", if index == 0 { " " } else { "," }, width = 2 + 2 * size);
     }
 }

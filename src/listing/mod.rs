@@ -24,7 +24,7 @@ use self::lister::Lister;
 pub use self::options::{ListingOptions, Style};
 use self::page::Binder;
 use crate::code::sources::{FIRST_OBJECT_ADDRESS, LinkedSource, ObjectSource};
-use crate::elf::{Image, Mapping};
+use crate::format::{Image, Mapping};
 use crate::map::{Document, readable};
 use crate::query::names::Demangler;
 use crate::query::ordered;

@@ -7,7 +7,7 @@ use super::passage::Body;
 use super::spelling::{write_label, write_name, write_string};
 use crate::arch::text::Part;
 use crate::code::{Model, Reference, Symbolic};
-use crate::elf::Address;
+use crate::format::Address;
 use crate::query::names::{Addend, Demangler};
 
 pub struct Namer<'n, 'a> {

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use crate::arch::text::Syntax;
-use crate::elf::Address;
+use crate::format::Address;
 use crate::query::Pattern;
 
 pub struct ListingOptions {

@@ -17,7 +17,7 @@ use serde::Serialize;
 use super::file::{Job, ListedFile, MarkAt};
 use super::lines::SourceLine;
 use super::options::{ListingOptions, Paint, Style};
-use crate::elf::{Address, SectionIndex};
+use crate::format::{Address, SectionIndex};
 use crate::map::readable;
 use crate::map::rows::Hex;
 use crate::query::counted;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::arch::{Code, Flow, Instruction, InstructionSet};
 use crate::code::{FunctionBounds, Model, Name, Reference};
-use crate::elf::Address;
+use crate::format::Address;
 
 pub struct Passage<'a> {
     pub range: Range<Address>,

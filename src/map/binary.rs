@@ -17,7 +17,7 @@ use super::document::{Coverage, Document, Output, Tables};
 use super::error::FormatError;
 use super::pieces::Pieces;
 use super::vectored;
-use crate::elf::Address;
+use crate::format::Address;
 
 pub const MAGIC: [u8; 8] = *b"\x7fLDMARK\0";
 pub const VERSION: u32 = 1;

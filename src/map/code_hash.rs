@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use super::document::Document;
-use crate::elf::{Address, Image};
+use crate::format::{Address, Image};
 
 /// Pieces are hashed in parallel, so their size is part of the format.
 const PIECE_SIZE: usize = 1 << 20;
@@ -15,7 +15,7 @@ const PIECE_SIZE: usize = 1 << 20;
 pub fn of(image: &Image) -> String {
     let mut sections = Vec::new();
     for (index, section) in image.code_sections() {
-        sections.push((section.address, image.elf.contents(*index).unwrap_or_default()));
+        sections.push((section.address, image.file.contents(*index).unwrap_or_default()));
     }
     sections.sort_by_key(|(address, _)| *address);
     hash(&sections)

@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::records::{Block, Call, Fixup, Function, Mark, Placed, Span};
 use super::strings::{Text, readable};
-use crate::elf::Address;
+use crate::format::Address;
 
 /// Which tables a map has, so that "none found" can be told from "not looked for".
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]

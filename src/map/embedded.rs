@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::Xxh3;
 use super::reservation::{NOTE_OWNER, NOTE_TYPE};
 pub use super::reservation::{SECTION, reservation};
 use super::{binary, compact};
-use crate::elf::{Address, FileOffset, Image};
+use crate::format::{Address, FileOffset, Image};
 
 /// The reserved bytes of a linked file.
 #[derive(Clone, Copy)]
@@ -18,7 +18,7 @@ pub struct Room {
 
 impl Room {
     pub fn find(image: &Image) -> Option<Room> {
-        let (_, section) = image.elf.sections_named(SECTION.as_bytes()).find(|(_, section)| section.has_bytes())?;
+        let (_, section) = image.file.sections_named(SECTION.as_bytes()).find(|(_, section)| section.has_bytes())?;
         Some(Room { address: section.address, offset: section.offset, size: section.size })
     }
 
@@ -47,14 +47,14 @@ impl Room {
         let segment = image.loads().find(|segment| offset.0.wrapping_sub(segment.offset.0) < segment.file_size)?;
         let note_address = segment.address + (offset.0 - segment.offset.0);
         let distance = i32::try_from(self.address.since(note_address) as i64).ok()?;
-        Some((offset, image.elf.endian.write_i32(distance)))
+        Some((offset, image.file.endian.write_i32(distance)))
     }
 }
 
 fn symbol_address(image: &Image, name: &str) -> Option<Address> {
-    for (_, symbol) in image.elf.symbols() {
+    for (_, symbol) in image.file.symbols() {
         // Readers refer to these symbols weakly, so with no room they are left at 0.
-        if symbol.value != 0 && image.elf.symbol_name(&symbol) == name.as_bytes() {
+        if symbol.value != 0 && image.file.symbol_name(&symbol) == name.as_bytes() {
             return Some(Address(symbol.value));
         }
     }
@@ -66,7 +66,7 @@ pub fn table_in(image: &Image) -> Option<usize> {
     let Some(room) = Room::find(image) else { return search_segments(image) };
     let start = usize::try_from(room.offset.0).ok()?;
     // A table of another version is returned too, so that reading it says what is wrong.
-    let is_filled = image.elf.data.get(start..)?.starts_with(&binary::MAGIC);
+    let is_filled = image.file.data.get(start..)?.starts_with(&binary::MAGIC);
     is_filled.then_some(start)
 }
 
@@ -74,10 +74,10 @@ pub fn table_in(image: &Image) -> Option<usize> {
 /// reads tables, so a header counts only if it states its own address.
 fn search_segments(image: &Image) -> Option<usize> {
     for segment in image.loads() {
-        let Some(bytes) = image.elf.bytes_at(segment.offset, segment.file_size) else { continue };
+        let Some(bytes) = image.file.bytes_at(segment.offset, segment.file_size) else { continue };
         for at in memchr::memmem::find_iter(bytes, &binary::MAGIC) {
             let start = segment.offset.0 as usize + at;
-            let table = &image.elf.data[start..];
+            let table = &image.file.data[start..];
             if let Some(header) = binary::header(table).ok().or_else(|| compact::header(table))
                 && image.file_offset(header.address) == Some(FileOffset(start as u64))
             {

@@ -11,7 +11,7 @@ use super::error::{Error, FormatError, Stale};
 use super::map_view::MapView;
 use super::sidecar::Format;
 use super::{code_hash, compact, embedded, json, search, store};
-use crate::elf::{Address, Elf, Image, Mapping};
+use crate::format::{Address, Binary, Image, Mapping};
 
 /// The bytes of a binary map.
 enum Storage {
@@ -37,7 +37,7 @@ impl MapFile {
     /// Fails with [`Error::Stale`] if the code has changed since the map was made.
     pub fn load(file: &Path, sidecar: Option<&Path>) -> Result<MapFile, Error> {
         let contents = open_file(file)?;
-        if !Elf::is_elf(&contents) {
+        if !Binary::is_elf(&contents) {
             return MapFile::load_unchecked(file)?.check_against_its_program();
         }
         let image = match Image::parse(&contents) {
@@ -128,7 +128,7 @@ impl MapFile {
 
     /// The table that starts at `start` in a linked file.
     fn embedded_in(path: &Path, image: &Image, start: usize) -> Result<MapFile, Error> {
-        let table = &image.elf.data[start..];
+        let table = &image.file.data[start..];
         if compact::header(table).is_none() {
             return MapFile::new(path, Storage::Mapped { file: open_file(path)?, start });
         }

@@ -6,7 +6,7 @@ use super::origin::Origin;
 use super::records::{Block, Call, Fixup, Function, Mark, Placed, Span};
 use super::rows::{BlockRow, CallRow, FixupRow, FunctionRow, Hex, MarkRow, OutputRow, PlacedRow, SpanRow};
 use super::strings::Strings;
-use crate::elf::{Address, FileOffset};
+use crate::format::{Address, FileOffset};
 
 fn flag_if<T: Default>(is_set: bool, flag: T) -> T {
     if is_set { flag } else { T::default() }

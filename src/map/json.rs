@@ -20,7 +20,7 @@ use super::records::Status;
 use super::rows::{BlockRow, CallRow, FixupRow, FunctionRow, MarkRow, OutputRow, PlacedRow, SpanRow};
 use super::strings::Strings;
 use super::vectored;
-use crate::elf::Address;
+use crate::format::Address;
 
 pub const VERSION: u32 = 1;
 /// The JSON Schema of this form.

@@ -7,7 +7,7 @@ use super::document::{Coverage, Document, Tables};
 use super::record_views::{
     BlockView, CallView, FixupView, FunctionView, MarkView, OutputView, PlacedView, UncoveredView,
 };
-use crate::elf::Address;
+use crate::format::Address;
 
 /// Records come in the order of their addresses, and searches take O(log n).
 #[derive(Clone)]

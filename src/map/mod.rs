@@ -55,4 +55,4 @@ pub use records::{Block, Call, Fixup, Function, Mark, Placed, Span, Status};
 pub use sidecar::Format;
 pub use strings::{Strings, Text, readable};
 
-pub use crate::elf::{Address, FileOffset};
+pub use crate::format::{Address, FileOffset};

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::document::Document;
 use super::records::{Block, Call, Fixup};
-use crate::elf::Address;
+use crate::format::Address;
 
 /// Each table is the concatenation of its pieces.
 #[derive(Default)]

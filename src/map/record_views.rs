@@ -10,7 +10,7 @@ use super::encoding::{Encoding, Part};
 use super::origin::Origin;
 use super::records::{Block, Call, Fixup, Function, Mark, Placed, Span, Status};
 use super::strings::Text;
-use crate::elf::{Address, FileOffset};
+use crate::format::{Address, FileOffset};
 
 #[inline]
 fn optional<'a>(map: &'a Document, text: Text) -> Option<Cow<'a, str>> {

@@ -9,7 +9,7 @@ use bytemuck::{Pod, Zeroable};
 use super::encoding::{Encoding, Part};
 use super::origin::{self, Origin};
 use super::strings::Text;
-use crate::elf::{Address, FileOffset};
+use crate::format::{Address, FileOffset};
 
 #[cfg(target_endian = "big")]
 compile_error!("maps are little-endian and read in place, so ldmark needs a little-endian host");

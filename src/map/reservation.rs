@@ -11,7 +11,7 @@ use anyhow::Result;
 use object::write::elf::{FileHeader, SectionHeader, Writer};
 use object::{Endian, Endianness, elf};
 
-use crate::elf::{Elf, Image};
+use crate::format::{Binary, Image};
 
 pub const SECTION: &str = "ldmark_table";
 /// The note through which another module finds the table. It holds the distance from its own contents.
@@ -28,7 +28,7 @@ struct NewSection {
 
 /// An object that adds `size` bytes of room to the link that made `image`, and changes nothing else about it.
 pub fn reservation(image: &Image, size: u64) -> Result<Vec<u8>> {
-    let file = &image.elf;
+    let file = &image.file;
     let mut sections = vec![NewSection {
         name: SECTION,
         kind: elf::SHT_PROGBITS,
@@ -84,7 +84,7 @@ fn empty_note(endian: Endianness) -> Vec<u8> {
 }
 
 /// An object with the class, byte order, machine and ABI flags of `program`, and an empty symbol table.
-fn write_object(program: &Elf, sections: &[NewSection]) -> Result<Vec<u8>> {
+fn write_object(program: &Binary, sections: &[NewSection]) -> Result<Vec<u8>> {
     let mut object = Vec::new();
     let mut writer = Writer::new(program.endian, program.pointer_size() == 8, &mut object);
 

@@ -11,7 +11,7 @@ use super::encoding::Part;
 use super::json_text::{self, JsonFields, JsonText};
 use super::record_views::{BlockView, CallView, Dispatch, FixupView, FunctionView, MarkView, OutputView, PlacedView};
 use super::records::{Block, Call, Fixup, Function, Mark, Placed, Span, Status};
-use crate::elf::Address;
+use crate::format::Address;
 
 /// A number written `"0x..."`, since JSON readers round anything above 2^53.
 #[derive(Clone, Copy, Default, PartialEq)]

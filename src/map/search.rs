@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::sidecar::Format;
-use crate::elf::{FileId, Mapping};
+use crate::format::{FileId, Mapping};
 
 /// The number of hexadecimal digits that Cargo adds to the name of a file that it links.
 const CARGO_HASH_LENGTH: usize = 16;

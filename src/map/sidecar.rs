@@ -10,7 +10,7 @@ use super::binary::Layout;
 use super::document::Document;
 use super::json;
 use super::pieces::Pieces;
-use crate::elf::Address;
+use crate::format::Address;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Format {

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use super::code_hash;
 use super::document::Document;
 use super::sidecar::Format;
-use crate::elf::Image;
+use crate::format::Image;
 
 /// Names the store, for links and for queries.
 pub const VARIABLE: &str = "LDMARK_STORE";

@@ -22,7 +22,7 @@ use super::masked::{Fit, MaskedSection};
 use super::placement::{Gap, GapKind, Placement};
 use super::rows::MapFindings;
 use super::symbols::LARGEST_CROWD;
-use crate::elf::{Binding, Section, SectionIndex};
+use crate::format::{Binding, Section, SectionIndex};
 
 /// How many comparisons all the searches together may make, before more evidence becomes the cheaper way.
 const MOST_COMPARISONS: u64 = 20_000_000;
@@ -172,7 +172,7 @@ impl<'p> Unclaimed<'p> {
 }
 
 fn is_plt(link: &Link, output: SectionIndex) -> bool {
-    link.image.elf.section(output).is_some_and(|section| link.image.is_plt(&section))
+    link.image.file.section(output).is_some_and(|section| link.image.is_plt(&section))
 }
 
 /// False if the section could be in one of the `gaps`, or if `budget` runs out first.

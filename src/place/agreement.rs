@@ -12,7 +12,7 @@ use super::location::Location;
 use super::masked::MaskedSection;
 use super::placement::Placement;
 use crate::arch::{Rewrite, Role};
-use crate::elf::{Address, Binding, Reloc, SymbolKind};
+use crate::format::{Address, Binding, Reloc, SymbolKind};
 
 /// False if, with the section at `location`, some field would surely miss its target.
 pub(super) fn fields_agree(link: &Link, placement: &Placement, id: SectionId, location: &Location) -> Result<bool> {
@@ -62,7 +62,7 @@ pub(super) fn has_linkers_fields(link: &Link, id: SectionId, section: &MaskedSec
 /// Symbol plus addend, if that is certain.
 fn expected_value(link: &Link, placement: &Placement, id: SectionId, own: &Location, reloc: &Reloc) -> Option<Address> {
     let indexed = link.index.object(id.object)?;
-    let symbol = indexed.object.elf.symbol(reloc.symbol)?;
+    let symbol = indexed.object.file.symbol(reloc.symbol)?;
     let addend = reloc.addend?;
     if symbol.binding != Binding::Local {
         return Some(placement.global_address(indexed.name(reloc.symbol)?)?.offset(addend));
@@ -81,7 +81,7 @@ fn expected_value(link: &Link, placement: &Placement, id: SectionId, own: &Locat
 
 /// Compares as many bits as the field holds, less the one that selects an instruction set.
 fn is_same_address(link: &Link, field: &Field, found: Address, expected: Address) -> bool {
-    let bytes = field.class.size.max(4).min(link.image.elf.pointer_size());
+    let bytes = field.class.size.max(4).min(link.image.file.pointer_size());
     let mask = u64::MAX >> (64 - 8 * u32::from(bytes));
     found.since(expected) & mask <= link.arch.mode_bit()
 }

@@ -11,7 +11,7 @@ use super::linker_code::thunk_length;
 use super::location::Location;
 use super::masked::{Fit, MaskedSection};
 use super::placement::Placement;
-use crate::elf::{Address, SectionIndex};
+use crate::format::{Address, SectionIndex};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Witness {

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::location::Location;
 use crate::arch::{FieldValue, RelocClass, Rewrite, Role, sign_extend};
-use crate::elf::{Address, GOT_SYMBOL, Image, Reloc, SectionIndex, SymbolIndex};
+use crate::format::{Address, GOT_SYMBOL, Image, Reloc, SectionIndex, SymbolIndex};
 use crate::scan::Object;
 
 /// One relocation of a placed section.
@@ -26,7 +26,7 @@ impl Field<'_> {
             return None;
         }
         let linked = image.section_bytes(location.output, place)?;
-        let distance = sign_extend(image.elf.number(linked, 0, class.size)?, 8 * u32::from(class.size));
+        let distance = sign_extend(image.file.number(linked, 0, class.size)?, 8 * u32::from(class.size));
         Some(place.offset(distance.wrapping_sub(reloc.addend?)))
     }
 }

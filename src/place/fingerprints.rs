@@ -11,7 +11,7 @@ use super::anchor_finder::{AnchorFinder, SHORTEST_ANCHOR};
 use super::ids::{ObjectIndex, SectionId};
 use super::input::Input;
 use super::masked::MaskedSection;
-use crate::elf::Elf;
+use crate::format::Binary;
 
 const LONGEST_ANCHOR: usize = 32;
 /// With more sections than this, or more occurrences of their anchors, an index of every input is cheaper.
@@ -107,7 +107,7 @@ fn choose_anchors(fixed_runs: impl Iterator<Item = Range<usize>>) -> Vec<Range<u
 
 /// Each anchor's position in the list, with the section and offset at which it occurs.
 fn occurrences_in(finder: &AnchorFinder, object: ObjectIndex, input: &Input) -> Option<Vec<(usize, SectionId, u64)>> {
-    let file = Elf::parse_headers(input.data).ok()?;
+    let file = Binary::parse_headers(input.data).ok()?;
     let mut found = Vec::new();
     for (section, header) in file.sections() {
         if !header.is_code() || !header.has_bytes() {

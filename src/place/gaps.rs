@@ -2,7 +2,7 @@
 
 use super::location::Location;
 use super::placement::{Gap, GapKind, Placement};
-use crate::elf::{Image, Section};
+use crate::format::{Image, Section};
 
 /// The ranges, in the output sections that are `wanted`, that no location which `counts` covers. They are in order.
 pub(super) fn unclaimed(

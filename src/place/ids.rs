@@ -1,6 +1,6 @@
 //! Numbers that stand for objects, their sections, and symbol names.
 
-use crate::elf::SectionIndex;
+use crate::format::SectionIndex;
 
 /// An object's position among the link's inputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -14,7 +14,7 @@ use super::masked::MaskedSection;
 use super::refusal::Refusal;
 use super::rivals::{self, is_evidence};
 use super::selection::load;
-use crate::elf::{Binding, Elf, Section, SectionIndex, Symbol, SymbolKind};
+use crate::format::{Binary, Binding, Section, SectionIndex, Symbol, SymbolKind};
 use crate::map::readable;
 use crate::scan::Object;
 
@@ -66,7 +66,7 @@ impl<'a> Index<'a> {
 
     fn build(inputs: &[Input<'a>], objects: Vec<Option<Object<'a>>>, sought: Option<Vec<&'a [u8]>>) -> Index<'a> {
         // On large C++ links, about one symbol in four brings a new name.
-        let expected = objects.iter().flatten().map(|object| object.elf.symbol_count() as usize).sum::<usize>() / 4;
+        let expected = objects.iter().flatten().map(|object| object.file.symbol_count() as usize).sum::<usize>() / 4;
         let mut index = Index {
             inputs: inputs.to_vec(),
             objects: Vec::with_capacity(objects.len()),
@@ -106,14 +106,14 @@ impl<'a> Index<'a> {
         object: Object<'a>,
         definitions: &mut Vec<(NameId, Definition)>,
     ) -> IndexedObject<'a> {
-        let mut names = vec![None; object.elf.symbol_count() as usize];
+        let mut names = vec![None; object.file.symbol_count() as usize];
         let mut names_its_section = vec![false; names.len()];
-        for (index, symbol) in object.elf.symbols() {
+        for (index, symbol) in object.file.symbols() {
             let is_undefined_global = symbol.section.is_none() && symbol.binding != Binding::Local;
             if !is_undefined_global && !is_evidence(&object, &symbol) {
                 continue;
             }
-            let (text, is_versioned) = object.elf.unversioned_name(&symbol);
+            let (text, is_versioned) = object.file.unversioned_name(&symbol);
             let name = self.intern(text);
             names[index.index()] = Some(name);
             if symbol.is_common_or_absolute() {
@@ -135,7 +135,7 @@ impl<'a> Index<'a> {
                 definitions.push((name, definition));
             }
         }
-        let mut groups = vec![None; object.elf.section_count() as usize];
+        let mut groups = vec![None; object.file.section_count() as usize];
         for (signature, sections) in object.groups() {
             let known = names.get(signature.index()).copied().flatten();
             let name = known.unwrap_or_else(|| self.intern(object.symbol_name(signature)));
@@ -145,8 +145,8 @@ impl<'a> Index<'a> {
                 }
             }
         }
-        let sections = object.elf.sections();
-        let inherent_refusals = sections.map(|(_, section)| Refusal::inherent_in(&object.elf, &section)).collect();
+        let sections = object.file.sections();
+        let inherent_refusals = sections.map(|(_, section)| Refusal::inherent_in(&object.file, &section)).collect();
         IndexedObject { object, names, names_its_section, groups, inherent_refusals }
     }
 
@@ -193,7 +193,7 @@ impl<'a> Index<'a> {
 
     #[inline]
     pub fn section(&self, id: SectionId) -> Option<Section> {
-        self.object(id.object)?.object.elf.section(id.section)
+        self.object(id.object)?.object.file.section(id.section)
     }
 
     pub(super) fn masked(&self, id: SectionId) -> Result<MaskedSection<'a>> {
@@ -208,7 +208,7 @@ impl<'a> Index<'a> {
 
     /// An object that is not indexed has no sections here.
     pub(super) fn sections_of(&self, object: ObjectIndex) -> impl Iterator<Item = SectionId> + use<> {
-        let count = self.object(object).map_or(0, |indexed| indexed.object.elf.section_count());
+        let count = self.object(object).map_or(0, |indexed| indexed.object.file.section_count());
         (1..count).map(move |section| SectionId { object, section: SectionIndex(section) })
     }
 
@@ -247,7 +247,7 @@ impl<'a> Index<'a> {
 
     /// Finds the name of an output symbol. Linkers list symbols much as they first meet them, and so names are
     /// numbered: trying those after the `previous` symbol's spares most lookups their cache misses.
-    pub(super) fn find_after(&self, previous: Option<NameId>, file: &Elf, symbol: &Symbol) -> Option<NameId> {
+    pub(super) fn find_after(&self, previous: Option<NameId>, file: &Binary, symbol: &Symbol) -> Option<NameId> {
         const GUESSES: usize = 8;
         if let Some(previous) = previous {
             for position in previous.index() + 1..self.names.len().min(previous.index() + 1 + GUESSES) {

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::ids::NameId;
 use super::refusal::Refusal;
-use crate::elf::{Reloc, SectionIndex, SymbolIndex};
+use crate::format::{Reloc, SectionIndex, SymbolIndex};
 use crate::scan::Object;
 
 /// What `-ffunction-sections` puts before a function's name to name its section.

@@ -1,6 +1,6 @@
 //! The objects that the linker may have used.
 
-use crate::elf::FileId;
+use crate::format::FileId;
 
 #[derive(Clone)]
 pub struct Input<'a> {

@@ -7,7 +7,7 @@ use super::evidence::Route;
 use super::fields::Field;
 use super::link::Link;
 use crate::arch::{FieldValue, GotAccess, Role};
-use crate::elf::Address;
+use crate::format::Address;
 
 /// `None` if the field cannot be read. `got` is the GOT's address, if the field's section computes it.
 pub(super) fn landing(link: &Link, field: &Field, got: Option<Address>) -> Option<(Address, Route)> {
@@ -31,7 +31,7 @@ fn through_the_got(link: &Link, access: GotAccess) -> Option<(Address, Route)> {
     match access {
         GotAccess::Branch(address) => Some((address, Route::Branch)),
         GotAccess::Slot(slot) | GotAccess::SlotOrSymbol(slot) if link.image.is_in_got(slot) => {
-            let kind = link.arch.pointer_relocation(link.image.elf.pointer_size())?;
+            let kind = link.arch.pointer_relocation(link.image.file.pointer_size())?;
             match link.arch.read_back(link.image, kind, link.image.bytes_from(slot)?, slot)? {
                 FieldValue::Whole(pointer) => Some((pointer, Route::Pointer)),
                 _ => None,

@@ -8,7 +8,7 @@ use super::ids::{NameId, SectionId};
 use super::index::{Definition, Index};
 use super::input::{Linkage, Provenance};
 use crate::arch::{self, Arch};
-use crate::elf::{Address, Binding, Image, SymbolKind};
+use crate::format::{Address, Binding, Image, SymbolKind};
 
 pub(super) struct Link<'l> {
     pub index: &'l Index<'l>,
@@ -32,7 +32,7 @@ impl<'l> Link<'l> {
         goal: &'l Goal,
         distrusted: &[NameId],
     ) -> Link<'l> {
-        let file = &image.elf;
+        let file = &image.file;
         // Stripping local symbols takes the names of source files with it. Linkers add a nameless one of their own.
         let names_a_source =
             file.symbols().any(|(_, symbol)| symbol.kind == SymbolKind::File && !file.symbol_name(&symbol).is_empty());
@@ -83,7 +83,7 @@ impl<'l> Link<'l> {
             |id: SectionId| !self.index.is_code(id) && self.index.input(id.object).linkage == Linkage::IfNeeded;
         claims.iter().any(|claim| may_be_passed_over(claim.id))
             && (self.image.dynamic_relocations().at(address))
-                .is_some_and(|reloc| arch::is_copy_relocation(self.image.elf.machine(), reloc.kind))
+                .is_some_and(|reloc| arch::is_copy_relocation(self.image.file.machine(), reloc.kind))
     }
 
     /// Whether a common symbol may have won over the name's definitions, and one of them would fit the room it got.

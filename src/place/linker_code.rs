@@ -1,7 +1,7 @@
 //! The bytes that a linker writes between input sections: padding and thunks.
 
 use crate::arch::{self, Code, Decoder, Flow, InstructionSet};
-use crate::elf::{Address, Image, SectionIndex};
+use crate::format::{Address, Image, SectionIndex};
 
 /// The length of the no-op or filler at the start of `bytes`, or 0.
 pub(super) fn padding_length(image: &Image, bytes: &[u8]) -> u64 {
@@ -9,17 +9,17 @@ pub(super) fn padding_length(image: &Image, bytes: &[u8]) -> u64 {
     if bytes.iter().all(|byte| *byte == 0xff) || bytes.iter().all(|byte| *byte == 0) {
         return bytes.len() as u64;
     }
-    arch::of(&image.elf).decoder().map_or(0, |decoder| decoder.padding(bytes) as u64)
+    arch::of(&image.file).decoder().map_or(0, |decoder| decoder.padding(bytes) as u64)
 }
 
 pub(super) fn is_all_padding(image: &Image, bytes: &[u8]) -> bool {
-    arch::of(&image.elf).decoder().is_some_and(|decoder| decoder.padding_run(bytes) == bytes.len())
+    arch::of(&image.file).decoder().is_some_and(|decoder| decoder.padding_run(bytes) == bytes.len())
 }
 
 /// Where the instruction at `address` leads, if it is an unconditional direct jump.
 pub(super) fn jump_target(image: &Image, address: Address) -> Option<Address> {
     let code = Code::new(image.bytes_from(address)?, address);
-    let jump = arch::of(&image.elf).decoder()?.first(code)?;
+    let jump = arch::of(&image.file).decoder()?.first(code)?;
     if jump.flow != Flow::Jump || jump.conditional {
         return None;
     }
@@ -28,13 +28,13 @@ pub(super) fn jump_target(image: &Image, address: Address) -> Option<Address> {
 
 /// The length of the thunk or veneer at `address`: a few instructions that end in a jump, and their literals.
 pub(super) fn thunk_length(image: &Image, output: SectionIndex, address: Address) -> Option<u64> {
-    let arch = arch::of(&image.elf);
+    let arch = arch::of(&image.file);
     if !arch.has_thunks() {
         return None;
     }
     let decoder = arch.decoder()?;
     let bytes = image.section_bytes(output, address)?;
-    let pointer_size = u64::from(image.elf.pointer_size());
+    let pointer_size = u64::from(image.file.pointer_size());
     if address.0.is_multiple_of(4)
         && let Some(length) = length_as(decoder, Code::new(bytes, address), pointer_size)
     {

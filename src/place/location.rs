@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::elf::{Address, SectionIndex};
+use crate::format::{Address, SectionIndex};
 
 /// Input bytes that the linker deleted from the end of a piece of code.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -11,7 +11,7 @@ use super::ids::{ObjectIndex, SectionId};
 use super::index::Index;
 use super::input::Provenance;
 use super::linker_map::{ObjectName, SectionKey, SectionName};
-use crate::elf::{FileId, SectionIndex};
+use crate::format::{FileId, SectionIndex};
 
 /// What one name could mean.
 #[derive(Clone)]
@@ -152,7 +152,7 @@ impl<'i, 'm> MapNames<'i, 'm> {
 
     fn sections_of(&mut self, object: ObjectIndex, selector: SectionKey) -> Vec<SectionIndex> {
         let Some(indexed) = self.index.object(object) else { return Vec::new() };
-        let file = &indexed.object.elf;
+        let file = &indexed.object.file;
         match selector {
             SectionKey::Index(section) if file.section(section).is_some_and(|header| header.is_loaded()) => {
                 vec![section]

@@ -8,7 +8,7 @@ use super::location::Location;
 use super::masks::Masks;
 use super::shrink::{self, Walk};
 use crate::arch::{Arch, Piece, Rewrite, Role, Shrinking};
-use crate::elf::{Address, Image, Reloc, Section, SectionIndex};
+use crate::format::{Address, Image, Reloc, Section, SectionIndex};
 use crate::scan::Object;
 
 /// With this many bytes that no linker changes, a section does not fit an address by chance, and is no linker's stub.
@@ -37,7 +37,7 @@ pub(super) struct MaskedSection<'a> {
 
 impl<'a> MaskedSection<'a> {
     pub fn read(object: &Object<'a>, section: SectionIndex) -> Result<MaskedSection<'a>> {
-        let header = object.elf.section(section).with_context(|| format!("it has no section {section}"))?;
+        let header = object.file.section(section).with_context(|| format!("it has no section {section}"))?;
         let bytes = object.bytes(section);
         let relocs = object.relocations(section)?;
         let mut pieces = Vec::new();
@@ -52,7 +52,7 @@ impl<'a> MaskedSection<'a> {
 
     /// Whether the section could start at `address` of section `output`, and have that `size` there if one is given.
     pub fn at(&self, image: &Image, output: SectionIndex, address: Address, size: Option<u64>) -> Fit {
-        let Some(holder) = image.elf.section(output).filter(Section::is_loaded) else { return Fit::No };
+        let Some(holder) = image.file.section(output).filter(Section::is_loaded) else { return Fit::No };
         let Some(room) = holder.size.checked_sub(address.since(holder.address)) else { return Fit::No };
         let linked = image.section_bytes(output, address).unwrap_or_default();
         let rewrite = Rewrite { input: self.bytes, output: linked, address };

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::arch::{Arch, Piece, Role};
-use crate::elf::Reloc;
+use crate::format::Reloc;
 
 /// Sorted and disjoint.
 #[derive(Clone, PartialEq, Eq, Hash)]

@@ -94,7 +94,7 @@ use self::rows::MapFindings;
 use self::search::{Search, Whereabouts};
 use self::solver::Solver;
 use self::tiling::Tiler;
-use crate::elf::{Binding, Image};
+use crate::format::{Binding, Image};
 
 /// Each round of tiling places sections whose references narrow the next. Few links need more than three.
 const MOST_TILING_ROUNDS: u32 = 12;

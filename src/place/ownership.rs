@@ -13,7 +13,7 @@ use super::link::Link;
 use super::location::Location;
 use super::masked::Fit;
 use super::placement::Placement;
-use crate::elf::{Address, SymbolIndex};
+use crate::format::{Address, SymbolIndex};
 
 /// How many comparisons the search for twins may make before a linker's map becomes the cheaper way.
 const MOST_COMPARISONS: usize = 5_000_000;
@@ -64,7 +64,7 @@ enum FunctionNames {
 
 /// For each of the `sorted` sections, the names of the output's functions inside it.
 fn function_names_in(link: &Link, sorted: &[(SectionId, &Location)]) -> Vec<Vec<Option<NameId>>> {
-    let file = &link.image.elf;
+    let file = &link.image.file;
     let found = (1..file.symbol_count()).into_par_iter().with_min_len(4096).filter_map(|index| {
         let symbol = file.symbol(SymbolIndex(index)).filter(|symbol| symbol.is_function() && symbol.size > 0)?;
         let address = Address(link.arch.symbol_offset(&symbol));

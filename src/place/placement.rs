@@ -10,7 +10,7 @@ use super::index::Index;
 use super::input::{Linkage, Provenance};
 use super::location::Location;
 use super::refusal::Refusal;
-use crate::elf::{Address, SectionIndex};
+use crate::format::{Address, SectionIndex};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fate<'p> {

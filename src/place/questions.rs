@@ -8,7 +8,7 @@ use super::facts::Extent;
 use super::ids::{ObjectIndex, SectionId};
 use super::link::Link;
 use super::placement::{Fate, GapKind, Placement};
-use crate::elf::Reloc;
+use crate::format::Reloc;
 
 /// The first thing that the goal needs and more evidence could settle. It completes "we have yet to learn ...".
 pub(super) fn first_open(link: &Link, placement: &Placement) -> Result<Option<String>> {

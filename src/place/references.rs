@@ -15,7 +15,7 @@ use super::landing::landing;
 use super::link::Link;
 use super::placement::Placement;
 use crate::arch::Role;
-use crate::elf::{Address, Binding, Reloc, SectionIndex, SymbolKind};
+use crate::format::{Address, Binding, Reloc, SectionIndex, SymbolKind};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Referent {
@@ -51,7 +51,7 @@ impl Follower {
         let Some(name) = name.filter(|name| is_sought_global(link, placement, *name)) else {
             return Evidence::default();
         };
-        let landing = Some((link.image.elf.entry(), Route::Pointer));
+        let landing = Some((link.image.file.entry(), Route::Pointer));
         let lead =
             Lead { target: Referent::Global(name), landing, is_from_a_copy: false, is_from_code: true, is_weak: false };
         self.evidence_of(link, placement, vec![lead])
@@ -174,9 +174,9 @@ fn leads_from(link: &Link, placement: &Placement, ids: &[SectionId]) -> Result<V
     let mut leads = Vec::new();
     let Some(indexed) = link.index.object(object) else { return Ok(leads) };
     // With symbols, most objects have nothing left to find, and their relocations need not be read.
-    let is_most_of_the_object = ids.len() * 16 > indexed.object.elf.section_count() as usize;
+    let is_most_of_the_object = ids.len() * 16 > indexed.object.file.section_count() as usize;
     if link.has_all_symbols && is_most_of_the_object {
-        let mut sections = indexed.object.elf.section_indices();
+        let mut sections = indexed.object.file.section_indices();
         if !sections.any(|section| is_sought_section(link, placement, SectionId { object, section })) {
             return Ok(leads);
         }
@@ -207,7 +207,7 @@ fn leads_from(link: &Link, placement: &Placement, ids: &[SectionId]) -> Result<V
 }
 
 fn is_weak_and_undefined(indexed: &IndexedObject, reloc: &Reloc) -> bool {
-    let symbol = indexed.object.elf.symbol(reloc.symbol);
+    let symbol = indexed.object.file.symbol(reloc.symbol);
     symbol.is_some_and(|symbol| symbol.binding == Binding::Weak && symbol.section.is_none())
 }
 

@@ -2,7 +2,7 @@
 
 use object::elf;
 
-use crate::elf::{Elf, Section};
+use crate::format::{Binary, Section};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
@@ -37,7 +37,7 @@ impl Refusal {
         }
     }
 
-    pub(super) fn inherent_in(file: &Elf, section: &Section) -> Option<Refusal> {
+    pub(super) fn inherent_in(file: &Binary, section: &Section) -> Option<Refusal> {
         const REBUILT: [&[u8]; 6] = [b".eh_frame", b".sframe", b".ARM.exidx", b".ctors", b".dtors", b".note.gnu."];
         if !section.is_loaded() {
             return Some(Refusal::NotLoaded);

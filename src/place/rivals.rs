@@ -14,7 +14,7 @@ use super::masked::MaskedSection;
 use super::selection::Selection;
 use super::trails;
 use crate::arch::Shrinking;
-use crate::elf::{Binding, Elf, Symbol};
+use crate::format::{Binary, Binding, Symbol};
 use crate::scan::Object;
 
 pub(super) struct Rivals<'a> {
@@ -37,7 +37,7 @@ struct SoughtNames<'a> {
 
 impl<'a> SoughtNames<'a> {
     fn add(&mut self, object: &Object<'a>, symbol: &Symbol) {
-        let (name, _) = object.elf.unversioned_name(symbol);
+        let (name, _) = object.file.unversioned_name(symbol);
         if self.names.insert(name) {
             self.in_order.push(name);
         }
@@ -57,7 +57,7 @@ impl<'a> SoughtNames<'a> {
     }
 
     /// A rival's symbol mostly has the same size too. Testing that first spares most string tables a read.
-    fn any_is_defined_in(&self, file: &Elf) -> bool {
+    fn any_is_defined_in(&self, file: &Binary) -> bool {
         file.symbols().any(|(_, symbol)| {
             let may_be_a_rival = symbol.names_a_place() && (self.has_any_size || self.sizes.contains(&symbol.size));
             (may_be_a_rival || symbol.is_common_or_absolute()) && self.names.contains(file.unversioned_name(&symbol).0)
@@ -78,7 +78,7 @@ pub(super) fn find<'a>(
     // Any global symbol of an archive's member can show that it was extracted, even if its marked code is gone.
     let members = with_marks.iter().filter(|number| inputs[number.index()].linkage == Linkage::IfNeeded);
     for object in members.filter_map(|number| selection.object(*number)) {
-        for (_, symbol) in object.elf.symbols() {
+        for (_, symbol) in object.file.symbols() {
             if symbol.binding == Binding::Global && is_evidence(object, &symbol) {
                 sought.add(object, &symbol);
             }
@@ -98,7 +98,7 @@ pub(super) fn find<'a>(
     }
     selection.load_where(|input| {
         input.provenance == Provenance::Generated
-            || Elf::parse(input.data).is_ok_and(|file| sought.any_is_defined_in(&file))
+            || Binary::parse(input.data).is_ok_and(|file| sought.any_is_defined_in(&file))
     });
     Ok(Some(Rivals { objects: selection.objects, names: sought.in_order, fingerprints }))
 }
@@ -140,12 +140,12 @@ fn definition_in(input: &Input, name: &[u8]) -> Option<Symbol> {
     if input.member.is_some() || input.linkage != Linkage::Always {
         return None;
     }
-    let file = Elf::parse(input.data).ok()?;
+    let file = Binary::parse(input.data).ok()?;
     let mut symbols = file.symbols().map(|(_, symbol)| symbol);
     symbols.find(|symbol| symbol.binding == Binding::Global && symbol.names_a_place() && file.is_named(symbol, name))
 }
 
 /// Whether finding this symbol in the output would say where its section is.
 pub(super) fn is_evidence(object: &Object, symbol: &Symbol) -> bool {
-    object.is_real_name(symbol) || symbol.names_a_place() && object.elf.symbol_name_starts_with(symbol, b"__ldmark_")
+    object.is_real_name(symbol) || symbol.names_a_place() && object.file.symbol_name_starts_with(symbol, b"__ldmark_")
 }

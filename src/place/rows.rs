@@ -15,7 +15,7 @@ use super::linker_map::{LinkerMap, Row, SectionName};
 use super::map_names::{MapNames, Meanings};
 use super::placement::{GapKind, Placement};
 use super::symbols::LARGEST_CROWD;
-use crate::elf::{Address, SectionIndex};
+use crate::format::{Address, SectionIndex};
 
 /// What a map says beyond its slots.
 #[derive(Default)]

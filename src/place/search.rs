@@ -12,7 +12,7 @@ use super::link::Link;
 use super::location::Location;
 use super::masked::Fit;
 use super::placement::Placement;
-use crate::elf::{Address, SectionIndex};
+use crate::format::{Address, SectionIndex};
 
 /// How many lookalikes may be compared with the output for one section, before the whole index is the cheaper way.
 const MOST_COMPARISONS: usize = 4096;
@@ -66,7 +66,7 @@ fn find_anchors<'f>(link: &Link, fingerprints: &'f Fingerprints) -> Option<Vec<S
     let overlap = fingerprints.0.iter().map(|anchor| anchor.bytes.len()).max()?;
     let mut sought: Vec<_> = fingerprints.0.iter().map(|anchor| SoughtAnchor { anchor, places: Vec::new() }).collect();
     for (output, section) in link.image.code_sections() {
-        let code = link.image.elf.contents(*output).ok()?;
+        let code = link.image.file.contents(*output).ok()?;
         let starts: Vec<usize> = (0..code.len()).step_by(CHUNK).collect();
         let chunks = starts.par_iter().map(|&start| &code[start..code.len().min(start + CHUNK + overlap)]);
         let found: Vec<_> = chunks.map(|chunk| finder.find(chunk, MOST_OCCURRENCES)).collect::<Option<_>>()?;

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::ids::ObjectIndex;
 use super::input::Input;
-use crate::elf::Elf;
+use crate::format::Binary;
 use crate::map::readable;
 use crate::scan::Object;
 
@@ -56,5 +56,5 @@ impl<'i, 'a> Selection<'i, 'a> {
 }
 
 pub(super) fn load<'a>(input: &Input<'a>) -> Result<Object<'a>> {
-    Elf::parse(input.data).and_then(Object::new).with_context(|| readable(&input.name).into_owned())
+    Binary::parse(input.data).and_then(Object::new).with_context(|| readable(&input.name).into_owned())
 }

@@ -13,7 +13,7 @@ use super::location::Location;
 use super::placement::Placement;
 use super::references::Follower;
 use super::refusal::Refusal;
-use crate::elf::{Address, Binding};
+use crate::format::{Address, Binding};
 
 /// A slot that more than one section could still own, or one that cannot be confirmed.
 struct Contest {

@@ -9,7 +9,7 @@ use super::ids::NameId;
 use super::index::Definition;
 use super::link::Link;
 use crate::arch::Shrinking;
-use crate::elf::{Address, Binding, Elf, Symbol, SymbolIndex, SymbolKind};
+use crate::format::{Address, Binary, Binding, Symbol, SymbolIndex, SymbolKind};
 
 /// Past this many local symbols of one name, weighing each against each costs more than following references.
 pub(super) const LARGEST_CROWD: usize = 256;
@@ -31,10 +31,10 @@ pub(super) fn read(link: &Link) -> SymbolEvidence {
     const BATCH: u32 = 2048;
     // A stripped file still has the symbols that it exports.
     let mut dynamic = None;
-    if link.image.elf.symbol_count() == 0 {
-        dynamic = Elf::parse_dynamic(link.image.elf.data).ok();
+    if link.image.file.symbol_count() == 0 {
+        dynamic = Binary::parse_dynamic(link.image.file.data).ok();
     }
-    let file = dynamic.as_ref().unwrap_or(&link.image.elf);
+    let file = dynamic.as_ref().unwrap_or(&link.image.file);
     let count = file.symbol_count();
     let firsts = (0..count.div_ceil(BATCH)).into_par_iter().map(|batch| batch * BATCH);
     let batches: Vec<SymbolBatch> =
@@ -50,7 +50,7 @@ pub(super) fn read(link: &Link) -> SymbolEvidence {
     SymbolEvidence { evidence: Evidence::joined(batches.into_iter().map(|batch| batch.evidence).collect()), globals }
 }
 
-fn read_batch(link: &Link, file: &Elf, indices: Range<u32>) -> SymbolBatch {
+fn read_batch(link: &Link, file: &Binary, indices: Range<u32>) -> SymbolBatch {
     let mut batch = SymbolBatch::default();
     let mut claims = Vec::new();
     let mut previous = None;

@@ -20,7 +20,7 @@ use super::open_sections::OpenSections;
 use super::placement::{Gap, GapKind, Placement};
 use super::rows::MapFindings;
 use crate::arch::Rewrite;
-use crate::elf::Section;
+use crate::format::Section;
 
 #[derive(Default)]
 pub(super) struct Tiling {
@@ -181,7 +181,7 @@ impl<'l> Tiler<'l> {
     fn alignment_before_a_row(&self, gap: &Gap) -> Option<u64> {
         let next = self.map?.next_start(gap.output, gap.range.start)?;
         let length = next.since(gap.range.start);
-        let alignment = self.link.image.elf.section(gap.output)?.align.min(1 << next.0.trailing_zeros().min(12));
+        let alignment = self.link.image.file.section(gap.output)?.align.min(1 << next.0.trailing_zeros().min(12));
         (self.link.arch.decoder().is_none() && length < alignment).then_some(length)
     }
 
@@ -232,7 +232,7 @@ fn is_surely_present(link: &Link, placement: &Placement, id: SectionId) -> bool 
 
 /// The tails of `.init` and `.fini` are identical, and every script keeps the two apart.
 fn may_be_in(link: &Link, id: SectionId, gap: &Gap) -> bool {
-    let file = &link.image.elf;
+    let file = &link.image.file;
     let holder = file.section(gap.output).map(|section| file.section_name(&section)).unwrap_or_default();
     !matches!((link.index.section_name(id), holder), (b".init", b".fini") | (b".fini", b".init"))
 }

@@ -18,7 +18,7 @@ use super::input::Input;
 use super::masked::MaskedSection;
 use super::refusal::Refusal;
 use super::selection::Selection;
-use crate::elf::{Binding, Elf, SymbolIndex};
+use crate::format::{Binary, Binding, SymbolIndex};
 use crate::scan::Object;
 
 /// Each step may take a pass over every input's symbols.
@@ -66,7 +66,7 @@ pub(super) fn trace(selection: &mut Selection, marked: &[SectionId], entry: Opti
 
 fn has_an_address(selection: &Selection, id: SectionId) -> bool {
     let Some(object) = selection.object(id.object) else { return false };
-    object.elf.section(id.section).is_some_and(|header| Refusal::inherent_in(&object.elf, &header).is_none())
+    object.file.section(id.section).is_some_and(|header| Refusal::inherent_in(&object.file, &header).is_none())
 }
 
 /// A section of a COMDAT group is none, since its copies in other objects have the same bytes.
@@ -88,7 +88,7 @@ fn referrers_of(selection: &mut Selection, frontier: &[SectionId]) -> HashMap<Se
     for &id in frontier {
         let Some(object) = selection.object(id.object) else { continue };
         for (.., symbol) in object.symbols_in(id.section).filter(|(.., symbol)| symbol.binding != Binding::Local) {
-            targets.by_name.entry(object.elf.unversioned_name(&symbol).0).or_insert(id);
+            targets.by_name.entry(object.file.unversioned_name(&symbol).0).or_insert(id);
         }
     }
     let mut objects = first_users(selection.inputs, &targets);
@@ -112,7 +112,7 @@ fn first_users(inputs: &[Input], targets: &Targets) -> Vec<ObjectIndex> {
         return Vec::new();
     }
     let uses = inputs.par_iter().map(|input| {
-        let Ok(file) = Elf::parse(input.data) else { return Vec::new() };
+        let Ok(file) = Binary::parse(input.data) else { return Vec::new() };
         let undefined = file.symbols().filter(|(_, symbol)| symbol.section.is_none());
         let mut used: Vec<SectionId> = undefined
             .filter_map(|(_, symbol)| targets.by_name.get(file.unversioned_name(&symbol).0).copied())
@@ -138,17 +138,17 @@ fn first_users(inputs: &[Input], targets: &Targets) -> Vec<ObjectIndex> {
 /// Each of the object's sections that refers to one of the `targets`, with that target.
 fn references_in(number: ObjectIndex, object: &Object, targets: &Targets) -> Vec<(SectionId, SectionId)> {
     let mut by_symbol: HashMap<SymbolIndex, SectionId> = HashMap::default();
-    for (index, symbol) in object.elf.symbols() {
+    for (index, symbol) in object.file.symbols() {
         let target = if symbol.binding == Binding::Local {
             symbol.section.and_then(|section| targets.sections.get(&SectionId { object: number, section }))
         } else {
-            targets.by_name.get(object.elf.unversioned_name(&symbol).0)
+            targets.by_name.get(object.file.unversioned_name(&symbol).0)
         };
         by_symbol.extend(target.map(|target| (index, *target)));
     }
     let mut references = Vec::new();
-    for (section, header) in object.elf.sections() {
-        if Refusal::inherent_in(&object.elf, &header).is_none() {
+    for (section, header) in object.file.sections() {
+        if Refusal::inherent_in(&object.file, &header).is_none() {
             let referrer = SectionId { object: number, section };
             let relocs = object.relocations(section).unwrap_or_default();
             references.extend(relocs.iter().filter_map(|reloc| Some((referrer, *by_symbol.get(&reloc.symbol)?))));

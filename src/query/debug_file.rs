@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::elf::{Elf, Image, Mapping};
+use crate::format::{Binary, Image, Mapping};
 use crate::map::code_hash::build_id_of;
 
 /// A list of folders like `PATH`, which are searched before the system's.
@@ -15,7 +15,7 @@ const SYSTEM_FOLDER: &str = "/usr/lib/debug";
 /// The debug file of `image`, which is at `path`. A file of another link does not count.
 pub fn of(path: &Path, image: &Image) -> Option<PathBuf> {
     let build_id = build_id_of(image);
-    let link = DebugLink::of(&image.elf);
+    let link = DebugLink::of(&image.file);
     let mut candidates = by_build_id(&build_id);
     if let Some(link) = &link {
         let real_path = path.canonicalize().ok()?;
@@ -31,13 +31,13 @@ pub fn of(path: &Path, image: &Image) -> Option<PathBuf> {
 /// The file into which `dwz` moved what several debug files share.
 pub fn supplement_of(path: &Path) -> Option<PathBuf> {
     let contents = Mapping::open(path).ok()?;
-    let (name, build_id) = name_in(&Elf::parse_headers(&contents).ok()?, b".gnu_debugaltlink")?;
+    let (name, build_id) = name_in(&Binary::parse_headers(&contents).ok()?, b".gnu_debugaltlink")?;
     let mut candidates = vec![path.canonicalize().ok()?.parent()?.join(name)];
     candidates.extend(by_build_id(&build_id.iter().map(|byte| format!("{byte:02x}")).collect::<String>()));
     candidates.into_iter().find(|candidate| candidate.is_file())
 }
 
-pub fn has_lines(file: &Elf) -> bool {
+pub fn has_lines(file: &Binary) -> bool {
     [&b".debug_line"[..], b".zdebug_line"].iter().any(|name| file.sections_named(name).any(|(_, it)| it.has_bytes()))
 }
 
@@ -55,7 +55,7 @@ fn by_build_id(build_id: &str) -> Vec<PathBuf> {
 fn belongs_to(candidate: &Path, build_id: &str, link: Option<&DebugLink>) -> bool {
     let Ok(contents) = Mapping::open(candidate) else { return false };
     let Ok(image) = Image::parse(&contents) else { return false };
-    if !has_lines(&image.elf) {
+    if !has_lines(&image.file) {
         false
     } else if !build_id.is_empty() && image.build_id().is_some() {
         build_id_of(&image) == build_id
@@ -71,14 +71,14 @@ struct DebugLink<'a> {
 }
 
 impl<'a> DebugLink<'a> {
-    fn of(file: &Elf<'a>) -> Option<DebugLink<'a>> {
+    fn of(file: &Binary<'a>) -> Option<DebugLink<'a>> {
         let (name, rest) = name_in(file, b".gnu_debuglink")?;
         Some(DebugLink { name, checksum: file.number(rest.last_chunk::<4>()?, 0, 4)? as u32 })
     }
 }
 
 /// The path with which a section starts, and the bytes after it.
-fn name_in<'a>(file: &Elf<'a>, section: &[u8]) -> Option<(&'a Path, &'a [u8])> {
+fn name_in<'a>(file: &Binary<'a>, section: &[u8]) -> Option<(&'a Path, &'a [u8])> {
     let (index, _) = file.sections_named(section).next()?;
     let bytes = file.contents(index).ok()?;
     let end = memchr::memchr(0, bytes)?;

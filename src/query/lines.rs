@@ -10,7 +10,7 @@ use object::elf::SHF_COMPRESSED;
 
 use super::debug_file;
 use crate::code::sources::ObjectSource;
-use crate::elf::{Address, Image, Mapping};
+use crate::format::{Address, Image, Mapping};
 
 const NO_LINES: &str = "no source lines, and no debug file of this link; compile with -g (in Cargo, set `debug = true`), \
                         or name the folder of debug files in LDMARK_DEBUG_PATH";
@@ -44,7 +44,7 @@ impl SourceLines {
     pub fn load(program: &Path) -> Result<SourceLines> {
         let contents = Mapping::open(program)?;
         let image = Image::parse(&contents)?;
-        let path = if debug_file::has_lines(&image.elf) {
+        let path = if debug_file::has_lines(&image.file) {
             program.to_owned()
         } else {
             debug_file::of(program, &image).context(NO_LINES)?
@@ -86,7 +86,7 @@ impl ObjectDwarf {
         );
         let sections = DwarfSections::load(|id| {
             // Of several sections with this name, the last: type units come first, in groups of their own.
-            let Some((index, section)) = object.elf.sections_named(id.name().as_bytes()).last() else {
+            let Some((index, section)) = object.file.sections_named(id.name().as_bytes()).last() else {
                 return Ok(Vec::new());
             };
             ensure!(
@@ -96,7 +96,7 @@ impl ObjectDwarf {
             );
             Ok(source.relocated_bytes(index).to_vec())
         })?;
-        let endian = if object.elf.endian.is_big_endian() { RunTimeEndian::Big } else { RunTimeEndian::Little };
+        let endian = if object.file.endian.is_big_endian() { RunTimeEndian::Big } else { RunTimeEndian::Little };
         Ok(ObjectDwarf { sections, endian })
     }
 

@@ -9,7 +9,7 @@ use std::ops::Range;
 use serde::Serialize;
 
 use crate::arch::{self, Code, Decoder, Encoding, Flow, Instruction, InstructionSet};
-use crate::elf::Image;
+use crate::format::Image;
 use crate::map::rows::Hex;
 use crate::map::{Address, Document, Fixup, Function};
 
@@ -26,7 +26,7 @@ pub enum Obstacle {
 }
 
 pub fn find(map: &Document, image: &Image, range: &Range<Address>) -> Option<Obstacle> {
-    let Some(decoder) = arch::of(&image.elf).decoder() else { return Some(Obstacle::Unknown) };
+    let Some(decoder) = arch::of(&image.file).decoder() else { return Some(Obstacle::Unknown) };
     let program = LinkedCode { map, image, decoder };
     let Some(instructions) = program.instructions_in(range) else { return Some(Obstacle::Unknown) };
     // A compiler ends a function with a call only if that does not return.

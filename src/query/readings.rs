@@ -11,7 +11,7 @@
 
 use anyhow::{Result, ensure};
 
-use crate::elf::Address;
+use crate::format::Address;
 
 /// What a line says about its place.
 #[derive(Debug, Default, PartialEq)]

@@ -18,7 +18,7 @@ use object::elf::SHT_RELA;
 
 use super::names::demangled;
 use crate::arch;
-use crate::elf::{Address, Image};
+use crate::format::{Address, Image};
 use crate::map::{Call, Document, Encoding, Fixup};
 
 /// A class, as the address of its type information.
@@ -119,8 +119,8 @@ struct Types<'t> {
 impl<'t> Types<'t> {
     fn of(image: &'t Image<'t>) -> Types<'t> {
         let mut types = Types { image, vtables: Vec::new(), sizes: HashMap::default(), by_name: HashMap::default() };
-        for (_, symbol) in image.elf.symbols().filter(|(_, symbol)| symbol.names_a_place()) {
-            let name = image.elf.symbol_name(&symbol);
+        for (_, symbol) in image.file.symbols().filter(|(_, symbol)| symbol.names_a_place()) {
+            let name = image.file.symbol_name(&symbol);
             let address = Address(symbol.value);
             if name.starts_with(b"_ZTV") {
                 types.vtables.push(address..address + symbol.size);
@@ -142,12 +142,12 @@ impl<'t> Types<'t> {
     }
 
     fn word_size(&self) -> u64 {
-        self.image.elf.pointer_size().into()
+        self.image.file.pointer_size().into()
     }
 
     /// Absent where the loader looks a symbol up.
     fn pointer_at(&self, address: Address) -> Option<Address> {
-        let file = &self.image.elf;
+        let file = &self.image.file;
         let stored = file.number(self.image.bytes_from(address)?, 0, file.pointer_size())?;
         arch::of(file).loaded_pointer(self.image, address, stored).map(Address)
     }

@@ -4,16 +4,16 @@ use super::globs::Globs;
 use super::object::Object;
 use super::site::Site;
 use super::symbols::Place;
-use crate::elf::{Elf, Symbol};
+use crate::format::{Binary, Symbol};
 
 /// Unless the user gives patterns, the symbols that start with this are marks.
 pub(super) const DEFAULT_PREFIX: &[u8] = b"__ldmark_";
 
-pub(super) fn matching<'a>(file: &'a Elf, globs: &'a Globs) -> impl Iterator<Item = Symbol> + 'a {
+pub(super) fn matching<'a>(file: &'a Binary, globs: &'a Globs) -> impl Iterator<Item = Symbol> + 'a {
     file.symbols().map(|(_, symbol)| symbol).filter(|symbol| is_match(file, symbol, globs))
 }
 
-fn is_match(file: &Elf, symbol: &Symbol, globs: &Globs) -> bool {
+fn is_match(file: &Binary, symbol: &Symbol, globs: &Globs) -> bool {
     // The prefixes rule out most symbols without the cost of finding where their names end.
     symbol.names_a_place()
         && globs.prefixes().any(|prefix| file.symbol_name_starts_with(symbol, prefix))
@@ -22,10 +22,10 @@ fn is_match(file: &Elf, symbol: &Symbol, globs: &Globs) -> bool {
 
 pub(super) fn sites<'a>(object: &Object<'a>, globs: &Globs) -> Vec<Site<'a>> {
     let mut sites = Vec::new();
-    for symbol in matching(&object.elf, globs) {
+    for symbol in matching(&object.file, globs) {
         sites.push(Site {
             place: symbol.section.map(|section| Place { section, offset: object.arch.symbol_offset(&symbol) }),
-            name: object.elf.symbol_name(&symbol).into(),
+            name: object.file.symbol_name(&symbol).into(),
             origin: "label",
             ..Site::default()
         });

@@ -8,7 +8,7 @@ use object::{Endian, elf};
 use super::outline::Outline;
 use super::symbols::{DefinedSymbols, Place, is_real_name};
 use crate::arch::{self, Arch, Role};
-use crate::elf::{Binding, Elf, Reloc, SectionIndex, Symbol, SymbolIndex, SymbolKind};
+use crate::format::{Binary, Binding, Reloc, SectionIndex, Symbol, SymbolIndex, SymbolKind};
 
 /// What a relocation means to a reader: this far past this symbol.
 #[derive(Clone, Copy)]
@@ -21,7 +21,7 @@ pub struct Meaning {
 }
 
 pub struct Object<'a> {
-    pub elf: Elf<'a>,
+    pub file: Binary<'a>,
     pub arch: &'static dyn Arch,
     /// For each section, the section with its relocations.
     relocation_sections: Vec<Option<SectionIndex>>,
@@ -33,14 +33,14 @@ pub struct Object<'a> {
 }
 
 impl<'a> Object<'a> {
-    pub fn new(elf: Elf<'a>) -> Result<Object<'a>> {
-        let arch = arch::of(&elf);
-        let section_count = elf.section_count() as usize;
+    pub fn new(file: Binary<'a>) -> Result<Object<'a>> {
+        let arch = arch::of(&file);
+        let section_count = file.section_count() as usize;
         let mut relocation_sections = vec![None; section_count];
         let mut is_code = Vec::with_capacity(section_count);
-        for (index, section) in elf.sections() {
+        for (index, section) in file.sections() {
             // A truncated object is refused here, once, so that `bytes` cannot fail.
-            elf.contents(index)?;
+            file.contents(index)?;
             is_code.push(section.is_code());
             if matches!(section.kind, elf::SHT_REL | elf::SHT_RELA | elf::SHT_CREL) && index != SectionIndex::NULL {
                 let Some(entry) = relocation_sections.get_mut(section.info as usize) else {
@@ -49,28 +49,28 @@ impl<'a> Object<'a> {
                 *entry = Some(index);
             }
         }
-        let last_local = last_local_symbol(&elf);
-        let defined = DefinedSymbols::new(&elf, arch);
-        let outlines = elf.section_indices().map(|_| OnceLock::new()).collect();
-        Ok(Object { elf, arch, relocation_sections, is_code, last_local, defined, outlines })
+        let last_local = last_local_symbol(&file);
+        let defined = DefinedSymbols::new(&file, arch);
+        let outlines = file.section_indices().map(|_| OnceLock::new()).collect();
+        Ok(Object { file, arch, relocation_sections, is_code, last_local, defined, outlines })
     }
 
     pub fn bytes(&self, section: SectionIndex) -> &'a [u8] {
-        self.elf.contents(section).unwrap_or_default()
+        self.file.contents(section).unwrap_or_default()
     }
 
     pub fn section_name(&self, section: SectionIndex) -> &'a [u8] {
-        match self.elf.section(section) {
-            Some(header) => self.elf.section_name(&header),
+        match self.file.section(section) {
+            Some(header) => self.file.section_name(&header),
             None => b"",
         }
     }
 
     /// A symbol's name. A section symbol has its section's.
     pub fn symbol_name(&self, index: SymbolIndex) -> &'a [u8] {
-        match self.elf.symbol(index) {
+        match self.file.symbol(index) {
             Some(Symbol { kind: SymbolKind::Section, section: Some(section), .. }) => self.section_name(section),
-            Some(symbol) => self.elf.symbol_name(&symbol),
+            Some(symbol) => self.file.symbol_name(&symbol),
             None => b"",
         }
     }
@@ -91,7 +91,7 @@ impl<'a> Object<'a> {
         if !self.may_be_local(index) {
             return None;
         }
-        self.elf.symbol(index).filter(|symbol| symbol.binding == Binding::Local)
+        self.file.symbol(index).filter(|symbol| symbol.binding == Binding::Local)
     }
 
     fn relocation_section(&self, section: SectionIndex) -> Option<SectionIndex> {
@@ -105,14 +105,14 @@ impl<'a> Object<'a> {
     /// A section's relocations, sorted by offset, each with its addend.
     pub fn relocations(&self, section: SectionIndex) -> Result<Vec<Reloc>> {
         let Some(index) = self.relocation_section(section) else { return Ok(Vec::new()) };
-        let mut relocs = self.elf.relocations(index)?;
+        let mut relocs = self.file.relocations(index)?;
         if !relocs.is_sorted_by_key(|reloc| reloc.offset) {
             relocs.sort_by_key(|reloc| reloc.offset);
         }
         // A section's entries all have an addend, or none has.
         if relocs.first().is_some_and(|first| first.addend.is_none()) {
             for reloc in &mut relocs {
-                reloc.addend = Some(self.arch.addend(&self.elf, reloc, self.bytes(section)));
+                reloc.addend = Some(self.arch.addend(&self.file, reloc, self.bytes(section)));
             }
         }
         Ok(relocs)
@@ -121,12 +121,12 @@ impl<'a> Object<'a> {
     /// The symbols of a section as (offset, index, symbol), by offset and then from the best name to the worst.
     pub fn symbols_in(&self, section: SectionIndex) -> impl Iterator<Item = (u64, SymbolIndex, Symbol)> {
         let defined = self.defined.in_section(section);
-        defined.iter().filter_map(|(offset, index)| Some((*offset, *index, self.elf.symbol(*index)?)))
+        defined.iter().filter_map(|(offset, index)| Some((*offset, *index, self.file.symbol(*index)?)))
     }
 
     /// Whether a person wrote this name, rather than an assembler or a mark.
     pub fn is_real_name(&self, symbol: &Symbol) -> bool {
-        is_real_name(&self.elf, symbol)
+        is_real_name(&self.file, symbol)
     }
 
     /// The functions and the data in a section of code.
@@ -134,7 +134,12 @@ impl<'a> Object<'a> {
         static EMPTY: Outline = Outline::EMPTY;
         match self.outlines.get(section.index()) {
             Some(cell) => cell.get_or_init(|| {
-                Box::new(Outline::new(&self.elf, self.arch, self.symbols_in(section), self.bytes(section).len() as u64))
+                Box::new(Outline::new(
+                    &self.file,
+                    self.arch,
+                    self.symbols_in(section),
+                    self.bytes(section).len() as u64,
+                ))
             }),
             None => &EMPTY,
         }
@@ -148,7 +153,7 @@ impl<'a> Object<'a> {
 
     #[inline]
     fn defined_target(&self, reloc: &Reloc) -> Option<(Symbol, Place)> {
-        let symbol = self.elf.symbol(reloc.symbol)?;
+        let symbol = self.file.symbol(reloc.symbol)?;
         let section = symbol.section?;
         if self.arch.classify(reloc.kind).role == Role::Hint {
             return None;
@@ -192,7 +197,7 @@ impl<'a> Object<'a> {
             return None;
         }
         if !self.is_code(place.section) {
-            return self.defined.real_symbol_covering(&self.elf, place);
+            return self.defined.real_symbol_covering(&self.file, place);
         }
         let function = self.outline(place.section).function_at(place.offset)?;
         Some((function.symbol, (place.offset - function.offset) as i64))
@@ -200,23 +205,23 @@ impl<'a> Object<'a> {
 
     /// Each COMDAT group, as its signature's symbol and its sections.
     pub fn groups(&self) -> impl Iterator<Item = (SymbolIndex, impl Iterator<Item = SectionIndex>)> {
-        self.elf.sections().filter_map(|(index, section)| {
+        self.file.sections().filter_map(|(index, section)| {
             if section.kind != elf::SHT_GROUP {
                 return None;
             }
             // A word of flags, and then a word for each member.
             let (words, _) = self.bytes(index).as_chunks::<4>();
             let (flags, members) = words.split_first()?;
-            if self.elf.endian.read_u32(*flags) & elf::GRP_COMDAT.0 == 0 {
+            if self.file.endian.read_u32(*flags) & elf::GRP_COMDAT.0 == 0 {
                 return None;
             }
-            let members = members.iter().map(|word| SectionIndex(self.elf.endian.read_u32(*word)));
+            let members = members.iter().map(|word| SectionIndex(self.file.endian.read_u32(*word)));
             Some((SymbolIndex(section.info), members))
         })
     }
 }
 
-fn last_local_symbol(elf: &Elf) -> Option<SymbolIndex> {
-    let mut indices = (0..elf.symbol_count()).map(SymbolIndex);
-    indices.rfind(|index| elf.symbol(*index).is_some_and(|symbol| symbol.binding == Binding::Local))
+fn last_local_symbol(file: &Binary) -> Option<SymbolIndex> {
+    let mut indices = (0..file.symbol_count()).map(SymbolIndex);
+    indices.rfind(|index| file.symbol(*index).is_some_and(|symbol| symbol.binding == Binding::Local))
 }

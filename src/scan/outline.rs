@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::symbols::is_real_name;
 use crate::arch::{self, Arch, Contents, InstructionSet};
-use crate::elf::{Binding, Elf, Symbol, SymbolIndex, SymbolKind};
+use crate::format::{Binary, Binding, Symbol, SymbolIndex, SymbolKind};
 
 /// How strongly a symbol says that code starts at its place. Hand-written assembly often gives no type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +49,7 @@ impl Outline {
 
     /// `symbols` come by offset, and then from the best name to the worst.
     pub fn new(
-        file: &Elf,
+        file: &Binary,
         arch: &'static dyn Arch,
         symbols: impl Iterator<Item = (u64, SymbolIndex, Symbol)>,
         section_size: u64,

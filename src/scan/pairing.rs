@@ -18,7 +18,7 @@ use super::object::Object;
 use super::records::{MarkRecord, MarkText, RecordKind};
 use super::site::{Shape, Site};
 use super::symbols::Place;
-use crate::elf::SectionIndex;
+use crate::format::SectionIndex;
 
 /// For each record, the mark that it stands for. `None` if it is only a part of another record's mark.
 type Shapes<'a> = [Option<Shape<'a>>];

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::object::Object;
 use super::site::{Shape, Site};
 use super::symbols::Place;
-use crate::elf::SectionIndex;
+use crate::format::SectionIndex;
 
 pub const SECTION: &[u8] = b"__patchable_function_entries";
 
@@ -13,7 +13,7 @@ pub(super) fn sites<'a>(object: &Object<'a>, section: SectionIndex) -> Result<Ve
     let relocs = object.relocations(section)?;
     let section_size = object.bytes(section).len() as u64;
     let mut sites = Vec::new();
-    for offset in (0..section_size).step_by(object.elf.pointer_size().into()) {
+    for offset in (0..section_size).step_by(object.file.pointer_size().into()) {
         let place = object.pointer_at(&relocs, offset).flatten();
         let name = place.and_then(|place| function_name(object, place)).unwrap_or(SECTION);
         let name = name.into();

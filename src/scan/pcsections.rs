@@ -16,7 +16,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::object::Object;
 use super::site::{Shape, Site};
 use super::symbols::Place;
-use crate::elf::{Reloc, SectionIndex};
+use crate::format::{Reloc, SectionIndex};
 
 /// How a constant is stored.
 #[derive(Clone, Copy, PartialEq)]
@@ -160,7 +160,7 @@ impl<'a> SectionCursor<'a> {
     fn read_constant(&mut self, format: ConstantFormat) -> Result<u64> {
         let rest = self.bytes.get(self.offset as usize..).unwrap_or_default();
         let constant = match format {
-            ConstantFormat::Fixed { size } => self.object.elf.number(rest, 0, size).map(|value| (value, size.into())),
+            ConstantFormat::Fixed { size } => self.object.file.number(rest, 0, size).map(|value| (value, size.into())),
             ConstantFormat::Uleb => read_uleb(rest),
         };
         let Some((value, size)) = constant else {

@@ -14,7 +14,7 @@ use object::Endian;
 use super::object::Object;
 use super::spelling;
 use super::symbols::Place;
-use crate::elf::Reloc;
+use crate::format::Reloc;
 
 pub const SECTION: &[u8] = b".ldmark";
 const VERSION: u8 = 1;
@@ -87,7 +87,7 @@ pub struct MarkRecord<'a> {
 /// Every record of the object, in the order written.
 pub fn read<'a>(object: &Object<'a>) -> Result<Vec<MarkRecord<'a>>> {
     let mut records = Vec::new();
-    for (section, _) in object.elf.sections_named(SECTION) {
+    for (section, _) in object.file.sections_named(SECTION) {
         let bytes = object.bytes(section);
         let relocs = object.relocations(section)?;
         let mut start = 0;
@@ -117,7 +117,7 @@ fn take_record<'a>(rest: &mut &'a [u8], object: &Object, relocs: &[Reloc], start
     let (words, _) = header.as_chunks::<4>();
     let [_, kind, flags, _] = words[0];
     let kind = RecordKind::from_code(kind)?;
-    let endian = object.elf.endian;
+    let endian = object.file.endian;
     let value = u64::from(endian.read_u32(words[3])) << 32 | u64::from(endian.read_u32(words[2]));
 
     let text = MarkText {
@@ -153,7 +153,7 @@ fn take_string<'a>(rest: &mut &'a [u8]) -> Result<&'a [u8]> {
 fn read_place(object: &Object, relocs: &[Reloc], field: u64) -> Result<Option<Place>> {
     // A partial link that collects the code may drop the relocation, or leave one of type "none".
     let Some(place) = object.pointer_at(relocs, field).flatten() else { return Ok(None) };
-    let section_size = object.elf.section(place.section).map_or(0, |section| section.size);
+    let section_size = object.file.section(place.section).map_or(0, |section| section.size);
     if place.offset > section_size {
         bail!("it points outside section {}", object.section_name(place.section).escape_ascii());
     }

@@ -1,7 +1,7 @@
 //! An object's symbols, by the place that they name.
 
 use crate::arch::{self, Arch};
-use crate::elf::{Binding, Elf, SectionIndex, Symbol, SymbolIndex, SymbolKind};
+use crate::format::{Binary, Binding, SectionIndex, Symbol, SymbolIndex, SymbolKind};
 
 /// How many labels may lie between a place and the name that covers it. A section of literals has thousands.
 const MOST_LABELS_TO_SKIP: usize = 64;
@@ -24,12 +24,12 @@ pub(super) struct DefinedSymbols {
 }
 
 impl DefinedSymbols {
-    pub fn new(elf: &Elf, arch: &'static dyn Arch) -> DefinedSymbols {
-        let section_count = elf.section_count() as usize;
+    pub fn new(file: &Binary, arch: &'static dyn Arch) -> DefinedSymbols {
+        let section_count = file.section_count() as usize;
         let mut section_starts = vec![0; section_count + 1];
         let mut has_real_name = vec![false; section_count];
         let mut ranked = Vec::new();
-        for (index, symbol) in elf.symbols() {
+        for (index, symbol) in file.symbols() {
             let Some(section) = symbol.section else { continue };
             if !symbol.names_a_place() {
                 continue;
@@ -37,7 +37,7 @@ impl DefinedSymbols {
             ranked.push((section, arch.symbol_offset(&symbol), symbol.kind, symbol.binding, index));
             section_starts[section.index() + 1] += 1;
             if !has_real_name[section.index()] {
-                has_real_name[section.index()] = is_real_name(elf, &symbol);
+                has_real_name[section.index()] = is_real_name(file, &symbol);
             }
         }
         // So far each entry counts the symbols of the section before it.
@@ -62,7 +62,7 @@ impl DefinedSymbols {
     }
 
     /// The nearest real name at or before `place`, if its size reaches that far, and the distance from it.
-    pub fn real_symbol_covering(&self, elf: &Elf, place: Place) -> Option<(SymbolIndex, i64)> {
+    pub fn real_symbol_covering(&self, file: &Binary, place: Place) -> Option<(SymbolIndex, i64)> {
         let symbols = self.in_section(place.section);
         let end = symbols.partition_point(|(offset, _)| *offset <= place.offset);
         // Going backwards, the last name seen at an offset is the best one.
@@ -71,8 +71,8 @@ impl DefinedSymbols {
             if nearest.is_some_and(|(start, ..)| offset != start) {
                 break;
             }
-            let symbol = elf.symbol(index)?;
-            if is_real_name(elf, &symbol) {
+            let symbol = file.symbol(index)?;
+            if is_real_name(file, &symbol) {
                 nearest = Some((offset, index, symbol));
             }
         }
@@ -83,7 +83,7 @@ impl DefinedSymbols {
 }
 
 /// Whether a person wrote this name, rather than an assembler or a mark.
-pub fn is_real_name(elf: &Elf, symbol: &Symbol) -> bool {
+pub fn is_real_name(file: &Binary, symbol: &Symbol) -> bool {
     if !symbol.names_a_place() {
         return false;
     }
@@ -91,9 +91,9 @@ pub fn is_real_name(elf: &Elf, symbol: &Symbol) -> bool {
     if symbol.binding != Binding::Local && symbol.kind != SymbolKind::Label {
         return true;
     }
-    let is_generated = elf.symbol_name_starts_with(symbol, b".L")
-        || elf.symbol_name_starts_with(symbol, b"\0")
-        || elf.symbol_name_starts_with(symbol, b"__ldmark_")
-        || (elf.symbol_name_starts_with(symbol, b"$") && arch::mapping_symbol(elf.symbol_name(symbol)).is_some());
+    let is_generated = file.symbol_name_starts_with(symbol, b".L")
+        || file.symbol_name_starts_with(symbol, b"\0")
+        || file.symbol_name_starts_with(symbol, b"__ldmark_")
+        || (file.symbol_name_starts_with(symbol, b"$") && arch::mapping_symbol(file.symbol_name(symbol)).is_some());
     !is_generated
 }

@@ -4,14 +4,14 @@ use anyhow::{Result, bail};
 
 use super::object::Object;
 use super::site::{Shape, Site};
-use crate::elf::{Address, Elf, SectionIndex};
+use crate::format::{Address, Binary, SectionIndex};
 
 pub const SECTION: &[u8] = b".note.stapsdt";
 const NOTE_OWNER: &[u8] = b"stapsdt";
 const NOTE_KIND: u32 = 3;
 
 /// The address of each probe of a linked file, with that of its semaphore if it has one. `None` if the notes are gone.
-pub fn semaphores(file: &Elf) -> Option<Vec<(Address, Option<Address>)>> {
+pub fn semaphores(file: &Binary) -> Option<Vec<(Address, Option<Address>)>> {
     let (section, _) = file.sections_named(SECTION).next()?;
     let size = file.pointer_size();
     let mut probes = Vec::new();
@@ -28,9 +28,9 @@ pub fn semaphores(file: &Elf) -> Option<Vec<(Address, Option<Address>)>> {
 pub(super) fn sites<'a>(object: &Object<'a>, section: SectionIndex) -> Result<Vec<Site<'a>>> {
     let bytes = object.bytes(section);
     let relocs = object.relocations(section)?;
-    let addresses_size = 3 * usize::from(object.elf.pointer_size());
+    let addresses_size = 3 * usize::from(object.file.pointer_size());
     let mut sites = Vec::new();
-    for probe in object.elf.notes(bytes, 4) {
+    for probe in object.file.notes(bytes, 4) {
         if probe.owner != NOTE_OWNER || probe.kind != NOTE_KIND {
             continue;
         }

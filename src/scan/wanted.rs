@@ -6,7 +6,7 @@ use super::globs::Globs;
 use super::object::Object;
 use super::site::Site;
 use super::{labels, pairing, patchable, pcsections, records, usdt};
-use crate::elf::{Elf, SectionIndex};
+use crate::format::{Binary, SectionIndex};
 
 /// Metadata that compilers already write, read as marks.
 #[derive(Clone)]
@@ -58,7 +58,7 @@ impl Default for Wanted {
 
 impl Wanted {
     /// A quick look, which spares the objects with no marks from being indexed.
-    pub fn may_be_in(&self, file: &Elf) -> bool {
+    pub fn may_be_in(&self, file: &Binary) -> bool {
         has_section(file, records::SECTION)
             || self.imports.iter().any(|import| has_section(file, import.section_name()))
             || labels::matching(file, &self.labels).next().is_some()
@@ -68,7 +68,7 @@ impl Wanted {
         let mut sites = pairing::sites(object, records::read(object)?);
         sites.extend(labels::sites(object, &self.labels));
         for import in &self.imports {
-            for (section, _) in object.elf.sections_named(import.section_name()) {
+            for (section, _) in object.file.sections_named(import.section_name()) {
                 sites.extend(import.sites(object, section)?);
             }
         }
@@ -76,6 +76,6 @@ impl Wanted {
     }
 }
 
-fn has_section(file: &Elf, name: &[u8]) -> bool {
+fn has_section(file: &Binary, name: &[u8]) -> bool {
     file.sections_named(name).next().is_some()
 }

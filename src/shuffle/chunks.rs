@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use foldhash::HashMap;
 
 use crate::arch::{self, Rewriter};
-use crate::elf::{Address, Image};
+use crate::format::{Address, Image};
 use crate::map::{Document, Fixup, Function, Mark, Origin};
 
 /// A branch that reaches no farther than this keeps its target with it.
@@ -103,7 +103,7 @@ fn wholes(image: &Image, map: &Document) -> Vec<Range<Address>> {
             ranges.extend(falling.map(|successor| function.address..*successor + 1));
         }
     }
-    ranges.extend(arch::of(&image.elf).unwind_entries(image).into_iter().map(|entry| entry.range));
+    ranges.extend(arch::of(&image.file).unwind_entries(image).into_iter().map(|entry| entry.range));
     for mark in map.live_marks().iter().filter(|mark| mark.has(Mark::HAS_END)) {
         ranges.push(mark.address..mark.end);
     }
@@ -215,7 +215,7 @@ impl Cutter<'_> {
     fn is_padding(&self, gap: &Range<Address>) -> bool {
         let rest = self.image.bytes_from(gap.start).unwrap_or_default();
         let Some(bytes) = rest.get(..gap.end.since(gap.start) as usize) else { return false };
-        let decoder = arch::of(&self.image.elf).decoder();
+        let decoder = arch::of(&self.image.file).decoder();
         decoder.is_some_and(|decoder| decoder.padding_run(bytes) == bytes.len())
             && !has_data(self.map, gap)
             && self.map.marks_in(gap.start + 1..gap.end).is_empty()

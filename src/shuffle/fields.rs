@@ -1,7 +1,7 @@
 //! Reading and writing the field of one fixup. The files are little-endian.
 
 use crate::arch::{Encoding, Rewriter, sign_extend};
-use crate::elf::{Address, Image};
+use crate::format::{Address, Image};
 use crate::map::Fixup;
 
 /// What a move does to a field.
@@ -16,7 +16,7 @@ pub enum FieldChange {
 /// The field's new contents, once it is at `field` and its target at `target`.
 pub fn change(image: &Image, rewriter: &dyn Rewriter, fixup: &Fixup, field: Address, target: Address) -> FieldChange {
     let bytes = image.bytes_from(fixup.address).unwrap_or_default();
-    let Some(old) = image.elf.number(bytes, 0, fixup.size.clamp(1, 8)) else { return FieldChange::Impossible };
+    let Some(old) = image.file.number(bytes, 0, fixup.size.clamp(1, 8)) else { return FieldChange::Impossible };
     let bits = 8 * u32::from(fixup.size.clamp(1, 8));
     let target_shift = target.since(fixup.target) as i64;
     let new = match fixup.encoding() {

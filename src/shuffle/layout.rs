@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::chunks::{Chunk, Chunks};
 use crate::arch::Rewriter;
-use crate::elf::Address;
+use crate::format::Address;
 use crate::map::{Document, Fixup};
 
 /// What an operand counts from may be this far from its field.

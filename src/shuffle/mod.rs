@@ -28,7 +28,7 @@ use anyhow::{Context, Result, bail, ensure};
 use self::chunks::Chunks;
 use self::layout::Moves;
 use crate::arch;
-use crate::elf::Image;
+use crate::format::Image;
 use crate::map::Document;
 
 pub struct Shuffled {
@@ -44,16 +44,16 @@ pub struct Shuffled {
 
 /// `map` must have blocks and fixups. `path` is what the new map calls its file.
 pub fn shuffle(image: &Image, map: &Document, seed: u64, path: &[u8]) -> Result<Shuffled> {
-    let arch = arch::of(&image.elf);
+    let arch = arch::of(&image.file);
     let rewriter = arch.rewriter();
-    let rewriter = rewriter.with_context(|| format!("ldmark cannot rewrite {} code", arch::name(&image.elf)))?;
+    let rewriter = rewriter.with_context(|| format!("ldmark cannot rewrite {} code", arch::name(&image.file)))?;
     ensure!(
-        image.elf.pointer_size() == 8 && image.elf.endian == object::Endianness::Little,
+        image.file.pointer_size() == 8 && image.file.endian == object::Endianness::Little,
         "only 64-bit little-endian files can be shuffled"
     );
     ensure!(!image.loaded.is_empty(), "it has no section headers; shuffle it before removing them");
     ensure!(
-        image.elf.sections_named(b".go.buildinfo").next().is_none(),
+        image.file.sections_named(b".go.buildinfo").next().is_none(),
         "it has Go code, whose runtime keeps a table of its functions that no relocation describes"
     );
     if let Some(span) = map.uncovered.first() {

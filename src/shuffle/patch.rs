@@ -7,7 +7,8 @@ use rayon::prelude::*;
 use super::fields::{self, FieldChange, store};
 use super::layout::Moves;
 use crate::arch::Rewriter;
-use crate::elf::{Address, Image, SymbolKind, unwind};
+use crate::format::elf::unwind;
+use crate::format::{Address, Image, SymbolKind};
 use crate::map::{Document, Fixup, readable};
 
 /// Sections that describe code by its address, in formats that nothing here rewrites.
@@ -32,7 +33,7 @@ fn offset_of(image: &Image, address: Address) -> Result<usize> {
 
 /// A copy of the file with the chunks at their new addresses, and traps between them.
 pub fn move_code(image: &Image, moves: &Moves, rewriter: &dyn Rewriter) -> Result<Vec<u8>> {
-    let old = image.elf.data;
+    let old = image.file.data;
     let mut new = old.to_vec();
     let trap = rewriter.trap();
     for window in &moves.windows {
@@ -97,7 +98,7 @@ fn write_for(image: &Image, moves: &Moves, rewriter: &dyn Rewriter, fixup: &Fixu
 /// table that unwinders search.
 pub fn rewrite_loose_ends(image: &Image, moves: &Moves, bytes: &mut [u8]) {
     const ENTRY_OFFSET: u64 = 24;
-    let file = &image.elf;
+    let file = &image.file;
     store(bytes, ENTRY_OFFSET, 8, moves.of(file.entry()).0);
     if let Some((_, table)) = file.sections().find(|(_, section)| section.kind == SHT_SYMTAB) {
         for (index, symbol) in file.symbols() {
@@ -127,7 +128,7 @@ pub fn drop_stale_sections(image: &Image, bytes: &mut [u8]) -> Vec<String> {
     // Of a 64-bit file.
     const HEADERS_OFFSET: u64 = 0x28;
     const HEADER_SIZE: u64 = 64;
-    let file = &image.elf;
+    let file = &image.file;
     let headers = file.number(file.data, HEADERS_OFFSET, 8).unwrap_or_default();
     let mut dropped = Vec::new();
     for (index, section) in file.sections() {

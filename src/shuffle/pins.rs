@@ -9,7 +9,7 @@ use super::chunks::Chunks;
 use super::fields::{self, FieldChange};
 use crate::arch::text::Part;
 use crate::arch::{Encoding, Rewriter};
-use crate::elf::{Address, Image};
+use crate::format::{Address, Image};
 use crate::map::{Document, Fixup, Origin};
 
 /// An entry of a jump table is off by its place in the table, if nothing showed where the table starts.

@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::layout::Moves;
 use crate::arch::{self, Code, Encoding};
-use crate::elf::{Address, FileOffset, Image};
+use crate::format::{Address, FileOffset, Image};
 use crate::map::binary::{self, Layout};
 use crate::map::{Block, Call, Document, Fixup, Function, Mark, Placed, Span, Text, code_hash, compact, embedded};
 use crate::tables::marks::InstructionText;
@@ -160,7 +160,7 @@ fn move_marks(map: &mut Document, moves: &Moves, image: &Image) {
             mark.load_address = mark.load_address + distance;
         }
         // The text may hold an address.
-        if let (Some(decoder), Some(bytes)) = (arch::of(&image.elf).decoder(), image.bytes_from(mark.address))
+        if let (Some(decoder), Some(bytes)) = (arch::of(&image.file).decoder(), image.bytes_from(mark.address))
             && mark.instruction != Text::default()
         {
             let new = text.of(decoder, Code::new(bytes, mark.address).take(mark.size.into()));
@@ -175,7 +175,7 @@ fn move_marks(map: &mut Document, moves: &Moves, image: &Image) {
 /// The bytes to put in place of the table at `start`, in the same form. The strings that the old map had end at
 /// `old_strings`.
 fn embedded_table(map: &Document, image: &Image, start: usize, old_strings: usize) -> Result<Vec<u8>> {
-    let old_table = &image.elf.data[start..];
+    let old_table = &image.file.data[start..];
     let (header, is_compact) = match compact::header(old_table) {
         Some(header) => (header, true),
         None => (binary::header(old_table)?, false),

@@ -1,7 +1,7 @@
 //! The tables, before marks and strings complete them to a map.
 
 use crate::code::UnnamedReference;
-use crate::elf::Address;
+use crate::format::Address;
 use crate::map::{Document, Mark, Pieces};
 
 #[derive(Default)]

@@ -9,7 +9,7 @@ use super::analysis::Analysis;
 use super::batch::{RowBatch, Rows};
 use super::names::{SharedNames, Texts};
 use crate::arch;
-use crate::elf::{Address, Image};
+use crate::format::{Address, Image};
 use crate::map::{Document, Function, Mark, Pieces, Placed, Span, Strings, Text};
 
 const UNDECODED: &str = "it may run, but does not decode as this CPU's instructions";
@@ -196,7 +196,7 @@ fn sorted<T: Send>(mut rows: Vec<T>, address: fn(&T) -> Address) -> Vec<T> {
 
 /// The tables of a CPU without a decoder: all of its code is uncovered.
 pub fn undecodable(image: &Image, strings: &mut Strings) -> Analysis {
-    let reason = strings.intern(format!("ldmark cannot decode {}", arch::name(&image.elf)));
+    let reason = strings.intern(format!("ldmark cannot decode {}", arch::name(&image.file)));
     let mut analysis = Analysis::default();
     analysis.document.uncovered = image.code_sections().map(|(_, section)| span(&section.range(), reason)).collect();
     sort_small_tables(&mut analysis.document);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::names::{BatchNames, NameNumber, SharedNames};
 use crate::arch::InstructionSet;
 use crate::code::{self, CallKind, Graph, Model, Name, Reference, ReferenceOrigin, Source, UnnamedReference};
-use crate::elf::{Address, SymbolIndex};
+use crate::format::{Address, SymbolIndex};
 use crate::map::{self, Block, Call, Coverage, Fixup, Function, Mark, Placed, Tables, Text};
 
 pub struct SectionDraft {

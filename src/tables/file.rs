@@ -12,12 +12,12 @@ use super::names::SharedNames;
 use crate::arch;
 use crate::code::sources::LinkedSource;
 use crate::code::{Model, Name, Source};
-use crate::elf::{Image, SymbolIndex};
+use crate::format::{Image, SymbolIndex};
 use crate::map::{Document, Function, Output, Placed, Strings, Tables, code_hash};
 
 /// A map with `tables`, and no marks. `map` is the file's own, if it has one, and adds names and input sections.
 pub fn of_linked_file(path: &Path, image: &Image, map: Option<&Document>, tables: Tables) -> Result<Document<'static>> {
-    ensure!(arch::of(&image.elf).decoder().is_some(), "ldmark cannot decode {}", arch::name(&image.elf));
+    ensure!(arch::of(&image.file).decoder().is_some(), "ldmark cannot decode {}", arch::name(&image.file));
     ensure!(!image.is_debug_file(), "a separate debug file has no machine code; name the linked file");
     let source = LinkedSource::new(image, map)?;
     let shared = SharedNames::new(source.symbol_count());
@@ -32,7 +32,7 @@ pub fn of_linked_file(path: &Path, image: &Image, map: Option<&Document>, tables
     };
 
     let mut strings = Strings::default();
-    let symbols = source.elf();
+    let symbols = source.file();
     let name_of = |number: usize| match symbols.symbol(SymbolIndex(number as u32)) {
         Some(symbol) => symbols.symbol_name(&symbol),
         None => b"",
@@ -40,9 +40,9 @@ pub fn of_linked_file(path: &Path, image: &Image, map: Option<&Document>, tables
     let mut analysis = assemble::assemble(batches, &shared, symbols.machine(), name_of, &mut strings);
 
     if tables.has(Tables::FIXUPS) {
-        analysis.add_fixups(&image.elf, source.linker_references(), &mut strings);
-        analysis.add_table_entries(&image.elf, &mut strings);
-        analysis.flag_taken_functions(&image.elf);
+        analysis.add_fixups(&image.file, source.linker_references(), &mut strings);
+        analysis.add_table_entries(&image.file, &mut strings);
+        analysis.flag_taken_functions(&image.file);
     }
 
     let document = &mut analysis.document;
@@ -86,13 +86,13 @@ fn batch<'n>(model: &Model, tables: Tables, shared: &'n SharedNames) -> RowBatch
 pub fn describe_output(path: &Path, image: &Image, document: &mut Document, strings: &mut Strings) {
     let mut code = Vec::new();
     for (_, section) in image.code_sections() {
-        code.push(span(&section.range(), strings.intern(image.elf.section_name(section))));
+        code.push(span(&section.range(), strings.intern(image.file.section_name(section))));
     }
     code.sort_by_key(|span| span.address);
     document.code = code.into();
     document.output = Output {
         path: strings.intern(path.as_os_str().as_bytes()),
-        arch: strings.intern(arch::name(&image.elf)),
+        arch: strings.intern(arch::name(&image.file)),
         kind: strings.intern(image.kind()),
         code_hash: strings.intern(code_hash::of(image)),
         ..Output::default()

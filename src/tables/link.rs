@@ -40,7 +40,7 @@ struct ObjectRows<'n> {
 
 pub fn of_link(linked: Linked, request: &Request, strings: &mut Strings) -> Result<Analysis> {
     let Linked { index, placement, image } = linked;
-    if arch::of(&image.elf).decoder().is_none() {
+    if arch::of(&image.file).decoder().is_none() {
         return Ok(assemble::undecodable(image, strings));
     }
     let (members, context) =
@@ -70,10 +70,10 @@ pub fn of_link(linked: Linked, request: &Request, strings: &mut Strings) -> Resu
     );
     analysis.warnings = warnings;
     if wants_fixups {
-        analysis.add_fixups(&image.elf, linker_made, strings);
-        analysis.add_table_entries(&image.elf, strings);
+        analysis.add_fixups(&image.file, linker_made, strings);
+        analysis.add_table_entries(&image.file, strings);
         add_unplaced_pointers(linked, &context, &mut analysis, strings);
-        analysis.flag_taken_functions(&image.elf);
+        analysis.flag_taken_functions(&image.file);
     }
     Ok(analysis)
 }
@@ -81,7 +81,7 @@ pub fn of_link(linked: Linked, request: &Request, strings: &mut Strings) -> Resu
 fn join_batches(linked: Linked, batches: Vec<RowBatch>, shared: &SharedNames, strings: &mut Strings) -> Analysis {
     let Linked { index, placement, image } = linked;
     let name_of = |number: usize| index.name(NameId::new(number));
-    let mut analysis = assemble::assemble(batches, shared, image.elf.machine(), name_of, strings);
+    let mut analysis = assemble::assemble(batches, shared, image.file.machine(), name_of, strings);
     add_gaps(&placement.gaps, &mut analysis.document, strings);
     analysis
 }
@@ -89,7 +89,7 @@ fn join_batches(linked: Linked, batches: Vec<RowBatch>, shared: &SharedNames, st
 fn add_unplaced_pointers(linked: Linked, context: &LinkContext, analysis: &mut Analysis, strings: &mut Strings) {
     let pointers = UnplacedPointers::of(linked.index, linked.placement, context, linked.image);
     let found = pointers.find(linked.image, |field| analysis.has_fixup_at(field));
-    analysis.add_fixups(&linked.image.elf, found, strings);
+    analysis.add_fixups(&linked.image.file, found, strings);
 }
 
 fn of_object<'n>(
@@ -182,7 +182,7 @@ impl<'w> ObjectWork<'w> {
     }
 
     fn is_among_code(&self, member: &PlacedSection) -> bool {
-        self.linked.image.elf.section(member.location.output).is_some_and(|output| output.is_code())
+        self.linked.image.file.section(member.location.output).is_some_and(|output| output.is_code())
     }
 
     fn add_section(&self, member: &PlacedSection, first_function: Option<Name>, batch: &mut RowBatch) {
@@ -190,7 +190,7 @@ impl<'w> ObjectWork<'w> {
             return;
         }
         let object = self.source.object();
-        let Some(header) = object.elf.section(member.id.section) else { return };
+        let Some(header) = object.file.section(member.id.section) else { return };
         let mut flags = Placed::alignment_flags(header.align);
         if member.location.one_of_copies {
             flags |= Placed::ONE_OF_COPIES;
@@ -204,7 +204,7 @@ impl<'w> ObjectWork<'w> {
             object: batch.rows.sections.first().map_or_else(|| batch.names.of_text(self.name), |first| first.object),
             section: match named_after {
                 Some(function) => batch.names.shared.section_of(function),
-                None => batch.names.of_text(object.elf.section_name(&header)),
+                None => batch.names.of_text(object.file.section_name(&header)),
             },
         };
         batch.rows.sections.push(draft);

@@ -1,6 +1,6 @@
 //! What the tables and the marks of a link are made from.
 
-use crate::elf::Image;
+use crate::format::Image;
 use crate::place::{Index, Placement};
 
 /// A finished link.

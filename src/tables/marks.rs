@@ -9,7 +9,7 @@ use crate::arch::{Arch, Code, Decoder, InstructionSet};
 use crate::code::Position;
 use crate::code::marked::{MarkedPlace, Reason};
 use crate::code::sources::ObjectSource;
-use crate::elf::{Address, FileOffset, Image};
+use crate::format::{Address, FileOffset, Image};
 use crate::map::{Call, Mark, Pieces, Status, Strings};
 use crate::place::{Fate, Location, ObjectIndex, SectionId};
 use crate::scan::{Object, Shape, Site};
@@ -244,7 +244,7 @@ pub(super) fn set_address(mark: &mut Mark, image: &Image, location: &Location, a
     if location.folded {
         mark.flags |= Mark::FOLDED;
     }
-    let Some(section) = image.elf.section(location.output).filter(|section| section.has_bytes()) else { return };
+    let Some(section) = image.file.section(location.output).filter(|section| section.has_bytes()) else { return };
     let distance = address.since(section.address);
     // An erratum's veneer may be in another section.
     let offset = if distance <= section.size {

@@ -15,7 +15,7 @@ use super::{assemble, marks};
 use crate::arch;
 use crate::code::Model;
 use crate::code::sources::{FIRST_OBJECT_ADDRESS, ObjectSource};
-use crate::elf::Address;
+use crate::format::Address;
 use crate::map::{Document, Output, Placed, Strings, Tables, readable};
 use crate::scan::unlinked::NamedObject;
 use crate::scan::{Object, Wanted};
@@ -38,8 +38,8 @@ pub fn of_objects(path: &Path, objects: &[NamedObject], tables: Tables, wanted: 
         .map(|(name, source)| batch(name, source, tables, &shared).with_context(|| readable(name).into_owned()));
     let batches = batches.collect::<Result<_>>()?;
     let mut strings = Strings::default();
-    let mut analysis = assemble::assemble(batches, &shared, first.elf.machine(), |_| b"", &mut strings);
-    analysis.add_table_entries(&first.elf, &mut strings);
+    let mut analysis = assemble::assemble(batches, &shared, first.file.machine(), |_| b"", &mut strings);
+    analysis.add_table_entries(&first.file, &mut strings);
 
     for (name, source) in &sources {
         let sites = wanted.sites(source.object()).with_context(|| readable(name).into_owned())?;
@@ -48,7 +48,7 @@ pub fn of_objects(path: &Path, objects: &[NamedObject], tables: Tables, wanted: 
     analysis.document.tables = Tables(tables.0 | Tables::MARKS.0);
     analysis.document.output = Output {
         path: strings.intern(path.as_os_str().as_bytes()),
-        arch: strings.intern(arch::name(&first.elf)),
+        arch: strings.intern(arch::name(&first.file)),
         kind: strings.intern("object"),
         ..Output::default()
     };
@@ -59,7 +59,7 @@ fn source_of<'a>(object: &'a Object<'a>, start: Address, tables: Tables) -> Resu
     ensure!(
         object.arch.decoder().is_some() || !tables.has_analysis(),
         "ldmark cannot decode {}",
-        arch::name(&object.elf)
+        arch::name(&object.file)
     );
     let mut source = ObjectSource::new(object, start)?;
     if tables.has(Tables::BLOCKS) {
@@ -77,7 +77,7 @@ fn batch<'n>(name: &[u8], source: &ObjectSource, tables: Tables, shared: &'n Sha
     let mut models = models.iter().peekable();
     let mut batch = RowBatch::new(tables, shared, 0);
     for (range, section) in source.sections() {
-        let flags = object.elf.section(*section).map_or(0, |header| Placed::alignment_flags(header.align));
+        let flags = object.file.section(*section).map_or(0, |header| Placed::alignment_flags(header.align));
         let draft = SectionDraft {
             row: Placed { address: range.start, size: range.end.since(range.start), flags, ..Placed::default() },
             object: batch.names.of_text(name),

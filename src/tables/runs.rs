@@ -1,6 +1,6 @@
 //! The placed sections of a link in the order of the tables, cut into units of work.
 
-use crate::elf::Address;
+use crate::format::Address;
 use crate::place::{Gap, GapKind, Index, Location, ObjectIndex, Placement, SectionId};
 
 /// The rows of this much code stay in the cache while they are made.

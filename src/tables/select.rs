@@ -6,7 +6,7 @@ use super::batch::{MarkDraft, RowBatch};
 use super::marks::{self, InstructionText};
 use crate::arch::{Flow, Instruction};
 use crate::code::{FunctionBounds, Model};
-use crate::elf::Image;
+use crate::format::Image;
 use crate::map::Mark;
 use crate::place::Location;
 use crate::query::names::{demangled, demangled_path};

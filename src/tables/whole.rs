@@ -7,7 +7,7 @@ use super::assemble::in_order;
 use super::batch::fixup_row;
 use crate::arch::{self, Encoding};
 use crate::code::{LinkerTable, ReferenceOrigin, UnnamedReference};
-use crate::elf::{Address, Elf};
+use crate::format::{Address, Binary};
 use crate::map::{Fixup, Function, Strings, Text};
 
 /// What decides a fixup's `type`.
@@ -27,13 +27,13 @@ impl Analysis {
     }
 
     /// Adds the entries of jump tables that the batches have found, if their fields have no fixup yet.
-    pub(super) fn add_table_entries(&mut self, file: &Elf, strings: &mut Strings) {
+    pub(super) fn add_table_entries(&mut self, file: &Binary, strings: &mut Strings) {
         let entries = std::mem::take(&mut self.table_entries);
         self.add_fixups(file, entries, strings);
     }
 
     /// Adds the `references` whose fields have no fixup yet. Each is named after the function that it leads into.
-    pub(super) fn add_fixups(&mut self, file: &Elf, mut references: Vec<UnnamedReference>, strings: &mut Strings) {
+    pub(super) fn add_fixups(&mut self, file: &Binary, mut references: Vec<UnnamedReference>, strings: &mut Strings) {
         if references.is_empty() {
             return;
         }
@@ -96,7 +96,7 @@ impl Analysis {
     }
 
     /// Comes after the last fixup was added.
-    pub(super) fn flag_taken_functions(&mut self, file: &Elf) {
+    pub(super) fn flag_taken_functions(&mut self, file: &Binary) {
         let arch = arch::of(file);
         let functions = &self.document.functions;
         let (Some(first), Some(last)) = (functions.first(), functions.last()) else { return };
@@ -127,7 +127,7 @@ fn taken_address(reference: &UnnamedReference) -> Option<Address> {
     }
 }
 
-fn kind_name(file: &Elf, reference: &UnnamedReference) -> String {
+fn kind_name(file: &Binary, reference: &UnnamedReference) -> String {
     match reference.origin {
         ReferenceOrigin::Relocation(kind) | ReferenceOrigin::Dynamic(kind) => {
             arch::relocation_name(file.machine(), kind)

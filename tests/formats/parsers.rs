@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ldmark::elf::{Elf, Image, SectionIndex, archive};
+use ldmark::format::{Binary, Image, SectionIndex, archive};
 use ldmark::linker::arguments::OptionNames;
 use ldmark::linker::{Arguments, bitcode, dependency_file, response, script};
 use ldmark::map::binary::{self, Layout};
@@ -28,7 +28,7 @@ pub fn feed_all(bytes: &[u8]) {
     if let Ok(map) = binary::read(bytes).or_else(|_| json::read(bytes)) {
         use_map(&map);
     }
-    if let Ok(object) = Elf::parse(bytes).and_then(Object::new) {
+    if let Ok(object) = Binary::parse(bytes).and_then(Object::new) {
         use_object(&object);
         let objects = [NamedObject { name: b"a.o".into(), member: None, object }];
         let _ = tables::of_objects(Path::new("a.o"), &objects, EVERY_TABLE, &Wanted::default());
@@ -60,7 +60,7 @@ fn use_object(object: &Object) {
     for import in ["usdt", "patchable", "pcsections:loads:u32+uleb"] {
         let _ = Wanted { imports: vec![Import::parse(import).unwrap()], ..Wanted::default() }.sites(object);
     }
-    for (index, _) in object.elf.sections() {
+    for (index, _) in object.file.sections() {
         for reloc in object.relocations(index).unwrap_or_default() {
             object.meaning(&reloc, 4);
         }

@@ -1,14 +1,14 @@
 //! Places the sections of an object in a linked file, when the input is the one followed by the other. The fuzzer and
 //! the tests share it.
 
-use ldmark::elf::{Elf, FileId, Image};
+use ldmark::format::{Binary, FileId, Image};
 use ldmark::place::{self, Extent, Facts, Goal, Index, Input, Linkage, ObjectIndex, Provenance, SectionId};
 
 /// Panics if placement does, or if it puts a section where the file has nothing.
 pub fn feed(bytes: &[u8]) {
     let Some(split) = memchr::memmem::find_iter(bytes, b"\x7fELF").nth(1) else { return };
     let (object, program) = bytes.split_at(split);
-    let Ok(file) = Elf::parse(object) else { return };
+    let Ok(file) = Binary::parse(object) else { return };
     let Ok(image) = Image::parse(program) else { return };
     let inputs = [Input {
         name: b"a.o".into(),
@@ -28,7 +28,7 @@ pub fn feed(bytes: &[u8]) {
     let facts = Facts { collects: true, ..Facts::default() };
     let Ok(placement) = place::place(&index, &image, None, &facts, &goal) else { return };
     for (id, location) in placement.placed() {
-        let output = image.elf.section(location.output).unwrap();
+        let output = image.file.section(location.output).unwrap();
         assert!(location.address.since(output.address) <= output.size, "{id:?} is outside its output section");
     }
 }

@@ -3,7 +3,7 @@
 use super::instructions::{decode, is_literal_load, is_register_branch, low_half};
 use crate::arch::bits::{bit, bits, signed_bits};
 use crate::arch::effect::{Effect, Register, RegisterSet, Step, Sum, Width};
-use crate::elf::Address;
+use crate::format::Address;
 
 /// As a base, and in an `add` of a constant, number 31 is the stack pointer. Elsewhere it reads as zero.
 pub const SP: Register = Register(31);

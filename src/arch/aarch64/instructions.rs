@@ -3,7 +3,7 @@
 use crate::arch::bits::{bit, bits, sign_extend, signed_bits};
 use crate::arch::encoding::Encoding;
 use crate::arch::instruction::{Flow, Instruction};
-use crate::elf::Address;
+use crate::format::Address;
 
 pub fn is_add_immediate(word: u32) -> bool {
     word & 0x7fc0_0000 == 0x1100_0000

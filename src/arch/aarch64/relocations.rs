@@ -14,7 +14,7 @@ use crate::arch::encoding::Encoding;
 use crate::arch::instruction::Flow;
 use crate::arch::relocation::{FieldValue, RelocClass, Rewrite, Role};
 use crate::arch::rewriter::Rewriter;
-use crate::elf::{Address, Image, Reloc};
+use crate::format::{Address, Image, Reloc};
 
 pub struct AArch64;
 

@@ -4,7 +4,7 @@ use super::instructions::low_half_scale;
 use crate::arch::bits::sign_extend;
 use crate::arch::encoding::Encoding;
 use crate::arch::rewriter::Rewriter;
-use crate::elf::Address;
+use crate::format::Address;
 
 pub struct A64Rewriter;
 

@@ -3,7 +3,7 @@
 use super::instructions::{PC, move_constant, register_at, rotated, signed_offset};
 use crate::arch::bits::{bit, bits};
 use crate::arch::effect::{Effect, Register, RegisterSet, Step, Sum, Width};
-use crate::elf::Address;
+use crate::format::Address;
 
 /// `bx` or `blx` through a register.
 fn is_register_branch(word: u32) -> bool {

@@ -9,7 +9,7 @@ use crate::arch::effect::{Holder, Register, Step};
 use crate::arch::encoding::Encoding;
 use crate::arch::instruction::{Code, Flow, Instruction, InstructionSet};
 use crate::arch::text::Part;
-use crate::elf::Address;
+use crate::format::Address;
 
 pub fn padding(bytes: &[u8]) -> usize {
     match (word_at(bytes, 0), half_at(bytes, 0)) {

@@ -4,7 +4,7 @@ use crate::arch::bits::{bit, bits, signed_bits, word_at};
 use crate::arch::effect::Register;
 use crate::arch::encoding::Encoding;
 use crate::arch::instruction::{Code, Flow, Instruction, InstructionSet, decode_words};
-use crate::elf::Address;
+use crate::format::Address;
 
 pub const A32: InstructionSet = InstructionSet::Main;
 pub const THUMB: InstructionSet = InstructionSet::Alternate;

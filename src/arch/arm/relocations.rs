@@ -10,8 +10,8 @@ use crate::arch::cpu::Arch;
 use crate::arch::decoder::Decoder;
 use crate::arch::instruction::Code;
 use crate::arch::relocation::{FieldValue, GotAccess, RelocClass, Rewrite, Role};
-use crate::elf::unwind::UnwindEntry;
-use crate::elf::{Address, Image, Reloc};
+use crate::format::elf::unwind::UnwindEntry;
+use crate::format::{Address, Image, Reloc};
 
 pub struct Arm;
 

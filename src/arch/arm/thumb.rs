@@ -4,7 +4,7 @@ use super::instructions::{LR, PC, SP, THUMB, register_at, return_or_jump};
 use crate::arch::bits::{bit, bits, half_at, sign_extend, signed_bits};
 use crate::arch::encoding::Encoding;
 use crate::arch::instruction::{Code, Flow, Instruction};
-use crate::elf::Address;
+use crate::format::Address;
 
 pub fn is_wide(first: u32) -> bool {
     first >> 11 > 0b11100

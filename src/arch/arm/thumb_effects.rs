@@ -6,7 +6,7 @@ use super::thumb::{aligned_pc, constant_bits, is_table_branch, is_wide, move_con
 use crate::arch::bits::{bit, bits, half_at};
 use crate::arch::effect::{Effect, Register, RegisterSet, Step, Sum, Width};
 use crate::arch::instruction::Code;
-use crate::elf::Address;
+use crate::format::Address;
 
 /// One of the first eight registers, whose number starts at bit `low`.
 pub fn low_register_at(half: u32, low: u32) -> Register {

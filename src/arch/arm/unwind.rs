@@ -3,8 +3,8 @@
 use object::elf::SHT_ARM_EXIDX;
 
 use crate::arch::bits::signed_bits;
-use crate::elf::unwind::{PointerField, PointerForm, UnwindEntry};
-use crate::elf::{Address, Image};
+use crate::format::elf::unwind::{PointerField, PointerForm, UnwindEntry};
+use crate::format::{Address, Image};
 
 /// The index has no sizes, so an entry lasts until the next one, or until the end of its section.
 pub fn index_entries(image: &Image) -> Vec<UnwindEntry> {
@@ -30,7 +30,7 @@ pub fn index_entries(image: &Image) -> Vec<UnwindEntry> {
 }
 
 fn word(image: &Image, place: Address) -> Option<u32> {
-    Some(image.elf.number(image.bytes_from(place)?, 0, 4)? as u32)
+    Some(image.file.number(image.bytes_from(place)?, 0, 4)? as u32)
 }
 
 /// A distance in 31 bits. With its top bit set, the word holds unwind codes instead.

@@ -7,7 +7,7 @@ use object::elf::{self, Machine, RelocationType};
 use crate::arch::cpu::Arch;
 use crate::arch::relocation::{RelocClass, Rewrite, Role};
 use crate::arch::shrinker::Shrinking;
-use crate::elf::{Image, Reloc};
+use crate::format::{Image, Reloc};
 
 struct Generic {
     keeps_sizes: bool,

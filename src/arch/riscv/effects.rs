@@ -4,7 +4,7 @@ use super::instructions::{AUIPC, BRANCH, JALR, LUI, Variant, gather, gather_sign
 use crate::arch::bits::{bit, bits, half_at, word_at};
 use crate::arch::effect::{Effect, Register, RegisterSet, Step, Sum, Width};
 use crate::arch::instruction::Code;
-use crate::elf::Address;
+use crate::format::Address;
 
 const ZERO: Register = Register(0);
 pub const SP: Register = Register(2);

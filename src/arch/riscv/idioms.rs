@@ -6,7 +6,7 @@ use crate::arch::bits::word_at;
 use crate::arch::decoder::{Comparison, RangeCheck, just_before};
 use crate::arch::effect::{Holder, Register, Step};
 use crate::arch::instruction::{Code, Instruction};
-use crate::elf::Address;
+use crate::format::Address;
 
 /// `li limit, greatest; bltu limit, index, default`, with the registers either way round.
 pub fn range_check(variant: Variant, code: Code, run: &[Instruction]) -> Option<RangeCheck> {

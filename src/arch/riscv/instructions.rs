@@ -3,7 +3,7 @@
 use crate::arch::bits::{bit, bits, half_at, sign_extend, word_at};
 use crate::arch::encoding::Encoding;
 use crate::arch::instruction::{Code, Flow, Instruction, RelativeOperand};
-use crate::elf::Address;
+use crate::format::Address;
 
 pub const LUI: u32 = 0x37;
 pub const AUIPC: u32 = 0x17;

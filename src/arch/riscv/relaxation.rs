@@ -15,7 +15,7 @@ use super::instructions::{AUIPC, JAL, JALR, LUI, is_all_padding};
 use crate::arch::bits::{bits, half_at, word_at};
 use crate::arch::relocation::Rewrite;
 use crate::arch::shrinker::{Piece, Shrinker};
-use crate::elf::Reloc;
+use crate::format::Reloc;
 
 const TLSDESC_HIGH: RelocationType = RelocationType(62);
 const TLSDESC_LOAD: RelocationType = RelocationType(63);

@@ -12,14 +12,14 @@ use crate::arch::encoding::Encoding;
 use crate::arch::instruction::Code;
 use crate::arch::relocation::{FieldValue, RelocClass, Rewrite, Role};
 use crate::arch::shrinker::Shrinking;
-use crate::elf::{Address, Elf};
+use crate::format::{Address, Binary};
 
 pub struct Riscv {
     decoder: RiscvDecoder,
 }
 
 /// The file's variant of RISC-V.
-pub fn for_file(file: &Elf) -> &'static Riscv {
+pub fn for_file(file: &Binary) -> &'static Riscv {
     const fn variant(is_64: bool, has_code_size_extensions: bool) -> Riscv {
         Riscv { decoder: RiscvDecoder(Variant { is_64, has_code_size_extensions }) }
     }
@@ -29,7 +29,7 @@ pub fn for_file(file: &Elf) -> &'static Riscv {
 }
 
 /// Whether the ISA string in the file's attributes has Zcmp or Zcmt.
-fn has_code_size_extensions(file: &Elf) -> bool {
+fn has_code_size_extensions(file: &Binary) -> bool {
     let Some((index, _)) = file.sections().find(|(_, section)| section.kind == elf::SHT_RISCV_ATTRIBUTES) else {
         return false;
     };

@@ -8,7 +8,7 @@ use crate::arch::bits::word_at;
 use crate::arch::effect::{Register, RegisterSet, Step, Sum};
 use crate::arch::encoding::Encoding;
 use crate::arch::instruction::{Code, Flow, Instruction, RelativeOperand};
-use crate::elf::Address;
+use crate::format::Address;
 
 const REX2: u8 = 0xd5;
 const EVEX: u8 = 0x62;

@@ -8,7 +8,7 @@ use std::hint::select_unpredictable;
 
 use crate::arch::encoding::Encoding;
 use crate::arch::instruction::{Code, Flow, Instruction, RelativeOperand};
-use crate::elf::Address;
+use crate::format::Address;
 
 /// No common instruction is longer than this many bytes.
 const WINDOW: usize = 16;

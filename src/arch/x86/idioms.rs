@@ -11,7 +11,7 @@ use crate::arch::effect::Register;
 use crate::arch::encoding::Encoding;
 use crate::arch::instruction::{Code, Instruction};
 use crate::arch::text::Part;
-use crate::elf::Address;
+use crate::format::Address;
 
 const NOP: u8 = 0x90;
 

@@ -5,7 +5,7 @@ use iced_x86::{Code as Opcode, DecoderOptions, FlowControl, Mnemonic, OpKind};
 use super::{apx, common};
 use crate::arch::encoding::Encoding;
 use crate::arch::instruction::{Code, Flow, Instruction, RelativeOperand};
-use crate::elf::Address;
+use crate::format::Address;
 
 pub fn iced<'a>(bitness: u32, code: Code<'a>) -> iced_x86::Decoder<'a> {
     iced_x86::Decoder::with_ip(bitness, code.bytes, code.address.0, DecoderOptions::NONE)

@@ -92,7 +92,7 @@ mod tests {
     use super::super::effects::steps_of;
     use super::super::instructions::iced;
     use super::*;
-    use crate::elf::Address;
+    use crate::format::Address;
 
     #[test]
     fn the_short_cut_agrees_with_iced() {

@@ -10,7 +10,7 @@ use crate::arch::cpu::Arch;
 use crate::arch::decoder::Decoder;
 use crate::arch::relocation::{GotAccess, RelocClass, Rewrite, Role};
 use crate::arch::rewriter::Rewriter;
-use crate::elf::{Address, Image, Reloc};
+use crate::format::{Address, Image, Reloc};
 
 pub struct X86 {
     decoder: X86Decoder,

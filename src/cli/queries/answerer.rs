@@ -53,7 +53,7 @@ impl<'a> Answerer<'a> {
             None => basis.work_out(subject, TABLES)?,
         };
         let program = basis.with_image(subject, |image, _| {
-            let arch = arch::of(&image.elf);
+            let arch = arch::of(&image.file);
             Ok(ProgramFacts {
                 can_be_decoded: arch.decoder().is_some() && !image.is_debug_file(),
                 mode_bit: arch.mode_bit(),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::subject::{Subject, table_name};
 use super::tell;
-use crate::elf::{Image, Mapping};
+use crate::format::{Image, Mapping};
 use crate::map::{Document, MapFile, Tables};
 use crate::scan::Wanted;
 use crate::scan::unlinked::{self, ObjectFile};
@@ -85,7 +85,7 @@ impl Basis {
         };
         let names = match &map {
             Some(map) if map.tables.has_analysis() => "the map's functions",
-            _ if image.elf.symbol_count() > 0 => "its symbols",
+            _ if image.file.symbol_count() > 0 => "its symbols",
             _ => "its exports and unwind tables",
         };
         tell(format_args!("{subject}: {lack}, so this rests on the file's code and {names}"));

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::table::{self, Cells};
 use super::{Out, QueryStatus, write_json_array};
-use crate::elf::{Elf, Mapping};
+use crate::format::{Binary, Mapping};
 use crate::map::rows::Hex;
 use crate::map::{Address, MapFile, MapView, MarkView};
 use crate::query::diff::{self, Change, Difference};
@@ -110,7 +110,7 @@ impl Diff {
 
 /// A sidecar that was kept from an earlier build is stale by now, and that is the point of comparing it.
 fn open(path: &Path) -> Result<MapFile> {
-    if Elf::is_elf(&Mapping::open(path)?) { MapFile::find(path, None) } else { MapFile::open(path) }
+    if Binary::is_elf(&Mapping::open(path)?) { MapFile::find(path, None) } else { MapFile::open(path) }
 }
 
 fn json_row<'a>(difference: &Difference<'a>) -> DifferenceRow<'a> {

@@ -11,7 +11,7 @@ use super::records::address_range;
 use super::subject::{ANY_FILE, Subject};
 use super::{Out, QueryStatus};
 use crate::arch::text::Syntax;
-use crate::elf::Address;
+use crate::format::Address;
 use crate::listing::{self, ListingOptions, Style};
 use crate::map::MapFile;
 use crate::query::{EVERYWHERE, Pattern};

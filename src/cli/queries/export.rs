@@ -12,8 +12,8 @@ use super::loaded_at::LoadedAt;
 use super::subject::Subject;
 use super::{Out, QueryStatus, tell};
 use crate::arch;
-use crate::elf::Image;
 use crate::export::{csv, dot, gdb, uprobe};
+use crate::format::Image;
 use crate::map::{Address, Document, MapFile, Mark, Status, Tables};
 use crate::query::profile::Samples;
 use crate::query::{Pattern, counted, functions_matching, ranges_of};
@@ -127,7 +127,7 @@ impl Export {
 
     /// The marks that a program can stop at. One with no instruction would stop in the next function, or in data.
     fn stops<'a>(&self, map: &'a Document, image: &Image) -> Vec<&'a Mark> {
-        let has_sizes = arch::of(&image.elf).decoder().is_some();
+        let has_sizes = arch::of(&image.file).decoder().is_some();
         let mut stops = Vec::new();
         let mut left_out = Vec::new();
         for mark in self.marks(map) {

@@ -74,7 +74,7 @@ impl LoadedAt {
         }
         basis.with_image(subject, |image, _| {
             let functions = tables::functions_of_linked_file(image, Some(map))?;
-            Ok(SampledFile { map, functions, loading, mode_bit: arch::of(&image.elf).mode_bit() })
+            Ok(SampledFile { map, functions, loading, mode_bit: arch::of(&image.file).mode_bit() })
         })
     }
 }

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::subject::Subject;
 use super::{Out, QueryStatus, tell, write_json_line};
-use crate::elf::FileId;
+use crate::format::FileId;
 use crate::map::{Format, MapFile, Pieces, Tables};
 use crate::query::counted;
 use crate::query::names::printable;

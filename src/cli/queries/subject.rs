@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::elf::{Image, Mapping};
+use crate::format::{Image, Mapping};
 use crate::map::{Document, MapFile, Tables};
 
 /// The help for `file`, where it need not have a map.

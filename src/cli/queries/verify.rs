@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::subject::Subject;
 use super::{Out, QueryStatus};
-use crate::elf::Image;
+use crate::format::Image;
 use crate::link::options::Options;
 use crate::map::Mark;
 use crate::query::counted;

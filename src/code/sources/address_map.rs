@@ -13,7 +13,7 @@ use gimli::Reader as _;
 use super::input::InputObject;
 use crate::arch::Role;
 use crate::code::source::{CompilerBlock, Position};
-use crate::elf::{Address, Reloc};
+use crate::format::{Address, Reloc};
 use crate::scan::Place;
 
 const UNVERSIONED_TYPE: u32 = 0x6fff_4c08;
@@ -34,7 +34,7 @@ const CAN_FALL_THROUGH: u64 = 8;
 pub fn read(input: &InputObject) -> Result<HashMap<Address, Vec<CompilerBlock>>> {
     let object = input.object;
     let mut functions = HashMap::default();
-    for (index, section) in object.elf.sections() {
+    for (index, section) in object.file.sections() {
         if !matches!(section.kind.0, UNVERSIONED_TYPE | VERSIONED_TYPE) {
             continue;
         }
@@ -72,7 +72,7 @@ struct MapParser<'r> {
 
 impl MapParser<'_> {
     fn fixed(&mut self, size: u8) -> Result<u64> {
-        let value = self.input.object.elf.number(self.bytes, self.at as u64, size).context("it is truncated")?;
+        let value = self.input.object.file.number(self.bytes, self.at as u64, size).context("it is truncated")?;
         self.at += usize::from(size);
         Ok(value)
     }
@@ -119,7 +119,7 @@ impl MapParser<'_> {
         for _ in 0..range_count {
             let start =
                 object.pointer_at(&self.relocs, self.at as u64).context("a function's address has no relocation")?;
-            self.fixed(object.elf.pointer_size())?;
+            self.fixed(object.file.pointer_size())?;
             let count = self.number()?;
             block_count = block_count.saturating_add(count);
             if format.has(NO_BLOCKS) {

@@ -7,7 +7,7 @@ use super::image::LoadedImage;
 use super::linked_functions::{CodeSection, merged};
 use crate::arch::{Decoder, Flow};
 use crate::code::source::{FunctionBounds, Name, addresses_within};
-use crate::elf::Address;
+use crate::format::Address;
 use crate::scan::Standing;
 
 /// Declares a function at each place that is called and that is in none yet. It lasts until the next.
@@ -17,7 +17,7 @@ pub fn add(loaded: &LoadedImage, sections: &mut [CodeSection]) {
     if decoder.conventions().instruction_sets.len() > 1 || !sections.iter().any(|section| section.is_stripped) {
         return;
     }
-    let mut starts = vec![loaded.image.elf.entry()];
+    let mut starts = vec![loaded.image.file.entry()];
     for section in loaded.sections.iter().filter(|section| matches!(section.name, b".init" | b".fini")) {
         starts.push(section.range.start);
     }

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use crate::code::source::FunctionBounds;
-use crate::elf::Address;
+use crate::format::Address;
 
 /// A few functions of average size.
 const STRIDE: u64 = 1 << 10;

@@ -7,8 +7,8 @@ use object::elf::{PF_W, PF_X, SHF_WRITE};
 
 use crate::arch::{self, Arch};
 use crate::code::source::Memory;
-use crate::elf::unwind::{self, UnwindEntry};
-use crate::elf::{Address, Image, SectionIndex};
+use crate::format::elf::unwind::{self, UnwindEntry};
+use crate::format::{Address, Image, SectionIndex};
 
 /// An output section, or a segment of a file that has lost its section headers.
 pub struct LoadedSection<'a> {
@@ -39,9 +39,9 @@ impl<'a> LoadedImage<'a> {
         for (index, section) in &image.loaded {
             sections.push(LoadedSection {
                 index: *index,
-                name: image.elf.section_name(section),
+                name: image.file.section_name(section),
                 range: section.range(),
-                bytes: image.elf.contents(*index).unwrap_or_default(),
+                bytes: image.file.contents(*index).unwrap_or_default(),
                 is_code: section.is_code(),
                 is_writable: section.flags.contains(SHF_WRITE),
                 is_plt: image.is_plt(section),
@@ -53,7 +53,7 @@ impl<'a> LoadedImage<'a> {
                     index,
                     name: b"",
                     range: segment.address..segment.address + segment.file_size,
-                    bytes: image.elf.bytes_at(segment.offset, segment.file_size).unwrap_or_default(),
+                    bytes: image.file.bytes_at(segment.offset, segment.file_size).unwrap_or_default(),
                     is_code: segment.flags.contains(PF_X),
                     is_writable: segment.flags.contains(PF_W),
                     is_plt: false,
@@ -61,7 +61,7 @@ impl<'a> LoadedImage<'a> {
             }
         }
         sections.retain(|section| !section.range.is_empty());
-        let arch = arch::of(&image.elf);
+        let arch = arch::of(&image.file);
         let mut ranges: Vec<&Range<Address>> = sections.iter().map(|section| &section.range).collect();
         ranges.sort_by_key(|range| range.start);
         let has_overlays = ranges.windows(2).any(|pair| pair[1].start < pair[0].end);
@@ -94,7 +94,7 @@ impl<'a> LoadedImage<'a> {
 
     pub fn number_at(&self, address: Address, size: u8) -> Option<u64> {
         let memory = self.memory(address)?;
-        let stored = self.image.elf.number(memory.bytes, 0, size)?;
+        let stored = self.image.file.number(memory.bytes, 0, size)?;
         if memory.is_writable { self.arch.loaded_pointer(self.image, address, stored) } else { Some(stored) }
     }
 

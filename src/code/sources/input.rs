@@ -12,7 +12,7 @@ use crate::code::jump_table::JumpTable;
 use crate::code::source::{
     Destination, FunctionBounds, Labels, Name, Position, Reference, ReferenceOrigin, Region, Symbolic,
 };
-use crate::elf::{Address, Reloc, SectionIndex};
+use crate::format::{Address, Reloc, SectionIndex};
 use crate::scan::{FunctionSymbol, Meaning, Object, Place};
 
 /// Sections whose pointers to code are for the unwinder, or mark instructions without leading control there.
@@ -31,7 +31,7 @@ pub struct InputObject<'a> {
 impl<'a> InputObject<'a> {
     pub fn new(object: &'a Object<'a>, positions: Vec<Option<Position<'a>>>) -> InputObject<'a> {
         let mut code = Vec::new();
-        for (section, position) in object.elf.section_indices().zip(&positions) {
+        for (section, position) in object.file.section_indices().zip(&positions) {
             if let Some(position) = position
                 && object.is_code(section)
             {
@@ -123,7 +123,7 @@ impl<'a> InputObject<'a> {
         let to_end = instruction.operand.map_or(4, |operand| u64::from(operand.size));
         let meaning = self.meaning(reloc, arch.pc_bias(reloc.kind, to_end));
         let is_named = !self.object.may_be_local(meaning.symbol)
-            || self.object.elf.symbol(meaning.symbol).is_some_and(|symbol| self.object.is_real_name(&symbol));
+            || self.object.file.symbol(meaning.symbol).is_some_and(|symbol| self.object.is_real_name(&symbol));
         Some(Destination {
             symbolic: is_named.then_some(Symbolic { name: Name::Symbol(meaning.symbol), addend: meaning.addend }),
             address: meaning.place.and_then(|place| self.address_of(place)),
@@ -154,7 +154,7 @@ impl<'a> InputObject<'a> {
     pub fn relocs_that_may_lead_to_code(&self, section: SectionIndex) -> Result<Vec<Reloc>> {
         let mut relocs = self.object.relocations(section)?;
         relocs.retain(|reloc| {
-            let home = self.object.elf.symbol(reloc.symbol).and_then(|symbol| symbol.section);
+            let home = self.object.file.symbol(reloc.symbol).and_then(|symbol| symbol.section);
             home.is_none_or(|home| self.object.is_code(home))
         });
         Ok(relocs)
@@ -163,7 +163,7 @@ impl<'a> InputObject<'a> {
     pub fn labels(&self) -> &Labels {
         self.labels.get_or_init(|| {
             let mut labels = Labels { is_complete: true, ..Labels::default() };
-            for section in self.object.elf.section_indices() {
+            for section in self.object.file.section_indices() {
                 if !self.object.is_code(section) && self.object.has_relocations(section) {
                     self.add_labels(section, &mut labels);
                 }
@@ -177,7 +177,7 @@ impl<'a> InputObject<'a> {
     fn add_labels(&self, section: SectionIndex, labels: &mut Labels) {
         let object = self.object;
         let name = object.section_name(section);
-        let is_loaded = object.elf.section(section).is_some_and(|header| header.is_loaded());
+        let is_loaded = object.file.section(section).is_some_and(|header| header.is_loaded());
         if !is_loaded || NOT_LABELS.iter().any(|prefix| name.starts_with(prefix)) {
             return;
         }

@@ -18,8 +18,8 @@ use crate::code::source::{
     FunctionBounds, Labels, Memory, Name, Position, Reference, ReferenceOrigin, Region, Source, Symbolic,
     UnnamedReference, addresses_within, within,
 };
-use crate::elf::unwind::UnwindEntry;
-use crate::elf::{Address, Elf, Image, SectionIndex, SymbolIndex, SymbolKind, is_got};
+use crate::format::elf::unwind::UnwindEntry;
+use crate::format::{Address, Binary, Image, SectionIndex, SymbolIndex, SymbolKind, is_got};
 use crate::map::{Document, Fixup, Mark, Tables};
 use crate::scan::{self, Standing};
 
@@ -29,8 +29,8 @@ const REGION_SIZE: u64 = 32 << 10;
 pub struct LinkedSource<'a> {
     loaded: LoadedImage<'a>,
     /// The file, with the fullest symbol table that it has.
-    symbols: Elf<'a>,
-    dynamic: Elf<'a>,
+    symbols: Binary<'a>,
+    dynamic: Binary<'a>,
     map: Option<&'a Document<'a>>,
     code: Vec<CodeSection<'a>>,
     is_stripped: bool,
@@ -44,9 +44,9 @@ pub struct LinkedSource<'a> {
 
 impl<'a> LinkedSource<'a> {
     pub fn new(image: &'a Image<'a>, map: Option<&'a Document<'a>>) -> Result<LinkedSource<'a>> {
-        let data = image.elf.data;
+        let data = image.file.data;
         let loaded = LoadedImage::new(image);
-        let symbols = if image.elf.symbol_count() > 0 { Elf::parse(data)? } else { Elf::parse_dynamic(data)? };
+        let symbols = if image.file.symbol_count() > 0 { Binary::parse(data)? } else { Binary::parse_dynamic(data)? };
         let (code, _) = rayon::join(
             || linked_functions::code_sections(&loaded, &symbols, map),
             || (image.dynamic_relocations(), loaded.unwind_entries()),
@@ -54,7 +54,7 @@ impl<'a> LinkedSource<'a> {
         let mut source = LinkedSource {
             loaded,
             symbols,
-            dynamic: Elf::parse_dynamic(data)?,
+            dynamic: Binary::parse_dynamic(data)?,
             map,
             is_stripped: code.iter().any(|section| section.is_stripped),
             code,
@@ -217,7 +217,7 @@ fn region<'a>(section: &CodeSection<'a>, range: Range<Address>) -> Region<'a> {
 }
 
 impl Source for LinkedSource<'_> {
-    fn elf(&self) -> &Elf<'_> {
+    fn file(&self) -> &Binary<'_> {
         &self.symbols
     }
 

@@ -10,7 +10,7 @@ use super::image::{LoadedImage, LoadedSection};
 use super::stubs::{self, StubTarget};
 use crate::arch::{Code, Contents, InstructionSet};
 use crate::code::source::{FunctionBounds, Name, within};
-use crate::elf::{Address, Binding, Elf, SectionIndex, SymbolIndex, SymbolKind};
+use crate::format::{Address, Binary, Binding, SectionIndex, SymbolIndex, SymbolKind};
 use crate::map::{self, Document};
 use crate::scan::{Outline, Standing};
 
@@ -39,7 +39,7 @@ pub struct RankedSymbol {
 /// The symbols that name places in the sections that `is_wanted`.
 pub fn ranked_symbols(
     loaded: &LoadedImage,
-    symbols: &Elf,
+    symbols: &Binary,
     is_wanted: impl Fn(&LoadedSection) -> bool,
 ) -> Vec<RankedSymbol> {
     let mut ranked = Vec::new();
@@ -65,7 +65,7 @@ pub fn ranked_symbols(
 
 pub fn code_sections<'a>(
     loaded: &LoadedImage<'a>,
-    symbols: &Elf<'a>,
+    symbols: &Binary<'a>,
     map: Option<&'a Document>,
 ) -> Vec<CodeSection<'a>> {
     let mut ranked = ranked_symbols(loaded, symbols, |section| section.is_code);
@@ -99,7 +99,7 @@ impl<'a> CodeSection<'a> {
     fn of_symbols(
         loaded: &LoadedImage,
         section: &LoadedSection<'a>,
-        symbols: &Elf,
+        symbols: &Binary,
         own: &[RankedSymbol],
     ) -> CodeSection<'a> {
         let start = section.range.start;

@@ -19,8 +19,8 @@ use super::stubs::{self, StubTarget};
 use crate::arch::text::Part;
 use crate::arch::{Addressing, Code, Encoding, sign_extend};
 use crate::code::source::{LinkerTable, ReferenceOrigin, UnnamedReference};
-use crate::elf::unwind::{self, PointerField, PointerForm};
-use crate::elf::{Address, Elf, FileOffset, Section, SectionIndex, SymbolKind, is_got};
+use crate::format::elf::unwind::{self, PointerField, PointerForm};
+use crate::format::{Address, Binary, FileOffset, Section, SectionIndex, SymbolKind, is_got};
 
 /// Sorted by field. `stubs` are the ranges of code that the linker wrote.
 pub fn references(loaded: &LoadedImage, stubs: &[Range<Address>]) -> Vec<UnnamedReference> {
@@ -30,14 +30,14 @@ pub fn references(loaded: &LoadedImage, stubs: &[Range<Address>]) -> Vec<Unnamed
     let mut finder = Finder { loaded, code: code.collect(), found: Vec::with_capacity(expected) };
     finder.add_entry_point();
     for (index, section) in &loaded.image.loaded {
-        let name = loaded.image.elf.section_name(section);
+        let name = loaded.image.file.section_name(section);
         match section.kind {
             elf::SHT_DYNAMIC => finder.add_dynamic_entries(section),
             elf::SHT_DYNSYM => finder.add_exports(section),
             _ if section.is_initializer_array() || matches!(name, b".ctors" | b".dtors") => {
                 finder.add_initializers(section)
             }
-            _ if is_got(name) && loaded.image.elf.kind() == ET_EXEC => finder.add_got_slots(section),
+            _ if is_got(name) && loaded.image.file.kind() == ET_EXEC => finder.add_got_slots(section),
             _ if name == b".eh_frame_hdr" => finder.add_unwind_index(section),
             _ if name == b".eh_frame" => finder.add_personalities(*index, section),
             _ => {}
@@ -69,17 +69,17 @@ struct Finder<'f> {
 }
 
 impl Finder<'_> {
-    fn elf(&self) -> &Elf<'_> {
-        &self.loaded.image.elf
+    fn file(&self) -> &Binary<'_> {
+        &self.loaded.image.file
     }
 
     fn word_size(&self) -> u64 {
-        self.elf().pointer_size().into()
+        self.file().pointer_size().into()
     }
 
     /// The word that is in the file, whatever the loader does to it.
     fn word_at(&self, field: Address) -> Option<u64> {
-        self.elf().number(self.loaded.image.bytes_from(field)?, 0, self.elf().pointer_size())
+        self.file().number(self.loaded.image.bytes_from(field)?, 0, self.file().pointer_size())
     }
 
     /// Adds a reference if it leads to code.
@@ -92,7 +92,7 @@ impl Finder<'_> {
 
     fn add_pointer(&mut self, field: Address, pointer: Option<u64>, origin: ReferenceOrigin) {
         let Some(target) = pointer.map(Address) else { return };
-        self.add(UnnamedReference::new(field, self.elf().pointer_size(), Encoding::Absolute, origin, target));
+        self.add(UnnamedReference::new(field, self.file().pointer_size(), Encoding::Absolute, origin, target));
     }
 
     fn add_word(&mut self, field: Address, origin: ReferenceOrigin) {
@@ -104,7 +104,7 @@ impl Finder<'_> {
         const ENTRY_OFFSET: u64 = 24;
         let mut loads = self.loaded.image.loads();
         if let Some(first) = loads.find(|segment| segment.offset == FileOffset(0) && segment.file_size > ENTRY_OFFSET)
-            && self.elf().entry() != Address(0)
+            && self.file().entry() != Address(0)
         {
             self.add_word(first.address + ENTRY_OFFSET, ReferenceOrigin::Linker(LinkerTable::Entry));
         }
@@ -120,7 +120,7 @@ impl Finder<'_> {
     }
 
     fn add_exports(&mut self, section: &Section) {
-        let Ok(dynamic) = Elf::parse_dynamic(self.loaded.image.elf.data) else { return };
+        let Ok(dynamic) = Binary::parse_dynamic(self.loaded.image.file.data) else { return };
         for (index, symbol) in dynamic.symbols() {
             if symbol.names_a_place() && symbol.kind != SymbolKind::ThreadLocal && symbol.section.is_some() {
                 let field = section.address + dynamic.symbol_value_offset(index);
@@ -130,7 +130,7 @@ impl Finder<'_> {
     }
 
     fn add_initializers(&mut self, section: &Section) {
-        let size = self.elf().pointer_size();
+        let size = self.file().pointer_size();
         let Some(kind) = self.loaded.arch.pointer_relocation(size) else { return };
         for entry in entries(section, size.into()) {
             self.add_pointer(entry, self.loaded.number_at(entry, size), ReferenceOrigin::Relocation(kind));
@@ -148,7 +148,7 @@ impl Finder<'_> {
         let arch = self.loaded.arch;
         let word_size = self.word_size();
         let entry_size = word_size * if section.kind == elf::SHT_RELA { 3 } else { 2 };
-        let relocs = self.elf().relocations(index).unwrap_or_default();
+        let relocs = self.file().relocations(index).unwrap_or_default();
         // These are added after the entries' own fields, which leaves two runs that are mostly in order.
         let mut adjusted = Vec::with_capacity(relocs.len());
         for (entry, reloc) in entries(section, entry_size).zip(relocs) {
@@ -212,16 +212,16 @@ impl Finder<'_> {
     }
 
     fn add_personalities(&mut self, index: SectionIndex, section: &Section) {
-        let bytes = self.elf().contents(index).unwrap_or_default();
-        for (field, routine) in unwind::personalities(self.elf(), bytes, section.address) {
+        let bytes = self.file().contents(index).unwrap_or_default();
+        for (field, routine) in unwind::personalities(self.file(), bytes, section.address) {
             self.add_unwind_pointer(field, routine, LinkerTable::Personality);
         }
     }
 
     fn add_unwind_index(&mut self, section: &Section) {
         let bytes = self.loaded.image.bytes_from(section.address).unwrap_or_default();
-        for offset in unwind::index_rows(self.elf(), bytes).step_by(unwind::INDEX_ROW_SIZE) {
-            let Some(distance) = self.elf().number(bytes, offset as u64, 4) else { break };
+        for offset in unwind::index_rows(self.file(), bytes).step_by(unwind::INDEX_ROW_SIZE) {
+            let Some(distance) = self.file().number(bytes, offset as u64, 4) else { break };
             let target = section.address.offset(sign_extend(distance, 32));
             let field = section.address + offset as u64;
             let origin = ReferenceOrigin::Linker(LinkerTable::UnwindIndex);
@@ -236,7 +236,7 @@ impl Finder<'_> {
         let code = Code::new(memory.bytes, range.start).slice(range);
         let origin =
             ReferenceOrigin::Linker(if loaded.is_stub(range.start) { LinkerTable::Plt } else { LinkerTable::Thunk });
-        let addressing = Addressing { got: loaded.got(), is_fixed: self.elf().kind() == ET_EXEC };
+        let addressing = Addressing { got: loaded.got(), is_fixed: self.file().kind() == ET_EXEC };
         for stub in stubs::all_in(loaded, code) {
             let first = self.found.len();
             let run = decoder.instructions(code.slice(&(stub.range.start..stub.end_of_code)).in_set(stub.set));
@@ -258,7 +258,7 @@ impl Finder<'_> {
                 let mut literals = entries_of(stub.end_of_code..stub.range.end, 4);
                 let reference = match literals.find(|field| self.leads_to(*field, goal)) {
                     Some(literal) => {
-                        UnnamedReference::new(literal, self.elf().pointer_size(), Encoding::Absolute, origin, goal)
+                        UnnamedReference::new(literal, self.file().pointer_size(), Encoding::Absolute, origin, goal)
                     }
                     None => UnnamedReference {
                         pc_relative: true,

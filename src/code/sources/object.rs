@@ -21,8 +21,8 @@ use crate::code::marked::MarkedPlace;
 use crate::code::source::{
     CompilerBlock, Destination, FunctionBounds, Labels, Memory, Name, Position, Reference, Region, Source, Symbolic,
 };
-use crate::elf::unwind::{self, Loaded, UnwindEntry};
-use crate::elf::{Address, Elf, GOT_SYMBOL, Reloc, SectionIndex, SymbolIndex};
+use crate::format::elf::unwind::{self, Loaded, UnwindEntry};
+use crate::format::{Address, Binary, GOT_SYMBOL, Reloc, SectionIndex, SymbolIndex};
 use crate::scan::{Object, Place};
 
 /// Well above the numbers that code holds for other reasons.
@@ -53,10 +53,10 @@ pub struct ObjectSource<'a> {
 impl<'a> ObjectSource<'a> {
     /// Lays the sections out from `start` on.
     pub fn new(object: &'a Object<'a>, start: Address) -> Result<ObjectSource<'a>> {
-        let mut positions = vec![None; object.elf.section_count() as usize];
+        let mut positions = vec![None; object.file.section_count() as usize];
         let mut sections = Vec::new();
         let mut next = start;
-        for (index, section) in object.elf.sections().filter(|(_, section)| section.is_loaded()) {
+        for (index, section) in object.file.sections().filter(|(_, section)| section.is_loaded()) {
             let size = if section.has_bytes() { section.size } else { section.size.min(MOST_ROOM_WITHOUT_BYTES) };
             positions[index.index()] = Some(Position::At(next));
             sections.push((next..next + size, index));
@@ -67,16 +67,16 @@ impl<'a> ObjectSource<'a> {
             input: InputObject::new(object, positions),
             sections,
             outside: next,
-            relocated: object.elf.section_indices().map(|_| OnceLock::new()).collect(),
+            relocated: object.file.section_indices().map(|_| OnceLock::new()).collect(),
             helpers: Vec::new(),
             unwind_entries: OnceLock::new(),
             landing_pads: OnceLock::new(),
             compiler_blocks: HashMap::default(),
             has_hidden_addends: object.arch.decoder().is_none()
-                && object.elf.sections().any(|(_, section)| section.kind == SHT_REL),
+                && object.file.sections().any(|(_, section)| section.kind == SHT_REL),
         };
-        for (index, symbol) in object.elf.symbols() {
-            if let Some(helper) = source.decoder().helper(object.elf.symbol_name(&symbol)) {
+        for (index, symbol) in object.file.symbols() {
+            if let Some(helper) = source.decoder().helper(object.file.symbol_name(&symbol)) {
                 source.helpers.push((source.symbol_address(index), helper));
             }
         }
@@ -96,7 +96,7 @@ impl<'a> ObjectSource<'a> {
 
     /// Where another object's addresses can start.
     pub fn end(&self) -> Address {
-        let symbols = 2 * u64::from(self.object().elf.symbol_count());
+        let symbols = 2 * u64::from(self.object().file.symbol_count());
         self.outside + symbols.next_multiple_of(SECTION_SPACING) + SECTION_SPACING
     }
 
@@ -154,7 +154,7 @@ impl<'a> ObjectSource<'a> {
 
     fn symbol_address(&self, index: SymbolIndex) -> Address {
         let object = self.object();
-        if let Some(symbol) = object.elf.symbol(index)
+        if let Some(symbol) = object.file.symbol(index)
             && let Some(section) = symbol.section
             && let Some(address) = self.address_of(Place { section, offset: object.arch.symbol_offset(&symbol) })
         {
@@ -189,7 +189,7 @@ impl<'a> ObjectSource<'a> {
                 if class.size < 2 {
                     continue;
                 }
-                let Some(old) = object.elf.number(&bytes, reloc.offset, class.size) else { continue };
+                let Some(old) = object.file.number(&bytes, reloc.offset, class.size) else { continue };
                 let field = self.address_of(Place { section, offset: reloc.offset }).unwrap_or_default();
                 let value = self.value_of(&reloc, 0);
                 let new = match class.role {
@@ -200,7 +200,7 @@ impl<'a> ObjectSource<'a> {
                 };
                 let field = &mut bytes[reloc.offset as usize..][..class.size.into()];
                 field.copy_from_slice(&new.to_le_bytes()[..field.len()]);
-                if object.elf.endian.is_big_endian() {
+                if object.file.endian.is_big_endian() {
                     field.reverse();
                 }
             }
@@ -223,8 +223,8 @@ impl<'a> ObjectSource<'a> {
 }
 
 impl Loaded for ObjectSource<'_> {
-    fn elf(&self) -> &Elf<'_> {
-        &self.object().elf
+    fn file(&self) -> &Binary<'_> {
+        &self.object().file
     }
 
     fn loaded_bytes(&self, address: Address) -> Option<&[u8]> {
@@ -233,8 +233,8 @@ impl Loaded for ObjectSource<'_> {
 }
 
 impl Source for ObjectSource<'_> {
-    fn elf(&self) -> &Elf<'_> {
-        &self.object().elf
+    fn file(&self) -> &Binary<'_> {
+        &self.object().file
     }
 
     fn arch(&self) -> &'static dyn Arch {
@@ -247,13 +247,13 @@ impl Source for ObjectSource<'_> {
 
     fn memory(&self, address: Address) -> Option<Memory<'_>> {
         let place = self.place_at(address)?;
-        let section = self.object().elf.section(place.section).filter(|section| place.offset < section.size)?;
+        let section = self.object().file.section(place.section).filter(|section| place.offset < section.size)?;
         let bytes = self.relocated_bytes(place.section).get(place.offset as usize..).unwrap_or_default();
         Some(Memory { bytes, is_code: section.is_code(), is_writable: section.flags.contains(SHF_WRITE) })
     }
 
     fn number_at(&self, address: Address, size: u8) -> Option<u64> {
-        self.object().elf.number(self.memory(address)?.bytes, 0, size)
+        self.object().file.number(self.memory(address)?.bytes, 0, size)
     }
 
     fn function_at(&self, address: Address) -> Option<FunctionBounds<'_>> {
@@ -272,7 +272,7 @@ impl Source for ObjectSource<'_> {
 
     fn unwind_entries(&self) -> &[UnwindEntry] {
         self.unwind_entries.get_or_init(|| {
-            let elf = &self.object().elf;
+            let elf = &self.object().file;
             let mut entries = Vec::new();
             for (section, _) in elf.sections_named(b".eh_frame") {
                 let address = self.address_of(Place { section, offset: 0 }).unwrap_or_default();

@@ -17,8 +17,8 @@ use crate::code::source::{
     CompilerBlock, Destination, FunctionBounds, Labels, Memory, Name, Position, Reference, Region, Source, Symbolic,
     UnnamedReference,
 };
-use crate::elf::unwind::UnwindEntry;
-use crate::elf::{Address, Binding, Elf, Image, Reloc, SectionIndex, SymbolIndex};
+use crate::format::elf::unwind::UnwindEntry;
+use crate::format::{Address, Binary, Binding, Image, Reloc, SectionIndex, SymbolIndex};
 use crate::place::{GapKind, Index, IndexedObject, Location, NameId, ObjectIndex, Placement, SectionId};
 use crate::scan::{Object, Place};
 
@@ -86,7 +86,7 @@ pub struct PlacedSource<'a> {
 
 impl<'a> PlacedSource<'a> {
     pub fn new(context: &'a LinkContext<'a>, object: ObjectIndex, indexed: &'a IndexedObject<'a>) -> PlacedSource<'a> {
-        let sections = indexed.object.elf.section_indices();
+        let sections = indexed.object.file.section_indices();
         let positions =
             sections.map(|section| context.placement.location(SectionId { object, section }).map(Position::Placed));
         let input = InputObject::new(&indexed.object, positions.collect());
@@ -146,7 +146,7 @@ impl<'a> PlacedSource<'a> {
     fn callee_after_wrapping(&self, index: SymbolIndex, call: &Instruction) -> Name<'a> {
         let object = self.object();
         let unchanged = Name::Symbol(index);
-        let Some(symbol) = object.elf.symbol(index).filter(|symbol| symbol.binding != Binding::Local) else {
+        let Some(symbol) = object.file.symbol(index).filter(|symbol| symbol.binding != Binding::Local) else {
             return unchanged;
         };
         let name = object.symbol_name(index);
@@ -172,8 +172,8 @@ impl<'a> PlacedSource<'a> {
 }
 
 impl Source for PlacedSource<'_> {
-    fn elf(&self) -> &Elf<'_> {
-        &self.object().elf
+    fn file(&self) -> &Binary<'_> {
+        &self.object().file
     }
 
     fn arch(&self) -> &'static dyn Arch {
@@ -188,7 +188,7 @@ impl Source for PlacedSource<'_> {
     fn shared_number(&self, symbol: SymbolIndex) -> Option<usize> {
         let object = self.object();
         // The link's names stop at `@`, but only a global can have a version.
-        if object.local_symbol(symbol).is_some_and(|local| object.elf.unversioned_name(&local).1) {
+        if object.local_symbol(symbol).is_some_and(|local| object.file.unversioned_name(&local).1) {
             return None;
         }
         self.indexed.name(symbol).map(NameId::index)

@@ -10,7 +10,7 @@ use crate::arch::{Encoding, FieldValue, Instruction, RelativeLiteral, Rewrite, R
 use crate::code::instructions::Instructions;
 use crate::code::jump_table::JumpTable;
 use crate::code::source::{Position, Reference, Region};
-use crate::elf::{Address, Binding, GOT_SYMBOL, Image, Reloc, SectionIndex};
+use crate::format::{Address, Binding, GOT_SYMBOL, Image, Reloc, SectionIndex};
 use crate::place::{Field, IndexedObject, Location, Placement, read_fields};
 use crate::scan::Meaning;
 
@@ -41,7 +41,7 @@ impl<'a> PlacedReferences<'_, 'a> {
 
     /// The address of what a relocation names, where placement knows it.
     fn address_meant(&self, meaning: Meaning) -> Option<Address> {
-        if self.input.object.elf.symbol(meaning.symbol)?.binding == Binding::Local {
+        if self.input.object.file.symbol(meaning.symbol)?.binding == Binding::Local {
             return self.input.address_of(meaning.place?);
         }
         Some(self.placement.global_address(self.indexed.name(meaning.symbol)?)?.offset(meaning.addend))
@@ -75,7 +75,7 @@ impl<'a> PlacedReferences<'_, 'a> {
         let arch = self.input.object.arch;
         let mut targets = Vec::new();
         for reloc in self.input.relocs_that_may_lead_to_code(section).unwrap_or_default() {
-            if Some(reloc.kind) == arch.pointer_relocation(self.image.elf.pointer_size())
+            if Some(reloc.kind) == arch.pointer_relocation(self.image.file.pointer_size())
                 && let Some(target) = self.address_meant(self.input.meaning(&reloc, 0))
                 && self.image.code_sections().any(|(_, code)| code.contains(target))
             {
@@ -148,7 +148,7 @@ impl<'a> PlacedReferences<'_, 'a> {
 
     fn signed_number(&self, section: &SectionContext, field: &Field) -> Option<i64> {
         let size = field.class.size.max(1);
-        let number = self.image.elf.number(section.region.code.from(field.place).bytes, 0, size)?;
+        let number = self.image.file.number(section.region.code.from(field.place).bytes, 0, size)?;
         Some(sign_extend(number, 8 * u32::from(size)))
     }
 
@@ -244,7 +244,7 @@ impl<'a> PlacedReferences<'_, 'a> {
             return;
         }
         reference.encoding = Encoding::Other;
-        let number = self.image.elf.number(bytes, 0, field.class.size);
+        let number = self.image.file.number(bytes, 0, field.class.size);
         if field.class.via_got && number.is_some() && number.map(Address) == reference.target {
             reference.encoding = Encoding::Absolute;
             reference.part = Part::Whole;

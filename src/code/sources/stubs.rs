@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::image::LoadedImage;
 use crate::arch::{Code, Flow, InstructionSet, Register, Step, Sum};
-use crate::elf::{Address, Elf, SymbolIndex};
+use crate::format::{Address, Binary, SymbolIndex};
 
 /// No layout has a longer stub.
 const LONGEST_STUB: u64 = 32;
@@ -52,18 +52,18 @@ pub fn callee_of_stub<'a>(loaded: &LoadedImage<'a>, address: Address) -> Option<
     }
     let memory = loaded.memory(address)?;
     let StubTarget::Slot(slot) = stub_at(loaded, Code::new(memory.bytes, address))?.goal else { return None };
-    slot_symbol(loaded, &Elf::parse_dynamic(loaded.image.elf.data).ok()?, slot)
+    slot_symbol(loaded, &Binary::parse_dynamic(loaded.image.file.data).ok()?, slot)
 }
 
 /// The symbol from which the loader fills a GOT slot.
-pub fn slot_symbol<'a>(loaded: &LoadedImage, dynamic: &Elf<'a>, slot: Address) -> Option<&'a [u8]> {
+pub fn slot_symbol<'a>(loaded: &LoadedImage, dynamic: &Binary<'a>, slot: Address) -> Option<&'a [u8]> {
     let reloc = loaded.image.dynamic_relocations().at(slot).filter(|reloc| reloc.symbol != SymbolIndex::NULL)?;
     Some(dynamic.symbol_name(&dynamic.symbol(reloc.symbol)?))
 }
 
 /// The function that the loader calls to fill a GOT slot that has no symbol.
 pub fn slot_resolver(loaded: &LoadedImage, slot: Address) -> Option<Address> {
-    let elf = &loaded.image.elf;
+    let elf = &loaded.image.file;
     let pointer = match loaded.image.dynamic_relocations().at(slot)?.addend {
         Some(addend) => addend as u64,
         None => elf.number(loaded.memory(slot)?.bytes, 0, elf.pointer_size())?,
@@ -80,7 +80,7 @@ fn stub_at(loaded: &LoadedImage, code: Code) -> Option<Stub> {
 
 fn run(loaded: &LoadedImage, code: Code) -> Option<Stub> {
     let decoder = loaded.arch.decoder()?;
-    let mut registers = Registers { known: Vec::new(), pointer_size: loaded.image.elf.pointer_size() };
+    let mut registers = Registers { known: Vec::new(), pointer_size: loaded.image.file.pointer_size() };
     if let Some(register) = decoder.conventions().got_register {
         registers.set(register, loaded.got());
     }

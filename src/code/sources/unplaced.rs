@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use super::placed::{LinkContext, PlacedSource};
 use crate::arch::{self, Encoding};
 use crate::code::source::{ReferenceOrigin, UnnamedReference};
-use crate::elf::{Address, Image, Section};
+use crate::format::{Address, Image, Section};
 use crate::place::{Index, Placement};
 
 pub struct UnplacedPointers {
@@ -22,13 +22,13 @@ pub struct UnplacedPointers {
 impl UnplacedPointers {
     pub fn of(index: &Index, placement: &Placement, context: &LinkContext, image: &Image) -> UnplacedPointers {
         let mut counts = HashMap::default();
-        if image.elf.kind() != ET_EXEC {
+        if image.file.kind() != ET_EXEC {
             return UnplacedPointers { counts };
         }
         let objects: Vec<_> = index.objects().filter(|(object, _)| placement.is_linked(*object)).collect();
         let targets = objects.into_par_iter().flat_map_iter(|(object, indexed)| {
             let mut targets = Vec::new();
-            for (section, header) in indexed.object.elf.sections() {
+            for (section, header) in indexed.object.file.sections() {
                 if has_no_one_address(&header) && indexed.object.has_relocations(section) {
                     targets.extend(PlacedSource::new(context, object, indexed).pointers_in(section));
                 }
@@ -44,8 +44,8 @@ impl UnplacedPointers {
     /// The words of the output that hold these pointers, among those that are not known yet. Where more words hold
     /// an address than the inputs account for, some are other data, and all get the encoding `unknown`.
     pub fn find(&self, image: &Image, is_known: impl Fn(Address) -> bool) -> Vec<UnnamedReference> {
-        let arch = arch::of(&image.elf);
-        let size = image.elf.pointer_size();
+        let arch = arch::of(&image.file);
+        let size = image.file.pointer_size();
         let mut found = Vec::new();
         let mut counts: HashMap<Address, usize> = HashMap::default();
         let Some(kind) = arch.pointer_relocation(size) else { return found };
@@ -53,10 +53,10 @@ impl UnplacedPointers {
             if self.counts.is_empty() || !may_hold_them(section) {
                 continue;
             }
-            let bytes = image.elf.contents(*index).unwrap_or_default();
+            let bytes = image.file.contents(*index).unwrap_or_default();
             // Nothing says that a constant is aligned.
             for (offset, word) in bytes.windows(size.into()).enumerate() {
-                let target = arch.code_address(Address(image.elf.number(word, 0, size).unwrap_or_default()));
+                let target = arch.code_address(Address(image.file.number(word, 0, size).unwrap_or_default()));
                 let field = section.address + offset as u64;
                 if self.counts.contains_key(&target) && !is_known(field) {
                     *counts.entry(target).or_default() += 1;

@@ -6,13 +6,18 @@ use foldhash::HashMap;
 
 use super::files::InputFiles;
 use super::list::{Inputs, Machine, NamedFile, is_object};
-use crate::elf::{Elf, FileId, archive, is_bitcode};
+use crate::format::{Binary, FileId, archive, is_bitcode};
 use crate::linker::script;
 use crate::place::{Input, Linkage, Provenance};
 
 /// Corrects `inputs` for a link that made `output`, and returns whether that changed any of them. `opened` is the
 /// linker's list, if it gave one.
-pub fn confirm<'f>(inputs: &mut Inputs<'f>, opened: Option<&[PathBuf]>, output: &Elf, files: &'f InputFiles) -> bool {
+pub fn confirm<'f>(
+    inputs: &mut Inputs<'f>,
+    opened: Option<&[PathBuf]>,
+    output: &Binary,
+    files: &'f InputFiles,
+) -> bool {
     let mut has_changed = false;
     if let Some(opened) = opened {
         let mut positions: HashMap<FileId, usize> = HashMap::default();
@@ -82,7 +87,7 @@ pub fn add_unforeseen<'f>(inputs: &mut Inputs<'f>, opened: &[PathBuf], files: &'
             Linkage::Always
         } else {
             // The files that a script names are in the list themselves.
-            if !Elf::is_elf(file.data) {
+            if !Binary::is_elf(file.data) {
                 for directive in script::directives(file.data) {
                     inputs.scripts.note(&directive);
                 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use foldhash::HashMap;
 
 use super::list::{Archive, Inputs};
-use crate::elf::FileId;
+use crate::format::FileId;
 use crate::linker::arguments::{Arguments, INPUT, split_flavor, with_path};
 use crate::linker::temporary::Scratch;
 use crate::place::{Input, Membership};

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use anyhow::{Context, Result, ensure};
 use elsa::sync::{FrozenMap, FrozenVec};
 
-use crate::elf::{FileId, Mapping};
+use crate::format::{FileId, Mapping};
 use crate::linker::pipes::Pipes;
 
 /// Owns the bytes that inputs, marks and placements borrow.

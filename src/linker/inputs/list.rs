@@ -8,8 +8,8 @@ use rayon::prelude::*;
 
 use super::files::{InputFile, InputFiles};
 use super::names;
-use crate::elf::archive::{self, MemberContents};
-use crate::elf::{Elf, FileId, is_bitcode};
+use crate::format::archive::{self, MemberContents};
+use crate::format::{Binary, FileId, is_bitcode};
 use crate::linker::script::Directive;
 use crate::place::{Input, Linkage, Membership, Provenance};
 
@@ -84,7 +84,7 @@ pub(super) struct Machine {
 
 impl Machine {
     pub fn of(file: &[u8]) -> Option<Machine> {
-        let (_, machine) = Elf::identify(file)?;
+        let (_, machine) = Binary::identify(file)?;
         Some(Machine { class_and_byte_order: *file.get(4..)?.first_chunk()?, family: crate::arch::family_of(machine) })
     }
 }
@@ -162,7 +162,7 @@ impl<'f> Inputs<'f> {
 }
 
 pub(super) fn is_object(data: &[u8]) -> bool {
-    matches!(Elf::identify(data), Some((elf::ET_REL, _)))
+    matches!(Binary::identify(data), Some((elf::ET_REL, _)))
 }
 
 fn unpack<'f>(named: &NamedFile<'f>, files: &'f InputFiles) -> Unpacked<'f> {

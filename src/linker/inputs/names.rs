@@ -3,7 +3,7 @@
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
 
-use crate::elf::Elf;
+use crate::format::Binary;
 
 /// The path without `.` parts, and relative if it is under the working folder.
 pub fn tidy(mut path: &Path) -> Vec<u8> {
@@ -18,7 +18,7 @@ pub fn tidy(mut path: &Path) -> Vec<u8> {
 }
 
 pub(super) fn after_source(object: &[u8]) -> Vec<u8> {
-    let source = Elf::parse(object).ok().and_then(|file| file.source_name());
+    let source = Binary::parse(object).ok().and_then(|file| file.source_name());
     source.unwrap_or(b"<temporary>").to_vec()
 }
 

@@ -12,7 +12,7 @@ use std::process::{Command, ExitStatus, Stdio};
 use anyhow::{Context, Result, bail};
 use foldhash::HashSet;
 
-use crate::elf::FileId;
+use crate::format::FileId;
 use crate::linker::arguments::{Arguments, Item, with_path};
 use crate::linker::identity::{Family, Identity};
 use crate::linker::inputs::Inputs;

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::gcc::names_lto_wrapper;
-use crate::elf::{Elf, Mapping};
+use crate::format::{Binary, Mapping};
 use crate::linker::arguments::{Arguments, Item, with_path};
 use crate::linker::bitcode::{self, Module};
 use crate::linker::identity::Family;
@@ -100,7 +100,7 @@ fn embedded_bitcode<'f>(input: &Input<'f>) -> Option<&'f [u8]> {
     if input.provenance == Provenance::Generated {
         return None;
     }
-    let file = Elf::parse_headers(input.data).ok()?;
+    let file = Binary::parse_headers(input.data).ok()?;
     let (index, _) = file.sections_named(b".llvm.lto").next()?;
     file.contents(index).ok()
 }

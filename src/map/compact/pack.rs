@@ -11,7 +11,7 @@ use super::anonymous::without_names;
 use super::bits::{BitWriter, best_order, zigzag};
 use super::layout::{Column, GROUP_LENGTH, Packed, PackedHeader, SIZE_OFFSET, VERSION, VERSION_OFFSET};
 use super::rule::{CodeReader, FieldPlace, Rule};
-use crate::elf::{Address, Image};
+use crate::format::{Address, Image};
 use crate::map::binary::Layout;
 use crate::map::{Block, Call, Document, Fixup, Function, Placed, Span};
 

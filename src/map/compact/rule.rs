@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::elf::Address;
+use crate::format::Address;
 
 /// The bytes of code from an address on; empty where there are none.
 pub type CodeReader<'a> = dyn Fn(Address) -> &'a [u8] + Sync + 'a;

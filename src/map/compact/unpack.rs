@@ -5,7 +5,7 @@ use bytemuck::Pod;
 use super::bits::{BitReader, from_zigzag};
 use super::layout::{Column, GROUP_ENTRY_SIZE, GROUP_LENGTH, Packed, PackedHeader, VERSION, VERSION_OFFSET};
 use super::rule::{CodeReader, Rule};
-use crate::elf::Address;
+use crate::format::Address;
 use crate::map::{Block, Document, FormatError, binary};
 
 /// The same map in the full form, in words so that it is aligned. Where the code has changed, so have the targets that

@@ -9,7 +9,7 @@
 
 use super::row::{FindOutput, Row, SectionName};
 use super::text::{lines, number, word};
-use crate::elf::Address;
+use crate::format::Address;
 
 /// mold pads its columns to fixed widths with nothing between them, so an alignment of six digits touches the size.
 const MOLD_SIZE_END: usize = 29;
@@ -70,7 +70,7 @@ pub(super) fn rows<'m>(text: &'m [u8], find_output: FindOutput) -> Option<Vec<Ro
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::elf::SectionIndex;
+    use crate::format::SectionIndex;
 
     #[test]
     fn molds_size_is_read_where_it_touches_the_alignment() {

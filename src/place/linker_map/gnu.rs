@@ -12,7 +12,7 @@
 
 use super::row::{FindOutput, Row, SectionName};
 use super::text::{lines, number, word};
-use crate::elf::Address;
+use crate::format::Address;
 
 /// `NAME 0xADDRESS 0xSIZE FILE`
 struct Entry<'m> {

@@ -12,7 +12,7 @@ use foldhash::HashMap;
 pub use self::folds::Fold;
 use self::row::FindOutput;
 pub use self::row::{ObjectName, Row, SectionKey, SectionName};
-use crate::elf::Image;
+use crate::format::Image;
 
 pub struct LinkerMap<'m> {
     pub rows: Vec<Row<'m>>,
@@ -25,7 +25,7 @@ impl<'m> LinkerMap<'m> {
     pub fn read(text: &'m [u8], fold_log: Option<&'m [u8]>, image: &Image) -> LinkerMap<'m> {
         let mut outputs = HashMap::default();
         for (index, section) in &image.loaded {
-            outputs.insert((image.elf.section_name(section), section.address), *index);
+            outputs.insert((image.file.section_name(section), section.address), *index);
         }
         LinkerMap::parse(text, fold_log, &|name, address| outputs.get(&(name, address)).copied())
     }

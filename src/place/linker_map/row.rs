@@ -1,6 +1,6 @@
 //! One row of a map, in the same terms for every linker.
 
-use crate::elf::{Address, SectionIndex};
+use crate::format::{Address, SectionIndex};
 
 /// The object that a section comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

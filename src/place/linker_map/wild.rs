@@ -7,7 +7,7 @@ use std::ops::Range;
 use serde::Deserialize;
 
 use super::row::{ObjectName, Row, SectionKey, SectionName};
-use crate::elf::{Address, Image, SectionIndex};
+use crate::format::{Address, Image, SectionIndex};
 
 #[derive(Deserialize)]
 struct LaidOutFile<'m> {

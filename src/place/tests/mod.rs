@@ -4,7 +4,7 @@ mod toy_linker;
 
 use self::toy_linker::{Function, Linked, STRIDE, TEXT, address, compile, link};
 use super::*;
-use crate::elf::{Elf, FileId};
+use crate::format::{Binary, FileId};
 
 #[derive(Debug, PartialEq)]
 enum Verdict {
@@ -21,7 +21,7 @@ fn fates(objects: &[&[Function]], output: &[u8], facts: &Facts, marked: &[(usize
     let inputs: Vec<Input> = compiled.iter().map(|data| input(data)).collect();
     let mut ids = Vec::new();
     for (object, function) in marked {
-        let file = Elf::parse(&compiled[*object]).unwrap();
+        let file = Binary::parse(&compiled[*object]).unwrap();
         let (section, _) = file.sections_named(format!(".text.{function}").as_bytes()).next().unwrap();
         ids.push(SectionId { object: ObjectIndex::new(*object), section });
     }

@@ -86,7 +86,7 @@ impl fmt::Display for SymbolIndex {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Section {
-    /// An offset in the table of section names; see `Elf::section_name`.
+    /// An offset in the table of section names; see `Binary::section_name`.
     pub name: u32,
     pub kind: elf::SectionType,
     pub flags: elf::SectionFlags,
@@ -148,7 +148,7 @@ pub enum SymbolKind {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Symbol {
-    /// An offset in the table of symbol names; see `Elf::symbol_name`.
+    /// An offset in the table of symbol names; see `Binary::symbol_name`.
     pub name: u32,
     pub value: u64,
     pub size: u64,

@@ -8,9 +8,9 @@ use gimli::{
 };
 use object::Endian;
 
-use super::file::Elf;
-use super::image::Image;
-use super::items::Address;
+use crate::format::Address;
+use crate::format::Binary;
+use crate::format::Image;
 
 type Bytes<'a> = EndianSlice<'a, RunTimeEndian>;
 
@@ -41,7 +41,7 @@ pub enum PointerForm {
 }
 
 impl PointerField {
-    fn new(file: &Elf, address: Address, encoding: DwEhPe) -> PointerField {
+    fn new(file: &Binary, address: Address, encoding: DwEhPe) -> PointerField {
         let size = match encoding.format() {
             gimli::DW_EH_PE_absptr => file.pointer_size(),
             gimli::DW_EH_PE_udata4 | gimli::DW_EH_PE_sdata4 => 4,
@@ -56,7 +56,7 @@ impl PointerField {
         PointerField { address, size, form }
     }
 
-    fn read(self, file: &Elf, bytes: &[u8]) -> Option<Address> {
+    fn read(self, file: &Binary, bytes: &[u8]) -> Option<Address> {
         let number = file.number(bytes, 0, self.size)?;
         match self.form {
             PointerForm::Relative if self.size == 4 => Some(self.address.offset((number as i32).into())),
@@ -68,15 +68,15 @@ impl PointerField {
 
 /// A file whose sections have addresses, and whose pointers are filled in.
 pub trait Loaded {
-    fn elf(&self) -> &Elf<'_>;
+    fn file(&self) -> &Binary<'_>;
 
     /// The bytes from `address` on, as far as they are contiguous.
     fn loaded_bytes(&self, address: Address) -> Option<&[u8]>;
 }
 
 impl Loaded for Image<'_> {
-    fn elf(&self) -> &Elf<'_> {
-        &self.elf
+    fn file(&self) -> &Binary<'_> {
+        &self.file
     }
 
     fn loaded_bytes(&self, address: Address) -> Option<&[u8]> {
@@ -84,12 +84,12 @@ impl Loaded for Image<'_> {
     }
 }
 
-fn endian(file: &Elf) -> RunTimeEndian {
+fn endian(file: &Binary) -> RunTimeEndian {
     if file.endian.is_big_endian() { RunTimeEndian::Big } else { RunTimeEndian::Little }
 }
 
 /// The entries of an `.eh_frame` section at `address`, up to the first malformed one.
-pub fn dwarf_entries(file: &Elf, section: &[u8], address: Address) -> Vec<UnwindEntry> {
+pub fn dwarf_entries(file: &Binary, section: &[u8], address: Address) -> Vec<UnwindEntry> {
     const SHORTEST_ENTRY: usize = 16;
     let mut found = Vec::with_capacity(section.len() / SHORTEST_ENTRY);
     let mut table = EhFrame::new(section, endian(file));
@@ -120,7 +120,7 @@ pub fn dwarf_entries(file: &Elf, section: &[u8], address: Address) -> Vec<Unwind
 }
 
 /// The personality routines that an `.eh_frame` section points straight at, each with the field that does.
-pub fn personalities(file: &Elf, section: &[u8], address: Address) -> Vec<(PointerField, Address)> {
+pub fn personalities(file: &Binary, section: &[u8], address: Address) -> Vec<(PointerField, Address)> {
     let mut found = Vec::new();
     let mut table = EhFrame::new(section, endian(file));
     table.set_address_size(file.pointer_size());
@@ -145,7 +145,7 @@ pub fn personalities(file: &Elf, section: &[u8], address: Address) -> Vec<(Point
 pub const INDEX_ROW_SIZE: usize = 8;
 
 /// Where the search table is in `.eh_frame_hdr`. Empty unless it has the one form that unwinders search.
-pub fn index_rows(file: &Elf, section: &[u8]) -> Range<usize> {
+pub fn index_rows(file: &Binary, section: &[u8]) -> Range<usize> {
     const VERSION_AND_ENCODINGS: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
     const HEADER_SIZE: usize = 12;
     match file.number(section, 8, 4) {
@@ -172,11 +172,11 @@ pub fn landing_pads(file: &dyn Loaded, entries: &[UnwindEntry]) -> Vec<Address> 
 fn read_call_sites(file: &dyn Loaded, table: Address, function: Address, pads: &mut Vec<Address>) -> Option<()> {
     const OMITTED: u8 = 0xff;
     const PC_RELATIVE: u8 = 0x10;
-    let mut bytes = Bytes::new(file.loaded_bytes(table)?, endian(file.elf()));
+    let mut bytes = Bytes::new(file.loaded_bytes(table)?, endian(file.file()));
     let base = match bytes.read_u8().ok()? {
         OMITTED => function,
-        encoding if encoding & 0x70 == PC_RELATIVE => table + 1 + read_number(file.elf(), &mut bytes, encoding)?,
-        encoding => Address(read_number(file.elf(), &mut bytes, encoding)?),
+        encoding if encoding & 0x70 == PC_RELATIVE => table + 1 + read_number(file.file(), &mut bytes, encoding)?,
+        encoding => Address(read_number(file.file(), &mut bytes, encoding)?),
     };
     let has_types = bytes.read_u8().ok()? != OMITTED;
     if has_types {
@@ -186,9 +186,9 @@ fn read_call_sites(file: &dyn Loaded, table: Address, function: Address, pads: &
     let length = bytes.read_uleb128().ok()?;
     let mut sites = bytes.split(usize::try_from(length).ok()?).ok()?;
     while !sites.is_empty() {
-        let _start = read_number(file.elf(), &mut sites, encoding)?;
-        let _length = read_number(file.elf(), &mut sites, encoding)?;
-        let pad = read_number(file.elf(), &mut sites, encoding)?;
+        let _start = read_number(file.file(), &mut sites, encoding)?;
+        let _length = read_number(file.file(), &mut sites, encoding)?;
+        let pad = read_number(file.file(), &mut sites, encoding)?;
         let _action = sites.read_uleb128().ok()?;
         if pad != 0 {
             pads.push(base + pad);
@@ -198,7 +198,7 @@ fn read_call_sites(file: &dyn Loaded, table: Address, function: Address, pads: &
 }
 
 /// Reads a number in one of DWARF's `DW_EH_PE_` formats.
-fn read_number(file: &Elf, bytes: &mut Bytes, encoding: u8) -> Option<u64> {
+fn read_number(file: &Binary, bytes: &mut Bytes, encoding: u8) -> Option<u64> {
     match encoding & 0xf {
         0 => bytes.read_address(file.pointer_size()).ok(),
         1 => bytes.read_uleb128().ok(),

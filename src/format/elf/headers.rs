@@ -4,11 +4,11 @@ use anyhow::Result;
 use object::read::elf::{Crel, FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym, SymbolTable};
 use object::{Endianness, elf};
 
-use super::items::{
+use crate::format::{
     Address, Binding, FileOffset, Reloc, Section, SectionIndex, Segment, Symbol, SymbolIndex, SymbolKind,
 };
 
-pub(super) struct Headers<'a, H: FileHeader> {
+pub(in crate::format) struct Headers<'a, H: FileHeader> {
     pub file: &'a H,
     pub sections: SectionTable<'a, H>,
     pub symbols: SymbolTable<'a, H>,

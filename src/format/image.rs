@@ -5,12 +5,12 @@ use std::sync::OnceLock;
 use anyhow::{Result, ensure};
 use object::elf;
 
-use super::dynamic::DynamicRelocations;
-use super::file::Elf;
+use super::binary::Binary;
+use super::elf::DynamicRelocations;
 use super::items::{Address, FileOffset, Section, SectionIndex, Segment};
 
 pub struct Image<'a> {
-    pub elf: Elf<'a>,
+    pub file: Binary<'a>,
     pub segments: Vec<Segment>,
     /// Sections that occupy memory, by index. Overlays make several share an address.
     pub loaded: Vec<(SectionIndex, Section)>,
@@ -19,23 +19,23 @@ pub struct Image<'a> {
 
 impl<'a> Image<'a> {
     pub fn is_linked(data: &[u8]) -> bool {
-        matches!(Elf::identify(data), Some((elf::ET_EXEC | elf::ET_DYN, _)))
+        matches!(Binary::identify(data), Some((elf::ET_EXEC | elf::ET_DYN, _)))
     }
 
     pub fn parse(data: &'a [u8]) -> Result<Image<'a>> {
         ensure!(Image::is_linked(data), "not a linked ELF file");
-        let elf = Elf::parse(data)?;
+        let file = Binary::parse(data)?;
         let mut loaded = Vec::new();
-        for (index, section) in elf.sections() {
+        for (index, section) in file.sections() {
             // `.tbss` has an address but no room: it overlaps whatever follows it.
             let is_tbss = section.flags.contains(elf::SHF_TLS) && !section.has_bytes();
             if section.is_loaded() && !is_tbss {
                 // A truncated file is refused here, once, rather than by every reader.
-                elf.contents(index)?;
+                file.contents(index)?;
                 loaded.push((index, section));
             }
         }
-        Ok(Image { segments: elf.segments()?, loaded, elf, dynamic: OnceLock::new() })
+        Ok(Image { segments: file.segments()?, loaded, file, dynamic: OnceLock::new() })
     }
 
     pub fn loads(&self) -> impl Iterator<Item = &Segment> {
@@ -58,9 +58,9 @@ impl<'a> Image<'a> {
 
     /// The bytes of section `index` from `address` to its end.
     pub fn section_bytes(&self, index: SectionIndex, address: Address) -> Option<&'a [u8]> {
-        let section = self.elf.section(index)?;
+        let section = self.file.section(index)?;
         let skip = usize::try_from(address.since(section.address)).ok()?;
-        self.elf.contents(index).ok()?.get(skip..)
+        self.file.contents(index).ok()?.get(skip..)
     }
 
     fn segment_at(&self, address: Address) -> Option<&Segment> {
@@ -75,7 +75,7 @@ impl<'a> Image<'a> {
     /// The bytes from `address` to the end of its segment. This needs no section headers.
     pub fn bytes_from(&self, address: Address) -> Option<&'a [u8]> {
         let segment = self.segment_at(address)?;
-        self.elf.bytes_at(self.file_offset(address)?, segment.file_size - address.since(segment.address))
+        self.file.bytes_at(self.file_offset(address)?, segment.file_size - address.since(segment.address))
     }
 
     /// Where the byte at `offset` is stored before start-up code copies it (`AT()` in a script).
@@ -85,7 +85,7 @@ impl<'a> Image<'a> {
     }
 
     pub fn dynamic_relocations(&self) -> &DynamicRelocations {
-        self.dynamic.get_or_init(|| DynamicRelocations::read(&self.elf, &self.loaded))
+        self.dynamic.get_or_init(|| DynamicRelocations::read(&self.file, &self.loaded))
     }
 
     /// The contents of the first loaded note with this owner and type.
@@ -103,8 +103,8 @@ impl<'a> Image<'a> {
             }
         }
         for (offset, size, align) in areas {
-            let bytes = self.elf.bytes_at(offset, size).unwrap_or_default();
-            for note in self.elf.notes(bytes, align) {
+            let bytes = self.file.bytes_at(offset, size).unwrap_or_default();
+            for note in self.file.notes(bytes, align) {
                 if note.owner == owner && note.kind == kind {
                     return Some(note.contents);
                 }
@@ -119,12 +119,12 @@ impl<'a> Image<'a> {
 
     /// Where a slice of this file starts in it.
     pub fn offset_of(&self, part: &[u8]) -> FileOffset {
-        FileOffset((part.as_ptr().addr() - self.elf.data.as_ptr().addr()) as u64)
+        FileOffset((part.as_ptr().addr() - self.file.data.as_ptr().addr()) as u64)
     }
 
     /// `executable`, `pie` or `shared`.
     pub fn kind(&self) -> &'static str {
-        if self.elf.kind() == elf::ET_EXEC {
+        if self.file.kind() == elf::ET_EXEC {
             "executable"
         } else if self.segment_of_kind(elf::PT_INTERP).is_some() || self.has_pie_flag() {
             "pie"
@@ -140,11 +140,11 @@ impl<'a> Image<'a> {
     /// A static PIE has no interpreter, so only this flag tells it from a shared library.
     fn has_pie_flag(&self) -> bool {
         let Some(dynamic) = self.segment_of_kind(elf::PT_DYNAMIC) else { return false };
-        let bytes = self.elf.bytes_at(dynamic.offset, dynamic.file_size).unwrap_or_default();
-        let word_size = self.elf.pointer_size();
+        let bytes = self.file.bytes_at(dynamic.offset, dynamic.file_size).unwrap_or_default();
+        let word_size = self.file.pointer_size();
         for entry in bytes.chunks_exact(2 * usize::from(word_size)) {
-            if self.elf.number(entry, 0, word_size) == Some(elf::DT_FLAGS_1.0 as u64)
-                && let Some(flags) = self.elf.number(entry, word_size.into(), word_size)
+            if self.file.number(entry, 0, word_size) == Some(elf::DT_FLAGS_1.0 as u64)
+                && let Some(flags) = self.file.number(entry, word_size.into(), word_size)
                 && flags & elf::DF_1_PIE.0 != 0
             {
                 return true;
@@ -155,13 +155,13 @@ impl<'a> Image<'a> {
 
     /// Whether the address is in the global offset table. Only a script can give that table's section another name.
     pub fn is_in_got(&self, address: Address) -> bool {
-        self.sections_at(address).any(|(_, section)| is_got(self.elf.section_name(section)))
+        self.sections_at(address).any(|(_, section)| is_got(self.file.section_name(section)))
     }
 
     /// Whether the section holds the linker's own call stubs.
     pub fn is_plt(&self, section: &Section) -> bool {
         const STUB_SECTIONS: [&[u8]; 4] = [b".plt", b".iplt", b".glink", b".stubs"];
-        let name = self.elf.section_name(section);
+        let name = self.file.section_name(section);
         STUB_SECTIONS.iter().any(|stem| has_stem(name, stem))
     }
 }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use object::read::elf::{FileHeader, NoteIterator};
 use object::{Endian, Endianness, elf};
 
-use super::headers::Headers;
+use super::elf::headers::Headers;
 use super::items::{Address, FileOffset, Note, Reloc, Section, SectionIndex, Segment, Symbol, SymbolIndex, SymbolKind};
 
 // Offsets in the file header, which are the same in both classes.
@@ -28,7 +28,7 @@ macro_rules! with_headers {
     };
 }
 
-pub struct Elf<'a> {
+pub struct Binary<'a> {
     pub data: &'a [u8],
     pub endian: Endianness,
     class: ElfClass<'a>,
@@ -36,14 +36,14 @@ pub struct Elf<'a> {
     symbol_names: &'a [u8],
 }
 
-impl<'a> Elf<'a> {
+impl<'a> Binary<'a> {
     pub fn is_elf(data: &[u8]) -> bool {
         data.starts_with(&elf::ELFMAG)
     }
 
     /// The file's type and machine, from its first bytes alone.
     pub fn identify(data: &[u8]) -> Option<(elf::FileType, elf::Machine)> {
-        if !Elf::is_elf(data) || data.len() < MACHINE_OFFSET + 2 {
+        if !Binary::is_elf(data) || data.len() < MACHINE_OFFSET + 2 {
             return None;
         }
         let endian = if data[BYTE_ORDER_OFFSET] == 2 { Endianness::Big } else { Endianness::Little };
@@ -52,29 +52,29 @@ impl<'a> Elf<'a> {
         Some((elf::FileType(kind), elf::Machine(machine)))
     }
 
-    pub fn parse(data: &'a [u8]) -> Result<Elf<'a>> {
-        Elf::parse_with(data, Some(elf::SHT_SYMTAB))
+    pub fn parse(data: &'a [u8]) -> Result<Binary<'a>> {
+        Binary::parse_with(data, Some(elf::SHT_SYMTAB))
     }
 
     /// Reads the file with its dynamic symbol table in place of the full one.
-    pub fn parse_dynamic(data: &'a [u8]) -> Result<Elf<'a>> {
-        Elf::parse_with(data, Some(elf::SHT_DYNSYM))
+    pub fn parse_dynamic(data: &'a [u8]) -> Result<Binary<'a>> {
+        Binary::parse_with(data, Some(elf::SHT_DYNSYM))
     }
 
     /// Reads the file without looking for a symbol table.
-    pub fn parse_headers(data: &'a [u8]) -> Result<Elf<'a>> {
-        Elf::parse_with(data, None)
+    pub fn parse_headers(data: &'a [u8]) -> Result<Binary<'a>> {
+        Binary::parse_with(data, None)
     }
 
-    fn parse_with(data: &'a [u8], symbol_table: Option<elf::SectionType>) -> Result<Elf<'a>> {
-        ensure!(Elf::is_elf(data), "not an ELF file");
+    fn parse_with(data: &'a [u8], symbol_table: Option<elf::SectionType>) -> Result<Binary<'a>> {
+        ensure!(Binary::is_elf(data), "not an ELF file");
         let class = match data.get(CLASS_OFFSET) {
             Some(1) => ElfClass::Elf32(Headers::parse(data, symbol_table)?),
             Some(2) => ElfClass::Elf64(Headers::parse(data, symbol_table)?),
             _ => bail!("not an ELF file"),
         };
         let endian = with_headers!(class, headers => headers.endian);
-        let mut file = Elf { data, endian, class, section_names: &[], symbol_names: &[] };
+        let mut file = Binary { data, endian, class, section_names: &[], symbol_names: &[] };
         if let Some(names) = with_headers!(file.class, headers => headers.section_names(data)) {
             file.section_names = file.contents(names)?;
         }
@@ -219,7 +219,7 @@ impl<'a> Elf<'a> {
         (&rest[..end], rest.get(end) == Some(&b'@'))
     }
 
-    /// Whether [`Elf::unversioned_name`] would give `name`, which is quicker to ask than to find out.
+    /// Whether [`Binary::unversioned_name`] would give `name`, which is quicker to ask than to find out.
     #[inline]
     pub fn is_named(&self, symbol: &Symbol, name: &[u8]) -> bool {
         let rest = strings_from(self.symbol_names, symbol.name);

@@ -2,14 +2,14 @@
 
 use object::elf;
 
-use super::file::Elf;
-use super::items::{Address, Reloc, Section, SectionIndex};
+use crate::format::Binary;
+use crate::format::{Address, Reloc, Section, SectionIndex};
 
 /// Sorted by address.
 pub struct DynamicRelocations(Vec<Reloc>);
 
 impl DynamicRelocations {
-    pub(super) fn read(file: &Elf, loaded: &[(SectionIndex, Section)]) -> DynamicRelocations {
+    pub(in crate::format) fn read(file: &Binary, loaded: &[(SectionIndex, Section)]) -> DynamicRelocations {
         let mut tables = loaded.to_vec();
         tables.retain(|(_, section)| matches!(section.kind, elf::SHT_REL | elf::SHT_RELA));
         // An entry has at least two words. Growing would copy megabytes, and room that is never touched costs nothing.
