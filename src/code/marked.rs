@@ -1,7 +1,7 @@
 //! Finding the instruction that a mark stands for, when the compiler could only put the mark near it.
 
-use super::history::{Derivation, History, Moment, Root};
-use super::source::Position;
+use super::flow::history::{Derivation, History, Moment, Root};
+use super::sources::{ObjectSource, Position};
 use crate::arch::{Code, Contents, Decoder, Flow, Instruction, Register, Rewrite};
 use crate::format::{Address, Image};
 use crate::scan::{Object, Place, Shape};
@@ -26,6 +26,15 @@ pub struct Resolved<'m> {
     pub end: Option<Address>,
     /// The bytes of the instruction at the address, if one is there.
     pub instruction: Option<Code<'m>>,
+}
+
+impl<'a> ObjectSource<'a> {
+    /// Absent if the section is not one that a program loads.
+    pub fn marked_place(&self, place: Place) -> Option<MarkedPlace<'a>> {
+        let object = self.object();
+        let position = self.position(place.section)?;
+        Some(MarkedPlace { object, place, position, bytes: object.bytes(place.section), image: None })
+    }
 }
 
 impl<'m> MarkedPlace<'m> {

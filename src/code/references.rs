@@ -5,8 +5,8 @@
 
 use foldhash::HashSet;
 
-use super::model::Model;
-use super::source::{Reference, ReferenceOrigin, Symbolic, UnnamedReference};
+use super::flow::Model;
+use super::sources::{Reference, ReferenceOrigin, Symbolic, UnnamedReference};
 use crate::arch::text::Part;
 use crate::arch::{Addressing, Encoding, ImpliedOperand, Instruction, RelativeOperand};
 use crate::format::Address;

@@ -14,7 +14,7 @@ use super::runs::{self, PlacedSection, SectionRun};
 use super::select::{self, Selector};
 use crate::arch;
 use crate::code::sources::{LinkContext, PlacedSource, UnplacedPointers};
-use crate::code::{JumpTable, Model, Name, Region};
+use crate::code::{Model, Name, Region, TableExtent};
 use crate::map::{Document, Placed, Strings, Tables, Text, readable};
 use crate::place::{Gap, GapKind, NameId};
 
@@ -141,7 +141,7 @@ struct ObjectWork<'w> {
     request: &'w Request<'w>,
     source: &'w PlacedSource<'w>,
     name: &'w [u8],
-    jump_tables: Vec<&'w JumpTable>,
+    jump_tables: Vec<TableExtent>,
 }
 
 impl<'w> ObjectWork<'w> {

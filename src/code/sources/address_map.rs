@@ -11,8 +11,9 @@ use foldhash::HashMap;
 use gimli::Reader as _;
 
 use super::input::InputObject;
+use super::region::Position;
+use super::source::CompilerBlock;
 use crate::arch::Role;
-use crate::code::source::{CompilerBlock, Position};
 use crate::format::{Address, Reloc};
 use crate::scan::Place;
 

@@ -5,8 +5,8 @@ use std::sync::OnceLock;
 
 use object::elf::{PF_W, PF_X, SHF_WRITE};
 
+use super::source::Memory;
 use crate::arch::{self, Arch};
-use crate::code::source::Memory;
 use crate::format::elf::unwind::{self, UnwindEntry};
 use crate::format::{Address, Image, SectionIndex};
 

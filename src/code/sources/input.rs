@@ -6,12 +6,12 @@ use std::sync::OnceLock;
 
 use anyhow::Result;
 
+use super::name::{Name, Symbolic};
+use super::reference::{Reference, ReferenceOrigin, TableExtent};
+use super::region::{FunctionBounds, Position, Region};
+use super::source::{Destination, Labels};
 use crate::arch::text::Part;
 use crate::arch::{Code, Instruction, RelocClass, Role};
-use crate::code::jump_table::JumpTable;
-use crate::code::source::{
-    Destination, FunctionBounds, Labels, Name, Position, Reference, ReferenceOrigin, Region, Symbolic,
-};
 use crate::format::{Address, Reloc, SectionIndex};
 use crate::scan::{FunctionSymbol, Meaning, Object, Place};
 
@@ -229,12 +229,10 @@ pub fn high_half_or_self<'r>(object: &Object, relocs: &'r [Reloc], reloc: &'r Re
 
 /// What to add to the addend of the data at `field` to get the code that it leads to. The code adds the address of a
 /// table to its entry, where the linker subtracted the entry's own. `tables` are sorted.
-pub fn table_bias(tables: &[&JumpTable], field: Address, class: RelocClass) -> i64 {
-    let earlier = &tables[..tables.partition_point(|table| table.shape.address <= field)];
+pub fn table_bias(tables: &[TableExtent], field: Address, class: RelocClass) -> i64 {
+    let earlier = &tables[..tables.partition_point(|table| table.range.start <= field)];
     match earlier.last() {
-        Some(table) if class.pc_relative && table.range().contains(&field) => {
-            Address(table.shape.base).since(field) as i64
-        }
+        Some(table) if class.pc_relative && table.range.contains(&field) => table.base.since(field) as i64,
         _ => 0,
     }
 }

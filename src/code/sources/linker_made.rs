@@ -15,10 +15,10 @@ use std::ops::Range;
 use object::elf::{self, ET_EXEC, RelocationType};
 
 use super::image::LoadedImage;
+use super::reference::{LinkerTable, ReferenceOrigin, UnnamedReference};
 use super::stubs::{self, StubTarget};
 use crate::arch::text::Part;
 use crate::arch::{Addressing, Code, Encoding, sign_extend};
-use crate::code::source::{LinkerTable, ReferenceOrigin, UnnamedReference};
 use crate::format::elf::unwind::{self, PointerField, PointerForm};
 use crate::format::{Address, Binary, FileOffset, Section, SectionIndex, SymbolKind, is_got};
 

@@ -1,4 +1,4 @@
-//! The three kinds of [`Source`](super::Source).
+//! The three kinds of [`Source`].
 //!
 //! | Source | Bytes | Names and references |
 //! |---|---|---|
@@ -7,20 +7,22 @@
 //! | [`LinkedSource`] | The file's | Its map, symbols, PLT and unwind tables, as far as it has them |
 
 mod address_map;
-mod called_functions;
-mod function_index;
 mod image;
 mod input;
 mod linked;
-mod linked_functions;
 mod linker_made;
+mod name;
 mod object;
 mod placed;
-mod placed_references;
+mod reference;
+mod region;
+mod source;
 mod stubs;
-mod unplaced;
 
 pub use self::linked::LinkedSource;
+pub use self::name::{Name, Symbolic, are_parts_of_one_function, without_part_suffix};
 pub use self::object::{FIRST_OBJECT_ADDRESS, ObjectSource};
-pub use self::placed::{LinkContext, PlacedSource};
-pub use self::unplaced::UnplacedPointers;
+pub use self::placed::{LinkContext, PlacedSource, UnplacedPointers};
+pub use self::reference::{LinkerTable, Reference, ReferenceOrigin, TableExtent, UnnamedReference};
+pub use self::region::{FunctionBounds, Position, Region};
+pub use self::source::{CompilerBlock, Destination, Labels, Memory, Source};

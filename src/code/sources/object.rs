@@ -14,13 +14,12 @@ use object::elf::{SHF_WRITE, SHT_REL};
 
 use super::address_map;
 use super::input::{InputObject, high_half_or_self, table_bias};
+use super::name::{Name, Symbolic};
+use super::reference::{Reference, TableExtent};
+use super::region::{FunctionBounds, Position, Region};
+use super::source::{CompilerBlock, Destination, Labels, Memory, Source};
 use crate::arch::{Arch, Code, Helper, Instruction, RelativeOperand, Role, Step, Sum};
 use crate::code::instructions::Instructions;
-use crate::code::jump_table::JumpTable;
-use crate::code::marked::MarkedPlace;
-use crate::code::source::{
-    CompilerBlock, Destination, FunctionBounds, Labels, Memory, Name, Position, Reference, Region, Source, Symbolic,
-};
 use crate::format::elf::unwind::{self, Loaded, UnwindEntry};
 use crate::format::{Address, Binary, GOT_SYMBOL, Reloc, SectionIndex, SymbolIndex};
 use crate::scan::{Object, Place};
@@ -109,10 +108,8 @@ impl<'a> ObjectSource<'a> {
     }
 
     /// Absent if the section is not one that a program loads.
-    pub fn marked_place(&self, place: Place) -> Option<MarkedPlace<'a>> {
-        let object = self.object();
-        let position = self.input.position(place.section)?;
-        Some(MarkedPlace { object, place, position, bytes: object.bytes(place.section), image: None })
+    pub fn position(&self, section: SectionIndex) -> Option<Position<'a>> {
+        self.input.position(section)
     }
 
     pub fn regions(&self) -> Result<Vec<Region<'a>>> {
@@ -125,7 +122,7 @@ impl<'a> ObjectSource<'a> {
     }
 
     /// The entries of a data section that point into this object's code. `tables` are sorted.
-    pub fn data_references(&self, section: SectionIndex, tables: &[&JumpTable]) -> Result<Vec<Reference<'a>>> {
+    pub fn data_references(&self, section: SectionIndex, tables: &[TableExtent]) -> Result<Vec<Reference<'a>>> {
         let object = self.object();
         let mut references = Vec::new();
         for reloc in self.input.relocs_that_may_lead_to_code(section)? {

@@ -2,10 +2,10 @@
 
 use std::cell::OnceCell;
 
-use super::address_set::AddressSet;
-use super::disassembly::Disassembly;
-use super::source::FunctionBounds;
 use crate::arch::{Code, Flow, Helper, Instruction, Register, Step, Sum};
+use crate::code::address_set::AddressSet;
+use crate::code::decode::Disassembly;
+use crate::code::sources::FunctionBounds;
 use crate::format::Address;
 
 pub struct Walker<'w> {

@@ -19,11 +19,11 @@ use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
 
-use super::history::{Derivation, History, Moment, Root};
-use super::jump_table::{MOST_ENTRIES, TableShape, wrapped};
+use super::table::{MOST_ENTRIES, TableShape, wrapped};
 use super::value::{Value, distinct, masked, shifted_right};
-use super::walker::Walker;
 use crate::arch::{Flow, Holder, Instruction, Register, Step, Sum, Width, sign_extend};
+use crate::code::flow::history::{Derivation, History, Moment, Root};
+use crate::code::flow::walker::Walker;
 use crate::format::Address;
 
 /// Limits that make a trace end, also in a loop that counts.

@@ -2,13 +2,13 @@
 
 use std::iter;
 
-use super::history::{History, Moment};
-use super::indirect_jump::{IndirectJump, JumpKind};
-use super::jump_table::{JumpTable, Landing, code_address, landing};
+use super::jump::{IndirectJump, JumpKind};
+use super::table::{JumpTable, Landing, code_address, landing};
 use super::tracer::{self, Trace};
 use super::value::Value;
-use super::walker::Walker;
 use crate::arch::{Instruction, Register};
+use crate::code::flow::history::{History, Moment};
+use crate::code::flow::walker::Walker;
 use crate::format::Address;
 
 /// A jump, as far as its values explain it.

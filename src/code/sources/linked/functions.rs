@@ -1,30 +1,18 @@
 //! The functions of a linked file's code sections, from every place that holds some: its map, its symbols, its unwind
 //! tables, its PLT and its calls, in that order of trust.
 
-use std::ops::Range;
-
 use rayon::slice::ParallelSliceMut;
 
 use super::called_functions;
-use super::image::{LoadedImage, LoadedSection};
-use super::stubs::{self, StubTarget};
+use super::section::{CodeSection, merged};
 use crate::arch::{Code, Contents, InstructionSet};
-use crate::code::source::{FunctionBounds, Name, within};
+use crate::code::sorted::within;
+use crate::code::sources::image::{LoadedImage, LoadedSection};
+use crate::code::sources::stubs::{self, StubTarget};
+use crate::code::sources::{FunctionBounds, Name};
 use crate::format::{Address, Binary, Binding, SectionIndex, SymbolIndex, SymbolKind};
 use crate::map::{self, Document};
 use crate::scan::{Outline, Standing};
-
-/// What is declared about one section of code. Each list is sorted.
-pub struct CodeSection<'a> {
-    pub index: SectionIndex,
-    pub code: Code<'a>,
-    pub functions: Vec<FunctionBounds<'a>>,
-    pub mapping: Option<Vec<(Address, Contents)>>,
-    pub data_symbols: Vec<Range<Address>>,
-    pub inner_labels: Vec<Address>,
-    /// Neither a map nor symbols list all its functions.
-    pub is_stripped: bool,
-}
 
 /// A symbol, with what it is sorted by: its place, and then how good a name it is.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -228,25 +216,4 @@ impl<'a> CodeSection<'a> {
         }
         self.functions = merged(stubs, std::mem::take(&mut self.functions));
     }
-
-    pub fn function_at(&self, address: Address) -> Option<&FunctionBounds<'a>> {
-        let earlier = self.functions.partition_point(|function| function.range.start <= address);
-        self.functions[..earlier].last().filter(|function| address < function.range.end)
-    }
-}
-
-/// All of `trusted`, and of `others` those that start between them, cut to fit.
-pub fn merged<'a>(mut trusted: Vec<FunctionBounds<'a>>, others: Vec<FunctionBounds<'a>>) -> Vec<FunctionBounds<'a>> {
-    let count = trusted.len();
-    for mut other in others {
-        let (earlier, later) =
-            trusted[..count].split_at(trusted[..count].partition_point(|one| one.range.start <= other.range.start));
-        if earlier.last().is_none_or(|last| last.range.end <= other.range.start && last.range.start < other.range.start)
-        {
-            other.range.end = later.first().map_or(other.range.end, |next| next.range.start.min(other.range.end));
-            trusted.push(other);
-        }
-    }
-    trusted.sort_by_key(|function| function.range.start);
-    trusted
 }

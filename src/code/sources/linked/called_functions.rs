@@ -3,10 +3,11 @@
 
 use rayon::prelude::*;
 
-use super::image::LoadedImage;
-use super::linked_functions::{CodeSection, merged};
+use super::section::{CodeSection, merged};
 use crate::arch::{Decoder, Flow};
-use crate::code::source::{FunctionBounds, Name, addresses_within};
+use crate::code::sorted::addresses_within;
+use crate::code::sources::image::LoadedImage;
+use crate::code::sources::{FunctionBounds, Name};
 use crate::format::Address;
 use crate::scan::Standing;
 

@@ -1,16 +1,11 @@
 //! One region, cut into functions, data and padding, and decoded.
-//!
-//! Compiled code takes the short way: each function is decoded from its first byte to its last, and the result is
-//! checked. Only what fails that check, or has no function symbol, is left to `evidence`.
 
 use std::ops::Range;
 
-use super::evidence::{self, Findings};
-use super::executed_data;
-use super::instructions::Instructions;
 use super::portions::{self, Portion, PortionKind, Verdict, Verdicts};
-use super::source::{Destination, FunctionBounds, Name, Region, Source, addresses_within, within};
 use crate::arch::{Code, Decoder, Flow, Helper, Instruction, InstructionSet, Role};
+use crate::code::instructions::Instructions;
+use crate::code::sources::{Destination, FunctionBounds, Name, Region, Source};
 use crate::format::Address;
 use crate::scan::Standing;
 
@@ -45,26 +40,6 @@ impl<'a> Disassembly<'a> {
         }
     }
 
-    pub fn new(source: &'a dyn Source, region: Region<'a>, findings: &Findings) -> Disassembly<'a> {
-        let portions = portions::cut(source, &region);
-        if let Some(mapping) = &region.mapping {
-            let verdicts = portions::verdicts_of_mapping(&region, mapping);
-            let presumed = Disassembly::by_verdicts(source, region, &portions, &verdicts);
-            return match executed_data::correct(&presumed, &portions, &verdicts) {
-                Some(verdicts) => Disassembly::by_verdicts(source, presumed.region, &portions, &verdicts),
-                None => presumed,
-            };
-        }
-        let presumed = Disassembly::by_verdicts(source, region, &portions, &Verdicts::new());
-        let doubtful: Vec<&Portion> =
-            portions.iter().filter(|portion| presumed.is_doubtful(portion, findings)).collect();
-        if doubtful.is_empty() {
-            return presumed;
-        }
-        let verdicts = evidence::weigh(source, &presumed.region, &presumed.instructions, &doubtful, findings);
-        Disassembly::by_verdicts(source, presumed.region, &portions, &verdicts)
-    }
-
     /// For a CPU that we cannot decode. `decode` appends the instructions that another program found.
     pub fn borrowed(
         source: &'a dyn Source,
@@ -84,7 +59,7 @@ impl<'a> Disassembly<'a> {
     }
 
     /// A portion that has no verdicts is taken for what it is declared to be.
-    fn by_verdicts(
+    pub(super) fn by_verdicts(
         source: &'a dyn Source,
         region: Region<'a>,
         portions: &[Portion<'a>],
@@ -195,48 +170,6 @@ impl<'a> Disassembly<'a> {
             }
             _ => range.end,
         }
-    }
-
-    /// Whether decoding the portion from end to end may have misread it.
-    fn is_doubtful(&self, portion: &Portion, findings: &Findings) -> bool {
-        if matches!(portion.kind, PortionKind::Padding) {
-            return false;
-        }
-        let range = &portion.range;
-        portion.declared_set().is_none()
-            || !within(&self.region.data_symbols, range, |data| data.start).is_empty()
-            || !within(&findings.tables, range, |table| table.start).is_empty()
-            || !addresses_within(&findings.targets, range).is_empty()
-            || self.has_doubtful_instruction(range)
-            || !evidence::fields_lie_on_operands(self.source, &self.region, range, |field| {
-                self.instructions.extent_over(field)
-            })
-    }
-
-    /// Whether an instruction is invalid, jumps into the middle of another, or takes an address inside its `function`,
-    /// which may keep a table there.
-    fn has_doubtful_instruction(&self, function: &Range<Address>) -> bool {
-        let size = function.end.since(function.start);
-        for instruction in self.instructions.notable_in(function) {
-            let Some(operand) = instruction.operand else {
-                if instruction.flow == Flow::Invalid {
-                    return true;
-                }
-                continue;
-            };
-            // An address that is not past the function's start wraps round to a great distance.
-            let is_inside = operand.target.since(function.start + 1) < size.saturating_sub(1);
-            let is_jump_or_call = matches!(instruction.flow, Flow::Call | Flow::Jump);
-            // Nearly every instruction is cleared here. The CPU can predict that, but none of the three tests alone.
-            if !is_inside | (is_jump_or_call & self.instructions.is_start(operand.target)) {
-                continue;
-            }
-            let skips_a_prefix = is_jump_or_call && self.instructions.can_land_at(self.decoder, operand.target);
-            if !skips_a_prefix && !operand.is_high_half() {
-                return true;
-            }
-        }
-        false
     }
 
     pub fn is_all_code(&self) -> bool {

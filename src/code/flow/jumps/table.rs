@@ -6,9 +6,9 @@
 
 use std::ops::Range;
 
-use super::disassembly::Disassembly;
-use super::source::{FunctionBounds, Name, are_parts_of_one_function};
 use crate::arch::{Width, sign_extend};
+use crate::code::decode::Disassembly;
+use crate::code::sources::{FunctionBounds, Name, are_parts_of_one_function};
 use crate::format::Address;
 
 /// A range check that allows more is about something else.

@@ -9,16 +9,18 @@
 //! ```
 //!
 //! Control cannot run into real data. So what a function starts with, falls into or branches to is judged by
-//! `evidence`, unless an instruction loads it or takes its address. A function that has such code may have more, after a
+//! `code_or_data`, unless an instruction loads it or takes its address. A function that has such code may have more, after a
 //! call or where only that code branches to, and so the rest of its data is judged too.
 
 use std::ops::Range;
 
+use super::code_or_data;
 use super::disassembly::Disassembly;
-use super::evidence::{self, Findings};
+use super::doubt::Findings;
 use super::portions::{Portion, PortionKind, Verdicts};
-use super::source::{FunctionBounds, addresses_within, within};
 use crate::arch::{Flow, InstructionSet};
+use crate::code::sorted::{addresses_within, within};
+use crate::code::sources::FunctionBounds;
 use crate::format::Address;
 use crate::scan::Standing;
 
@@ -29,8 +31,13 @@ pub fn correct(presumed: &Disassembly, portions: &[Portion], verdicts: &Verdicts
         return None;
     }
     let doubtful: Vec<&Portion> = entered.iter().collect();
-    let mut corrected =
-        evidence::weigh(presumed.source, &presumed.region, &presumed.instructions, &doubtful, &Findings::default());
+    let mut corrected = code_or_data::decide(
+        presumed.source,
+        &presumed.region,
+        &presumed.instructions,
+        &doubtful,
+        &Findings::default(),
+    );
     for (range, verdict) in verdicts {
         let mut start = range.start;
         for portion in within(&entered, range, |portion| portion.range.start) {

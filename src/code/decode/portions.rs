@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use super::source::{FunctionBounds, Name, Region, Source, within};
 use crate::arch::{Contents, InstructionSet};
+use crate::code::sorted::within;
+use crate::code::sources::{FunctionBounds, Name, Region, Source};
 use crate::format::Address;
 use crate::scan::Standing;
 

@@ -6,17 +6,16 @@ use anyhow::Result;
 use foldhash::HashMap;
 use rayon::prelude::*;
 
-use super::image::LoadedImage;
-use super::input::InputObject;
-use super::placed_references::PlacedReferences;
-use super::{address_map, linker_made, stubs};
+use super::references::PlacedReferences;
 use crate::arch::{Arch, Code, Helper, Instruction, Role};
 use crate::code::instructions::Instructions;
-use crate::code::jump_table::JumpTable;
-use crate::code::source::{
+use crate::code::sources::image::LoadedImage;
+use crate::code::sources::input::InputObject;
+use crate::code::sources::{
     CompilerBlock, Destination, FunctionBounds, Labels, Memory, Name, Position, Reference, Region, Source, Symbolic,
-    UnnamedReference,
+    TableExtent, UnnamedReference,
 };
+use crate::code::sources::{address_map, linker_made, stubs};
 use crate::format::elf::unwind::UnwindEntry;
 use crate::format::{Address, Binary, Binding, Image, Reloc, SectionIndex, SymbolIndex};
 use crate::place::{GapKind, Index, IndexedObject, Location, NameId, ObjectIndex, Placement, SectionId};
@@ -123,7 +122,7 @@ impl<'a> PlacedSource<'a> {
         &self,
         section: SectionIndex,
         location: &Location,
-        tables: &[&JumpTable],
+        tables: &[TableExtent],
     ) -> Result<Vec<Reference<'a>>> {
         self.references().of_data(section, location, tables)
     }

@@ -9,15 +9,17 @@ use object::elf::ET_EXEC;
 use rayon::prelude::*;
 
 use super::function_index::FunctionIndex;
-use super::image::{LoadedImage, LoadedSection};
-use super::linked_functions::{self, CodeSection, RankedSymbol};
-use super::{linker_made, stubs};
+use super::functions::{self, RankedSymbol};
+use super::section::CodeSection;
 use crate::arch::{Addressing, Arch, Helper};
 use crate::code::instructions::Instructions;
-use crate::code::source::{
+use crate::code::sorted::{addresses_within, within};
+use crate::code::sources::image::{LoadedImage, LoadedSection};
+use crate::code::sources::{
     FunctionBounds, Labels, Memory, Name, Position, Reference, ReferenceOrigin, Region, Source, Symbolic,
-    UnnamedReference, addresses_within, within,
+    UnnamedReference,
 };
+use crate::code::sources::{linker_made, stubs};
 use crate::format::elf::unwind::UnwindEntry;
 use crate::format::{Address, Binary, Image, SectionIndex, SymbolIndex, SymbolKind, is_got};
 use crate::map::{Document, Fixup, Mark, Tables};
@@ -48,7 +50,7 @@ impl<'a> LinkedSource<'a> {
         let loaded = LoadedImage::new(image);
         let symbols = if image.file.symbol_count() > 0 { Binary::parse(data)? } else { Binary::parse_dynamic(data)? };
         let (code, _) = rayon::join(
-            || linked_functions::code_sections(&loaded, &symbols, map),
+            || functions::code_sections(&loaded, &symbols, map),
             || (image.dynamic_relocations(), loaded.unwind_entries()),
         );
         let mut source = LinkedSource {
@@ -177,7 +179,7 @@ impl<'a> LinkedSource<'a> {
 
     fn data_symbol_at(&self, section: SectionIndex, address: Address) -> Option<Symbolic<'a>> {
         let sorted = self.data_symbols.get_or_init(|| {
-            let mut ranked = linked_functions::ranked_symbols(&self.loaded, &self.symbols, |_| true);
+            let mut ranked = functions::ranked_symbols(&self.loaded, &self.symbols, |_| true);
             ranked.retain(|ranked| {
                 self.symbols.symbol(ranked.index).is_some_and(|symbol| scan::is_real_name(&self.symbols, &symbol))
             });

@@ -8,9 +8,9 @@ use foldhash::HashMap;
 use object::elf::{ET_EXEC, SHF_MERGE, SHF_TLS, SHF_WRITE, SHT_PROGBITS};
 use rayon::prelude::*;
 
-use super::placed::{LinkContext, PlacedSource};
+use super::source::{LinkContext, PlacedSource};
 use crate::arch::{self, Encoding};
-use crate::code::source::{ReferenceOrigin, UnnamedReference};
+use crate::code::sources::{ReferenceOrigin, UnnamedReference};
 use crate::format::{Address, Image, Section};
 use crate::place::{Index, Placement};
 

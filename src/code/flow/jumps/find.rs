@@ -9,14 +9,15 @@
 
 use std::cell::LazyCell;
 
-use super::disassembly::Disassembly;
-use super::frame::{self, FrameTest};
-use super::indirect_jump::{IndirectJump, JumpKind};
-use super::jump_table::{JumpTable, TableShape};
-use super::source::{FunctionBounds, addresses_within, without_part_suffix};
+use super::jump::{IndirectJump, JumpKind};
+use super::table::{JumpTable, TableShape};
 use super::traced::{Traced, is_switch};
-use super::walker::Walker;
 use crate::arch::{Flow, Instruction, Width};
+use crate::code::decode::Disassembly;
+use crate::code::flow::frame::{self, FrameTest};
+use crate::code::flow::walker::Walker;
+use crate::code::sorted::addresses_within;
+use crate::code::sources::{FunctionBounds, without_part_suffix};
 use crate::format::Address;
 
 const MOST_ROUNDS: usize = 8;

@@ -1,6 +1,6 @@
 //! What is known about one indirect jump.
 
-use super::jump_table::JumpTable;
+use super::table::JumpTable;
 use crate::format::Address;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -5,12 +5,13 @@
 
 use std::ops::Range;
 
-use super::address_set::AddressSet;
-use super::indirect_jump::IndirectJump;
+use super::jumps::IndirectJump;
 use super::model::Model;
-use super::source::{CompilerBlock, FunctionBounds, addresses_within};
 use super::walker::Walker;
 use crate::arch::{Flow, Helper, Instruction};
+use crate::code::address_set::AddressSet;
+use crate::code::sorted::addresses_within;
+use crate::code::sources::{CompilerBlock, FunctionBounds};
 use crate::format::Address;
 
 pub struct BasicBlock {

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use crate::code::source::FunctionBounds;
+use crate::code::sources::FunctionBounds;
 use crate::format::Address;
 
 /// A few functions of average size.
@@ -46,7 +46,7 @@ impl FunctionIndex {
 mod tests {
     use super::*;
     use crate::arch::InstructionSet;
-    use crate::code::source::Name;
+    use crate::code::sources::Name;
     use crate::scan::Standing;
 
     #[test]

@@ -4,12 +4,11 @@
 use anyhow::Result;
 use foldhash::HashMap;
 
-use super::input::{InputObject, high_half_or_self, table_bias};
 use crate::arch::text::Part;
 use crate::arch::{Encoding, FieldValue, Instruction, RelativeLiteral, Rewrite, Role, sign_extend};
 use crate::code::instructions::Instructions;
-use crate::code::jump_table::JumpTable;
-use crate::code::source::{Position, Reference, Region};
+use crate::code::sources::input::{InputObject, high_half_or_self, table_bias};
+use crate::code::sources::{Position, Reference, Region, TableExtent};
 use crate::format::{Address, Binding, GOT_SYMBOL, Image, Reloc, SectionIndex};
 use crate::place::{Field, IndexedObject, Location, Placement, read_fields};
 use crate::scan::Meaning;
@@ -51,7 +50,7 @@ impl<'a> PlacedReferences<'_, 'a> {
         &self,
         section: SectionIndex,
         location: &Location,
-        tables: &[&JumpTable],
+        tables: &[TableExtent],
     ) -> Result<Vec<Reference<'a>>> {
         let arch = self.input.object.arch;
         let relocs = self.input.relocs_that_may_lead_to_code(section)?;

@@ -4,13 +4,11 @@ use std::ops::{Deref, Range};
 
 use rayon::prelude::*;
 
-use super::disassembly::Disassembly;
-use super::evidence::Findings;
-use super::indirect_jump::IndirectJump;
-use super::jump_table::{JumpTable, TableShape};
-use super::jumps;
-use super::source::{FunctionBounds, Region, Source, addresses_within, within};
+use super::jumps::{self, IndirectJump, JumpTable, TableShape};
 use crate::arch::{Code, Flow, Instruction};
+use crate::code::decode::{Disassembly, Findings, disassemble};
+use crate::code::sorted::{addresses_within, within};
+use crate::code::sources::{FunctionBounds, Region, Source, TableExtent};
 use crate::format::Address;
 
 /// A table may lead to code that has another table.
@@ -49,12 +47,12 @@ impl<'a> Model<'a> {
 
     fn new(source: &'a dyn Source, region: Region<'a>, is_traced: FunctionFilter) -> Model<'a> {
         let mut findings = Findings::default();
-        let mut model = Model::with_jumps(Disassembly::new(source, region, &findings), is_traced);
+        let mut model = Model::with_jumps(disassemble(source, region, &findings), is_traced);
         for _ in 0..MOST_ROUNDS {
             if !model.add_findings(&mut findings) {
                 break;
             }
-            model = Model::with_jumps(Disassembly::new(source, model.disassembly.region, &findings), is_traced);
+            model = Model::with_jumps(disassemble(source, model.disassembly.region, &findings), is_traced);
         }
         model
     }
@@ -154,10 +152,13 @@ impl<'a> Model<'a> {
     }
 
     /// Sorted by address.
-    pub fn all_jump_tables<'m>(models: &'m [Model]) -> Vec<&'m JumpTable> {
-        let mut tables: Vec<&JumpTable> = models.iter().flat_map(Model::jump_tables).collect();
-        tables.sort_by_key(|table| (table.shape.address, table.entries.len()));
-        tables
+    pub fn all_jump_tables(models: &[Model]) -> Vec<TableExtent> {
+        let mut extents = Vec::new();
+        for table in models.iter().flat_map(Model::jump_tables) {
+            extents.push(TableExtent { range: table.range(), base: Address(table.shape.base) });
+        }
+        extents.sort_by_key(|extent| (extent.range.start, extent.range.end));
+        extents
     }
 
     pub fn indirect_jumps_in(&self, range: &Range<Address>) -> &[IndirectJump] {

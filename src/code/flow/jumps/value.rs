@@ -1,6 +1,6 @@
 //! What is known about a number that a jump's target is made from.
 
-use super::jump_table::TableShape;
+use super::table::TableShape;
 use crate::arch::{Width, sign_extend};
 
 /// More possibilities than this count as [`Value::Computed`].
