@@ -20,6 +20,9 @@ mod code;
 #[cfg(feature = "programs")]
 mod export;
 #[cfg(feature = "programs")]
+#[doc(hidden)]
+pub mod inputs;
+#[cfg(feature = "programs")]
 mod link;
 #[cfg(feature = "programs")]
 #[doc(hidden)]

@@ -10,8 +10,9 @@ mod placement;
 use std::path::{Path, PathBuf};
 
 use ldmark::format::Binary;
+use ldmark::inputs::Object;
 use ldmark::map::{MapFile, json};
-use ldmark::scan::{Object, Wanted};
+use ldmark::scan::Wanted;
 use serde_json::Value;
 
 fn fixture(name: &str) -> PathBuf {

@@ -4,7 +4,8 @@ use super::flow::history::{Derivation, History, Moment, Root};
 use super::sources::{ObjectSource, Position};
 use crate::arch::{Code, Contents, Decoder, Flow, Instruction, Register, Rewrite};
 use crate::format::{Address, Image};
-use crate::scan::{Object, Place, Shape};
+use crate::inputs::{Object, Place};
+use crate::scan::Shape;
 
 /// Why a mark has no instruction.
 pub type Reason = &'static str;

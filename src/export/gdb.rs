@@ -6,11 +6,11 @@
 use std::io::Write;
 
 use anyhow::{Context, Result, ensure};
-use object::elf::{ET_EXEC, PT_DYNAMIC, PT_INTERP};
+use object::elf::{PT_DYNAMIC, PT_INTERP};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::arch;
-use crate::format::{Address, Image};
+use crate::format::{Address, FileKind, Image};
 use crate::map::{Document, Mark};
 use crate::query::names::printable;
 
@@ -18,7 +18,7 @@ pub fn script(map: &Document, image: &Image, marks: &[&Mark]) -> Result<Vec<u8>>
     let mut out = b"# Written by ldmark. Source this file in gdb, and then run the program.\n".to_vec();
     let Some(first) = marks.first() else { return Ok(out) };
     write_instruction_set(&mut out, image, marks)?;
-    if image.file.kind() == ET_EXEC {
+    if image.file.kind() == FileKind::FixedImage {
         write_breakpoints(&mut out, map, marks, "", "")?;
         return Ok(out);
     }

@@ -1,17 +1,15 @@
-//! One ELF file, read lazily: parsing touches only the headers, so that scanning thousands of objects pages in little.
+//! One object or linked file, read lazily: parsing touches only the headers, so that scanning thousands of objects pages
+//! in little.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use object::read::elf::{FileHeader, NoteIterator};
 use object::{Endian, Endianness, elf};
 
-use super::elf::headers::Headers;
-use super::items::{Address, FileOffset, Note, Reloc, Section, SectionIndex, Segment, Symbol, SymbolIndex, SymbolKind};
-
-// Offsets in the file header, which are the same in both classes.
-const CLASS_OFFSET: usize = 4;
-const BYTE_ORDER_OFFSET: usize = 5;
-const TYPE_OFFSET: usize = 16;
-const MACHINE_OFFSET: usize = 18;
+use super::elf::headers::{self, Headers};
+use super::items::{
+    Address, FileKind, FileOffset, Group, Heading, Machine, Note, Reloc, Section, SectionIndex, Segment, Symbol,
+    SymbolIndex, SymbolKind,
+};
 
 enum ElfClass<'a> {
     Elf32(Headers<'a, elf::FileHeader32<Endianness>>),
@@ -31,25 +29,26 @@ macro_rules! with_headers {
 pub struct Binary<'a> {
     pub data: &'a [u8],
     pub endian: Endianness,
+    heading: Heading,
     class: ElfClass<'a>,
     section_names: &'a [u8],
     symbol_names: &'a [u8],
 }
 
 impl<'a> Binary<'a> {
-    pub fn is_elf(data: &[u8]) -> bool {
+    /// Whether the file is of a format that ldmark reads, be it damaged or not.
+    pub fn is_known(data: &[u8]) -> bool {
         data.starts_with(&elf::ELFMAG)
     }
 
-    /// The file's type and machine, from its first bytes alone.
-    pub fn identify(data: &[u8]) -> Option<(elf::FileType, elf::Machine)> {
-        if !Binary::is_elf(data) || data.len() < MACHINE_OFFSET + 2 {
-            return None;
-        }
-        let endian = if data[BYTE_ORDER_OFFSET] == 2 { Endianness::Big } else { Endianness::Little };
-        let kind = endian.read_u16([data[TYPE_OFFSET], data[TYPE_OFFSET + 1]]);
-        let machine = endian.read_u16([data[MACHINE_OFFSET], data[MACHINE_OFFSET + 1]]);
-        Some((elf::FileType(kind), elf::Machine(machine)))
+    pub fn is_object(data: &[u8]) -> bool {
+        Binary::identify(data).is_some_and(|heading| heading.kind == FileKind::Object)
+    }
+
+    /// Reads only the file's first bytes.
+    pub fn identify(data: &[u8]) -> Option<Heading> {
+        headers::heading::<elf::FileHeader64<Endianness>>(data)
+            .or_else(|| headers::heading::<elf::FileHeader32<Endianness>>(data))
     }
 
     pub fn parse(data: &'a [u8]) -> Result<Binary<'a>> {
@@ -67,14 +66,14 @@ impl<'a> Binary<'a> {
     }
 
     fn parse_with(data: &'a [u8], symbol_table: Option<elf::SectionType>) -> Result<Binary<'a>> {
-        ensure!(Binary::is_elf(data), "not an ELF file");
-        let class = match data.get(CLASS_OFFSET) {
-            Some(1) => ElfClass::Elf32(Headers::parse(data, symbol_table)?),
-            Some(2) => ElfClass::Elf64(Headers::parse(data, symbol_table)?),
-            _ => bail!("not an ELF file"),
+        let Some(heading) = Binary::identify(data) else {
+            bail!(if Binary::is_known(data) { "its header is damaged" } else { "not an ELF file" });
         };
-        let endian = with_headers!(class, headers => headers.endian);
-        let mut file = Binary { data, endian, class, section_names: &[], symbol_names: &[] };
+        let class = match heading.pointer_size {
+            4 => ElfClass::Elf32(Headers::parse(data, symbol_table)?),
+            _ => ElfClass::Elf64(Headers::parse(data, symbol_table)?),
+        };
+        let mut file = Binary { data, endian: heading.endian, heading, class, section_names: &[], symbol_names: &[] };
         if let Some(names) = with_headers!(file.class, headers => headers.section_names(data)) {
             file.section_names = file.contents(names)?;
         }
@@ -82,12 +81,12 @@ impl<'a> Binary<'a> {
         Ok(file)
     }
 
-    pub fn kind(&self) -> elf::FileType {
-        with_headers!(self.class, headers => headers.file.e_type(self.endian))
+    pub fn kind(&self) -> FileKind {
+        self.heading.kind
     }
 
-    pub fn machine(&self) -> elf::Machine {
-        with_headers!(self.class, headers => headers.file.e_machine(self.endian))
+    pub fn machine(&self) -> Machine {
+        self.heading.machine
     }
 
     pub fn section_headers_offset(&self) -> FileOffset {
@@ -104,10 +103,7 @@ impl<'a> Binary<'a> {
 
     #[inline]
     pub fn pointer_size(&self) -> u8 {
-        match self.class {
-            ElfClass::Elf32(_) => 4,
-            ElfClass::Elf64(_) => 8,
-        }
+        self.heading.pointer_size
     }
 
     /// Reads an unsigned number of `size` bytes in the file's byte order.
@@ -238,7 +234,26 @@ impl<'a> Binary<'a> {
         Some(self.symbol_name(&file))
     }
 
-    /// The entries of a REL, RELA or CREL section, in file order.
+    /// Whether the linker takes the section apart, so that no run of the output's bytes stands for it.
+    pub fn is_rebuilt(&self, section: &Section) -> bool {
+        section.traits.is_merged || super::elf::is_rebuilt(self.section_name(section))
+    }
+
+    /// The COMDAT groups of an object.
+    pub fn groups(&self) -> Vec<Group> {
+        with_headers!(self.class, headers => headers.groups(self.data))
+    }
+
+    /// For each section of an object, what to ask [`Binary::relocations`] for, if it has any.
+    pub fn relocation_tables(&self) -> Result<Vec<Option<SectionIndex>>> {
+        with_headers!(self.class, headers => headers.relocation_tables())
+    }
+
+    pub(super) fn has_pie_flag(&self) -> bool {
+        with_headers!(self.class, headers => headers.has_pie_flag(self.data))
+    }
+
+    /// The entries of a table of relocations, in file order.
     pub fn relocations(&self, index: SectionIndex) -> Result<Vec<Reloc>> {
         let mut relocs = Vec::new();
         self.append_relocations(index, &mut relocs)?;

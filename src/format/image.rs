@@ -7,7 +7,7 @@ use object::elf;
 
 use super::binary::Binary;
 use super::elf::DynamicRelocations;
-use super::items::{Address, FileOffset, Section, SectionIndex, Segment};
+use super::items::{Address, FileKind, FileOffset, Section, SectionIndex, Segment};
 
 pub struct Image<'a> {
     pub file: Binary<'a>,
@@ -19,7 +19,8 @@ pub struct Image<'a> {
 
 impl<'a> Image<'a> {
     pub fn is_linked(data: &[u8]) -> bool {
-        matches!(Binary::identify(data), Some((elf::ET_EXEC | elf::ET_DYN, _)))
+        Binary::identify(data)
+            .is_some_and(|heading| matches!(heading.kind, FileKind::FixedImage | FileKind::MovableImage))
     }
 
     pub fn parse(data: &'a [u8]) -> Result<Image<'a>> {
@@ -28,7 +29,7 @@ impl<'a> Image<'a> {
         let mut loaded = Vec::new();
         for (index, section) in file.sections() {
             // `.tbss` has an address but no room: it overlaps whatever follows it.
-            let is_tbss = section.flags.contains(elf::SHF_TLS) && !section.has_bytes();
+            let is_tbss = section.is_thread_local() && !section.has_bytes();
             if section.is_loaded() && !is_tbss {
                 // A truncated file is refused here, once, rather than by every reader.
                 file.contents(index)?;
@@ -49,7 +50,7 @@ impl<'a> Image<'a> {
     /// Whether this is what `objcopy --only-keep-debug` leaves: sections of code that have no bytes.
     pub fn is_debug_file(&self) -> bool {
         self.code_sections().next().is_none()
-            && self.loaded.iter().any(|(_, section)| section.flags.contains(elf::SHF_EXECINSTR) && section.size > 0)
+            && self.loaded.iter().any(|(_, section)| section.is_executable() && section.size > 0)
     }
 
     pub fn sections_at(&self, address: Address) -> impl Iterator<Item = &(SectionIndex, Section)> {
@@ -92,7 +93,7 @@ impl<'a> Image<'a> {
     pub fn note(&self, owner: &[u8], kind: u32) -> Option<&'a [u8]> {
         let mut areas = Vec::new();
         for (_, section) in &self.loaded {
-            if section.kind == elf::SHT_NOTE {
+            if section.elf_type() == elf::SHT_NOTE {
                 areas.push((section.offset, section.size, section.align));
             }
         }
@@ -124,9 +125,9 @@ impl<'a> Image<'a> {
 
     /// `executable`, `pie` or `shared`.
     pub fn kind(&self) -> &'static str {
-        if self.file.kind() == elf::ET_EXEC {
+        if self.file.kind() == FileKind::FixedImage {
             "executable"
-        } else if self.segment_of_kind(elf::PT_INTERP).is_some() || self.has_pie_flag() {
+        } else if self.segment_of_kind(elf::PT_INTERP).is_some() || self.file.has_pie_flag() {
             "pie"
         } else {
             "shared"
@@ -135,22 +136,6 @@ impl<'a> Image<'a> {
 
     pub fn segment_of_kind(&self, kind: elf::ProgramType) -> Option<&Segment> {
         self.segments.iter().find(|segment| segment.kind == kind)
-    }
-
-    /// A static PIE has no interpreter, so only this flag tells it from a shared library.
-    fn has_pie_flag(&self) -> bool {
-        let Some(dynamic) = self.segment_of_kind(elf::PT_DYNAMIC) else { return false };
-        let bytes = self.file.bytes_at(dynamic.offset, dynamic.file_size).unwrap_or_default();
-        let word_size = self.file.pointer_size();
-        for entry in bytes.chunks_exact(2 * usize::from(word_size)) {
-            if self.file.number(entry, 0, word_size) == Some(elf::DT_FLAGS_1.0 as u64)
-                && let Some(flags) = self.file.number(entry, word_size.into(), word_size)
-                && flags & elf::DF_1_PIE.0 != 0
-            {
-                return true;
-            }
-        }
-        false
     }
 
     /// Whether the address is in the global offset table. Only a script can give that table's section another name.

@@ -1,10 +1,12 @@
-//! Sections, symbols, relocations and segments in one shape for every ELF class.
+//! Sections, symbols, relocations and segments in one shape for every file format.
 
 use std::fmt;
 use std::ops::{Add, Range};
 
 use bytemuck::{Pod, Zeroable};
 use object::elf;
+
+use super::elf::ElfFields;
 
 /// A link-time virtual address. Like the CPU's, its arithmetic wraps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
@@ -84,36 +86,90 @@ impl fmt::Display for SymbolIndex {
     }
 }
 
+/// The unit that a linker moves whole, or a part of a linked file that holds such units.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Section {
-    /// An offset in the table of section names; see `Binary::section_name`.
-    pub name: u32,
-    pub kind: elf::SectionType,
-    pub flags: elf::SectionFlags,
+    /// What `Binary::section_name` looks up.
+    pub(super) name: u32,
     pub address: Address,
     pub offset: FileOffset,
     pub size: u64,
-    /// `sh_link` and `sh_info`, whose meanings depend on `kind`.
-    pub link: u32,
-    pub info: u32,
     pub align: u64,
+    pub(super) holds: Holds,
+    pub(super) traits: Traits,
+    /// For the readers in `elf/`, and the parts of ldmark that serve only that format.
+    pub(super) elf: ElfFields,
+}
+
+/// What a section's bytes are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Holds {
+    /// Whatever the program put there, code or data.
+    ProgramBytes,
+    /// Zeros that take no room in the file.
+    Zeros,
+    /// Pointers to the functions that run at start-up or exit.
+    Initializers,
+    /// A table of the file format's own.
+    Table,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Traits {
+    pub is_loaded: bool,
+    pub is_executable: bool,
+    pub is_writable: bool,
+    pub is_thread_local: bool,
+    /// The linker splits it into constants, and keeps one of each.
+    pub is_merged: bool,
+    pub is_in_a_group: bool,
+    /// The linker keeps it even if nothing refers to it.
+    pub is_retained: bool,
 }
 
 impl Section {
     pub fn is_loaded(&self) -> bool {
-        self.flags.contains(elf::SHF_ALLOC)
+        self.traits.is_loaded
     }
 
     pub fn is_code(&self) -> bool {
-        self.flags.contains(elf::SHF_ALLOC | elf::SHF_EXECINSTR) && self.has_bytes()
+        self.traits.is_loaded && self.traits.is_executable && self.has_bytes()
+    }
+
+    /// Unlike [`Section::is_code`], this holds for code that is not loaded, or whose bytes the file leaves out.
+    pub fn is_executable(&self) -> bool {
+        self.traits.is_executable
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.traits.is_writable
+    }
+
+    pub fn is_thread_local(&self) -> bool {
+        self.traits.is_thread_local
+    }
+
+    /// Whether it is one of a set of sections, of which a link takes all or none.
+    pub fn is_in_a_group(&self) -> bool {
+        self.traits.is_in_a_group
+    }
+
+    /// Whether the linker keeps it even if nothing refers to it.
+    pub fn is_retained(&self) -> bool {
+        self.traits.is_retained
+    }
+
+    /// Whether it holds the program's own code or data, rather than zeros or a table for the linker or the loader.
+    pub fn has_program_bytes(&self) -> bool {
+        self.holds == Holds::ProgramBytes
     }
 
     pub fn is_initializer_array(&self) -> bool {
-        matches!(self.kind, elf::SHT_INIT_ARRAY | elf::SHT_FINI_ARRAY | elf::SHT_PREINIT_ARRAY)
+        self.holds == Holds::Initializers
     }
 
     pub fn has_bytes(&self) -> bool {
-        self.kind != elf::SHT_NOBITS
+        self.holds != Holds::Zeros
     }
 
     pub fn contains(&self, address: Address) -> bool {
@@ -148,7 +204,7 @@ pub enum SymbolKind {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Symbol {
-    /// An offset in the table of symbol names; see `Binary::symbol_name`.
+    /// What `Binary::symbol_name` looks up.
     pub name: u32,
     pub value: u64,
     pub size: u64,
@@ -174,10 +230,40 @@ impl Symbol {
     }
 }
 
+/// Every format's CPUs go by their numbers in ELF, which has one for each.
+pub type Machine = elf::Machine;
+/// Every format's relocations go by the numbers of their CPU's ELF psABI, so that one table a CPU describes them.
+pub type RelocKind = elf::RelocationType;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileKind {
+    Object,
+    /// A program that is loaded at the addresses that it was linked for.
+    FixedImage,
+    /// A library, or a program that can be loaded anywhere.
+    MovableImage,
+    Other,
+}
+
+/// What the first bytes of a file say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Heading {
+    pub kind: FileKind,
+    pub machine: Machine,
+    pub pointer_size: u8,
+    pub endian: object::Endianness,
+}
+
+/// Sections that several objects may define under one name, of which a link uses one object's (COMDAT).
+pub struct Group {
+    pub signature: SymbolIndex,
+    pub sections: Vec<SectionIndex>,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Reloc {
     pub offset: u64,
-    pub kind: elf::RelocationType,
+    pub kind: RelocKind,
     pub symbol: SymbolIndex,
     /// Absent when the addend is stored in the relocated field.
     pub addend: Option<i64>,

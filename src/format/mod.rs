@@ -15,7 +15,8 @@ pub use image::Image;
 #[cfg(feature = "programs")]
 pub use image::is_got;
 pub use items::{
-    Address, Binding, FileOffset, Note, Reloc, Section, SectionIndex, Segment, Symbol, SymbolIndex, SymbolKind,
+    Address, Binding, FileKind, FileOffset, Group, Heading, Machine, Note, Reloc, RelocKind, Section, SectionIndex,
+    Segment, Symbol, SymbolIndex, SymbolKind,
 };
 pub use mapping::{FileId, Mapping};
 

@@ -56,7 +56,7 @@ impl Description {
         let mut strings = Strings::default();
         let mut analysis = Analysis::default();
         let mut marks = Vec::new();
-        if let Some(index) = &survey.index
+        if let Some(index) = survey.index()
             && let Some(placement) = &placement
         {
             let linked = Linked { index, placement, image };

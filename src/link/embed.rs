@@ -87,9 +87,8 @@ pub(super) fn relink_with_room<'s>(
 /// lld puts a section that the user's script does not name after one like it. Where there is none, and no memory
 /// region to keep to, it goes before the code, and takes the address that the script meant for that.
 fn script_to_follow_the_code(scripts: &ScriptEffects, image: &Image) -> Option<Vec<u8>> {
-    let is_constant_data = |section: &Section| {
-        section.kind == elf::SHT_PROGBITS && !section.is_code() && !section.flags.contains(elf::SHF_WRITE)
-    };
+    let is_constant_data =
+        |section: &Section| section.elf_type() == elf::SHT_PROGBITS && !section.is_code() && !section.is_writable();
     if !scripts.has_layout || scripts.has_regions || image.loaded.iter().any(|(_, section)| is_constant_data(section)) {
         return None;
     }
@@ -104,7 +103,7 @@ fn script_to_follow_the_code(scripts: &ScriptEffects, image: &Image) -> Option<V
 fn place_for_an_object(arguments: &Arguments) -> usize {
     let is_object = |item: &Item| {
         let file = Mapping::open(&arguments.locate(item.path()));
-        file.is_ok_and(|file| matches!(Binary::identify(&file), Some((elf::ET_REL, _))))
+        file.is_ok_and(|file| Binary::is_object(&file))
     };
     match arguments.items.iter().find(|item| item.is(&[INPUT, "library", "format", "start-lib"])) {
         Some(first) if first.key == INPUT && is_object(first) => first.words.end,

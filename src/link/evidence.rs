@@ -8,8 +8,9 @@ use super::report::Report;
 use super::run::{FinishedLink, Session};
 use super::survey::Survey;
 use crate::format::Image;
+use crate::inputs::Index;
 use crate::linker::lto::Catch;
-use crate::place::{self, Extent, Facts, GapKind, Index, Placement};
+use crate::place::{self, Extent, Facts, GapKind, Placement};
 
 /// The marks, and where their sections went.
 pub(super) struct PlacedMarks<'s> {
@@ -84,12 +85,12 @@ fn place_from_output(
     facts: &Facts,
     report: &mut Report,
 ) -> Result<Option<Placement>> {
-    if survey.goal.extent == Extent::MarkedSections && survey.index.as_ref().is_some_and(Index::is_whole) {
+    if survey.goal.extent == Extent::MarkedSections && survey.index().is_some_and(Index::is_whole) {
         report.say("reading every input, since the marked sections are too many or too plain to search for");
     }
     loop {
-        let Some(index) = &survey.index else { return Ok(None) };
-        let placement = place::place(index, image, None, facts, &survey.goal)?;
+        let Some(scope) = &survey.scope else { return Ok(None) };
+        let placement = place::place(scope, image, None, facts, &survey.goal)?;
         let Some(question) = &placement.open_question else { return Ok(Some(placement)) };
         if !survey.widen_index() {
             return Ok(Some(placement));
@@ -124,8 +125,8 @@ fn place_from_private_link<'s>(
         shortfalls.push("the objects of link-time optimisation could not be kept; any marks there are missing".into());
     }
     let mut placement = None;
-    if let Some(index) = &survey.index {
-        let placed = place::place(index, &image, map.as_ref(), &facts, &survey.goal)?;
+    if let Some(scope) = &survey.scope {
+        let placed = place::place(scope, &image, map.as_ref(), &facts, &survey.goal)?;
         if survey.goal.extent == Extent::EveryByte
             && let Some(gap) = placed.gaps.iter().find(|gap| gap.kind == GapKind::Unknown)
         {

@@ -10,9 +10,9 @@ use super::options::Options;
 use super::report::Report;
 use super::workers;
 use crate::format::{Binary, Mapping};
+use crate::inputs::Linkage;
 use crate::linker::inputs::{InputFiles, predict};
 use crate::linker::{AddedFlags, Invocation, Scratch, process};
-use crate::place::Linkage;
 use crate::scan::records;
 
 pub(super) fn link(

@@ -12,11 +12,11 @@ use super::report::Report;
 use super::survey::Survey;
 use super::{facts, workers};
 use crate::format::{Binary, Mapping};
+use crate::inputs::Index;
 use crate::linker::dependency_file::DependencyFile;
 use crate::linker::inputs::{InputFiles, Inputs, confirm, predict};
 use crate::linker::lto::{self, Capture, Catch};
 use crate::linker::{AddedFlags, Arguments, Invocation, MemoryFile, Scratch, process};
-use crate::place::Index;
 
 /// What it takes to run the linker, and to read what it read.
 #[derive(Clone, Copy)]
@@ -76,7 +76,7 @@ pub(super) fn run_linker<'s>(
             let inputs = predicted.unwrap_or_else(|| predict(&arguments, files));
             let survey = take_survey(inputs.clone());
             // Placing a few marks needs few of the pages that finding them took.
-            if survey.as_ref().is_ok_and(|survey| !survey.index.as_ref().is_some_and(Index::is_whole)) {
+            if survey.as_ref().is_ok_and(|survey| !survey.index().is_some_and(Index::is_whole)) {
                 files.release_pages();
             }
             Ok((inputs, survey))

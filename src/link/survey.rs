@@ -5,10 +5,11 @@ use rayon::prelude::*;
 
 use super::options::Options;
 use crate::format::Binary;
+use crate::inputs::{Index, Input, Linkage, Object, ObjectIndex, SectionId};
 use crate::linker::inputs::Inputs;
 use crate::map::{Tables, embedded, readable};
-use crate::place::{Extent, Facts, Goal, Index, Input, Linkage, ObjectIndex, SectionId};
-use crate::scan::{Object, Site};
+use crate::place::{Extent, Facts, Goal, Scope};
+use crate::scan::Site;
 use crate::tables::marks::{self, Sites};
 
 pub(super) struct Survey<'f> {
@@ -20,7 +21,7 @@ pub(super) struct Survey<'f> {
     /// The macro with which an input reserved room for the table, if one did.
     pub reserving_macro: Option<&'static str>,
     /// Absent until there is something to place.
-    pub index: Option<Index<'f>>,
+    pub scope: Option<Scope<'f>>,
 }
 
 /// What one object holds.
@@ -38,7 +39,7 @@ impl<'f> Survey<'f> {
             code_pointers: options.tables.has(Tables::FIXUPS),
         };
         let problems = inputs.problems.iter().map(|(path, cause)| format!("{}: {cause}", path.display())).collect();
-        let mut survey = Survey { inputs, marks: Vec::new(), goal, problems, reserving_macro: None, index: None };
+        let mut survey = Survey { inputs, marks: Vec::new(), goal, problems, reserving_macro: None, scope: None };
         for (position, finding) in findings.into_iter().enumerate() {
             survey.add(ObjectIndex::new(position), finding?);
         }
@@ -46,14 +47,14 @@ impl<'f> Survey<'f> {
         survey.goal.marked.dedup();
 
         if options.analyses_code() {
-            let index = Index::whole(&survey.inputs.objects);
-            read_outlines(&index);
-            survey.index = Some(index);
+            let scope = Scope::whole(&survey.inputs.objects);
+            read_outlines(&scope.index);
+            survey.scope = Some(scope);
         } else if survey.has_work() {
             let objects: Vec<ObjectIndex> = survey.marks.iter().map(|marks| marks.object).collect();
-            survey.index = Some(Index::around(&survey.inputs.objects, &objects, &survey.goal.marked, facts)?);
+            survey.scope = Some(Scope::around(&survey.inputs.objects, &objects, &survey.goal.marked, facts)?);
         }
-        if let Some((_, first)) = survey.index.iter().flat_map(Index::objects).next() {
+        if let Some((_, first)) = survey.index().into_iter().flat_map(Index::objects).next() {
             marks::warm_up(first.object.arch);
         }
         Ok(survey)
@@ -74,16 +75,20 @@ impl<'f> Survey<'f> {
         }
     }
 
+    pub fn index(&self) -> Option<&Index<'f>> {
+        self.scope.as_ref().map(|scope| &scope.index)
+    }
+
     pub fn has_work(&self) -> bool {
         self.goal.extent != Extent::MarkedSections || !self.marks.is_empty()
     }
 
     /// Makes the index cover every input. Returns false if it did already.
     pub fn widen_index(&mut self) -> bool {
-        if self.index.as_ref().is_some_and(Index::is_whole) {
+        if self.index().is_some_and(Index::is_whole) {
             return false;
         }
-        self.index = Some(Index::whole(&self.inputs.objects));
+        self.scope = Some(Scope::whole(&self.inputs.objects));
         true
     }
 }

@@ -37,7 +37,7 @@ impl MapFile {
     /// Fails with [`Error::Stale`] if the code has changed since the map was made.
     pub fn load(file: &Path, sidecar: Option<&Path>) -> Result<MapFile, Error> {
         let contents = open_file(file)?;
-        if !Binary::is_elf(&contents) {
+        if !Binary::is_known(&contents) {
             return MapFile::load_unchecked(file)?.check_against_its_program();
         }
         let image = match Image::parse(&contents) {

@@ -15,7 +15,6 @@ use rayon::prelude::*;
 
 use super::facts::Folding;
 use super::gaps::{bytes_of, unclaimed};
-use super::ids::SectionId;
 use super::link::Link;
 use super::location::Location;
 use super::masked::{Fit, MaskedSection};
@@ -23,6 +22,7 @@ use super::placement::{Gap, GapKind, Placement};
 use super::rows::MapFindings;
 use super::symbols::LARGEST_CROWD;
 use crate::format::{Binding, Section, SectionIndex};
+use crate::inputs::SectionId;
 
 /// How many comparisons all the searches together may make, before more evidence becomes the cheaper way.
 const MOST_COMPARISONS: u64 = 20_000_000;
@@ -45,7 +45,7 @@ pub(super) fn absent(
     }
     let output = Unclaimed::of(link, placement, map);
     // The copies of an inline function have the same bytes, and need one search among them.
-    let sections: Vec<_> = open.par_iter().map(|id| link.index.masked(*id)).collect::<Result<_>>()?;
+    let sections: Vec<_> = open.par_iter().map(|id| link.masked(*id)).collect::<Result<_>>()?;
     let mut alike: HashMap<_, Vec<(SectionId, &MaskedSection)>> = HashMap::default();
     for (id, section) in open.into_iter().zip(&sections) {
         let shape = (section.bytes, &section.masks, section.sizes(), section.header.align, section.header.is_code());

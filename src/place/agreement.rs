@@ -3,8 +3,6 @@
 use anyhow::Result;
 
 use super::fields::{Field, read_fields};
-use super::ids::SectionId;
-use super::indexed_object::IndexedObject;
 use super::landing::landing;
 use super::link::Link;
 use super::linker_code::{is_all_padding, jump_target, thunk_length};
@@ -13,6 +11,7 @@ use super::masked::MaskedSection;
 use super::placement::Placement;
 use crate::arch::{Rewrite, Role};
 use crate::format::{Address, Binding, Reloc, SymbolKind};
+use crate::inputs::{IndexedObject, SectionId};
 
 /// False if, with the section at `location`, some field would surely miss its target.
 pub(super) fn fields_agree(link: &Link, placement: &Placement, id: SectionId, location: &Location) -> Result<bool> {

@@ -6,13 +6,13 @@ use rayon::prelude::*;
 
 use super::agreement::fields_agree;
 use super::facts::Folding;
-use super::ids::SectionId;
 use super::link::Link;
 use super::location::Location;
 use super::masked::Fit;
 use super::placement::Placement;
 use super::refusal::Refusal;
 use super::rows::MapFindings;
+use crate::inputs::SectionId;
 
 #[derive(Default)]
 pub(super) struct Audit {
@@ -87,7 +87,7 @@ fn judge_overlap(link: &Link, map: Option<&MapFindings>, sections: &[(SectionId,
 
 fn check_marked(link: &Link, placement: &Placement, id: SectionId) -> Result<Option<Refusal>> {
     let Some(location) = placement.location(id) else { return Ok(None) };
-    let section = link.index.masked(id)?;
+    let section = link.masked(id)?;
     if !matches!(section.at(link.image, location.output, location.address, Some(location.size)), Fit::Yes(_)) {
         return Ok(Some(Refusal::Rewritten));
     }

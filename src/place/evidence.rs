@@ -5,13 +5,13 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use super::agreement::fields_agree;
-use super::ids::{NameId, SectionId};
 use super::link::Link;
 use super::linker_code::thunk_length;
 use super::location::Location;
 use super::masked::{Fit, MaskedSection};
 use super::placement::Placement;
 use crate::format::{Address, SectionIndex};
+use crate::inputs::{NameId, SectionId};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Witness {
@@ -170,7 +170,7 @@ fn weigh_section(
     candidates: &mut Vec<(SlotIndex, Candidate)>,
 ) -> Result<()> {
     let id = claims[0].1.id;
-    let section = link.index.masked(id)?;
+    let section = link.masked(id)?;
     let alignment = link.least_alignment(section.header.align);
     let mut found: Vec<Location> = placement.location(id).cloned().into_iter().collect();
     let mut last_misfit = None;

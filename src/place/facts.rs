@@ -1,6 +1,6 @@
 //! What is known about a link before its output is read, and what is wanted of it.
 
-use super::ids::SectionId;
+use crate::inputs::SectionId;
 
 /// Whether sections with the same contents were merged (identical code folding).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use super::location::Location;
 use crate::arch::{FieldValue, RelocClass, Rewrite, Role, sign_extend};
 use crate::format::{Address, GOT_SYMBOL, Image, Reloc, SectionIndex, SymbolIndex};
-use crate::scan::Object;
+use crate::inputs::Object;
 
 /// One relocation of a placed section.
 pub struct Field<'f> {

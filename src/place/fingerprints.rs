@@ -8,10 +8,9 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::anchor_finder::{AnchorFinder, SHORTEST_ANCHOR};
-use super::ids::{ObjectIndex, SectionId};
-use super::input::Input;
 use super::masked::MaskedSection;
 use crate::format::Binary;
+use crate::inputs::{Input, ObjectIndex, SectionId};
 
 const LONGEST_ANCHOR: usize = 32;
 /// With more sections than this, or more occurrences of their anchors, an index of every input is cheaper.

@@ -1,17 +1,21 @@
 //! The givens of one placement. Every step reads them, and none changes them.
 
+use anyhow::{Context, Result};
 use foldhash::HashSet;
 
 use super::evidence::Claim;
 use super::facts::{Extent, Facts, Goal};
-use super::ids::{NameId, SectionId};
-use super::index::{Definition, Index};
-use super::input::{Linkage, Provenance};
+use super::fingerprints::Fingerprints;
+use super::masked::MaskedSection;
+use super::rivals::Scope;
 use crate::arch::{self, Arch};
 use crate::format::{Address, Binding, Image, SymbolKind};
+use crate::inputs::{Definition, Index, Linkage, NameId, Provenance, SectionId};
+use crate::map::readable;
 
 pub(super) struct Link<'l> {
     pub index: &'l Index<'l>,
+    pub fingerprints: Option<&'l Fingerprints<'l>>,
     pub image: &'l Image<'l>,
     pub facts: &'l Facts,
     pub goal: &'l Goal,
@@ -26,12 +30,13 @@ pub(super) struct Link<'l> {
 impl<'l> Link<'l> {
     /// `distrusted` names count as assigned.
     pub fn new(
-        index: &'l Index<'l>,
+        scope: &'l Scope<'l>,
         image: &'l Image<'l>,
         facts: &'l Facts,
         goal: &'l Goal,
         distrusted: &[NameId],
     ) -> Link<'l> {
+        let index = &scope.index;
         let file = &image.file;
         // Stripping local symbols takes the names of source files with it. Linkers add a nameless one of their own.
         let names_a_source =
@@ -40,6 +45,7 @@ impl<'l> Link<'l> {
         assigned.extend(distrusted);
         Link {
             index,
+            fingerprints: scope.fingerprints.as_ref(),
             image,
             facts,
             goal,
@@ -48,6 +54,17 @@ impl<'l> Link<'l> {
             assigned,
             wrapped: facts.wrapped.iter().filter_map(|name| index.find(name)).collect(),
         }
+    }
+
+    pub fn masked(&self, id: SectionId) -> Result<MaskedSection<'l>> {
+        let indexed = self.index.object(id.object).context("it is not indexed");
+        let section = indexed.and_then(|indexed| MaskedSection::read(&indexed.object, id.section));
+        section.with_context(|| readable(&self.index.input(id.object).name).into_owned())
+    }
+
+    /// Whether every section that holds this one's bytes is indexed.
+    pub fn has_all_twins_of(&self, id: SectionId) -> bool {
+        self.index.is_whole() || self.fingerprints.is_some_and(|fingerprints| fingerprints.covers(id))
     }
 
     pub fn is_marked(&self, id: SectionId) -> bool {

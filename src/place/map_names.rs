@@ -7,11 +7,9 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 
-use super::ids::{ObjectIndex, SectionId};
-use super::index::Index;
-use super::input::Provenance;
 use super::linker_map::{ObjectName, SectionKey, SectionName};
 use crate::format::{FileId, SectionIndex};
+use crate::inputs::{Index, ObjectIndex, Provenance, SectionId};
 
 /// What one name could mean.
 #[derive(Clone)]

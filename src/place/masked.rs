@@ -9,7 +9,7 @@ use super::masks::Masks;
 use super::shrink::{self, Walk};
 use crate::arch::{Arch, Piece, Rewrite, Role, Shrinking};
 use crate::format::{Address, Image, Reloc, Section, SectionIndex};
-use crate::scan::Object;
+use crate::inputs::Object;
 
 /// With this many bytes that no linker changes, a section does not fit an address by chance, and is no linker's stub.
 const DISTINCTIVE_BYTES: u64 = 24;

@@ -47,10 +47,6 @@ mod facts;
 mod fields;
 mod fingerprints;
 mod gaps;
-mod ids;
-mod index;
-mod indexed_object;
-mod input;
 mod landing;
 mod link;
 mod linker_code;
@@ -81,26 +77,25 @@ use anyhow::Result;
 
 pub use self::facts::{Extent, Facts, Folding, Goal};
 pub use self::fields::{Field, read_fields};
-pub use self::ids::{NameId, ObjectIndex, SectionId};
-pub use self::index::Index;
-pub use self::indexed_object::{IndexedObject, SECTION_PREFIX};
-pub use self::input::{Input, Linkage, Membership, Provenance};
 use self::link::Link;
 use self::linker_map::LinkerMap;
 pub use self::location::Location;
 pub use self::placement::{Fate, Gap, GapKind, Placement};
 pub use self::refusal::Refusal;
+pub use self::rivals::Scope;
 use self::rows::MapFindings;
 use self::search::{Search, Whereabouts};
 use self::solver::Solver;
 use self::tiling::Tiler;
 use crate::format::{Binding, Image};
+use crate::inputs::{Index, NameId, SectionId};
 
 /// Each round of tiling places sections whose references narrow the next. Few links need more than three.
 const MOST_TILING_ROUNDS: u32 = 12;
 
 /// Works out what `goal` asks for about the link that made `image`. A `map` needs the whole index.
-pub fn place(index: &Index, image: &Image, map: Option<&LinkerMap>, facts: &Facts, goal: &Goal) -> Result<Placement> {
+pub fn place(scope: &Scope, image: &Image, map: Option<&LinkerMap>, facts: &Facts, goal: &Goal) -> Result<Placement> {
+    let index = &scope.index;
     if image.loaded.is_empty() {
         let mut placement = Placement::new(index);
         for id in &goal.marked {
@@ -108,7 +103,7 @@ pub fn place(index: &Index, image: &Image, map: Option<&LinkerMap>, facts: &Fact
         }
         return Ok(placement);
     }
-    let placement = prove(&Link::new(index, image, facts, goal, &[]), map)?;
+    let placement = prove(&Link::new(scope, image, facts, goal, &[]), map)?;
     if map.is_none() {
         return Ok(placement);
     }
@@ -117,7 +112,7 @@ pub fn place(index: &Index, image: &Image, map: Option<&LinkerMap>, facts: &Fact
     if distrusted.is_empty() {
         return Ok(placement);
     }
-    prove(&Link::new(index, image, facts, goal, &distrusted), map)
+    prove(&Link::new(scope, image, facts, goal, &distrusted), map)
 }
 
 fn prove(link: &Link, map: Option<&LinkerMap>) -> Result<Placement> {

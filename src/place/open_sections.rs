@@ -4,11 +4,11 @@ use anyhow::Result;
 use foldhash::HashMap;
 use rayon::prelude::*;
 
-use super::ids::{ObjectIndex, SectionId};
 use super::link::Link;
 use super::masked::MaskedSection;
 use super::placement::Placement;
 use crate::arch::Shrinking;
+use crate::inputs::{ObjectIndex, SectionId};
 
 /// A section is filed under the longest of these prefixes that no linker changes.
 const PREFIX_LENGTHS: [usize; 7] = [64, 32, 16, 8, 4, 2, 0];
@@ -31,7 +31,7 @@ impl<'l> OpenSections<'l> {
         let objects = (0..link.index.inputs.len()).into_par_iter().map(ObjectIndex::new);
         let ids: Vec<SectionId> =
             objects.flat_map_iter(|object| link.index.sections_of(object)).filter(is_candidate).collect();
-        let sections: Vec<_> = ids.par_iter().map(|id| link.index.masked(*id)).collect::<Result<_>>()?;
+        let sections: Vec<_> = ids.par_iter().map(|id| link.masked(*id)).collect::<Result<_>>()?;
         let mut by_prefix: HashMap<_, Vec<_>> = HashMap::default();
         for (id, section) in ids.into_iter().zip(sections) {
             let fixed = section.fixed_runs().next().filter(|run| run.start == 0).unwrap_or_default();

@@ -8,12 +8,12 @@ use anyhow::Result;
 use foldhash::HashMap;
 use rayon::prelude::*;
 
-use super::ids::{NameId, SectionId};
 use super::link::Link;
 use super::location::Location;
 use super::masked::Fit;
 use super::placement::Placement;
 use crate::format::{Address, SymbolIndex};
+use crate::inputs::{NameId, SectionId};
 
 /// How many comparisons the search for twins may make before a linker's map becomes the cheaper way.
 const MOST_COMPARISONS: usize = 5_000_000;
@@ -45,7 +45,7 @@ pub(super) fn doubted(link: &Link, placement: &Placement) -> Result<Vec<SectionI
         }
     }
     let (comparable, with_unknown_twins): (Vec<_>, Vec<_>) =
-        unvouched.into_iter().partition(|(id, _)| link.index.has_all_twins_of(*id));
+        unvouched.into_iter().partition(|(id, _)| link.has_all_twins_of(*id));
     let mut doubted = with_twins(link, placement, &comparable)?;
     if !link.has_all_symbols {
         doubted.extend(with_twins_in_larger_sections(link, placement, &comparable)?);
@@ -127,7 +127,7 @@ fn with_twins(link: &Link, placement: &Placement, marked: &[(SectionId, &Locatio
         return Ok(marked.iter().map(|(id, _)| *id).collect());
     }
     let found = rivals.par_iter().map(|(rival, same_size)| {
-        let section = link.index.masked(*rival)?;
+        let section = link.masked(*rival)?;
         let twins = same_size.iter().filter(|(id, location)| {
             id != rival && section.at(link.image, location.output, location.address, Some(location.size)) != Fit::No
         });
@@ -160,7 +160,7 @@ fn with_twins_in_larger_sections(
 
 /// Whether a larger section fits the output with one of the `starts` at the start of the marked section `id`.
 fn has_a_host(link: &Link, id: SectionId, location: &Location, starts: &[(SectionId, u64)]) -> Result<bool> {
-    let section = link.index.masked(id)?;
+    let section = link.masked(id)?;
     let run = section.longest_fixed_run();
     for &(host, offset) in starts {
         let Some(indexed) = link.index.object(host.object) else { continue };
@@ -172,9 +172,7 @@ fn has_a_host(link: &Link, id: SectionId, location: &Location, starts: &[(Sectio
             && header.size > section.header.size
         {
             let alignment = link.least_alignment(header.align);
-            if link.index.masked(host)?.through(link.image, location.output, location.address, offset, alignment)
-                != Fit::No
-            {
+            if link.masked(host)?.through(link.image, location.output, location.address, offset, alignment) != Fit::No {
                 return Ok(true);
             }
         }

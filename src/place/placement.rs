@@ -5,12 +5,10 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::ids::{NameId, ObjectIndex, SectionId};
-use super::index::Index;
-use super::input::{Linkage, Provenance};
 use super::location::Location;
 use super::refusal::Refusal;
 use crate::format::{Address, SectionIndex};
+use crate::inputs::{Index, Linkage, NameId, ObjectIndex, Provenance, SectionId};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fate<'p> {
@@ -222,7 +220,8 @@ impl Placement {
 
 fn initial_fates(index: &Index, object: ObjectIndex) -> Vec<StoredFate> {
     let Some(indexed) = index.object(object) else { return Vec::new() };
-    let refusals = indexed.inherent_refusals.iter();
+    let file = &indexed.object.file;
+    let refusals = file.sections().map(|(_, section)| Refusal::inherent_in(file, &section));
     refusals.map(|refusal| refusal.map_or(StoredFate::Open, StoredFate::Refused)).collect()
 }
 

@@ -1,14 +1,13 @@
 //! What a placement leaves open, in words for the user.
 
 use anyhow::Result;
-use object::elf;
 use rayon::prelude::*;
 
 use super::facts::Extent;
-use super::ids::{ObjectIndex, SectionId};
 use super::link::Link;
 use super::placement::{Fate, GapKind, Placement};
 use crate::format::Reloc;
+use crate::inputs::{ObjectIndex, SectionId};
 
 /// The first thing that the goal needs and more evidence could settle. It completes "we have yet to learn ...".
 pub(super) fn first_open(link: &Link, placement: &Placement) -> Result<Option<String>> {
@@ -59,10 +58,8 @@ fn may_be_unplaced_data(link: &Link, placement: &Placement, id: SectionId) -> bo
     }
     let Some(header) = link.index.section(id) else { return false };
     // Collection keeps only what is referred to, which references have placed, and what is a root.
-    let is_root = header.flags.contains(elf::SHF_GNU_RETAIN)
-        || link.facts.scripted
-        || !link.index.section_name(id).starts_with(b".");
-    header.kind == elf::SHT_PROGBITS && !header.is_code() && (is_root || !link.facts.collects)
+    let is_root = header.is_retained() || link.facts.scripted || !link.index.section_name(id).starts_with(b".");
+    header.has_program_bytes() && !header.is_code() && (is_root || !link.facts.collects)
 }
 
 fn holds_code_pointers(link: &Link, placement: &Placement, id: SectionId) -> Result<bool> {

@@ -9,13 +9,12 @@ use rayon::prelude::*;
 
 use super::evidence::{Claim, Evidence, Route, SizeClaim, Slot, Witness};
 use super::fields::read_fields;
-use super::ids::{NameId, SectionId};
-use super::indexed_object::IndexedObject;
 use super::landing::landing;
 use super::link::Link;
 use super::placement::Placement;
 use crate::arch::Role;
 use crate::format::{Address, Binding, Reloc, SectionIndex, SymbolKind};
+use crate::inputs::{IndexedObject, NameId, SectionId};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Referent {

@@ -1,7 +1,5 @@
 //! Why a section gets no address.
 
-use object::elf;
-
 use crate::format::{Binary, Section};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,18 +36,15 @@ impl Refusal {
     }
 
     pub(super) fn inherent_in(file: &Binary, section: &Section) -> Option<Refusal> {
-        const REBUILT: [&[u8]; 6] = [b".eh_frame", b".sframe", b".ARM.exidx", b".ctors", b".dtors", b".note.gnu."];
         if !section.is_loaded() {
             return Some(Refusal::NotLoaded);
         }
         if section.is_code() {
             return None;
         }
-        if section.flags.contains(elf::SHF_TLS) {
+        if section.is_thread_local() {
             return Some(Refusal::ThreadLocal);
         }
-        let name = file.section_name(section);
-        let is_rebuilt = section.flags.contains(elf::SHF_MERGE) || REBUILT.iter().any(|start| name.starts_with(start));
-        is_rebuilt.then_some(Refusal::Rebuilt)
+        file.is_rebuilt(section).then_some(Refusal::Rebuilt)
     }
 }

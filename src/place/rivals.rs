@@ -8,14 +8,12 @@ use rayon::prelude::*;
 
 use super::facts::Facts;
 use super::fingerprints::{Fingerprints, is_searchable};
-use super::ids::{ObjectIndex, SectionId};
-use super::input::{Input, Linkage, Provenance};
 use super::masked::MaskedSection;
 use super::selection::Selection;
 use super::trails;
 use crate::arch::Shrinking;
 use crate::format::{Binary, Binding, Symbol};
-use crate::scan::Object;
+use crate::inputs::{Index, Input, Linkage, Object, ObjectIndex, Provenance, SectionId, is_evidence};
 
 pub(super) struct Rivals<'a> {
     /// For each input; absent if it does not matter.
@@ -145,7 +143,25 @@ fn definition_in(input: &Input, name: &[u8]) -> Option<Symbol> {
     symbols.find(|symbol| symbol.binding == Binding::Global && symbol.names_a_place() && file.is_named(symbol, name))
 }
 
-/// Whether finding this symbol in the output would say where its section is.
-pub(super) fn is_evidence(object: &Object, symbol: &Symbol) -> bool {
-    object.is_real_name(symbol) || symbol.names_a_place() && object.file.symbol_name_starts_with(symbol, b"__ldmark_")
+/// The index that a placement works from.
+pub struct Scope<'a> {
+    pub index: Index<'a>,
+    /// Present if the objects were also chosen by their bytes.
+    pub(super) fingerprints: Option<Fingerprints<'a>>,
+}
+
+impl<'a> Scope<'a> {
+    pub fn whole(inputs: &[Input<'a>]) -> Scope<'a> {
+        Scope { index: Index::whole(inputs), fingerprints: None }
+    }
+
+    pub fn around(
+        inputs: &[Input<'a>],
+        objects: &[ObjectIndex],
+        marked: &[SectionId],
+        facts: &Facts,
+    ) -> Result<Scope<'a>> {
+        let Some(found) = find(inputs, objects, marked, facts)? else { return Ok(Scope::whole(inputs)) };
+        Ok(Scope { fingerprints: found.fingerprints, index: Index::of_some(inputs, found.objects, found.names) })
+    }
 }

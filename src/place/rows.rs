@@ -9,13 +9,13 @@ use std::ops::Range;
 use foldhash::{HashMap, HashSet};
 
 use super::evidence::{Claim, Evidence, SizeClaim, Slot, Witness};
-use super::ids::{ObjectIndex, SectionId};
 use super::link::Link;
 use super::linker_map::{LinkerMap, Row, SectionName};
 use super::map_names::{MapNames, Meanings};
 use super::placement::{GapKind, Placement};
 use super::symbols::LARGEST_CROWD;
 use crate::format::{Address, SectionIndex};
+use crate::inputs::{ObjectIndex, SectionId};
 
 /// What a map says beyond its slots.
 #[derive(Default)]

@@ -7,12 +7,12 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use super::fingerprints::{Anchor, Fingerprints, MOST_OCCURRENCES, is_searchable};
-use super::ids::SectionId;
 use super::link::Link;
 use super::location::Location;
 use super::masked::Fit;
 use super::placement::Placement;
 use crate::format::{Address, SectionIndex};
+use crate::inputs::SectionId;
 
 /// How many lookalikes may be compared with the output for one section, before the whole index is the cheaper way.
 const MOST_COMPARISONS: usize = 4096;
@@ -43,7 +43,7 @@ impl<'l> Search<'l> {
         if link.facts.may_be_scripted() || link.facts.has_unknown_inputs {
             return None;
         }
-        Some(Search { link, anchors: find_anchors(link, link.index.fingerprints.as_ref()?)? })
+        Some(Search { link, anchors: find_anchors(link, link.fingerprints?)? })
     }
 
     /// What the bytes say of each of those sections that is still open.
@@ -80,7 +80,7 @@ fn find_anchors<'f>(link: &Link, fingerprints: &'f Fingerprints) -> Option<Vec<S
 }
 
 fn whereabouts(link: &Link, placement: &Placement, id: SectionId, anchors: &[SoughtAnchor]) -> Result<Whereabouts> {
-    let section = link.index.masked(id)?;
+    let section = link.masked(id)?;
     let comparisons: usize = anchors.iter().map(|sought| sought.places.len() * sought.anchor.lookalikes.len()).sum();
     if !is_searchable(&section) || comparisons > MOST_COMPARISONS {
         return Ok(Whereabouts::Unknown);
@@ -125,7 +125,7 @@ fn is_in_a_placed_copy(
 
 fn may_be_a_lookalike(link: &Link, anchor: &Anchor, output: SectionIndex, address: Address) -> Result<bool> {
     for &(id, offset) in &anchor.lookalikes {
-        let rival = link.index.masked(id)?;
+        let rival = link.masked(id)?;
         if rival.through(link.image, output, address, offset, link.least_alignment(rival.header.align)) != Fit::No {
             return Ok(true);
         }

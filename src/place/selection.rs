@@ -1,13 +1,9 @@
 //! The few inputs that have been read so far, on the way to a narrow index.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rayon::prelude::*;
 
-use super::ids::ObjectIndex;
-use super::input::Input;
-use crate::format::Binary;
-use crate::map::readable;
-use crate::scan::Object;
+use crate::inputs::{Input, Object, ObjectIndex};
 
 pub(super) struct Selection<'i, 'a> {
     pub inputs: &'i [Input<'a>],
@@ -42,19 +38,15 @@ impl<'i, 'a> Selection<'i, 'a> {
         let mut missing: Vec<_> = numbers.iter().copied().filter(|number| self.object(*number).is_none()).collect();
         missing.sort_unstable();
         missing.dedup();
-        missing.into_par_iter().map(|number| (number, load(&self.inputs[number.index()]))).collect()
+        missing.into_par_iter().map(|number| (number, self.inputs[number.index()].load())).collect()
     }
 
     /// Adds the inputs that are `wanted` and can be read.
     pub fn load_where(&mut self, wanted: impl Fn(&Input<'a>) -> bool + Sync) {
         self.objects.par_iter_mut().zip(self.inputs).for_each(|(object, input)| {
             if object.is_none() && wanted(input) {
-                *object = load(input).ok();
+                *object = input.load().ok();
             }
         });
     }
-}
-
-pub(super) fn load<'a>(input: &Input<'a>) -> Result<Object<'a>> {
-    Binary::parse(input.data).and_then(Object::new).with_context(|| readable(&input.name).into_owned())
 }

@@ -7,13 +7,13 @@ use rayon::prelude::*;
 use super::agreement::fields_agree;
 use super::evidence::{Candidate, Evidence, Slot, Witness};
 use super::facts::Extent;
-use super::ids::{NameId, ObjectIndex, SectionId};
 use super::link::Link;
 use super::location::Location;
 use super::placement::Placement;
 use super::references::Follower;
 use super::refusal::Refusal;
 use crate::format::{Address, Binding};
+use crate::inputs::{NameId, ObjectIndex, SectionId};
 
 /// A slot that more than one section could still own, or one that cannot be confirmed.
 struct Contest {

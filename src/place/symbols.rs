@@ -5,11 +5,10 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::evidence::{Claim, Evidence, SizeClaim, Slot, Witness};
-use super::ids::NameId;
-use super::index::Definition;
 use super::link::Link;
 use crate::arch::Shrinking;
 use crate::format::{Address, Binary, Binding, Symbol, SymbolIndex, SymbolKind};
+use crate::inputs::{Definition, NameId};
 
 /// Past this many local symbols of one name, weighing each against each costs more than following references.
 pub(super) const LARGEST_CROWD: usize = 256;

@@ -11,7 +11,6 @@ use rayon::prelude::*;
 use super::agreement::{fields_agree, has_linkers_fields};
 use super::facts::Extent;
 use super::gaps::{bytes_of, unclaimed};
-use super::ids::SectionId;
 use super::link::Link;
 use super::linker_code::{is_all_padding, padding_length, thunk_length};
 use super::location::Location;
@@ -21,6 +20,7 @@ use super::placement::{Gap, GapKind, Placement};
 use super::rows::MapFindings;
 use crate::arch::Rewrite;
 use crate::format::Section;
+use crate::inputs::SectionId;
 
 #[derive(Default)]
 pub(super) struct Tiling {

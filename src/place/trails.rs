@@ -9,17 +9,14 @@
 //! rules for references have to be sound by themselves.
 
 use foldhash::{HashMap, HashSet};
-use object::elf::SHF_GROUP;
 use rayon::prelude::*;
 
 use super::fingerprints::{MOST_FINGERPRINTS, is_searchable};
-use super::ids::{ObjectIndex, SectionId};
-use super::input::Input;
 use super::masked::MaskedSection;
 use super::refusal::Refusal;
 use super::selection::Selection;
 use crate::format::{Binary, Binding, SymbolIndex};
-use crate::scan::Object;
+use crate::inputs::{Input, Object, ObjectIndex, SectionId};
 
 /// Each step may take a pass over every input's symbols.
 const MOST_STEPS: usize = 4;
@@ -72,7 +69,7 @@ fn has_an_address(selection: &Selection, id: SectionId) -> bool {
 /// A section of a COMDAT group is none, since its copies in other objects have the same bytes.
 fn is_landmark(selection: &Selection, id: SectionId) -> bool {
     let section = selection.object(id.object).and_then(|object| MaskedSection::read(object, id.section).ok());
-    section.is_some_and(|section| !section.header.flags.contains(SHF_GROUP) && is_searchable(&section))
+    section.is_some_and(|section| !section.header.is_in_a_group() && is_searchable(&section))
 }
 
 /// The sections that a step leads back from.

@@ -10,16 +10,16 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use object::elf::{ET_EXEC, PF_X};
+use object::elf::PF_X;
 
 use super::readings::hexadecimal;
-use crate::format::{Address, Image, Segment};
+use crate::format::{Address, FileKind, Image, Segment};
 
 /// The bias of a file whose first page is at `base`, which is what `dladdr` calls `dli_fbase`.
 pub fn from_base(image: &Image, base: Address) -> Result<u64> {
     const PAGE: u64 = 4096;
     // Loaders report a program that was not moved as having base 0.
-    if base.0 == 0 && image.file.kind() == ET_EXEC {
+    if base.0 == 0 && image.file.kind() == FileKind::FixedImage {
         return Ok(0);
     }
     // The first is the lowest, except in a kernel, whose per-CPU variables are linked at 0.

@@ -90,7 +90,7 @@ impl ObjectDwarf {
                 return Ok(Vec::new());
             };
             ensure!(
-                !section.flags.contains(SHF_COMPRESSED),
+                !section.elf_flags().contains(SHF_COMPRESSED),
                 "{} is compressed; compile with -gz=none for source lines",
                 id.name()
             );

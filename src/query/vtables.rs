@@ -93,7 +93,7 @@ fn takes_an_address(map: &Document, image: &Image, fixup: &Fixup) -> bool {
     let Some(target) = fixup.target() else { return false };
     map.function_at(target).is_some_and(|function| function.address == target)
         && !map.bytes(fixup.kind).starts_with(b"unwind")
-        && !image.sections_at(fixup.address).any(|(_, section)| section.kind == SHT_RELA)
+        && !image.sections_at(fixup.address).any(|(_, section)| section.elf_type() == SHT_RELA)
         && (fixup.encoding() == Encoding::Absolute || !is_in_direct_call(map, fixup))
 }
 

@@ -1,10 +1,9 @@
 //! Symbols as marks, chosen by glob.
 
 use super::globs::Globs;
-use super::object::Object;
 use super::site::Site;
-use super::symbols::Place;
 use crate::format::{Binary, Symbol};
+use crate::inputs::{Object, Place};
 
 /// Unless the user gives patterns, the symbols that start with this are marks.
 pub(super) const DEFAULT_PREFIX: &[u8] = b"__ldmark_";

@@ -3,23 +3,17 @@
 mod globs;
 mod labels;
 mod losses;
-mod object;
-mod outline;
 mod pairing;
 mod patchable;
 mod pcsections;
 pub mod records;
 mod site;
 pub mod spelling;
-mod symbols;
 pub mod unlinked;
 pub mod usdt;
 mod wanted;
 
 pub use self::globs::Globs;
 pub use self::losses::is_routine_loss;
-pub use self::object::{Meaning, Object};
-pub use self::outline::{FunctionSymbol, Outline, Standing};
 pub use self::site::{Shape, Site};
-pub use self::symbols::{Place, is_real_name};
 pub use self::wanted::{Import, Wanted};

@@ -14,11 +14,10 @@
 use foldhash::HashMap;
 
 use super::losses;
-use super::object::Object;
 use super::records::{MarkRecord, MarkText, RecordKind};
 use super::site::{Shape, Site};
-use super::symbols::Place;
 use crate::format::SectionIndex;
+use crate::inputs::{Object, Place};
 
 /// For each record, the mark that it stands for. `None` if it is only a part of another record's mark.
 type Shapes<'a> = [Option<Shape<'a>>];

@@ -2,10 +2,9 @@
 
 use anyhow::Result;
 
-use super::object::Object;
 use super::site::{Shape, Site};
-use super::symbols::Place;
 use crate::format::SectionIndex;
+use crate::inputs::{Object, Place};
 
 pub const SECTION: &[u8] = b"__patchable_function_entries";
 

@@ -13,10 +13,9 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::object::Object;
 use super::site::{Shape, Site};
-use super::symbols::Place;
 use crate::format::{Reloc, SectionIndex};
+use crate::inputs::{Object, Place};
 
 /// How a constant is stored.
 #[derive(Clone, Copy, PartialEq)]

@@ -11,10 +11,9 @@ use std::borrow::Cow;
 use anyhow::{Context, Result, bail, ensure};
 use object::Endian;
 
-use super::object::Object;
 use super::spelling;
-use super::symbols::Place;
 use crate::format::Reloc;
+use crate::inputs::{Object, Place};
 
 pub const SECTION: &[u8] = b".ldmark";
 const VERSION: u8 = 1;

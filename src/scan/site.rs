@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::symbols::Place;
+use crate::inputs::Place;
 
 /// One mark in one object.
 #[derive(Clone, Default)]

@@ -5,15 +5,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use object::elf::ET_REL;
 
-use super::object::Object;
 use crate::format::archive::{self, MemberContents};
-use crate::format::{Binary, Mapping, is_bitcode};
+use crate::format::{Binary, FileKind, Mapping, is_bitcode};
+use crate::inputs::Object;
 use crate::map::readable;
 
 pub fn is_unlinked(contents: &[u8]) -> bool {
-    matches!(Binary::identify(contents), Some((ET_REL, _))) || is_bitcode(contents) || archive::is_archive(contents)
+    Binary::is_object(contents) || is_bitcode(contents) || archive::is_archive(contents)
 }
 
 enum MemberBytes {
@@ -63,7 +62,7 @@ impl<'p> ObjectFile<'p> {
                 MemberBytes::Outside(file) => &file[..],
             };
             // An archive may hold other things too, as a Rust library holds its metadata.
-            if !Binary::is_elf(bytes) && !is_bitcode(bytes) {
+            if !Binary::is_known(bytes) && !is_bitcode(bytes) {
                 continue;
             }
             let mut name = self.path.as_os_str().as_bytes().to_vec();
@@ -80,7 +79,7 @@ impl<'p> ObjectFile<'p> {
 fn parse(bytes: &[u8]) -> Result<Object<'_>> {
     ensure!(!is_bitcode(bytes), "LLVM bitcode has no machine code yet; name the linked file");
     let file = Binary::parse(bytes)?;
-    ensure!(file.kind() == ET_REL, "not a relocatable object");
+    ensure!(file.kind() == FileKind::Object, "not a relocatable object");
     let is_slim = file.symbols().any(|(_, symbol)| file.is_named(&symbol, b"__gnu_lto_slim"));
     ensure!(!is_slim, "an object for gcc's link-time optimisation has no machine code yet; name the linked file");
     Object::new(file)

@@ -2,9 +2,9 @@
 
 use anyhow::{Result, bail};
 
-use super::object::Object;
 use super::site::{Shape, Site};
 use crate::format::{Address, Binary, SectionIndex};
+use crate::inputs::Object;
 
 pub const SECTION: &[u8] = b".note.stapsdt";
 const NOTE_OWNER: &[u8] = b"stapsdt";

@@ -3,10 +3,10 @@
 use anyhow::{Result, bail};
 
 use super::globs::Globs;
-use super::object::Object;
 use super::site::Site;
 use super::{labels, pairing, patchable, pcsections, records, usdt};
 use crate::format::{Binary, SectionIndex};
+use crate::inputs::Object;
 
 /// Metadata that compilers already write, read as marks.
 #[derive(Clone)]

@@ -100,7 +100,7 @@ pub fn rewrite_loose_ends(image: &Image, moves: &Moves, bytes: &mut [u8]) {
     const ENTRY_OFFSET: u64 = 24;
     let file = &image.file;
     store(bytes, ENTRY_OFFSET, 8, moves.of(file.entry()).0);
-    if let Some((_, table)) = file.sections().find(|(_, section)| section.kind == SHT_SYMTAB) {
+    if let Some((_, table)) = file.sections().find(|(_, section)| section.elf_type() == SHT_SYMTAB) {
         for (index, symbol) in file.symbols() {
             let is_in_code =
                 symbol.section.and_then(|section| file.section(section)).is_some_and(|section| section.is_code());

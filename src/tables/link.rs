@@ -15,8 +15,9 @@ use super::select::{self, Selector};
 use crate::arch;
 use crate::code::sources::{LinkContext, PlacedSource, UnplacedPointers};
 use crate::code::{Model, Name, Region, TableExtent};
+use crate::inputs::NameId;
 use crate::map::{Document, Placed, Strings, Tables, Text, readable};
-use crate::place::{Gap, GapKind, NameId};
+use crate::place::{Gap, GapKind};
 
 pub struct Request<'a> {
     pub tables: Tables,

@@ -1,7 +1,8 @@
 //! What the tables and the marks of a link are made from.
 
 use crate::format::Image;
-use crate::place::{Index, Placement};
+use crate::inputs::Index;
+use crate::place::Placement;
 
 /// A finished link.
 #[derive(Clone, Copy)]

@@ -10,9 +10,10 @@ use crate::code::Position;
 use crate::code::marked::{MarkedPlace, Reason};
 use crate::code::sources::ObjectSource;
 use crate::format::{Address, FileOffset, Image};
+use crate::inputs::{Object, ObjectIndex, SectionId};
 use crate::map::{Call, Mark, Pieces, Status, Strings};
-use crate::place::{Fate, Location, ObjectIndex, SectionId};
-use crate::scan::{Object, Shape, Site};
+use crate::place::{Fate, Location};
+use crate::scan::{Shape, Site};
 
 const MARKS_PER_TASK: usize = 1024;
 

@@ -11,8 +11,8 @@ use object::elf::{Machine, RelocationType};
 
 use crate::arch::{self, Encoding};
 use crate::code::{Name, Source};
+use crate::inputs::{NameId, SECTION_PREFIX};
 use crate::map::{Strings, Text};
-use crate::place::{NameId, SECTION_PREFIX};
 
 const FIRST_ENCODING: u32 = 1;
 const FIRST_RELOCATION: u32 = FIRST_ENCODING + 256;

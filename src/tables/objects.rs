@@ -16,9 +16,10 @@ use crate::arch;
 use crate::code::Model;
 use crate::code::sources::{FIRST_OBJECT_ADDRESS, ObjectSource};
 use crate::format::Address;
+use crate::inputs::Object;
 use crate::map::{Document, Output, Placed, Strings, Tables, readable};
+use crate::scan::Wanted;
 use crate::scan::unlinked::NamedObject;
-use crate::scan::{Object, Wanted};
 
 /// A map with `tables` and marks. Each object comes with its name, and `path` is the file that holds them.
 pub fn of_objects(path: &Path, objects: &[NamedObject], tables: Tables, wanted: &Wanted) -> Result<Document<'static>> {

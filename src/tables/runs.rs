@@ -1,7 +1,8 @@
 //! The placed sections of a link in the order of the tables, cut into units of work.
 
 use crate::format::Address;
-use crate::place::{Gap, GapKind, Index, Location, ObjectIndex, Placement, SectionId};
+use crate::inputs::{Index, ObjectIndex, SectionId};
+use crate::place::{Gap, GapKind, Location, Placement};
 
 /// The rows of this much code stay in the cache while they are made.
 const MOST_BYTES: u64 = 64 << 10;

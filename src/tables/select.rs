@@ -7,10 +7,11 @@ use super::marks::{self, InstructionText};
 use crate::arch::{Flow, Instruction};
 use crate::code::{FunctionBounds, Model};
 use crate::format::Image;
+use crate::inputs::Object;
 use crate::map::Mark;
 use crate::place::Location;
 use crate::query::names::{demangled, demangled_path};
-use crate::scan::{Globs, Object};
+use crate::scan::Globs;
 
 #[derive(Clone, Copy, PartialEq)]
 enum SelectorKind {

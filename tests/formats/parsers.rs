@@ -3,13 +3,14 @@
 use std::path::Path;
 
 use ldmark::format::{Binary, Image, SectionIndex, archive};
+use ldmark::inputs::Object;
 use ldmark::linker::arguments::OptionNames;
 use ldmark::linker::{Arguments, bitcode, dependency_file, response, script};
 use ldmark::map::binary::{self, Layout};
 use ldmark::map::{Address, Document, Tables, compact, embedded, json};
 use ldmark::place::linker_map::LinkerMap;
 use ldmark::scan::unlinked::NamedObject;
-use ldmark::scan::{Import, Object, Wanted, spelling};
+use ldmark::scan::{Import, Wanted, spelling};
 use ldmark::tables;
 
 const EVERY_TABLE: Tables = Tables(Tables::CALLS.0 | Tables::BLOCKS.0 | Tables::FIXUPS.0);

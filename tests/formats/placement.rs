@@ -2,7 +2,8 @@
 //! the tests share it.
 
 use ldmark::format::{Binary, FileId, Image};
-use ldmark::place::{self, Extent, Facts, Goal, Index, Input, Linkage, ObjectIndex, Provenance, SectionId};
+use ldmark::inputs::{Input, Linkage, ObjectIndex, Provenance, SectionId};
+use ldmark::place::{self, Extent, Facts, Goal};
 
 /// Panics if placement does, or if it puts a section where the file has nothing.
 pub fn feed(bytes: &[u8]) {
@@ -18,15 +19,15 @@ pub fn feed(bytes: &[u8]) {
         linkage: Linkage::Always,
         provenance: Provenance::Predicted,
     }];
-    let index = Index::whole(&inputs);
-    if index.object(ObjectIndex::new(0)).is_none() {
+    let scope = place::Scope::whole(&inputs);
+    if scope.index.object(ObjectIndex::new(0)).is_none() {
         return;
     }
     let code = file.sections().filter(|(_, section)| section.is_code());
     let marked = code.map(|(section, _)| SectionId { object: ObjectIndex::new(0), section }).collect();
     let goal = Goal { marked, extent: Extent::EverySection, code_pointers: true };
     let facts = Facts { collects: true, ..Facts::default() };
-    let Ok(placement) = place::place(&index, &image, None, &facts, &goal) else { return };
+    let Ok(placement) = place::place(&scope, &image, None, &facts, &goal) else { return };
     for (id, location) in placement.placed() {
         let output = image.file.section(location.output).unwrap();
         assert!(location.address.since(output.address) <= output.size, "{id:?} is outside its output section");

@@ -9,7 +9,7 @@ use crate::format::{Address, Image};
 /// The index has no sizes, so an entry lasts until the next one, or until the end of its section.
 pub fn index_entries(image: &Image) -> Vec<UnwindEntry> {
     let mut entries: Vec<UnwindEntry> = Vec::new();
-    for (_, index) in image.loaded.iter().filter(|(_, section)| section.kind == SHT_ARM_EXIDX) {
+    for (_, index) in image.loaded.iter().filter(|(_, section)| section.elf_type() == SHT_ARM_EXIDX) {
         for row in 0..index.size / 8 {
             let place = index.address + 8 * row;
             let Some(start) = pointer(image, place) else { continue };

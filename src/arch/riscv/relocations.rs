@@ -30,7 +30,7 @@ pub fn for_file(file: &Binary) -> &'static Riscv {
 
 /// Whether the ISA string in the file's attributes has Zcmp or Zcmt.
 fn has_code_size_extensions(file: &Binary) -> bool {
-    let Some((index, _)) = file.sections().find(|(_, section)| section.kind == elf::SHT_RISCV_ATTRIBUTES) else {
+    let Some((index, _)) = file.sections().find(|(_, section)| section.elf_type() == elf::SHT_RISCV_ATTRIBUTES) else {
         return false;
     };
     let attributes = file.contents(index).unwrap_or_default();

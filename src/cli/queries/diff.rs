@@ -110,7 +110,7 @@ impl Diff {
 
 /// A sidecar that was kept from an earlier build is stale by now, and that is the point of comparing it.
 fn open(path: &Path) -> Result<MapFile> {
-    if Binary::is_elf(&Mapping::open(path)?) { MapFile::find(path, None) } else { MapFile::open(path) }
+    if Binary::is_known(&Mapping::open(path)?) { MapFile::find(path, None) } else { MapFile::open(path) }
 }
 
 fn json_row<'a>(difference: &Difference<'a>) -> DifferenceRow<'a> {

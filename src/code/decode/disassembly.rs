@@ -7,7 +7,7 @@ use crate::arch::{Code, Decoder, Flow, Helper, Instruction, InstructionSet, Role
 use crate::code::instructions::Instructions;
 use crate::code::sources::{Destination, FunctionBounds, Name, Region, Source};
 use crate::format::Address;
-use crate::scan::Standing;
+use crate::inputs::Standing;
 
 /// Each list is sorted.
 pub struct Disassembly<'a> {

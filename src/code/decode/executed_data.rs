@@ -22,7 +22,7 @@ use crate::arch::{Flow, InstructionSet};
 use crate::code::sorted::{addresses_within, within};
 use crate::code::sources::FunctionBounds;
 use crate::format::Address;
-use crate::scan::Standing;
+use crate::inputs::Standing;
 
 /// Corrects the `verdicts` of the mapping symbols, on which `presumed` rests. `None` if they are right.
 pub fn correct(presumed: &Disassembly, portions: &[Portion], verdicts: &Verdicts) -> Option<Verdicts> {

@@ -6,7 +6,7 @@ use crate::arch::{Contents, InstructionSet};
 use crate::code::sorted::within;
 use crate::code::sources::{FunctionBounds, Name, Region, Source};
 use crate::format::Address;
-use crate::scan::Standing;
+use crate::inputs::Standing;
 
 pub struct Portion<'a> {
     pub range: Range<Address>,

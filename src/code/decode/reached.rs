@@ -10,7 +10,7 @@ use crate::code::instructions::{Instructions, LONGEST_INSTRUCTION};
 use crate::code::sorted::addresses_within;
 use crate::code::sources::{Region, Source};
 use crate::format::Address;
-use crate::scan::Standing;
+use crate::inputs::Standing;
 
 pub struct Judge<'j> {
     pub source: &'j dyn Source,

@@ -7,7 +7,7 @@ use super::reached::{Judge, runs_on};
 use crate::arch::{Flow, Instruction, Role};
 use crate::code::sorted::within;
 use crate::format::Address;
-use crate::scan::Standing;
+use crate::inputs::Standing;
 
 /// Random bytes all but never make this many plausible instructions that end in a jump or a return.
 const CONVINCING_LENGTH: usize = 24;

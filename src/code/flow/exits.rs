@@ -7,7 +7,7 @@ use super::walker::Walker;
 use crate::arch::{Flow, Instruction};
 use crate::code::sources::{FunctionBounds, Name, Symbolic, are_parts_of_one_function};
 use crate::format::Address;
-use crate::scan::Standing;
+use crate::inputs::Standing;
 
 impl Model<'_> {
     /// Whether a jump leaves its function for the start of another.

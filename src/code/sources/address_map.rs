@@ -15,7 +15,7 @@ use super::region::Position;
 use super::source::CompilerBlock;
 use crate::arch::Role;
 use crate::format::{Address, Reloc};
-use crate::scan::Place;
+use crate::inputs::Place;
 
 const UNVERSIONED_TYPE: u32 = 0x6fff_4c08;
 const VERSIONED_TYPE: u32 = 0x6fff_4c0a;
@@ -36,12 +36,12 @@ pub fn read(input: &InputObject) -> Result<HashMap<Address, Vec<CompilerBlock>>>
     let object = input.object;
     let mut functions = HashMap::default();
     for (index, section) in object.file.sections() {
-        if !matches!(section.kind.0, UNVERSIONED_TYPE | VERSIONED_TYPE) {
+        if !matches!(section.elf_type().0, UNVERSIONED_TYPE | VERSIONED_TYPE) {
             continue;
         }
         let mut reader = MapParser { input, bytes: object.bytes(index), relocs: object.relocations(index)?, at: 0 };
         while reader.at < reader.bytes.len() {
-            let format = if section.kind.0 == VERSIONED_TYPE {
+            let format = if section.elf_type().0 == VERSIONED_TYPE {
                 reader.format()?
             } else {
                 MapVersion { version: 0, features: 0 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use object::elf::{PF_W, PF_X, SHF_WRITE};
+use object::elf::{PF_W, PF_X};
 
 use super::source::Memory;
 use crate::arch::{self, Arch};
@@ -43,7 +43,7 @@ impl<'a> LoadedImage<'a> {
                 range: section.range(),
                 bytes: image.file.contents(*index).unwrap_or_default(),
                 is_code: section.is_code(),
-                is_writable: section.flags.contains(SHF_WRITE),
+                is_writable: section.is_writable(),
                 is_plt: image.is_plt(section),
             });
         }

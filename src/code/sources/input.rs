@@ -13,7 +13,7 @@ use super::source::{Destination, Labels};
 use crate::arch::text::Part;
 use crate::arch::{Code, Instruction, RelocClass, Role};
 use crate::format::{Address, Reloc, SectionIndex};
-use crate::scan::{FunctionSymbol, Meaning, Object, Place};
+use crate::inputs::{FunctionSymbol, Meaning, Object, Place};
 
 /// Sections whose pointers to code are for the unwinder, or mark instructions without leading control there.
 const NOT_LABELS: [&[u8]; 6] =

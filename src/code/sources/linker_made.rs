@@ -12,7 +12,7 @@
 
 use std::ops::Range;
 
-use object::elf::{self, ET_EXEC, RelocationType};
+use object::elf::{self, RelocationType};
 
 use super::image::LoadedImage;
 use super::reference::{LinkerTable, ReferenceOrigin, UnnamedReference};
@@ -20,7 +20,7 @@ use super::stubs::{self, StubTarget};
 use crate::arch::text::Part;
 use crate::arch::{Addressing, Code, Encoding, sign_extend};
 use crate::format::elf::unwind::{self, PointerField, PointerForm};
-use crate::format::{Address, Binary, FileOffset, Section, SectionIndex, SymbolKind, is_got};
+use crate::format::{Address, Binary, FileKind, FileOffset, Section, SectionIndex, SymbolKind, is_got};
 
 /// Sorted by field. `stubs` are the ranges of code that the linker wrote.
 pub fn references(loaded: &LoadedImage, stubs: &[Range<Address>]) -> Vec<UnnamedReference> {
@@ -31,20 +31,20 @@ pub fn references(loaded: &LoadedImage, stubs: &[Range<Address>]) -> Vec<Unnamed
     finder.add_entry_point();
     for (index, section) in &loaded.image.loaded {
         let name = loaded.image.file.section_name(section);
-        match section.kind {
+        match section.elf_type() {
             elf::SHT_DYNAMIC => finder.add_dynamic_entries(section),
             elf::SHT_DYNSYM => finder.add_exports(section),
             _ if section.is_initializer_array() || matches!(name, b".ctors" | b".dtors") => {
                 finder.add_initializers(section)
             }
-            _ if is_got(name) && loaded.image.file.kind() == ET_EXEC => finder.add_got_slots(section),
+            _ if is_got(name) && loaded.image.file.kind() == FileKind::FixedImage => finder.add_got_slots(section),
             _ if name == b".eh_frame_hdr" => finder.add_unwind_index(section),
             _ if name == b".eh_frame" => finder.add_personalities(*index, section),
             _ => {}
         }
     }
     for (index, section) in &loaded.image.loaded {
-        match section.kind {
+        match section.elf_type() {
             elf::SHT_REL | elf::SHT_RELA => finder.add_dynamic_relocations(*index, section),
             elf::SHT_RELR => finder.add_packed_relocations(section),
             _ => {}
@@ -147,7 +147,7 @@ impl Finder<'_> {
     fn add_dynamic_relocations(&mut self, index: SectionIndex, section: &Section) {
         let arch = self.loaded.arch;
         let word_size = self.word_size();
-        let entry_size = word_size * if section.kind == elf::SHT_RELA { 3 } else { 2 };
+        let entry_size = word_size * if section.elf_type() == elf::SHT_RELA { 3 } else { 2 };
         let relocs = self.file().relocations(index).unwrap_or_default();
         // These are added after the entries' own fields, which leaves two runs that are mostly in order.
         let mut adjusted = Vec::with_capacity(relocs.len());
@@ -236,7 +236,7 @@ impl Finder<'_> {
         let code = Code::new(memory.bytes, range.start).slice(range);
         let origin =
             ReferenceOrigin::Linker(if loaded.is_stub(range.start) { LinkerTable::Plt } else { LinkerTable::Thunk });
-        let addressing = Addressing { got: loaded.got(), is_fixed: self.file().kind() == ET_EXEC };
+        let addressing = Addressing { got: loaded.got(), is_fixed: self.file().kind() == FileKind::FixedImage };
         for stub in stubs::all_in(loaded, code) {
             let first = self.found.len();
             let run = decoder.instructions(code.slice(&(stub.range.start..stub.end_of_code)).in_set(stub.set));

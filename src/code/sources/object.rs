@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
 use object::Endian;
-use object::elf::{SHF_WRITE, SHT_REL};
+use object::elf::SHT_REL;
 
 use super::address_map;
 use super::input::{InputObject, high_half_or_self, table_bias};
@@ -22,7 +22,7 @@ use crate::arch::{Arch, Code, Helper, Instruction, RelativeOperand, Role, Step, 
 use crate::code::instructions::Instructions;
 use crate::format::elf::unwind::{self, Loaded, UnwindEntry};
 use crate::format::{Address, Binary, GOT_SYMBOL, Reloc, SectionIndex, SymbolIndex};
-use crate::scan::{Object, Place};
+use crate::inputs::{Object, Place};
 
 /// Well above the numbers that code holds for other reasons.
 pub const FIRST_OBJECT_ADDRESS: Address = Address(0x1000_0000);
@@ -72,7 +72,7 @@ impl<'a> ObjectSource<'a> {
             landing_pads: OnceLock::new(),
             compiler_blocks: HashMap::default(),
             has_hidden_addends: object.arch.decoder().is_none()
-                && object.file.sections().any(|(_, section)| section.kind == SHT_REL),
+                && object.file.sections().any(|(_, section)| section.elf_type() == SHT_REL),
         };
         for (index, symbol) in object.file.symbols() {
             if let Some(helper) = source.decoder().helper(object.file.symbol_name(&symbol)) {
@@ -246,7 +246,7 @@ impl Source for ObjectSource<'_> {
         let place = self.place_at(address)?;
         let section = self.object().file.section(place.section).filter(|section| place.offset < section.size)?;
         let bytes = self.relocated_bytes(place.section).get(place.offset as usize..).unwrap_or_default();
-        Some(Memory { bytes, is_code: section.is_code(), is_writable: section.flags.contains(SHF_WRITE) })
+        Some(Memory { bytes, is_code: section.is_code(), is_writable: section.is_writable() })
     }
 
     fn number_at(&self, address: Address, size: u8) -> Option<u64> {

@@ -5,8 +5,8 @@ use std::ops::Range;
 use super::name::Name;
 use crate::arch::{Arch, Code, Contents, Instruction, InstructionSet, Role};
 use crate::format::{Address, Reloc, SectionIndex};
+use crate::inputs::Standing;
 use crate::place::Location;
-use crate::scan::Standing;
 
 /// A function, as a symbol, a map or an unwind table declares it, or as its code shows it.
 #[derive(Clone)]

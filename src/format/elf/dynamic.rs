@@ -11,7 +11,7 @@ pub struct DynamicRelocations(Vec<Reloc>);
 impl DynamicRelocations {
     pub(in crate::format) fn read(file: &Binary, loaded: &[(SectionIndex, Section)]) -> DynamicRelocations {
         let mut tables = loaded.to_vec();
-        tables.retain(|(_, section)| matches!(section.kind, elf::SHT_REL | elf::SHT_RELA));
+        tables.retain(|(_, section)| matches!(section.elf_type(), elf::SHT_REL | elf::SHT_RELA));
         // An entry has at least two words. Growing would copy megabytes, and room that is never touched costs nothing.
         let bytes: u64 = tables.iter().map(|(_, section)| section.size).sum();
         let mut relocs = Vec::with_capacity(file.data.len().min(bytes as usize) / usize::from(2 * file.pointer_size()));

@@ -1,11 +1,14 @@
 //! The tables of one ELF class, 32-bit or 64-bit, turned into the items that both classes share.
 
-use anyhow::Result;
-use object::read::elf::{Crel, FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym, SymbolTable};
+use anyhow::{Result, bail};
+use object::read::elf::{Crel, Dyn, FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym, SymbolTable};
 use object::{Endianness, elf};
 
+use super::ElfFields;
+use crate::format::items::{Holds, Traits};
 use crate::format::{
-    Address, Binding, FileOffset, Reloc, Section, SectionIndex, Segment, Symbol, SymbolIndex, SymbolKind,
+    Address, Binding, FileKind, FileOffset, Group, Heading, Reloc, Section, SectionIndex, Segment, Symbol, SymbolIndex,
+    SymbolKind,
 };
 
 pub(in crate::format) struct Headers<'a, H: FileHeader> {
@@ -42,17 +45,72 @@ impl<'a, H: FileHeader<Endian = Endianness>> Headers<'a, H> {
     pub fn section(&self, index: SectionIndex) -> Option<Section> {
         let endian = self.endian;
         let raw = self.sections.iter().as_slice().get(index.index())?;
-        Some(Section {
-            name: raw.sh_name(endian),
+        let elf = ElfFields {
             kind: raw.sh_type(endian),
             flags: raw.sh_flags(endian),
+            link: raw.sh_link(endian),
+            info: raw.sh_info(endian),
+        };
+        Some(Section {
+            name: raw.sh_name(endian),
             address: Address(raw.sh_addr(endian).into()),
             offset: FileOffset(raw.sh_offset(endian).into()),
             size: raw.sh_size(endian).into(),
-            link: raw.sh_link(endian),
-            info: raw.sh_info(endian),
             align: raw.sh_addralign(endian).into(),
+            holds: match elf.kind {
+                elf::SHT_PROGBITS => Holds::ProgramBytes,
+                elf::SHT_NOBITS => Holds::Zeros,
+                elf::SHT_INIT_ARRAY | elf::SHT_FINI_ARRAY | elf::SHT_PREINIT_ARRAY => Holds::Initializers,
+                _ => Holds::Table,
+            },
+            traits: Traits {
+                is_loaded: elf.flags.contains(elf::SHF_ALLOC),
+                is_executable: elf.flags.contains(elf::SHF_EXECINSTR),
+                is_writable: elf.flags.contains(elf::SHF_WRITE),
+                is_thread_local: elf.flags.contains(elf::SHF_TLS),
+                is_merged: elf.flags.contains(elf::SHF_MERGE),
+                is_in_a_group: elf.flags.contains(elf::SHF_GROUP),
+                is_retained: elf.flags.contains(elf::SHF_GNU_RETAIN),
+            },
+            elf,
         })
+    }
+
+    /// For each section, the section that holds its relocations.
+    pub fn relocation_tables(&self) -> Result<Vec<Option<SectionIndex>>> {
+        let mut tables = vec![None; self.sections.len()];
+        for (index, raw) in self.sections.enumerate().skip(1) {
+            if matches!(raw.sh_type(self.endian), elf::SHT_REL | elf::SHT_RELA | elf::SHT_CREL) {
+                let Some(entry) = tables.get_mut(raw.sh_info(self.endian) as usize) else {
+                    bail!("section {index} relocates a section that does not exist");
+                };
+                *entry = Some(SectionIndex(index.0 as u32));
+            }
+        }
+        Ok(tables)
+    }
+
+    pub fn groups(&self, data: &'a [u8]) -> Vec<Group> {
+        let mut groups = Vec::new();
+        for raw in self.sections.iter() {
+            if let Ok(Some((flags, members))) = raw.group(self.endian, data)
+                && flags.contains(elf::GRP_COMDAT)
+            {
+                groups.push(Group {
+                    signature: SymbolIndex(raw.sh_info(self.endian)),
+                    sections: members.iter().map(|member| SectionIndex(member.get(self.endian))).collect(),
+                });
+            }
+        }
+        groups
+    }
+
+    /// A static PIE has no interpreter, so only this flag tells it from a shared library.
+    pub fn has_pie_flag(&self, data: &'a [u8]) -> bool {
+        let segments = self.file.program_headers(self.endian, data).unwrap_or_default();
+        let mut entries = segments.iter().filter_map(|raw| raw.dynamic(self.endian, data).ok().flatten()).flatten();
+        entries
+            .any(|entry| entry.d_tag(self.endian) == elf::DT_FLAGS_1 && entry.val(self.endian) & elf::DF_1_PIE.0 != 0)
     }
 
     #[inline(always)]
@@ -122,6 +180,19 @@ impl<'a, H: FileHeader<Endian = Endianness>> Headers<'a, H> {
         }
         Ok(segments)
     }
+}
+
+/// `None` if `data` does not start with a file header of this class.
+pub(in crate::format) fn heading<H: FileHeader<Endian = Endianness>>(data: &[u8]) -> Option<Heading> {
+    let file = H::parse(data).ok()?;
+    let endian = file.endian().ok()?;
+    let kind = match file.e_type(endian) {
+        elf::ET_REL => FileKind::Object,
+        elf::ET_EXEC => FileKind::FixedImage,
+        elf::ET_DYN => FileKind::MovableImage,
+        _ => FileKind::Other,
+    };
+    Some(Heading { kind, machine: file.e_machine(endian), pointer_size: if file.is_type_64() { 8 } else { 4 }, endian })
 }
 
 #[inline]

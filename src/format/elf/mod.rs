@@ -5,8 +5,46 @@ pub(super) mod headers;
 #[cfg(feature = "programs")]
 pub mod unwind;
 
-pub use dynamic::DynamicRelocations;
+use object::elf;
+
+pub use self::dynamic::DynamicRelocations;
+use super::Section;
 
 /// The symbol from which code counts the slots of the global offset table.
 #[cfg(feature = "programs")]
 pub const GOT_SYMBOL: &[u8] = b"_GLOBAL_OFFSET_TABLE_";
+
+/// The fields of a section's header that no other format has.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct ElfFields {
+    kind: elf::SectionType,
+    flags: elf::SectionFlags,
+    link: u32,
+    info: u32,
+}
+
+impl Section {
+    pub fn elf_type(&self) -> elf::SectionType {
+        self.elf.kind
+    }
+
+    pub fn elf_flags(&self) -> elf::SectionFlags {
+        self.elf.flags
+    }
+
+    /// `sh_link`, whose meaning depends on the type.
+    pub fn elf_link(&self) -> u32 {
+        self.elf.link
+    }
+
+    /// `sh_info`, whose meaning depends on the type.
+    pub fn elf_info(&self) -> u32 {
+        self.elf.info
+    }
+}
+
+/// Linkers know these by name, and parse, sort or reverse what they hold.
+pub(super) fn is_rebuilt(section_name: &[u8]) -> bool {
+    const REBUILT: [&[u8]; 6] = [b".eh_frame", b".sframe", b".ARM.exidx", b".ctors", b".dtors", b".note.gnu."];
+    REBUILT.iter().any(|start| section_name.starts_with(start))
+}

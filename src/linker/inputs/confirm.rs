@@ -7,8 +7,8 @@ use foldhash::HashMap;
 use super::files::InputFiles;
 use super::list::{Inputs, Machine, NamedFile, is_object};
 use crate::format::{Binary, FileId, archive, is_bitcode};
+use crate::inputs::{Input, Linkage, Provenance};
 use crate::linker::script;
-use crate::place::{Input, Linkage, Provenance};
 
 /// Corrects `inputs` for a link that made `output`, and returns whether that changed any of them. `opened` is the
 /// linker's list, if it gave one.
@@ -87,7 +87,7 @@ pub fn add_unforeseen<'f>(inputs: &mut Inputs<'f>, opened: &[PathBuf], files: &'
             Linkage::Always
         } else {
             // The files that a script names are in the list themselves.
-            if !Binary::is_elf(file.data) {
+            if !Binary::is_known(file.data) {
                 for directive in script::directives(file.data) {
                     inputs.scripts.note(&directive);
                 }

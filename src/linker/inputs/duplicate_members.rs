@@ -9,9 +9,9 @@ use foldhash::HashMap;
 
 use super::list::{Archive, Inputs};
 use crate::format::FileId;
+use crate::inputs::{Input, Membership};
 use crate::linker::arguments::{Arguments, INPUT, split_flavor, with_path};
 use crate::linker::temporary::Scratch;
-use crate::place::{Input, Membership};
 
 /// A member's header ends just before its data, and starts with its name.
 const HEADER_SIZE: usize = 60;

@@ -3,15 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use foldhash::HashSet;
-use object::elf;
+use object::Endianness;
 use rayon::prelude::*;
 
 use super::files::{InputFile, InputFiles};
 use super::names;
 use crate::format::archive::{self, MemberContents};
-use crate::format::{Binary, FileId, is_bitcode};
+use crate::format::{self, Binary, FileId, Heading, is_bitcode};
+use crate::inputs::{Input, Linkage, Membership, Provenance};
 use crate::linker::script::Directive;
-use crate::place::{Input, Linkage, Membership, Provenance};
 
 /// An object, a bitcode file or an archive that the linker is given.
 pub(super) struct NamedFile<'f> {
@@ -78,14 +78,15 @@ pub struct Inputs<'f> {
 /// What an object must have in common with the output for a linker to use it.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Machine {
-    class_and_byte_order: [u8; 2],
-    family: elf::Machine,
+    pointer_size: u8,
+    endian: Endianness,
+    family: format::Machine,
 }
 
 impl Machine {
     pub fn of(file: &[u8]) -> Option<Machine> {
-        let (_, machine) = Binary::identify(file)?;
-        Some(Machine { class_and_byte_order: *file.get(4..)?.first_chunk()?, family: crate::arch::family_of(machine) })
+        let Heading { machine, pointer_size, endian, .. } = Binary::identify(file)?;
+        Some(Machine { pointer_size, endian, family: crate::arch::family_of(machine) })
     }
 }
 
@@ -162,7 +163,7 @@ impl<'f> Inputs<'f> {
 }
 
 pub(super) fn is_object(data: &[u8]) -> bool {
-    matches!(Binary::identify(data), Some((elf::ET_REL, _)))
+    Binary::is_object(data)
 }
 
 fn unpack<'f>(named: &NamedFile<'f>, files: &'f InputFiles) -> Unpacked<'f> {

@@ -9,9 +9,9 @@ use foldhash::HashMap;
 use super::files::InputFiles;
 use super::list::{Inputs, NamedFile, is_object};
 use crate::format::{Binary, FileId, archive, is_bitcode};
+use crate::inputs::{Linkage, Provenance};
 use crate::linker::arguments::{Arguments, INPUT};
 use crate::linker::script::{self, Directive};
-use crate::place::{Linkage, Provenance};
 
 /// Bounds the work on scripts that name each other. What lies beyond is found in the linker's list.
 const MOST_SCRIPTS: usize = 1000;
@@ -117,7 +117,7 @@ impl Predictor<'_, '_> {
         }
         let is_archive = archive::is_archive(file.data);
         if !is_archive && !is_object(file.data) && !is_bitcode(file.data) {
-            if !Binary::is_elf(file.data) {
+            if !Binary::is_known(file.data) {
                 self.add_script(path, file.data, mode);
             }
             return;

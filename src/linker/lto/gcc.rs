@@ -13,12 +13,12 @@ use anyhow::{Context, Result, bail};
 use foldhash::HashSet;
 
 use crate::format::FileId;
+use crate::inputs::Linkage;
 use crate::linker::arguments::{Arguments, Item, with_path};
 use crate::linker::identity::{Family, Identity};
 use crate::linker::inputs::Inputs;
 use crate::linker::response;
 use crate::linker::temporary::Scratch;
-use crate::place::Linkage;
 
 /// ldmark stands in when it is called with this before its name. A link to it with another name would cost every gcc
 /// link a folder.

@@ -5,6 +5,7 @@ mod toy_linker;
 use self::toy_linker::{Function, Linked, STRIDE, TEXT, address, compile, link};
 use super::*;
 use crate::format::{Binary, FileId};
+use crate::inputs::{Input, Linkage, ObjectIndex, Provenance};
 
 #[derive(Debug, PartialEq)]
 enum Verdict {
@@ -27,7 +28,7 @@ fn fates(objects: &[&[Function]], output: &[u8], facts: &Facts, marked: &[(usize
     }
     let mut goal = Goal { marked: ids.clone(), ..Goal::default() };
     goal.marked.sort();
-    let placement = place(&Index::whole(&inputs), &Image::parse(output).unwrap(), None, facts, &goal).unwrap();
+    let placement = place(&Scope::whole(&inputs), &Image::parse(output).unwrap(), None, facts, &goal).unwrap();
     let verdicts = ids.into_iter().map(|id| match placement.fate(id) {
         Fate::Placed(location) => {
             let position = ((location.address.0 - TEXT) / STRIDE) as usize;

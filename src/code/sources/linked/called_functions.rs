@@ -9,7 +9,7 @@ use crate::code::sorted::addresses_within;
 use crate::code::sources::image::LoadedImage;
 use crate::code::sources::{FunctionBounds, Name};
 use crate::format::Address;
-use crate::scan::Standing;
+use crate::inputs::Standing;
 
 /// Declares a function at each place that is called and that is in none yet. It lasts until the next.
 pub fn add(loaded: &LoadedImage, sections: &mut [CodeSection]) {

@@ -47,7 +47,7 @@ mod tests {
     use super::*;
     use crate::arch::InstructionSet;
     use crate::code::sources::Name;
-    use crate::scan::Standing;
+    use crate::inputs::Standing;
 
     #[test]
     fn it_finds_what_a_look_at_each_function_does() {

@@ -11,8 +11,8 @@ use crate::code::sources::image::{LoadedImage, LoadedSection};
 use crate::code::sources::stubs::{self, StubTarget};
 use crate::code::sources::{FunctionBounds, Name};
 use crate::format::{Address, Binary, Binding, SectionIndex, SymbolIndex, SymbolKind};
+use crate::inputs::{Outline, Standing};
 use crate::map::{self, Document};
-use crate::scan::{Outline, Standing};
 
 /// A symbol, with what it is sorted by: its place, and then how good a name it is.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

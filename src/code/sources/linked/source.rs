@@ -5,7 +5,6 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use anyhow::Result;
-use object::elf::ET_EXEC;
 use rayon::prelude::*;
 
 use super::function_index::FunctionIndex;
@@ -21,9 +20,9 @@ use crate::code::sources::{
 };
 use crate::code::sources::{linker_made, stubs};
 use crate::format::elf::unwind::UnwindEntry;
-use crate::format::{Address, Binary, Image, SectionIndex, SymbolIndex, SymbolKind, is_got};
+use crate::format::{Address, Binary, FileKind, Image, SectionIndex, SymbolIndex, SymbolKind, is_got};
+use crate::inputs::Standing;
 use crate::map::{Document, Fixup, Mark, Tables};
-use crate::scan::{self, Standing};
 
 /// A section is cut into regions of about this size, each a fair share of work for one thread.
 const REGION_SIZE: u64 = 32 << 10;
@@ -181,7 +180,9 @@ impl<'a> LinkedSource<'a> {
         let sorted = self.data_symbols.get_or_init(|| {
             let mut ranked = functions::ranked_symbols(&self.loaded, &self.symbols, |_| true);
             ranked.retain(|ranked| {
-                self.symbols.symbol(ranked.index).is_some_and(|symbol| scan::is_real_name(&self.symbols, &symbol))
+                self.symbols
+                    .symbol(ranked.index)
+                    .is_some_and(|symbol| crate::inputs::is_real_name(&self.symbols, &symbol))
             });
             // Not in parallel: a thread that waited here for its helpers could be given a task that waits for this list.
             ranked.sort_unstable();
@@ -348,7 +349,7 @@ impl Source for LinkedSource<'_> {
         if self.recorded_fixups(region).is_some() {
             return None;
         }
-        Some(Addressing { got: self.loaded.got(), is_fixed: self.symbols.kind() == ET_EXEC })
+        Some(Addressing { got: self.loaded.got(), is_fixed: self.symbols.kind() == FileKind::FixedImage })
     }
 }
 

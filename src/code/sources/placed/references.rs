@@ -10,8 +10,8 @@ use crate::code::instructions::Instructions;
 use crate::code::sources::input::{InputObject, high_half_or_self, table_bias};
 use crate::code::sources::{Position, Reference, Region, TableExtent};
 use crate::format::{Address, Binding, GOT_SYMBOL, Image, Reloc, SectionIndex};
-use crate::place::{Field, IndexedObject, Location, Placement, read_fields};
-use crate::scan::Meaning;
+use crate::inputs::{IndexedObject, Meaning};
+use crate::place::{Field, Location, Placement, read_fields};
 
 pub struct PlacedReferences<'p, 'a> {
     pub input: &'p InputObject<'a>,

@@ -18,8 +18,8 @@ use crate::code::sources::{
 use crate::code::sources::{address_map, linker_made, stubs};
 use crate::format::elf::unwind::UnwindEntry;
 use crate::format::{Address, Binary, Binding, Image, Reloc, SectionIndex, SymbolIndex};
-use crate::place::{GapKind, Index, IndexedObject, Location, NameId, ObjectIndex, Placement, SectionId};
-use crate::scan::{Object, Place};
+use crate::inputs::{Index, IndexedObject, NameId, Object, ObjectIndex, Place, SectionId};
+use crate::place::{GapKind, Location, Placement};
 
 const WRAPPER_PREFIX: &[u8] = b"__wrap_";
 const REAL_PREFIX: &[u8] = b"__real_";

@@ -5,14 +5,15 @@
 //! which pointers there are, and the output is searched for them.
 
 use foldhash::HashMap;
-use object::elf::{ET_EXEC, SHF_MERGE, SHF_TLS, SHF_WRITE, SHT_PROGBITS};
+use object::elf::{SHF_MERGE, SHF_TLS, SHF_WRITE, SHT_PROGBITS};
 use rayon::prelude::*;
 
 use super::source::{LinkContext, PlacedSource};
 use crate::arch::{self, Encoding};
 use crate::code::sources::{ReferenceOrigin, UnnamedReference};
-use crate::format::{Address, Image, Section};
-use crate::place::{Index, Placement};
+use crate::format::{Address, FileKind, Image, Section};
+use crate::inputs::Index;
+use crate::place::Placement;
 
 pub struct UnplacedPointers {
     /// How many such pointers the inputs have to each address.
@@ -22,7 +23,7 @@ pub struct UnplacedPointers {
 impl UnplacedPointers {
     pub fn of(index: &Index, placement: &Placement, context: &LinkContext, image: &Image) -> UnplacedPointers {
         let mut counts = HashMap::default();
-        if image.file.kind() != ET_EXEC {
+        if image.file.kind() != FileKind::FixedImage {
             return UnplacedPointers { counts };
         }
         let objects: Vec<_> = index.objects().filter(|(object, _)| placement.is_linked(*object)).collect();
@@ -75,11 +76,13 @@ impl UnplacedPointers {
 }
 
 fn has_no_one_address(input: &Section) -> bool {
-    input.is_loaded() && !input.is_code() && (input.flags.contains(SHF_MERGE) || input.flags.contains(SHF_TLS))
+    input.is_loaded()
+        && !input.is_code()
+        && (input.elf_flags().contains(SHF_MERGE) || input.elf_flags().contains(SHF_TLS))
 }
 
 fn may_hold_them(output: &Section) -> bool {
-    output.kind == SHT_PROGBITS
+    output.elf_type() == SHT_PROGBITS
         && !output.is_code()
-        && (!output.flags.contains(SHF_WRITE) || output.flags.contains(SHF_TLS))
+        && (!output.elf_flags().contains(SHF_WRITE) || output.elf_flags().contains(SHF_TLS))
 }

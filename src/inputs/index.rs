@@ -1,25 +1,18 @@
 //! The inputs, with each symbol name turned into a number that leads to its definitions. Building it needs no output,
 //! so that is done while the linker runs.
 
-use anyhow::{Context, Result};
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
-use super::facts::Facts;
-use super::fingerprints::Fingerprints;
 use super::ids::{NameId, ObjectIndex, SectionId};
 use super::indexed_object::{IndexedObject, SECTION_PREFIX};
 use super::input::Input;
-use super::masked::MaskedSection;
-use super::refusal::Refusal;
-use super::rivals::{self, is_evidence};
-use super::selection::load;
-use crate::format::{Binary, Binding, Section, SectionIndex, Symbol, SymbolKind};
+use super::object::Object;
+use crate::format::{Binary, Binding, Group, Section, SectionIndex, Symbol, SymbolKind};
 use crate::map::readable;
-use crate::scan::Object;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Definition {
+pub struct Definition {
     pub id: SectionId,
     /// The symbol's own fields, copied since reading them from the object would miss the cache.
     pub offset: u64,
@@ -42,26 +35,18 @@ pub struct Index<'a> {
     commons: HashSet<NameId>,
     /// The names numbered below this have all their definitions here. Absent when every name does.
     complete_below: Option<usize>,
-    /// Present if the objects were also chosen by their bytes.
-    pub(super) fingerprints: Option<Fingerprints<'a>>,
 }
 
 impl<'a> Index<'a> {
     /// Indexes every input that can be read.
     pub fn whole(inputs: &[Input<'a>]) -> Index<'a> {
-        Index::build(inputs, inputs.par_iter().map(|input| load(input).ok()).collect(), None)
+        Index::build(inputs, inputs.par_iter().map(|input| input.load().ok()).collect(), None)
     }
 
-    /// Indexes the `objects` that have marks, and those that could be confused with them. That is enough for most
-    /// links, and far cheaper than the whole.
-    pub fn around(
-        inputs: &[Input<'a>],
-        objects: &[ObjectIndex],
-        marked: &[SectionId],
-        facts: &Facts,
-    ) -> Result<Index<'a>> {
-        let Some(found) = rivals::find(inputs, objects, marked, facts)? else { return Ok(Index::whole(inputs)) };
-        Ok(Index { fingerprints: found.fingerprints, ..Index::build(inputs, found.objects, Some(found.names)) })
+    /// Indexes some of the inputs. `objects` has an entry for each input, and includes every one that defines a name
+    /// among the `sought`. No other name gets definitions.
+    pub fn of_some(inputs: &[Input<'a>], objects: Vec<Option<Object<'a>>>, sought: Vec<&'a [u8]>) -> Index<'a> {
+        Index::build(inputs, objects, Some(sought))
     }
 
     fn build(inputs: &[Input<'a>], objects: Vec<Option<Object<'a>>>, sought: Option<Vec<&'a [u8]>>) -> Index<'a> {
@@ -76,7 +61,6 @@ impl<'a> Index<'a> {
             first_definition: Vec::new(),
             commons: HashSet::default(),
             complete_below: None,
-            fingerprints: None,
         };
         if let Some(sought) = sought {
             for name in sought {
@@ -136,7 +120,7 @@ impl<'a> Index<'a> {
             }
         }
         let mut groups = vec![None; object.file.section_count() as usize];
-        for (signature, sections) in object.groups() {
+        for Group { signature, sections } in object.file.groups() {
             let known = names.get(signature.index()).copied().flatten();
             let name = known.unwrap_or_else(|| self.intern(object.symbol_name(signature)));
             for section in sections {
@@ -145,9 +129,7 @@ impl<'a> Index<'a> {
                 }
             }
         }
-        let sections = object.file.sections();
-        let inherent_refusals = sections.map(|(_, section)| Refusal::inherent_in(&object.file, &section)).collect();
-        IndexedObject { object, names, names_its_section, groups, inherent_refusals }
+        IndexedObject { object, names, names_its_section, groups }
     }
 
     /// A counting sort, which keeps the command line's order within each name.
@@ -171,11 +153,6 @@ impl<'a> Index<'a> {
         self.complete_below.is_none()
     }
 
-    /// Whether every section that holds this one's bytes is indexed.
-    pub(super) fn has_all_twins_of(&self, id: SectionId) -> bool {
-        self.is_whole() || self.fingerprints.as_ref().is_some_and(|fingerprints| fingerprints.covers(id))
-    }
-
     pub fn input(&self, object: ObjectIndex) -> &Input<'a> {
         &self.inputs[object.index()]
     }
@@ -196,39 +173,33 @@ impl<'a> Index<'a> {
         self.object(id.object)?.object.file.section(id.section)
     }
 
-    pub(super) fn masked(&self, id: SectionId) -> Result<MaskedSection<'a>> {
-        let indexed = self.object(id.object).context("it is not indexed");
-        let section = indexed.and_then(|indexed| MaskedSection::read(&indexed.object, id.section));
-        section.with_context(|| readable(&self.input(id.object).name).into_owned())
-    }
-
-    pub(super) fn sections(&self) -> impl Iterator<Item = SectionId> {
+    pub fn sections(&self) -> impl Iterator<Item = SectionId> {
         self.objects().flat_map(|(object, _)| self.sections_of(object))
     }
 
     /// An object that is not indexed has no sections here.
-    pub(super) fn sections_of(&self, object: ObjectIndex) -> impl Iterator<Item = SectionId> + use<> {
+    pub fn sections_of(&self, object: ObjectIndex) -> impl Iterator<Item = SectionId> + use<> {
         let count = self.object(object).map_or(0, |indexed| indexed.object.file.section_count());
         (1..count).map(move |section| SectionId { object, section: SectionIndex(section) })
     }
 
-    pub(super) fn section_name(&self, id: SectionId) -> &'a [u8] {
+    pub fn section_name(&self, id: SectionId) -> &'a [u8] {
         self.object(id.object).map(|indexed| indexed.object.section_name(id.section)).unwrap_or_default()
     }
 
     #[inline]
-    pub(super) fn is_code(&self, id: SectionId) -> bool {
+    pub fn is_code(&self, id: SectionId) -> bool {
         self.object(id.object).is_some_and(|indexed| indexed.object.is_code(id.section))
     }
 
     /// The signature of the section's COMDAT group.
     #[inline]
-    pub(super) fn group(&self, id: SectionId) -> Option<NameId> {
+    pub fn group(&self, id: SectionId) -> Option<NameId> {
         self.object(id.object)?.group(id.section)
     }
 
     /// The section as a linker would print it.
-    pub(super) fn describe(&self, id: SectionId) -> String {
+    pub fn describe(&self, id: SectionId) -> String {
         format!("{}:({})", readable(&self.input(id.object).name), readable(self.section_name(id)))
     }
 
@@ -247,7 +218,7 @@ impl<'a> Index<'a> {
 
     /// Finds the name of an output symbol. Linkers list symbols much as they first meet them, and so names are
     /// numbered: trying those after the `previous` symbol's spares most lookups their cache misses.
-    pub(super) fn find_after(&self, previous: Option<NameId>, file: &Binary, symbol: &Symbol) -> Option<NameId> {
+    pub fn find_after(&self, previous: Option<NameId>, file: &Binary, symbol: &Symbol) -> Option<NameId> {
         const GUESSES: usize = 8;
         if let Some(previous) = previous {
             for position in previous.index() + 1..self.names.len().min(previous.index() + 1 + GUESSES) {
@@ -260,17 +231,22 @@ impl<'a> Index<'a> {
     }
 
     #[inline]
-    pub(super) fn has_common(&self, name: NameId) -> bool {
+    pub fn has_common(&self, name: NameId) -> bool {
         self.commons.contains(&name)
     }
 
     /// Every definition that could own an output symbol of this name; none if some are not indexed.
     #[inline]
-    pub(super) fn definitions(&self, name: NameId) -> &[Definition] {
+    pub fn definitions(&self, name: NameId) -> &[Definition] {
         if self.complete_below.is_some_and(|limit| name.index() >= limit) {
             return &[];
         }
         let first = self.first_definition[name.index()] as usize;
         &self.definitions[first..self.first_definition[name.index() + 1] as usize]
     }
+}
+
+/// Whether finding this symbol in the output would say where its section is.
+pub fn is_evidence(object: &Object, symbol: &Symbol) -> bool {
+    object.is_real_name(symbol) || symbol.names_a_place() && object.file.symbol_name_starts_with(symbol, b"__ldmark_")
 }

@@ -3,9 +3,8 @@
 use anyhow::Result;
 
 use super::ids::NameId;
-use super::refusal::Refusal;
+use super::object::Object;
 use crate::format::{Reloc, SectionIndex, SymbolIndex};
-use crate::scan::Object;
 
 /// What `-ffunction-sections` puts before a function's name to name its section.
 pub const SECTION_PREFIX: &[u8] = b".text.";
@@ -18,8 +17,6 @@ pub struct IndexedObject<'a> {
     pub(super) names_its_section: Vec<bool>,
     /// For each section, its COMDAT group's signature.
     pub(super) groups: Vec<Option<NameId>>,
-    /// For each section, why it can have no one address in any link.
-    pub(super) inherent_refusals: Vec<Option<Refusal>>,
 }
 
 impl IndexedObject<'_> {
@@ -35,7 +32,7 @@ impl IndexedObject<'_> {
     }
 
     #[inline]
-    pub(super) fn group(&self, section: SectionIndex) -> Option<NameId> {
+    pub fn group(&self, section: SectionIndex) -> Option<NameId> {
         *self.groups.get(section.index())?
     }
 

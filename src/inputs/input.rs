@@ -1,6 +1,10 @@
 //! The objects that the linker may have used.
 
-use crate::format::FileId;
+use anyhow::{Context, Result};
+
+use super::object::Object;
+use crate::format::{Binary, FileId};
+use crate::map::readable;
 
 #[derive(Clone)]
 pub struct Input<'a> {
@@ -12,6 +16,12 @@ pub struct Input<'a> {
     pub member: Option<Membership<'a>>,
     pub linkage: Linkage,
     pub provenance: Provenance,
+}
+
+impl<'a> Input<'a> {
+    pub fn load(&self) -> Result<Object<'a>> {
+        Binary::parse(self.data).and_then(Object::new).with_context(|| readable(&self.name).into_owned())
+    }
 }
 
 /// Where an object is in an archive.

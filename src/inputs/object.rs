@@ -2,8 +2,7 @@
 
 use std::sync::OnceLock;
 
-use anyhow::{Result, bail};
-use object::{Endian, elf};
+use anyhow::Result;
 
 use super::outline::Outline;
 use super::symbols::{DefinedSymbols, Place, is_real_name};
@@ -35,19 +34,12 @@ pub struct Object<'a> {
 impl<'a> Object<'a> {
     pub fn new(file: Binary<'a>) -> Result<Object<'a>> {
         let arch = arch::of(&file);
-        let section_count = file.section_count() as usize;
-        let mut relocation_sections = vec![None; section_count];
-        let mut is_code = Vec::with_capacity(section_count);
+        let relocation_sections = file.relocation_tables()?;
+        let mut is_code = Vec::with_capacity(relocation_sections.len());
         for (index, section) in file.sections() {
             // A truncated object is refused here, once, so that `bytes` cannot fail.
             file.contents(index)?;
             is_code.push(section.is_code());
-            if matches!(section.kind, elf::SHT_REL | elf::SHT_RELA | elf::SHT_CREL) && index != SectionIndex::NULL {
-                let Some(entry) = relocation_sections.get_mut(section.info as usize) else {
-                    bail!("section {index} relocates a section that does not exist");
-                };
-                *entry = Some(index);
-            }
         }
         let last_local = last_local_symbol(&file);
         let defined = DefinedSymbols::new(&file, arch);
@@ -201,23 +193,6 @@ impl<'a> Object<'a> {
         }
         let function = self.outline(place.section).function_at(place.offset)?;
         Some((function.symbol, (place.offset - function.offset) as i64))
-    }
-
-    /// Each COMDAT group, as its signature's symbol and its sections.
-    pub fn groups(&self) -> impl Iterator<Item = (SymbolIndex, impl Iterator<Item = SectionIndex>)> {
-        self.file.sections().filter_map(|(index, section)| {
-            if section.kind != elf::SHT_GROUP {
-                return None;
-            }
-            // A word of flags, and then a word for each member.
-            let (words, _) = self.bytes(index).as_chunks::<4>();
-            let (flags, members) = words.split_first()?;
-            if self.file.endian.read_u32(*flags) & elf::GRP_COMDAT.0 == 0 {
-                return None;
-            }
-            let members = members.iter().map(|word| SectionIndex(self.file.endian.read_u32(*word)));
-            Some((SymbolIndex(section.info), members))
-        })
     }
 }
 
