@@ -9,7 +9,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, bail};
 
-use super::streams::fail;
+use super::output::fail;
 use crate::link::options;
 use crate::linker::arguments::with_path;
 use crate::linker::{programs, response, shims};

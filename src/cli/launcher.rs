@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 
-use super::streams::fail;
+use super::output::fail;
 use crate::linker::programs::search_path;
 
 pub fn launch() -> ExitCode {

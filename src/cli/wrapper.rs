@@ -6,8 +6,8 @@ use std::process::{ExitCode, ExitStatus};
 
 use anyhow::Result;
 
+use super::output::{fail, tell};
 use super::run_log;
-use super::streams::{fail, tell};
 use crate::link::{Outcome, Report, link};
 use crate::linker::{lto, process};
 

@@ -11,6 +11,8 @@ pub use binary::Binary;
 pub use elf::DynamicRelocations;
 #[cfg(feature = "programs")]
 pub use elf::GOT_SYMBOL;
+pub use elf::reservation::reservation;
+pub use elf::room::{Room, TABLE_SECTION};
 pub use image::Image;
 #[cfg(feature = "programs")]
 pub use image::is_got;

@@ -18,7 +18,7 @@ pub enum Error {
     NoMap { program: PathBuf, sidecar: PathBuf },
     #[error(transparent)]
     Stale(Stale),
-    /// The ELF file is malformed, or is not a linked one.
+    /// The file is malformed, or is not a linked one.
     #[error("{path}: {reason}")]
     BadProgram { path: PathBuf, reason: String },
     #[error("{path}: {cause}")]

@@ -21,38 +21,27 @@ pub mod code_hash;
 pub mod compact;
 mod document;
 pub mod embedded;
-mod encoding;
 mod error;
-mod find;
-mod from_rows;
-pub(crate) mod hex;
+mod file;
 pub mod json;
-pub(crate) mod json_text;
-mod map_view;
-mod origin;
-mod pieces;
-mod record_views;
-mod records;
-mod reservation;
-pub mod rows;
-mod search;
-mod sidecar;
-pub mod store;
-mod strings;
 mod vectored;
+mod view;
 
+pub use document::encoding::{Encoding, Part};
+pub use document::origin::Origin;
+pub use document::pieces::Pieces;
+pub use document::records::{Block, Call, Fixup, Function, Mark, Placed, Span, Status};
+pub use document::strings::{Strings, Text, readable};
 pub use document::{Coverage, Document, Output, Tables};
-pub use encoding::{Encoding, Part};
 pub use error::{Error, FormatError, Stale};
-pub use find::MapFile;
-pub use map_view::{BlockTable, CallTable, FixupTable, FunctionTable, MapView};
-pub use origin::Origin;
-pub use pieces::Pieces;
-pub use record_views::{
+pub use file::sidecar::Format;
+pub use file::{MapFile, store};
+pub use json::rows;
+#[cfg(feature = "programs")]
+pub(crate) use json::{hex, text as json_text};
+pub use view::records::{
     BlockView, CallView, Dispatch, FixupView, FunctionView, MarkView, OutputView, PlacedView, UncoveredView,
 };
-pub use records::{Block, Call, Fixup, Function, Mark, Placed, Span, Status};
-pub use sidecar::Format;
-pub use strings::{Strings, Text, readable};
+pub use view::{BlockTable, CallTable, FixupTable, FunctionTable, MapView};
 
 pub use crate::format::{Address, FileOffset};

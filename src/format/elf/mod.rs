@@ -2,6 +2,8 @@
 
 mod dynamic;
 pub(super) mod headers;
+pub(super) mod reservation;
+pub(super) mod room;
 #[cfg(feature = "programs")]
 pub mod unwind;
 

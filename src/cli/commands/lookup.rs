@@ -1,0 +1,102 @@
+//! `ldmark lookup`
+
+use std::io::{self, BufRead, Write};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::cli::answers::Answerer;
+use crate::cli::answers::writer::{AnswerWriter, FramesAt};
+use crate::cli::output::{Out, QueryStatus};
+use crate::cli::subject::Subject;
+use crate::cli::subject::basis::Basis;
+use crate::cli::subject::loaded_at::LoadedAt;
+use crate::code::sources::{FIRST_OBJECT_ADDRESS, ObjectSource};
+use crate::map::readable;
+use crate::query::readings::{check_line, trimmed};
+use crate::query::{ObjectDwarf, SourceLines, frames_in};
+use crate::scan::unlinked::ObjectFile;
+
+/// How many of the queries that found nothing the message repeats.
+const MOST_NAMED: usize = 10;
+
+/// Find the addresses of a name, or what is at an address, in any ELF file or archive
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  ldmark lookup app checkpoint 'probe_*' 0x1139 main+0x10\n  \
+                        ldmark lookup app --lines --pid \"$(pidof app)\" <backtrace.txt")]
+pub struct Lookup {
+    #[command(flatten)]
+    subject: Subject,
+    /// A mark or function by name or glob, or an address as a tool prints it. With none, reads one a line from stdin
+    #[arg(value_name = "QUERY")]
+    queries: Vec<String>,
+    #[command(flatten)]
+    loaded_at: LoadedAt,
+    /// Add the source line of each address, and of each function that it was inlined into
+    #[arg(long, short)]
+    lines: bool,
+    /// Print one JSON object for each answer
+    #[arg(long)]
+    json: bool,
+    /// Print symbol names as they are in the file
+    #[arg(long)]
+    no_demangle: bool,
+}
+
+impl Lookup {
+    pub(super) fn run(self, out: &mut Out) -> Result<QueryStatus> {
+        let basis = Basis::of(&self.subject)?;
+        if !self.lines {
+            return self.answer_all(out, &basis, &|_| Vec::new());
+        }
+        if !matches!(basis, Basis::Objects) {
+            let lines = basis.with_image(&self.subject, |_, path| SourceLines::load(path))?;
+            return self.answer_all(out, &basis, &|address| lines.frames(address));
+        }
+        let file = ObjectFile::open(&self.subject.file)?;
+        let objects = file.objects()?;
+        ensure!(objects.len() == 1, "{}: --lines takes one object; extract it from the archive", self.subject);
+        let source = ObjectSource::new(&objects[0].object, FIRST_OBJECT_ADDRESS)?;
+        let dwarf = ObjectDwarf::load(&source).with_context(|| self.subject.to_string())?;
+        let context = dwarf.context().with_context(|| self.subject.to_string())?;
+        self.answer_all(out, &basis, &|address| {
+            context.find_frames(address.0).skip_all_loads().map(frames_in).unwrap_or_default()
+        })
+    }
+
+    fn answer_all(&self, out: &mut Out, basis: &Basis, frames_at: &FramesAt) -> Result<QueryStatus> {
+        let answerer = Answerer::new(&self.subject, basis)?;
+        let loading = self.loaded_at.loading(&self.subject, basis, &answerer.map)?;
+        let writer = AnswerWriter { loading: &loading, frames_at, demangles: !self.no_demangle, json: self.json };
+        let mut missing = Vec::new();
+        for line in self.lines() {
+            let line = line.context("stdin")?;
+            let query = trimmed(&line);
+            if query.is_empty() {
+                continue;
+            }
+            check_line(query).context("stdin")?;
+            let places = answerer.find(query, &loading)?;
+            for place in &places {
+                writer.write(out, query, place)?;
+            }
+            if places.iter().all(|place| place.address.is_none()) {
+                missing.push(format!("{query:?}"));
+            }
+            // Another program may be waiting for this answer before it asks again.
+            out.flush()?;
+        }
+        if missing.len() > MOST_NAMED {
+            let more = missing.split_off(MOST_NAMED).len();
+            missing.push(format!("and {more} more"));
+        }
+        Ok(QueryStatus::found_if(missing.is_empty(), || format!("{}: not found: {}", self.subject, missing.join(", "))))
+    }
+
+    fn lines(&self) -> Box<dyn Iterator<Item = io::Result<String>> + '_> {
+        if self.queries.is_empty() {
+            Box::new(io::stdin().lock().split(b'\n').map(|line| Ok(readable(&line?).into())))
+        } else {
+            Box::new(self.queries.iter().cloned().map(Ok))
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! `ldmark run`: a command, with the shims on its search paths.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result};
+use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, value_parser};
+
+use crate::cli::output::{fail, tell};
+use crate::cli::run_log;
+use crate::link::options::{KEYS, Key, Options};
+use crate::linker::{Scratch, process, shims};
+
+/// Wrap every link under a command, with no edits to the build
+#[derive(Args)]
+#[command(after_help = "Example:\n  ldmark run --emit calls --only app -- make -j8")]
+pub struct Run {
+    #[command(flatten)]
+    options: LinkOptions,
+    /// The build command and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+/// The link options that were given, each with its values.
+struct LinkOptions(Vec<(&'static Key, Vec<OsString>)>);
+
+impl FromArgMatches for LinkOptions {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut given = Vec::new();
+        for key in &KEYS {
+            if key.value.is_none() {
+                if matches.get_flag(key.name) {
+                    given.push((key, vec!["1".into()]));
+                }
+            } else if let Some(values) = matches.get_many(key.name) {
+                given.push((key, values.cloned().collect()));
+            }
+        }
+        Ok(LinkOptions(given))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
+    }
+}
+
+impl Args for LinkOptions {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        command.args(KEYS.iter().map(|key| {
+            let argument = Arg::new(key.name).long(key.name).help(key.help);
+            match key.value {
+                Some(shape) => {
+                    argument.value_name(shape).action(ArgAction::Append).value_parser(value_parser!(OsString))
+                }
+                None => argument.action(ArgAction::SetTrue),
+            }
+        }))
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Self::augment_args(command)
+    }
+}
+
+/// A command whose links go through the shims.
+pub fn wrapped(words: &[OsString]) -> Result<Command> {
+    let shims = shims::install()?;
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]);
+    for variable in ["PATH", "COMPILER_PATH"] {
+        command.env(variable, shims::edited_path(variable, Some(&shims)));
+    }
+    Ok(command)
+}
+
+impl Run {
+    pub fn run(self) -> Result<ExitCode> {
+        let mut command = wrapped(&self.command)?;
+        let mut has_requirements = std::env::var_os("LDMARK_REQUIRE").is_some_and(|value| !value.is_empty());
+        for (key, values) in &self.options.0 {
+            Options::default().set(key.name, values).with_context(|| format!("--{}", key.name))?;
+            command.env(key.variable(), as_variable(key, values)?);
+            has_requirements |= key.name == "require";
+        }
+        let scratch = Scratch::default();
+        let log = scratch.new_file(".log", b"")?;
+        let status = match process::run(command.env(run_log::VARIABLE, &log)) {
+            Ok(status) => status,
+            Err(error) => return Ok(fail(&error, 127)),
+        };
+        for line in run_log::summary(&std::fs::read_to_string(log).unwrap_or_default(), has_requirements) {
+            tell(line);
+        }
+        drop(scratch);
+        process::end_like(status)
+    }
+}
+
+/// Paths become absolute, as the build may change folders.
+fn as_variable(key: &Key, values: &[OsString]) -> Result<OsString> {
+    let last = values.last().cloned().unwrap_or_default();
+    Ok(match key.name {
+        "map" if last != "none" => std::path::absolute(last)?.into(),
+        "store" => std::path::absolute(last)?.into(),
+        "linker" if last.as_bytes().contains(&b'/') => std::path::absolute(last)?.into(),
+        "map" | "linker" | "format" | "table" => last,
+        _ => values.join(",".as_ref()),
+    })
+}

@@ -1,0 +1,99 @@
+//! The options that say where a file is loaded, so that addresses can be those of a running program.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::Subject;
+use super::basis::Basis;
+use crate::map::{Address, Document};
+use crate::query::bias;
+use crate::query::loading::{Loading, sections_named};
+use crate::query::profile::SampledFile;
+use crate::query::readings::{hexadecimal, trimmed};
+use crate::{arch, tables};
+
+#[derive(clap::Args)]
+pub struct LoadedAt {
+    /// Addresses are those of this running process
+    #[arg(long, value_name = "N")]
+    pid: Option<u32>,
+    /// Addresses are those with the file's first page at ADDR
+    #[arg(long, value_name = "ADDR", conflicts_with = "pid", value_parser = address)]
+    base: Option<Address>,
+    /// A section of an object, such as a kernel module, is at ADDR. May be repeated
+    #[arg(long, value_name = "NAME=ADDR", conflicts_with_all = ["pid", "base"], value_parser = name_and_address)]
+    section: Vec<(String, Address)>,
+    /// The sections' addresses are in this folder, such as /sys/module/NAME/sections
+    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["pid", "base", "section"])]
+    sections_from: Option<PathBuf>,
+}
+
+/// `/proc/N/maps` writes addresses without `0x`.
+fn address(text: &str) -> Result<Address> {
+    hexadecimal(trimmed(text)).map(Address).context("write a hexadecimal address")
+}
+
+fn name_and_address(text: &str) -> Result<(String, Address)> {
+    let (name, number) = text.rsplit_once('=').context("write a name and an address, such as .text=0xc0000000")?;
+    Ok((name.into(), address(number)?))
+}
+
+impl LoadedAt {
+    pub fn is_given(&self) -> bool {
+        self.pid.is_some() || self.base.is_some() || !self.section.is_empty() || self.sections_from.is_some()
+    }
+
+    pub fn loading(&self, subject: &Subject, basis: &Basis, map: &Document) -> Result<Loading> {
+        let is_by_section = !self.section.is_empty() || self.sections_from.is_some();
+        if matches!(basis, Basis::Objects) {
+            ensure!(self.pid.is_none() && self.base.is_none(), "{subject}: an object has no base; pass --section");
+        } else {
+            ensure!(!is_by_section, "{subject}: a linked file is loaded whole; pass --base");
+        }
+        let loading = if let Some(folder) = &self.sections_from {
+            Loading::BySection(sections_in(folder, map).with_context(|| folder.display().to_string())?)
+        } else if is_by_section {
+            Loading::BySection(self.section.clone())
+        } else if let Some(pid) = self.pid {
+            Loading::Whole { bias: basis.with_image(subject, |image, path| bias::in_process(image, path, pid))? }
+        } else if let Some(base) = self.base {
+            Loading::Whole { bias: basis.with_image(subject, |image, _| bias::from_base(image, base))? }
+        } else {
+            Loading::Whole { bias: 0 }
+        };
+        loading.check(map).with_context(|| subject.to_string())?;
+        Ok(loading)
+    }
+
+    /// If the linked file is in sight, its own functions and PLT are counted too.
+    pub fn sampled_file<'a>(&self, subject: &Subject, basis: &Basis, map: &'a Document) -> Result<SampledFile<'a>> {
+        let loading = self.loading(subject, basis, map)?;
+        if matches!(basis, Basis::Objects) || basis.file(subject).is_err() {
+            return Ok(SampledFile { map, functions: map.clone(), loading, mode_bit: 0 });
+        }
+        basis.with_image(subject, |image, _| {
+            let functions = tables::functions_of_linked_file(image, Some(map))?;
+            Ok(SampledFile { map, functions, loading, mode_bit: arch::of(&image.file).mode_bit() })
+        })
+    }
+}
+
+/// The folder has a file for each section, which holds its address.
+fn sections_in(folder: &Path, map: &Document) -> Result<Vec<(String, Address)>> {
+    let mut sections = Vec::new();
+    for entry in folder.read_dir()? {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if sections_named(map, &name).count() == 1 {
+            let text = std::fs::read_to_string(entry.path()).context(name.clone())?;
+            let start = address(&text).context(name.clone())?;
+            sections.push((name, start));
+        }
+    }
+    if sections.is_empty() {
+        bail!("no file here is named after a section of the object");
+    }
+    ensure!(sections.iter().any(|(_, start)| start.0 != 0), "the kernel hides these addresses; read them as root");
+    Ok(sections)
+}
