@@ -90,6 +90,11 @@ pub trait Arch: Sync {
         false
     }
 
+    /// Whether the loader signs this pointer. Its place in the file then holds how to sign it, and no plain address.
+    fn signs_pointer(&self, _kind: RelocationType) -> bool {
+        false
+    }
+
     /// The relocation for a plain pointer of `size` bytes.
     fn pointer_relocation(&self, _size: u8) -> Option<RelocationType> {
         None
@@ -198,7 +203,11 @@ impl dyn Arch {
 
     /// The pointer that the loader leaves at `place`, where the file holds `stored`. `None` if it looks a symbol up.
     pub fn loaded_pointer(&self, image: &Image, place: Address, stored: u64) -> Option<u64> {
-        match image.dynamic_relocations().at(place) {
+        let dynamic = image.dynamic_relocations();
+        if dynamic.is_signed_in_place(place) {
+            return Some(sign_extend(stored, 32) as u64);
+        }
+        match dynamic.at(place) {
             Some(reloc) if self.is_relative(reloc.kind) => Some(reloc.addend.map_or(stored, |addend| addend as u64)),
             Some(_) => None,
             None => Some(stored),

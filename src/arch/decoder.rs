@@ -154,6 +154,12 @@ pub trait Decoder: Sync {
         false
     }
 
+    /// Whether the instruction only makes sense in another mode of the CPU, as those of a `.code32` part of an x86-64
+    /// file do. `is_mapped` tells whether the file has anything at an address.
+    fn is_for_another_mode(&self, _code: Code, _is_mapped: &dyn Fn(Address) -> bool) -> bool {
+        false
+    }
+
     /// Whether a relocated field can lie at these bytes of an instruction that has `size` of them.
     fn can_hold_field(&self, _field: Range<u64>, _size: u8) -> bool {
         true

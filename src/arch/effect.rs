@@ -13,30 +13,31 @@
 
 use crate::format::Address;
 
-/// A general register, by the number that its CPU encodes it with.
+/// A general register, by the number that its CPU encodes it with. Floating-point registers, where a decoder follows
+/// them, are numbered from 32 on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Register(pub u8);
 
 impl Register {
     /// Carries a value from one step of an instruction to the next.
-    pub const SCRATCH: Register = Register(32);
+    pub const SCRATCH: Register = Register(64);
     /// Receives the address that an indirect jump or call goes to.
-    pub const TARGET: Register = Register(33);
+    pub const TARGET: Register = Register(65);
 }
 
 /// A bit for each register.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct RegisterSet(pub u32);
+pub struct RegisterSet(pub u64);
 
 impl RegisterSet {
-    pub const ALL: RegisterSet = RegisterSet(u32::MAX);
+    pub const ALL: RegisterSet = RegisterSet(u64::MAX);
 
     pub fn only(register: Register) -> RegisterSet {
         RegisterSet::default().with(register)
     }
 
     pub fn with(self, register: Register) -> RegisterSet {
-        RegisterSet(self.0 | 1_u32.checked_shl(register.0.into()).unwrap_or(0))
+        RegisterSet(self.0 | 1_u64.checked_shl(register.0.into()).unwrap_or(0))
     }
 
     pub fn contains(self, register: Register) -> bool {
@@ -112,7 +113,7 @@ impl Sum {
 }
 
 /// The size of a number in bytes, and how it is widened to fill a register.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Width {
     pub size: u8,
     pub signed: bool,

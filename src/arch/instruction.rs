@@ -140,6 +140,14 @@ impl Instruction {
         }
     }
 
+    /// Whether more bytes come before a direct branch's distance than its opcode needs. That is rare.
+    #[inline]
+    pub fn is_prefixed_branch(&self) -> bool {
+        let Some(operand) = self.operand else { return false };
+        let opcode_size = 1 + i8::from(self.conditional & (operand.size == 4));
+        matches!(self.flow, Flow::Call | Flow::Jump) & (operand.offset > opcode_size)
+    }
+
     pub fn ends_block(&self) -> bool {
         matches!(self.flow, Flow::Jump | Flow::IndirectJump | Flow::Return | Flow::Trap)
     }

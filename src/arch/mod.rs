@@ -95,6 +95,11 @@ pub fn relocation_name(machine: elf::Machine, kind: RelocationType) -> String {
     {
         return name.into();
     }
+    if machine == elf::EM_AARCH64
+        && let Some(name) = aarch64::pauth_name(kind)
+    {
+        return format!("R_AARCH64_AUTH_{name}");
+    }
     match elf::machine_names(machine).r.name(kind) {
         Some(name) => name.into(),
         None => format!("R_{}", kind.0),

@@ -67,7 +67,9 @@ impl<'m> MarkedPlace<'m> {
         }
         if let (Some(decoder), Some(code)) = (decoder, code) {
             resolved.address = code.address;
-            resolved.instruction = decoder.first(code).map(|first| code.of(&first));
+            let is_mapped = |address| self.image.is_none_or(|image| image.sections_at(address).next().is_some());
+            let first = decoder.first(code).map(|first| code.of(&first));
+            resolved.instruction = first.filter(|first| !decoder.is_for_another_mode(*first, &is_mapped));
         }
         Ok(resolved)
     }

@@ -21,7 +21,8 @@ pub fn calls<'a>(out: &mut impl Write, map: &Document, calls: impl Iterator<Item
 }
 
 pub fn blocks<'a>(out: &mut impl Write, map: &Document, blocks: impl Iterator<Item = &'a Block>) -> io::Result<usize> {
-    write(out, "address,size,fixups,successors,function,origin,id", blocks.map(|block| BlockRow::of(map, block)))
+    const COLUMNS: &str = "address,size,fixups,successors,function,origin,id,open,landing_pad";
+    write(out, COLUMNS, blocks.map(|block| BlockRow::of(map, block)))
 }
 
 pub fn fixups<'a>(out: &mut impl Write, map: &Document, fixups: impl Iterator<Item = &'a Fixup>) -> io::Result<usize> {

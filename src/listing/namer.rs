@@ -84,7 +84,7 @@ impl<'a> Namer<'_, 'a> {
 
     pub fn write_targets(&self, jump: Address, comment: &mut String) {
         let Some(jump) = self.model.indirect_jump(jump) else { return };
-        for (index, target) in jump.targets().enumerate() {
+        for (index, target) in jump.targets.iter().enumerate() {
             if index == 0 {
                 separate(comment).push_str("targets:");
             }

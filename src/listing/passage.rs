@@ -55,9 +55,7 @@ impl<'b, 'a> Body<'b, 'a> {
 
         let direct = references.iter().filter(|reference| !reference.via_got);
         let mut labels: Vec<Address> = direct.filter_map(|reference| reference.target).collect();
-        for jump in model.indirect_jumps_in(&body.range) {
-            labels.extend(jump.targets());
-        }
+        labels.extend(model.indirect_targets_from(&body.range));
         labels.retain(|label| body.range.contains(label) && (*label != body.range.start || passage.name.is_none()));
         labels.sort_unstable();
         labels.dedup();

@@ -47,22 +47,70 @@ fn access(word: u32) -> (bool, bool) {
     }
 }
 
+/// The floating-point register whose number starts at bit `low`. Compilers park addresses in these when they run out
+/// of general ones.
+fn vector_at(word: u32, low: u32) -> Register {
+    vector(bits(word, low + 4, low))
+}
+
+fn vector(number: u32) -> Register {
+    Register(32 + number as u8 % 32)
+}
+
 pub fn effect(word: u32) -> Effect {
     let (loads, stores) = access(word);
-    let is_arithmetic = matches!(bits(word, 28, 25), 0b1000 | 0b1001 | 0b0101 | 0b1101);
-    let is_from_vector_or_system = word & 0x5f20_fc00 == 0x1e20_0000 || word & 0xfff0_0000 == 0xd530_0000;
-    let mut writes = RegisterSet::default();
-    if loads && !bit(word, 26) {
-        writes = writes.with(register_at(word, 0));
-        if is_pair(word) {
-            writes = writes.with(register_at(word, 10));
-        }
-    } else if is_arithmetic || is_from_vector_or_system {
-        writes = writes.with(register_at(word, 0));
-    }
+    let writes = if loads { loaded_registers(word) } else { computed_registers(word) };
     let has_base = (loads || stores) && !is_literal_load(word);
     let base = has_base.then_some(register_at(word, 5));
     Effect { loads, stores, base, writes: RegisterSet(writes.0 & !(1 << SP.0)) }
+}
+
+fn loaded_registers(word: u32) -> RegisterSet {
+    let is_vector = bit(word, 26);
+    let register = if is_vector { vector_at } else { register_at };
+    let first = RegisterSet::only(register(word, 0));
+    if is_pair(word) {
+        first.with(register(word, 10))
+    } else if is_vector && bits(word, 29, 28) == 0 {
+        // `ld1` to `ld4`, and SVE's loads, fill up to four registers in a row.
+        (1..4).map(|later| vector(bits(word, 4, 0) + later)).fold(first, RegisterSet::with)
+    } else {
+        first
+    }
+}
+
+fn computed_registers(word: u32) -> RegisterSet {
+    let general = RegisterSet::only(register_at(word, 0));
+    let vector = RegisterSet::only(vector_at(word, 0));
+    let is_conversion = word & 0x5f20_fc00 == 0x1e20_0000 || word & 0x5f20_0000 == 0x1e00_0000;
+    match bits(word, 28, 25) {
+        0b1000 | 0b1001 | 0b0101 | 0b1101 => general,
+        // `mrs`
+        _ if word & 0xfff0_0000 == 0xd530_0000 => general,
+        // `scvtf`, `ucvtf`, and `fmov` from a general register.
+        _ if is_conversion && matches!(bits(word, 18, 16), 2 | 3 | 7) => vector,
+        _ if is_conversion => general,
+        // `smov` and `umov`
+        _ if word & 0xbfe0_ec00 == 0x0e00_2c00 => general,
+        // `fcmp` and `fccmp` set only the flags.
+        _ if word & 0x5f20_3c00 == 0x1e20_2000 || word & 0x5f20_0c00 == 0x1e20_0400 => RegisterSet::default(),
+        0b0111 | 0b1111 | 0b0010 => vector,
+        _ => RegisterSet::default(),
+    }
+}
+
+/// A copy of 64 bits to, from or between floating-point registers.
+fn vector_move(word: u32) -> Option<Step> {
+    let (to, from) = match word & 0xffff_fc00 {
+        // `fmov dN, xM`
+        0x9e67_0000 => (vector_at(word, 0), register_at(word, 5)),
+        // `fmov xN, dM` and `mov xN, vM.d[0]`
+        0x9e66_0000 | 0x4e08_3c00 => (register_at(word, 0), vector_at(word, 5)),
+        // `fmov dN, dM`
+        0x1e60_4000 => (vector_at(word, 0), vector_at(word, 5)),
+        _ => return None,
+    };
+    (to != SP && from != SP).then_some(Step::Assign { to, value: Sum::of(from) })
 }
 
 fn is_pair(word: u32) -> bool {
@@ -88,6 +136,8 @@ pub fn steps(word: u32, address: Address, steps: &mut Vec<Step>) {
         pair_steps(word, steps);
     } else if word & 0x3a00_0000 == 0x3800_0000 {
         transfer_steps(word, steps);
+    } else if let Some(step) = vector_move(word) {
+        steps.push(step);
     } else if to != SP
         && let Some(step) = arithmetic_step(word, address)
     {
@@ -138,7 +188,8 @@ fn arithmetic_step(word: u32, address: Address) -> Option<Step> {
 
 /// A load or store of one register.
 fn transfer_steps(word: u32, steps: &mut Vec<Step>) {
-    let value = register_at(word, 0);
+    let is_vector = bit(word, 26);
+    let value = if is_vector { vector_at(word, 0) } else { register_at(word, 0) };
     let base = register_at(word, 5);
     let size_bits = bits(word, 31, 30);
     let short_offset = signed_bits(word, 20, 12);
@@ -154,7 +205,9 @@ fn transfer_steps(word: u32, steps: &mut Vec<Step>) {
             Sum::of(base).plus(if mode == 0b01 { 0 } else { short_offset })
         }
     };
-    if !bit(word, 26) && value != SP {
+    if is_vector && size_bits != 3 {
+        steps.push(Step::Clobber(effect(word).writes));
+    } else if value != SP {
         let width = Width { size: 1 << size_bits, signed: bit(word, 23) };
         match access(word) {
             (true, _) => steps.push(Step::Load { to: value, address, width }),
@@ -173,17 +226,20 @@ fn pair_steps(word: u32, steps: &mut Vec<Step>) {
     let offset = signed_bits(word, 21, 15) * i64::from(size);
     let is_post_indexed = bits(word, 24, 23) == 0b01;
     let start = Sum::of(base).plus(if is_post_indexed { 0 } else { offset });
-    let mut halves = [(register_at(word, 0), start), (register_at(word, 10), start.plus(size.into()))];
+    let register = if is_vector { vector_at } else { register_at };
+    let mut halves = [(register(word, 0), start), (register(word, 10), start.plus(size.into()))];
     // Both loads use the base as it was.
     if halves[0].0 == base {
         halves.reverse();
     }
     for (value, address) in halves {
-        if is_vector || value == SP {
+        if value == SP {
             continue;
         }
-        if bit(word, 22) {
-            steps.push(Step::Load { to: value, address, width: Width { size, signed: bit(word, 30) } });
+        if is_vector && size != 8 {
+            steps.push(Step::Clobber(effect(word).writes));
+        } else if bit(word, 22) {
+            steps.push(Step::Load { to: value, address, width: Width { size, signed: bit(word, 30) && !is_vector } });
         } else {
             steps.push(Step::Store { from: value, address });
         }

@@ -8,4 +8,4 @@ mod relocations;
 mod rewriter;
 mod text;
 
-pub use self::relocations::AArch64;
+pub use self::relocations::{AArch64, pauth_name};

@@ -16,6 +16,20 @@ use crate::arch::relocation::{FieldValue, RelocClass, Rewrite, Role};
 use crate::arch::rewriter::Rewriter;
 use crate::format::{Address, Image, Reloc};
 
+/// The relocations of the PAuth ABI, in which the loader signs pointers and GOT slots.
+const AUTH_ABS64: RelocationType = RelocationType(580);
+const AUTH_GOT_LD_PREL19: RelocationType = RelocationType(588);
+const AUTH_LD64_GOTOFF_LO15: RelocationType = RelocationType(589);
+const AUTH_ADR_GOT_PAGE: RelocationType = RelocationType(590);
+const AUTH_LD64_GOT_LO12_NC: RelocationType = RelocationType(591);
+const AUTH_GOT_ADD_LO12_NC: RelocationType = RelocationType(592);
+const AUTH_GOT_ADR_PREL_LO21: RelocationType = RelocationType(593);
+const AUTH_TLSDESC_ADR_PAGE21: RelocationType = RelocationType(595);
+const AUTH_TLSDESC_LD64_LO12: RelocationType = RelocationType(596);
+const AUTH_TLSDESC_ADD_LO12: RelocationType = RelocationType(597);
+const AUTH_RELATIVE: RelocationType = RelocationType(1041);
+const AUTH_IRELATIVE: RelocationType = RelocationType(1044);
+
 pub struct AArch64;
 
 impl Arch for AArch64 {
@@ -23,7 +37,7 @@ impl Arch for AArch64 {
         use {RelocClass as Class, Role::*};
         match kind {
             elf::R_AARCH64_NONE | RelocationType(256) => Class::absolute(Hint, 0),
-            elf::R_AARCH64_ABS64 => Class::absolute(Word, 8),
+            elf::R_AARCH64_ABS64 | AUTH_ABS64 => Class::absolute(Word, 8),
             elf::R_AARCH64_ABS32 => Class::absolute(Word, 4),
             elf::R_AARCH64_ABS16 => Class::absolute(Other, 2),
             elf::R_AARCH64_PREL64 => Class::relative(Word, 8),
@@ -36,17 +50,25 @@ impl Arch for AArch64 {
             elf::R_AARCH64_ADD_ABS_LO12_NC | elf::R_AARCH64_LDST8_ABS_LO12_NC => Class::absolute(Low, 4),
             elf::R_AARCH64_LDST16_ABS_LO12_NC | elf::R_AARCH64_LDST32_ABS_LO12_NC => Class::absolute(Low, 4),
             elf::R_AARCH64_LDST64_ABS_LO12_NC | elf::R_AARCH64_LDST128_ABS_LO12_NC => Class::absolute(Low, 4),
-            elf::R_AARCH64_ADR_GOT_PAGE => Class::relative(High, 4).got(),
-            elf::R_AARCH64_LD64_GOT_LO12_NC => Class::absolute(Low, 4).got(),
-            elf::R_AARCH64_GOT_LD_PREL19 => Class::relative(Field, 4).got(),
+            elf::R_AARCH64_ADR_GOT_PAGE | AUTH_ADR_GOT_PAGE => Class::relative(High, 4).got(),
+            elf::R_AARCH64_LD64_GOT_LO12_NC | AUTH_LD64_GOT_LO12_NC | AUTH_GOT_ADD_LO12_NC => {
+                Class::absolute(Low, 4).got()
+            }
+            elf::R_AARCH64_GOT_LD_PREL19 | AUTH_GOT_LD_PREL19 | AUTH_GOT_ADR_PREL_LO21 => {
+                Class::relative(Field, 4).got()
+            }
             elf::R_AARCH64_GOTPCREL32 => Class::relative(Other, 4).got(),
-            elf::R_AARCH64_LD64_GOTPAGE_LO15 | elf::R_AARCH64_LD64_GOTOFF_LO15 => Class::absolute(Other, 4).got(),
+            elf::R_AARCH64_LD64_GOTPAGE_LO15 | elf::R_AARCH64_LD64_GOTOFF_LO15 | AUTH_LD64_GOTOFF_LO15 => {
+                Class::absolute(Other, 4).got()
+            }
             elf::R_AARCH64_GOTREL64 => Class::absolute(Other, 8),
             RelocationType(287..=293) => Class::relative(Other, 4),
             // The quarters of an address or of a GOT offset, and `R_AARCH64_GOTREL32`.
-            RelocationType(263..=272 | 300..=306 | 308) => Class::absolute(Other, 4),
+            RelocationType(263..=272 | 300..=306 | 308 | 581..=587) => Class::absolute(Other, 4),
             RelocationType(512 | 513 | 517 | 518 | 522 | 541 | 543 | 560..=562) => Class::relative(ThreadLocal, 4),
             RelocationType(512..=573) => Class::absolute(ThreadLocal, 4),
+            AUTH_TLSDESC_ADR_PAGE21 => Class::relative(ThreadLocal, 4),
+            AUTH_TLSDESC_LD64_LO12 | AUTH_TLSDESC_ADD_LO12 => Class::absolute(ThreadLocal, 4),
             _ => Class::UNKNOWN,
         }
     }
@@ -82,7 +104,10 @@ impl Arch for AArch64 {
             | elf::R_AARCH64_TLSLD_ADD_LO12_NC
             | elf::R_AARCH64_TLSIE_LD64_GOTTPREL_LO12_NC
             | elf::R_AARCH64_TLSDESC_LD64_LO12
-            | elf::R_AARCH64_TLSDESC_ADD_LO12 => Encoding::LowHalf,
+            | elf::R_AARCH64_TLSDESC_ADD_LO12
+            | AUTH_TLSDESC_LD64_LO12
+            | AUTH_TLSDESC_ADD_LO12 => Encoding::LowHalf,
+            _ if self.signs_pointer(kind) => Encoding::Other,
             _ => self.classify(kind).plain_encoding(),
         }
     }
@@ -125,11 +150,15 @@ impl Arch for AArch64 {
     }
 
     fn calls_resolver(&self, kind: RelocationType) -> bool {
-        kind == elf::R_AARCH64_IRELATIVE
+        matches!(kind, elf::R_AARCH64_IRELATIVE | AUTH_IRELATIVE)
     }
 
     fn is_relative(&self, kind: RelocationType) -> bool {
-        kind == elf::R_AARCH64_RELATIVE
+        matches!(kind, elf::R_AARCH64_RELATIVE | AUTH_RELATIVE)
+    }
+
+    fn signs_pointer(&self, kind: RelocationType) -> bool {
+        matches!(kind, AUTH_ABS64 | AUTH_RELATIVE | AUTH_IRELATIVE)
     }
 
     fn has_thunks(&self) -> bool {
@@ -148,4 +177,17 @@ impl Arch for AArch64 {
 /// The target of a `b`.
 fn plain_jump(word: u32, address: Address) -> Option<Address> {
     if word >> 26 == 0b00_0101 { decode(word, address).target() } else { None }
+}
+
+/// What follows `R_AARCH64_AUTH_` in a relocation's name. The `object` crate does not have these.
+pub fn pauth_name(kind: RelocationType) -> Option<&'static str> {
+    const STATIC: &str = "ABS64 MOVW_GOTOFF_G0 MOVW_GOTOFF_G0_NC MOVW_GOTOFF_G1 MOVW_GOTOFF_G1_NC MOVW_GOTOFF_G2 \
+                          MOVW_GOTOFF_G2_NC MOVW_GOTOFF_G3 GOT_LD_PREL19 LD64_GOTOFF_LO15 ADR_GOT_PAGE \
+                          LD64_GOT_LO12_NC GOT_ADD_LO12_NC GOT_ADR_PREL_LO21";
+    let (names, first) = match kind.0 {
+        1041.. => ("RELATIVE GLOB_DAT TLSDESC IRELATIVE", AUTH_RELATIVE),
+        595.. => ("TLSDESC_ADR_PAGE21 TLSDESC_LD64_LO12 TLSDESC_ADD_LO12", AUTH_TLSDESC_ADR_PAGE21),
+        _ => (STATIC, AUTH_ABS64),
+    };
+    names.split(' ').nth(kind.0.checked_sub(first.0)? as usize)
 }

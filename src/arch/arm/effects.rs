@@ -21,7 +21,7 @@ pub fn effect(word: u32) -> Effect {
         _ if word >> 28 == 0xf || is_register_branch(word) => Effect::default(),
         0b011 if bit(word, 4) => Effect::writing(result),
         0b010 | 0b011 => Effect::transfer(load_bit, base, one),
-        0b100 => Effect::transfer(load_bit, base, RegisterSet(word & 0xffff)),
+        0b100 => Effect::transfer(load_bit, base, RegisterSet((word & 0xffff).into())),
         0b110 if bits(word, 24, 21) != 0b0010 => Effect::transfer(load_bit, base, RegisterSet::default()),
         // Halfwords, signed bytes and pairs.
         0b000 if word & 0x90 == 0x90 && bits(word, 6, 5) != 0 => {

@@ -38,8 +38,8 @@ pub fn effect(bytes: &[u8]) -> Option<Effect> {
         0x50..=0x5f => Effect::transfer(bits(half, 11, 9) >= 3, middle, RegisterSet::only(low)),
         0x60..=0x8f => Effect::transfer(load_bit, middle, RegisterSet::only(low)),
         0x90..=0x9f => Effect::transfer(load_bit, SP, RegisterSet::only(high)),
-        0xb4 | 0xb5 | 0xbc | 0xbd => Effect::transfer(load_bit, SP, RegisterSet(half & 0xff)),
-        0xc0..=0xcf => Effect::transfer(load_bit, high, RegisterSet(half & 0xff)),
+        0xb4 | 0xb5 | 0xbc | 0xbd => Effect::transfer(load_bit, SP, RegisterSet((half & 0xff).into())),
+        0xc0..=0xcf => Effect::transfer(load_bit, high, RegisterSet((half & 0xff).into())),
         _ => Effect::default(),
     })
 }
@@ -50,7 +50,7 @@ fn wide_effect(first: u32, second: u32) -> Effect {
     let result = register_at(second, 8);
     let load_bit = bit(first, 4);
     match first >> 8 {
-        0xe8 | 0xe9 if !bit(first, 6) => Effect::transfer(load_bit, base, RegisterSet(second)),
+        0xe8 | 0xe9 if !bit(first, 6) => Effect::transfer(load_bit, base, RegisterSet(second.into())),
         0xe8 | 0xe9 => Effect::transfer(load_bit, base, RegisterSet::only(value).with(result)),
         0xec | 0xed if first & 0x1e0 != 0x040 => Effect::transfer(load_bit, base, RegisterSet::default()),
         0xf9 if !load_bit => Effect::transfer(bit(first, 5), base, RegisterSet::default()),

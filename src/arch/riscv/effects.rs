@@ -18,6 +18,8 @@ const WITH_CONSTANT_32: u32 = 0x1b;
 const WITH_REGISTER: u32 = 0x33;
 const WITH_REGISTER_32: u32 = 0x3b;
 const ATOMIC: u32 = 0x2f;
+/// The low six bits of every 48-bit instruction.
+const LONG: u32 = 0x1f;
 
 /// The register whose number starts at bit `low`.
 pub fn register_at(word: u32, low: u32) -> Register {
@@ -37,6 +39,9 @@ pub fn effect(variant: Variant, code: Code) -> Effect {
     let Some(word) = full_word(code) else {
         return half_at(code.bytes, 0).map(|half| compressed_effect(variant, half)).unwrap_or_default();
     };
+    if variant.has_xqci && word & 0x3f == LONG {
+        return xqci_long_effect(word);
+    }
     let opcode = word & 0x7f;
     // Of the atomic instructions, `sc` only stores and `lr` only loads.
     let loads = matches!(opcode, LOAD | LOAD_FLOAT) || opcode == ATOMIC && word >> 27 != 3;
@@ -47,6 +52,16 @@ pub fn effect(variant: Variant, code: Code) -> Effect {
         writes = writes.with(result);
     }
     Effect { loads, stores, base: (loads || stores).then_some(register_at(word, 15)), writes }
+}
+
+fn xqci_long_effect(word: u32) -> Effect {
+    let value = RegisterSet::only(register_at(word, 7));
+    match (bits(word, 14, 12), word >> 30) {
+        (4, _) => Effect::default(),
+        (5, _) | (6, 0) => Effect::transfer(true, register_at(word, 15), value),
+        (6, _) => Effect::transfer(false, register_at(word, 15), value),
+        _ => Effect { writes: value, ..Effect::default() },
+    }
 }
 
 fn compressed_effect(variant: Variant, half: u32) -> Effect {

@@ -10,6 +10,11 @@ pub const AUIPC: u32 = 0x17;
 pub const JAL: u32 = 0x6f;
 pub const JALR: u32 = 0x67;
 pub const BRANCH: u32 = 0x63;
+/// `qc.beqi` and its kin.
+const XQCI_BRANCH: u32 = 0x7b;
+
+/// Where a branch of 32 or 48 bits keeps its distance.
+const BRANCH_BITS: [(u32, u32); 4] = [(31, 31), (7, 7), (30, 25), (11, 8)];
 
 /// What the same bits mean depends on these.
 #[derive(Clone, Copy)]
@@ -17,11 +22,17 @@ pub struct Variant {
     pub is_64: bool,
     /// Zcmp or Zcmt, which take over the encoding of `c.fsdsp`.
     pub has_code_size_extensions: bool,
+    /// Qualcomm's Xqci, the one set of extensions with 48-bit instructions that compilers emit.
+    pub has_xqci: bool,
 }
 
 impl Variant {
     pub fn wrap(self, address: Address) -> Address {
         if self.is_64 { address } else { Address(address.0 & 0xffff_ffff) }
+    }
+
+    fn is_branch(self, opcode: u32, word: u32) -> bool {
+        opcode == BRANCH || self.has_xqci && opcode == XQCI_BRANCH && !matches!(bits(word, 14, 12), 2 | 3)
     }
 
     pub fn is_code_size_instruction(self, half: u32) -> bool {
@@ -75,7 +86,10 @@ pub fn decode(variant: Variant, code: Code, instructions: &mut Vec<Instruction>)
         instructions.push(match (size, half_at(bytes, 0), word_at(bytes, 0)) {
             (2, Some(half), _) => compressed(variant, half, plain),
             (4, _, Some(word)) => full(variant, word, plain, previous_word),
-            // The longer encodings belong to vendors, and may branch.
+            (6, _, Some(word)) if variant.has_xqci && bytes.len() == 6 => {
+                xqci_long(variant, word, half_at(bytes, 4).unwrap_or(0), plain)
+            }
+            // The longer encodings of any other vendor may branch.
             _ => plain.with_flow(Flow::Invalid),
         });
         previous_word = word_at(bytes, 0);
@@ -86,6 +100,29 @@ pub fn decode(variant: Variant, code: Code, instructions: &mut Vec<Instruction>)
 /// The target of a branch whose distance, in halfwords, is in these ranges of bits.
 fn target(variant: Variant, branch: Instruction, word: u32, ranges: &[(u32, u32)]) -> Address {
     variant.wrap(branch.address.offset(gather_signed(word, ranges) << 1))
+}
+
+/// One of Xqci's 48-bit instructions. `word` is its first four bytes, and `rest` the other two.
+fn xqci_long(variant: Variant, word: u32, rest: u32, plain: Instruction) -> Instruction {
+    const TRANSFERS_CONTROL: u32 = 4;
+    const LOW_JUMP_BITS: [(u32, u32); 5] = [(19, 17), (31, 31), (7, 7), (30, 25), (11, 8)];
+    if bits(word, 14, 12) != TRANSFERS_CONTROL {
+        return plain;
+    }
+    match (bits(word, 24, 20), bits(word, 16, 15)) {
+        // `qc.e.j` and `qc.e.jal`
+        (0, function @ (0 | 1)) => {
+            let distance = sign_extend(rest.into(), 16) << 16 | gather(word, &LOW_JUMP_BITS) << 1;
+            let target = variant.wrap(plain.address.offset(distance));
+            plain.with_flow(direct(function == 1)).with_operand(target, Encoding::Other)
+        }
+        // `qc.e.beqi` and the other branches that compare with a constant.
+        (24.., _) => {
+            let branch = plain.with_flow(Flow::Jump).conditional();
+            branch.with_operand(target(variant, plain, word, &BRANCH_BITS), Encoding::Other)
+        }
+        _ => plain.with_flow(Flow::Invalid),
+    }
 }
 
 fn direct(links: bool) -> Flow {
@@ -104,11 +141,13 @@ fn indirect(links: bool, register: u32) -> Flow {
 fn compressed(variant: Variant, half: u32, plain: Instruction) -> Instruction {
     const EBREAK: u32 = 0x9002;
     const JUMP_BITS: [(u32, u32); 8] = [(12, 12), (8, 8), (10, 9), (6, 6), (7, 7), (2, 2), (11, 11), (5, 3)];
-    const BRANCH_BITS: [(u32, u32); 5] = [(12, 12), (6, 5), (2, 2), (11, 10), (4, 3)];
+    const SHORT_BRANCH_BITS: [(u32, u32); 5] = [(12, 12), (6, 5), (2, 2), (11, 10), (4, 3)];
     let register = bits(half, 11, 7);
     match (half & 3, bits(half, 15, 13)) {
         _ if half == 0 || half == EBREAK => plain.with_flow(Flow::Trap),
         _ if variant.is_code_size_instruction(half) => plain.with_flow(code_size_flow(half)),
+        // `qc.c.mret`, `qc.c.mnret` and `qc.c.mileaveret`
+        _ if variant.has_xqci && matches!(half, 0x1912 | 0x1992 | 0x1a12) => plain.with_flow(Flow::Return),
         (1, 1) if variant.is_64 => plain,
         (1, function @ (1 | 5)) => {
             let jump = plain.with_flow(direct(function == 1));
@@ -116,7 +155,7 @@ fn compressed(variant: Variant, half: u32, plain: Instruction) -> Instruction {
         }
         (1, 6 | 7) => {
             let branch = plain.with_flow(Flow::Jump).conditional();
-            branch.with_operand(target(variant, plain, half, &BRANCH_BITS), Encoding::RiscvShortBranch)
+            branch.with_operand(target(variant, plain, half, &SHORT_BRANCH_BITS), Encoding::RiscvShortBranch)
         }
         (2, 4) if bits(half, 6, 2) == 0 && register != 0 => plain.with_flow(indirect(bit(half, 12), register)),
         _ => plain,
@@ -137,7 +176,6 @@ fn code_size_flow(half: u32) -> Flow {
 fn full(variant: Variant, word: u32, plain: Instruction, previous_word: Option<u32>) -> Instruction {
     const T1: u32 = 6;
     const JAL_BITS: [(u32, u32); 4] = [(31, 31), (19, 12), (20, 20), (30, 21)];
-    const BRANCH_BITS: [(u32, u32); 4] = [(31, 31), (7, 7), (30, 25), (11, 8)];
     let links = bits(word, 11, 7) != 0;
     let base = bits(word, 19, 15);
     match (word & 0x7f, previous_word) {
@@ -146,7 +184,7 @@ fn full(variant: Variant, word: u32, plain: Instruction, previous_word: Option<u
             let links = links && bits(word, 11, 7) != T1;
             plain.with_flow(direct(links)).with_operand(target(variant, plain, word, &JAL_BITS), Encoding::RiscvJal)
         }
-        (BRANCH, _) => {
+        (opcode, _) if variant.is_branch(opcode, word) => {
             let branch = plain.with_flow(Flow::Jump).conditional();
             branch.with_operand(target(variant, plain, word, &BRANCH_BITS), Encoding::RiscvBranch)
         }

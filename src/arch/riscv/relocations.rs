@@ -20,21 +20,24 @@ pub struct Riscv {
 
 /// The file's variant of RISC-V.
 pub fn for_file(file: &Binary) -> &'static Riscv {
-    const fn variant(is_64: bool, has_code_size_extensions: bool) -> Riscv {
-        Riscv { decoder: RiscvDecoder(Variant { is_64, has_code_size_extensions }) }
+    static VARIANTS: [Riscv; 8] =
+        [variant(0), variant(1), variant(2), variant(3), variant(4), variant(5), variant(6), variant(7)];
+    const fn variant(bits: u8) -> Riscv {
+        let variant =
+            Variant { is_64: bits & 1 != 0, has_code_size_extensions: bits & 2 != 0, has_xqci: bits & 4 != 0 };
+        Riscv { decoder: RiscvDecoder(variant) }
     }
-    static VARIANTS: [[Riscv; 2]; 2] =
-        [[variant(false, false), variant(false, true)], [variant(true, false), variant(true, true)]];
-    &VARIANTS[usize::from(file.pointer_size() == 8)][usize::from(has_code_size_extensions(file))]
+    let attributes = attributes(file);
+    let has = |extension: &[u8]| memchr::memmem::find(attributes, extension).is_some();
+    let is_64 = file.pointer_size() == 8;
+    let has_code_size_extensions = has(b"_zcmp") || has(b"_zcmt") || has(b"_xqccmp");
+    &VARIANTS[usize::from(is_64) | usize::from(has_code_size_extensions) << 1 | usize::from(has(b"_xqci")) << 2]
 }
 
-/// Whether the ISA string in the file's attributes has Zcmp or Zcmt.
-fn has_code_size_extensions(file: &Binary) -> bool {
-    let Some((index, _)) = file.sections().find(|(_, section)| section.elf_type() == elf::SHT_RISCV_ATTRIBUTES) else {
-        return false;
-    };
-    let attributes = file.contents(index).unwrap_or_default();
-    attributes.windows(5).any(|name| name == b"_zcmp" || name == b"_zcmt")
+/// These hold the string that names the file's extensions.
+fn attributes<'a>(file: &Binary<'a>) -> &'a [u8] {
+    let section = file.sections().find(|(_, section)| section.elf_type() == elf::SHT_RISCV_ATTRIBUTES);
+    section.and_then(|(index, _)| file.contents(index).ok()).unwrap_or_default()
 }
 
 impl Arch for Riscv {
@@ -67,6 +70,12 @@ impl Arch for Riscv {
             elf::R_RISCV_RVC_LUI => Class::absolute(Other, 2),
             // What old linkers made of relaxed accesses, relative to `gp` or `tp`.
             RelocationType(47..=50) => Class::absolute(Other, 4),
+            // `R_RISCV_VENDOR` says whose the next relocation is. Then come Qualcomm's: a constant of 20 bits, and a
+            // branch, a constant and a call of 48.
+            RelocationType(191) => Class::absolute(Hint, 0),
+            RelocationType(192) if self.decoder.0.has_xqci => Class::absolute(Other, 4),
+            RelocationType(193 | 195) if self.decoder.0.has_xqci => Class::relative(Branch, 6),
+            RelocationType(194) if self.decoder.0.has_xqci => Class::absolute(Other, 6),
             _ => Class::UNKNOWN,
         }
     }

@@ -9,6 +9,7 @@ use crate::arch::decoder::{Addressing, Conventions, Decoder, Helper, ImpliedOper
 use crate::arch::effect::{Effect, Register, RegisterSet, Step};
 use crate::arch::instruction::{Code, Instruction, InstructionSet};
 use crate::arch::text::{Printer, Syntax};
+use crate::format::Address;
 
 pub struct X86Decoder {
     pub bitness: u32,
@@ -72,6 +73,10 @@ impl Decoder for X86Decoder {
 
     fn is_unlikely(&self, code: Code) -> bool {
         idioms::is_unlikely(code)
+    }
+
+    fn is_for_another_mode(&self, code: Code, is_mapped: &dyn Fn(Address) -> bool) -> bool {
+        self.bitness == 64 && idioms::is_32_bit_code(code, is_mapped)
     }
 
     fn can_hold_field(&self, field: Range<u64>, size: u8) -> bool {

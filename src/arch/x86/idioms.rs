@@ -1,6 +1,6 @@
 //! x86-64 and i386: what compilers and linkers write over several instructions.
 
-use iced_x86::Mnemonic;
+use iced_x86::{Mnemonic, OpKind};
 
 use super::common::usual_filler;
 use super::effects::{effect, general_register, holder};
@@ -64,6 +64,31 @@ fn is_long_fill(mut fill: &[u8]) -> bool {
 /// Two zero bytes, the string forms of `in` and `out` (the letters l to o), far returns, and `icebp`.
 pub fn is_unlikely(code: Code) -> bool {
     matches!(code.bytes, [0, 0] | [0x6c..=0x6f] | [0xca, _, _] | [0xcb] | [0xf1])
+}
+
+/// Two things change their meaning in 64-bit mode: `inc` and `dec` of a register become REX prefixes, and an absolute
+/// address becomes a distance from the PC. So 32-bit code shows as prefixes that have no effect, and as distances that
+/// lead nowhere but would be good addresses.
+pub fn is_32_bit_code(code: Code, is_mapped: &dyn Fn(Address) -> bool) -> bool {
+    let mut decoder = iced(64, code);
+    let raw = decoder.decode();
+    if raw.is_ip_rel_memory_operand() {
+        let distance = raw.ip_rel_memory_address().wrapping_sub(raw.next_ip());
+        if !is_mapped(Address(raw.ip_rel_memory_address())) && distance != 0 && is_mapped(Address(distance)) {
+            return true;
+        }
+    }
+    let is_direct_branch = raw.op0_kind() == OpKind::NearBranch64;
+    let has_byte_register = (0..raw.op_count()).any(|operand| raw.op_register(operand).is_gpr8());
+    match code.bytes {
+        // Linkers and thread-local accesses pad a branch with these two.
+        [0x40 | 0x48, ..] if is_direct_branch => false,
+        [0x41..=0x4f, ..] => is_direct_branch,
+        // Microsoft's convention pads a first `push`, so that it can be patched.
+        [0x40, 0x50..=0x57] => false,
+        [0x40, ..] => !has_byte_register,
+        _ => false,
+    }
 }
 
 /// `mov (%esp),%ebx; ret`

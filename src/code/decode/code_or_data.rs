@@ -39,6 +39,7 @@ pub fn decide(
         findings,
         pending: BTreeMap::new(),
         code: BTreeMap::new(),
+        indirect_jumps: BTreeSet::new(),
         loaded: region.data_symbols.iter().chain(&findings.tables).map(|data| data.start).collect(),
         taken: addresses_within(&source.labels().in_data, &region.code.range()).iter().copied().collect(),
         unreadable: BTreeSet::new(),

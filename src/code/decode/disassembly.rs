@@ -72,6 +72,7 @@ impl<'a> Disassembly<'a> {
             if own.is_empty() {
                 let presumed = match portion.kind {
                     PortionKind::Padding => Verdict::Padding,
+                    PortionKind::Hash => Verdict::Data,
                     _ => portion.declared_set().map_or(Verdict::Uncovered, Verdict::Code),
                 };
                 disassembly.add_portion(portion, &[(portion.range.clone(), presumed)]);
@@ -87,7 +88,8 @@ impl<'a> Disassembly<'a> {
         let mut code: Option<Range<Address>> = None;
         for (range, verdict) in verdicts {
             let mut range = range.start.max(portion.range.start)..range.end.min(portion.range.end);
-            if !matches!(verdict, Verdict::Code(_)) && !matches!(portion.kind, PortionKind::Padding) {
+            if !matches!(verdict, Verdict::Code(_)) && !matches!(portion.kind, PortionKind::Padding | PortionKind::Hash)
+            {
                 self.is_all_code = false;
             }
             match *verdict {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::disassembly::Disassembly;
 use super::portions::{Portion, PortionKind};
-use crate::arch::{Flow, Role};
+use crate::arch::{Flow, Instruction, Role};
 use crate::code::instructions::LONGEST_INSTRUCTION;
 use crate::code::sorted::{addresses_within, within};
 use crate::code::sources::{Region, Source};
@@ -20,7 +20,7 @@ pub struct Findings {
 impl Disassembly<'_> {
     /// Whether decoding the portion from end to end may have misread it.
     pub(super) fn is_doubtful(&self, portion: &Portion, findings: &Findings) -> bool {
-        if matches!(portion.kind, PortionKind::Padding) {
+        if matches!(portion.kind, PortionKind::Padding | PortionKind::Hash) {
             return false;
         }
         let range = &portion.range;
@@ -43,6 +43,9 @@ impl Disassembly<'_> {
                 }
                 continue;
             };
+            if instruction.is_prefixed_branch() && is_for_another_mode(self.source, &self.region, instruction) {
+                return true;
+            }
             // An address that is not past the function's start wraps round to a great distance.
             let is_inside = operand.target.since(function.start + 1) < size.saturating_sub(1);
             let is_jump_or_call = matches!(instruction.flow, Flow::Call | Flow::Jump);
@@ -59,7 +62,7 @@ impl Disassembly<'_> {
     }
 }
 
-/// Whether each relocation in `range` lies inside the instruction that `extent_over` finds for it.
+/// Whether each relocation in `range` lies on a fitting operand of the instruction that `extent_over` finds for it.
 pub fn fields_lie_on_operands(
     source: &dyn Source,
     region: &Region,
@@ -81,9 +84,27 @@ pub fn fields_lie_on_operands(
         let field = region.field_of(reloc);
         let Some(extent) = extent_over(field) else { return false };
         let offset = field.since(extent.start);
+        if class.role == Role::Word
+            && !class.pc_relative
+            && !class.via_got
+            && is_relative_field(source, region, &extent, field)
+        {
+            return false;
+        }
         if !decoder.can_hold_field(offset..offset + u64::from(class.size), extent.end.since(extent.start) as u8) {
             return false;
         }
     }
     true
+}
+
+/// An absolute relocation on such a field shows code that was written for another mode of the CPU.
+fn is_relative_field(source: &dyn Source, region: &Region, instruction: &Range<Address>, field: Address) -> bool {
+    let decoded = source.decoder().first(region.code.slice(instruction));
+    decoded.is_some_and(|decoded| decoded.operand.is_some_and(|operand| operand.offset > 0) && decoded.field() == field)
+}
+
+/// Whether a branch has a prefix that was an instruction of its own, in another mode of the CPU.
+pub fn is_for_another_mode(source: &dyn Source, region: &Region, branch: &Instruction) -> bool {
+    source.decoder().is_for_another_mode(region.code.of(branch), &|_| true)
 }

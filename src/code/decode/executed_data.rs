@@ -119,7 +119,8 @@ fn entry_into(
     let bytes = presumed.region.code.slice(data).bytes;
     let content = data.start + presumed.decoder.padding_run(bytes) as u64;
     if data.start == function.range.start && function.standing == Standing::Function {
-        let is_named_as_data = presumed.region.data_symbols.iter().any(|symbol| symbol.start == data.start);
+        let is_named_as_data =
+            presumed.region.data_symbols.binary_search_by_key(&data.start, |symbol| symbol.start).is_ok();
         return if is_named_as_data || content == data.end { None } else { Some((data.start, function.set)) };
     }
     // A compiler lets what cannot happen lead into the constants after a function.

@@ -16,6 +16,8 @@ pub struct Portion<'a> {
 pub enum PortionKind<'a> {
     Declared(FunctionBounds<'a>),
     Padding,
+    /// The type hash that `-fsanitize=function` puts before a function.
+    Hash,
     /// Data, or code that has lost its symbols.
     Nameless,
 }
@@ -87,11 +89,30 @@ fn add_gap(source: &dyn Source, region: &Region, gap: Range<Address>, portions: 
     add_undeclared(source, region, done..gap.end, portions);
 }
 
-fn add_undeclared(source: &dyn Source, region: &Region, range: Range<Address>, portions: &mut Vec<Portion>) {
+fn add_undeclared(source: &dyn Source, region: &Region, mut range: Range<Address>, portions: &mut Vec<Portion>) {
+    if is_padding(source, region, &range) {
+        if !range.is_empty() {
+            portions.push(Portion { range, kind: PortionKind::Padding });
+        }
+        return;
+    }
+    // A hash is a random number, which may well decode as a jump or a return.
+    let hash = hash_at_end(source, region, &range);
+    if let Some(hash) = &hash {
+        range.end = hash.start;
+    }
     if !range.is_empty() {
         let kind = if is_padding(source, region, &range) { PortionKind::Padding } else { PortionKind::Nameless };
         portions.push(Portion { range, kind });
     }
+    portions.extend(hash.map(|range| Portion { range, kind: PortionKind::Hash }));
+}
+
+/// clang writes a fixed word and then the hash, and its checks read the two right before the function that they call.
+fn hash_at_end(source: &dyn Source, region: &Region, gap: &Range<Address>) -> Option<Range<Address>> {
+    const SIGNATURE: u64 = 0xc105_cafe;
+    let start = gap.start + gap.end.since(gap.start).checked_sub(8)?;
+    (source.file().number(region.code.from(start).bytes, 0, 4)? == SIGNATURE).then_some(start..gap.end)
 }
 
 fn is_padding(source: &dyn Source, region: &Region, range: &Range<Address>) -> bool {

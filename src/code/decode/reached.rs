@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::doubt::{Findings, fields_lie_on_operands};
+use super::doubt::{Findings, fields_lie_on_operands, is_for_another_mode};
 use super::portions::{Portion, PortionKind};
 use crate::arch::{Decoder, Flow, Instruction, InstructionSet, Role};
 use crate::code::instructions::{Instructions, LONGEST_INSTRUCTION};
@@ -22,6 +22,8 @@ pub struct Judge<'j> {
     /// Places that control reaches, and that are not yet decoded.
     pub pending: BTreeMap<Address, InstructionSet>,
     pub code: BTreeMap<Address, Instruction>,
+    /// Those of `code`.
+    pub indirect_jumps: BTreeSet<Address>,
     /// Where data starts.
     pub loaded: BTreeSet<Address>,
     /// Addresses that code or data holds, for whatever purpose.
@@ -73,7 +75,7 @@ impl<'j> Judge<'j> {
                 self.reach(start);
             }
         }
-        let pads = addresses_within(self.source.landing_pads(), &self.region.code.range());
+        let pads = addresses_within(&self.source.landing_pads().pads, &self.region.code.range());
         for &address in pads.iter().chain(&self.findings.targets) {
             self.reach(address);
         }
@@ -170,6 +172,7 @@ impl<'j> Judge<'j> {
             || inner.is_some_and(|inner| inner.end() != end)
             || !self.has_fields_on_operands(&instruction)
             || self.branches_to_no_code(&instruction)
+            || instruction.is_prefixed_branch() && is_for_another_mode(self.source, self.region, &instruction)
         {
             return false;
         }
@@ -178,6 +181,9 @@ impl<'j> Judge<'j> {
             self.code.remove(&inner.address);
         }
         self.code.insert(instruction.address, instruction);
+        if instruction.flow == Flow::IndirectJump {
+            self.indirect_jumps.insert(instruction.address);
+        }
         self.note_operand(&instruction);
         true
     }

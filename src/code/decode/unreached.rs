@@ -66,8 +66,10 @@ impl Judge<'_> {
     }
 
     fn end_of_data(&self, gap: &Range<Address>) -> Address {
-        let declared = self.region.data_symbols.iter().chain(&self.findings.tables);
-        let mut declared = declared.filter(|data| data.start == gap.start && !data.is_empty());
+        let here = gap.start..gap.start + 1;
+        let declared =
+            [&self.region.data_symbols, &self.findings.tables].map(|list| within(list, &here, |data| data.start));
+        let mut declared = declared.into_iter().flatten().filter(|data| !data.is_empty());
         let end = match (declared.next(), self.decoder.conventions().literal_size) {
             (Some(data), _) => data.end,
             (None, Some(size)) => gap.start + size.into(),
@@ -90,10 +92,9 @@ impl Judge<'_> {
             Some(_) => gap.start == self.region.code.address,
             None => false,
         };
-        let mut own_code = self.code.range(portion.range.clone());
         let could_be_jumped_to = portion.standing().is_some()
             && within(&self.findings.tables, &portion.range, |table| table.start).is_empty()
-            && own_code.any(|(_, instruction)| instruction.flow == Flow::IndirectJump);
+            && self.indirect_jumps.range(portion.range.clone()).next().is_some();
         has_branch || is_exported || could_be_jumped_to || portion.standing().is_none() && self.source.is_stripped()
     }
 

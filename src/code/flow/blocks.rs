@@ -5,12 +5,12 @@
 
 use std::ops::Range;
 
-use super::jumps::IndirectJump;
+use super::frame::Frames;
 use super::model::Model;
 use super::walker::Walker;
 use crate::arch::{Flow, Helper, Instruction};
 use crate::code::address_set::AddressSet;
-use crate::code::sorted::addresses_within;
+use crate::code::sorted::{addresses_within, range_over};
 use crate::code::sources::{CompilerBlock, FunctionBounds};
 use crate::format::Address;
 
@@ -40,12 +40,13 @@ impl Model<'_> {
     pub fn find_blocks(&self, fields: impl Iterator<Item = Address>, graph: &mut Graph) {
         graph.blocks.clear();
         graph.successors.clear();
-        let landing_pads = addresses_within(self.source.landing_pads(), &self.region.code.range());
+        let landing_pads = addresses_within(&self.source.landing_pads().pads, &self.region.code.range());
         let arrivals = self.arrivals(landing_pads);
         for (index, function) in self.functions.iter().enumerate() {
             let walker = Walker::new(self, function);
+            let frames = Frames::new(&walker);
             let mut builder =
-                Builder { model: self, walker, function, index, landing_pads, arrivals: &arrivals, graph };
+                Builder { model: self, frames, function, index, landing_pads, arrivals: &arrivals, graph };
             match self.source.compiler_blocks(function.range.start) {
                 Some(blocks) if blocks.last().is_some_and(|last| last.range.end <= function.range.end) => {
                     builder.add_recorded(blocks)
@@ -77,7 +78,7 @@ impl Model<'_> {
             }
         }
         let labels = self.source.labels();
-        let mut others: Vec<Address> = self.jumps.iter().flat_map(IndirectJump::targets).collect();
+        let mut others: Vec<Address> = self.jumps.all_targets().collect();
         for sorted in [landing_pads, &labels.in_data, &labels.in_side_tables, &self.entered, &self.region.inner_labels]
         {
             others.extend(addresses_within(sorted, &whole));
@@ -99,7 +100,7 @@ struct Progress {
 /// Adds the blocks of one function.
 struct Builder<'b> {
     model: &'b Model<'b>,
-    walker: Walker<'b>,
+    frames: Frames<'b>,
     function: &'b FunctionBounds<'b>,
     index: usize,
     landing_pads: &'b [Address],
@@ -205,7 +206,7 @@ impl Builder<'_> {
                 (Flow::IndirectJump, _) => {
                     let Some(jump) = self.model.indirect_jump(instruction.address) else { continue };
                     is_open |= jump.is_open();
-                    self.graph.successors.append(&mut jump.distinct_targets());
+                    self.graph.successors.append(&mut jump.targets.distinct());
                 }
                 (Flow::Return, Some(operand)) if self.model.helper_of(instruction) == Some(Helper::Return) => {
                     self.graph.successors.push(operand.target);
@@ -239,13 +240,13 @@ impl Builder<'_> {
                 return true;
             }
             // A linker may aim the jump to an absent weak function at whatever follows it, which is never taken.
-            return model.data.iter().any(|data| data.contains(&target));
+            return range_over(&model.data, target).is_some();
         }
         // A jump to the function's very end stands for what cannot happen, and may lead to padding.
         let leads_nowhere = target == self.function.range.end
             && model.function_at(target).is_none()
             && model.region.next != Some(target);
-        if !leads_nowhere && !model.is_tail_call(&self.walker, jump) {
+        if !leads_nowhere && !model.is_tail_call(&self.frames, jump) {
             self.graph.successors.push(target);
         }
         true

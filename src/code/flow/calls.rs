@@ -2,6 +2,7 @@
 
 use std::iter;
 
+use super::frame::Frames;
 use super::history::{History, Moment, Root};
 use super::model::Model;
 use super::walker::Walker;
@@ -32,12 +33,13 @@ impl<'a> Model<'a> {
     /// Visits the calls of a function, in order.
     pub fn for_each_call(&self, function: &FunctionBounds, mut visit: impl FnMut(CallSite<'a>)) {
         let walker = Walker::new(self, function);
+        let frames = Frames::new(&walker);
         let arch = self.source.arch();
         let mut relocs = self.region.relocs_in(function.range.clone());
         for instruction in self.instructions.notable_in(&function.range) {
             let is_tail = match instruction.flow {
                 Flow::Call | Flow::IndirectCall => false,
-                Flow::Jump | Flow::IndirectJump if self.is_tail_call(&walker, instruction) => true,
+                Flow::Jump | Flow::IndirectJump if self.is_tail_call(&frames, instruction) => true,
                 // This one is a call too, although it never returns to the instruction after it.
                 Flow::IndirectJump if matches!(self.helper_of(instruction), Some(Helper::Switch { .. })) => false,
                 _ => continue,

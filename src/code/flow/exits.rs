@@ -1,6 +1,6 @@
 //! The ways out of a function, other than a call that comes back: returns, tail calls, and running off its end.
 
-use super::frame::{self, FrameTest};
+use super::frame::{FrameTest, Frames};
 use super::jumps::JumpKind;
 use super::model::Model;
 use super::walker::Walker;
@@ -12,19 +12,19 @@ use crate::inputs::Standing;
 impl Model<'_> {
     /// Whether a jump leaves its function for the start of another.
     #[inline(always)]
-    pub(super) fn is_tail_call(&self, walker: &Walker, jump: &Instruction) -> bool {
+    pub(super) fn is_tail_call(&self, frames: &Frames, jump: &Instruction) -> bool {
         match jump.target() {
             Some(target) => {
-                !walker.function.range.contains(&target) && self.starts_another_function(walker, jump, target)
+                !frames.walker.function.range.contains(&target) && self.starts_another_function(frames, jump, target)
             }
             None => self.indirect_jump(jump.address).is_some_and(|jump| jump.kind == JumpKind::TailCall),
         }
     }
 
     #[inline(never)]
-    fn starts_another_function(&self, walker: &Walker, jump: &Instruction, mut target: Address) -> bool {
+    fn starts_another_function(&self, frames: &Frames, jump: &Instruction, mut target: Address) -> bool {
         let source = self.source;
-        let function = walker.function;
+        let function = frames.walker.function;
         let destination = self.destination(jump);
         if let Some(Symbolic { name, addend }) = destination.and_then(|destination| destination.symbolic) {
             let is_own_end =
@@ -52,10 +52,7 @@ impl Model<'_> {
                     && !are_parts_of_one_function(&source.text(function.name), &source.text(name))
             }
             // Without names, only the frame tells a tail call from a jump to the function's cold part.
-            _ => {
-                !self.is_inside_unwind_entry(target)
-                    && frame::is_gone(walker, jump, FrameTest::LastChange) == Some(true)
-            }
+            _ => !self.is_inside_unwind_entry(target) && frames.is_gone(jump, FrameTest::LastChange) == Some(true),
         }
     }
 
@@ -87,17 +84,18 @@ impl Model<'_> {
     /// The instructions after which control may have left the function for good, in order.
     pub fn exits_of(&self, function: &FunctionBounds) -> Vec<Instruction> {
         let walker = Walker::new(self, function);
+        let frames = Frames::new(&walker);
         let mut exits = Vec::new();
         for instruction in self.instructions.notable_in(&function.range) {
             let leaves = match (instruction.flow, instruction.target()) {
                 (Flow::Return, _) => true,
                 (Flow::Jump, Some(target)) => {
-                    self.is_tail_call(&walker, instruction) || self.is_in_another(function, target)
+                    self.is_tail_call(&frames, instruction) || self.is_in_another(function, target)
                 }
                 (Flow::IndirectJump, _) => self.indirect_jump(instruction.address).is_some_and(|jump| {
                     jump.kind == JumpKind::TailCall
                         || jump.is_open()
-                        || jump.targets().any(|target| self.is_in_another(function, target))
+                        || jump.targets.iter().any(|target| self.is_in_another(function, target))
                 }),
                 _ => false,
             };

@@ -12,6 +12,11 @@ pub struct Moment(usize);
 
 impl Moment {
     pub const END: Moment = Moment(0);
+
+    /// The earlier, and then the later.
+    pub fn in_order(one: Moment, other: Moment) -> (Moment, Moment) {
+        if one.0 >= other.0 { (one, other) } else { (other, one) }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -79,7 +84,7 @@ where
         }
     }
 
-    /// The instruction that has the step which starts at `moment`.
+    /// The instruction that has the step which starts at `moment`. If instructions with no steps start there too, the last.
     pub fn instruction_at(&self, moment: Moment) -> Option<Instruction> {
         self.instructions.iter().find(|(_, before)| before.0 >= moment.0).map(|(instruction, _)| *instruction)
     }

@@ -4,15 +4,13 @@ use std::ops::{Deref, Range};
 
 use rayon::prelude::*;
 
-use super::jumps::{self, IndirectJump, JumpTable, TableShape};
+use super::jumps::{self, IndirectJump, JumpTable, Jumps, TableShape};
 use crate::arch::{Code, Flow, Instruction};
 use crate::code::decode::{Disassembly, Findings, disassemble};
-use crate::code::sorted::{addresses_within, within};
+use crate::code::sorted::{addresses_within, range_over};
 use crate::code::sources::{FunctionBounds, Region, Source, TableExtent};
 use crate::format::Address;
 
-/// A table may lead to code that has another table.
-const MOST_ROUNDS: usize = 4;
 /// Most regions are one small function, too little for a task.
 const REGIONS_PER_TASK: usize = 32;
 
@@ -20,9 +18,8 @@ type FunctionFilter = fn(&Disassembly, &FunctionBounds) -> bool;
 
 pub struct Model<'a> {
     disassembly: Disassembly<'a>,
-    /// These two are sorted.
-    pub(super) jumps: Vec<IndirectJump>,
-    /// Where other regions jump into this one.
+    pub(super) jumps: Jumps,
+    /// Where other regions jump into this one, sorted.
     pub(super) entered: Vec<Address>,
 }
 
@@ -48,10 +45,9 @@ impl<'a> Model<'a> {
     fn new(source: &'a dyn Source, region: Region<'a>, is_traced: FunctionFilter) -> Model<'a> {
         let mut findings = Findings::default();
         let mut model = Model::with_jumps(disassemble(source, region, &findings), is_traced);
-        for _ in 0..MOST_ROUNDS {
-            if !model.add_findings(&mut findings) {
-                break;
-            }
+        // A table may turn out to lie in what was taken for code, or to lead to code that was taken for data, and that
+        // code may have another table. This ends because each round adds an address of the region to the findings.
+        while model.add_findings(&mut findings) {
             model = Model::with_jumps(disassemble(source, model.disassembly.region, &findings), is_traced);
         }
         model
@@ -71,16 +67,14 @@ impl<'a> Model<'a> {
 
         let mut shapes: Vec<TableShape> = models.iter().flat_map(Model::jump_tables).map(|table| table.shape).collect();
         shapes.sort_by_key(|shape| shape.address);
-        for jump in models.iter_mut().flat_map(|model| &mut model.jumps) {
-            for table in &mut jump.tables {
-                table.end_before(&shapes);
-            }
+        for table in models.iter_mut().flat_map(|model| model.jumps.tables_mut()) {
+            table.end_before(&shapes);
         }
 
         let mut entered = exits.concat();
         for model in &models {
             let whole = model.region.code.range();
-            entered.extend(model.jumps.iter().flat_map(IndirectJump::targets).filter(|target| !whole.contains(target)));
+            entered.extend(model.jumps.all_targets().filter(|target| !whole.contains(target)));
         }
         entered.sort_unstable();
         entered.dedup();
@@ -100,7 +94,7 @@ impl<'a> Model<'a> {
     }
 
     fn with_jumps(disassembly: Disassembly<'a>, is_traced: FunctionFilter) -> Model<'a> {
-        let mut jumps = Vec::new();
+        let mut jumps = Jumps::default();
         for function in disassembly.functions.iter().filter(|function| is_traced(&disassembly, function)) {
             jumps::find(&disassembly, function, &mut jumps);
         }
@@ -115,11 +109,13 @@ impl<'a> Model<'a> {
         let whole = self.region.code.range();
         let known = findings.tables.len() + findings.targets.len();
         for table in self.jump_tables().map(JumpTable::range) {
-            if whole.contains(&table.start) && !self.data.iter().any(|data| covers(data, &table)) {
+            if whole.contains(&table.start)
+                && range_over(&self.data, table.start).is_none_or(|data| data.end < table.end)
+            {
                 findings.tables.push(table);
             }
         }
-        for target in self.jumps.iter().flat_map(IndirectJump::targets) {
+        for target in self.jumps.all_targets() {
             if whole.contains(&target) && self.instructions.size_at(target).is_none() {
                 findings.targets.push(target);
             }
@@ -148,7 +144,7 @@ impl<'a> Model<'a> {
     }
 
     pub fn jump_tables(&self) -> impl Iterator<Item = &JumpTable> {
-        self.jumps.iter().flat_map(|jump| &jump.tables)
+        self.jumps.tables()
     }
 
     /// Sorted by address.
@@ -161,16 +157,12 @@ impl<'a> Model<'a> {
         extents
     }
 
-    pub fn indirect_jumps_in(&self, range: &Range<Address>) -> &[IndirectJump] {
-        within(&self.jumps, range, |jump| jump.address)
+    /// Where the indirect jumps in `range` may go, in no order.
+    pub fn indirect_targets_from(&self, range: &Range<Address>) -> impl Iterator<Item = Address> {
+        self.jumps.targets_from(range)
     }
 
-    pub fn indirect_jump(&self, address: Address) -> Option<&IndirectJump> {
-        let index = self.jumps.binary_search_by_key(&address, |jump| jump.address).ok()?;
-        Some(&self.jumps[index])
+    pub fn indirect_jump(&self, address: Address) -> Option<IndirectJump<'_>> {
+        self.jumps.at(address)
     }
-}
-
-fn covers(outer: &Range<Address>, inner: &Range<Address>) -> bool {
-    outer.start <= inner.start && inner.end <= outer.end
 }

@@ -1,12 +1,26 @@
 //! Walking backwards through one function, along the edges that are known so far.
 
 use std::cell::OnceCell;
+use std::rc::Rc;
+
+use foldhash::HashMap;
 
 use crate::arch::{Code, Flow, Helper, Instruction, Register, Step, Sum};
 use crate::code::address_set::AddressSet;
 use crate::code::decode::Disassembly;
 use crate::code::sources::FunctionBounds;
 use crate::format::Address;
+
+/// Indirect jumps that share their targets. A threaded interpreter has an edge from each of its handlers to every other,
+/// and a walk that passes them as one fan stays linear.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct FanId(usize);
+
+struct Fan {
+    jumps: Vec<Instruction>,
+    /// Sorted.
+    targets: Rc<[Address]>,
+}
 
 pub struct Walker<'w> {
     pub code: &'w Disassembly<'w>,
@@ -15,29 +29,56 @@ pub struct Walker<'w> {
     targets: OnceCell<AddressSet>,
     /// The direct jumps, as (to, from), sorted.
     direct_edges: OnceCell<Vec<(Address, Address)>>,
-    /// The same for the indirect jumps.
-    indirect_edges: Vec<(Address, Address)>,
+    fans: Vec<Fan>,
+    fans_by_targets: HashMap<Rc<[Address]>, FanId>,
+    fans_by_target: HashMap<Address, Vec<FanId>>,
 }
 
 impl<'w> Walker<'w> {
     pub fn new(code: &'w Disassembly<'w>, function: &'w FunctionBounds<'w>) -> Walker<'w> {
-        Walker { code, function, targets: OnceCell::new(), direct_edges: OnceCell::new(), indirect_edges: Vec::new() }
+        Walker {
+            code,
+            function,
+            targets: OnceCell::new(),
+            direct_edges: OnceCell::new(),
+            fans: Vec::new(),
+            fans_by_targets: HashMap::default(),
+            fans_by_target: HashMap::default(),
+        }
     }
 
-    /// Returns the targets of those edges that were not known before, sorted.
-    pub fn add_indirect_edges(&mut self, mut edges: Vec<(Address, Address)>) -> Vec<Address> {
-        edges.sort_unstable();
-        edges.dedup();
-        edges.retain(|edge| self.indirect_edges.binary_search(edge).is_err());
-        let new_targets: Vec<Address> = edges.iter().map(|(to, _)| *to).collect();
-        if let Some(targets) = self.targets.get_mut() {
-            for target in &new_targets {
-                targets.insert(*target);
+    /// The fan that leads to exactly these addresses, which are sorted. A new one has no jumps yet.
+    pub fn fan_of(&mut self, targets: Vec<Address>) -> FanId {
+        if let Some(known) = self.fans_by_targets.get(&targets[..]) {
+            return *known;
+        }
+        let id = FanId(self.fans.len());
+        for target in &targets {
+            self.fans_by_target.entry(*target).or_default().push(id);
+            if let Some(known) = self.targets.get_mut() {
+                known.insert(*target);
             }
         }
-        self.indirect_edges.append(&mut edges);
-        self.indirect_edges.sort();
-        new_targets
+        let targets: Rc<[Address]> = targets.into();
+        self.fans_by_targets.insert(targets.clone(), id);
+        self.fans.push(Fan { jumps: Vec::new(), targets });
+        id
+    }
+
+    pub fn join(&mut self, fan: FanId, jump: Instruction) {
+        self.fans[fan.0].jumps.push(jump);
+    }
+
+    pub fn jumps_of(&self, fan: FanId) -> &[Instruction] {
+        &self.fans[fan.0].jumps
+    }
+
+    pub fn targets_of(&self, fan: FanId) -> &[Address] {
+        &self.fans[fan.0].targets
+    }
+
+    pub fn fans_to(&self, address: Address) -> &[FanId] {
+        self.fans_by_target.get(&address).map_or(&[], Vec::as_slice)
     }
 
     fn find_direct_edges(&self) -> Vec<(Address, Address)> {
@@ -63,22 +104,20 @@ impl<'w> Walker<'w> {
                 targets.insert(operand.target);
             }
         }
-        for (target, _) in &self.indirect_edges {
+        for target in self.fans_by_target.keys() {
             targets.insert(*target);
         }
         targets
     }
 
-    /// The jumps that lead to `address`.
+    /// The direct jumps that lead to `address`, in order.
     pub fn jumps_to(&self, address: Address) -> impl Iterator<Item = Instruction> {
-        let mut lists: [&[(Address, Address)]; 2] = [&[], &[]];
+        let mut edges: &[(Address, Address)] = &[];
         if self.is_jumped_to(address) {
-            lists = [self.direct_edges.get_or_init(|| self.find_direct_edges()), &self.indirect_edges];
+            edges = self.direct_edges.get_or_init(|| self.find_direct_edges());
         }
-        let edges = lists.into_iter().flat_map(move |edges| {
-            edges[edges.partition_point(|(to, _)| *to < address)..].iter().take_while(move |(to, _)| *to == address)
-        });
-        edges.filter_map(|(_, from)| self.code.instructions.over(*from))
+        let later = edges[edges.partition_point(|(to, _)| *to < address)..].iter();
+        later.take_while(move |(to, _)| *to == address).filter_map(|(_, from)| self.code.instructions.over(*from))
     }
 
     /// The instruction that falls through to `address`.
@@ -102,7 +141,7 @@ impl<'w> Walker<'w> {
                 let falling = earlier.next().filter(|last| at > self.function.range.start && last.falls_through());
                 let is_alignment =
                     falling.is_none_or(|falling| decoder.padding(self.code.region.code.of(&falling).bytes) > 0);
-                if is_alignment && let Some(jump) = self.jumps_to(at).min_by_key(|jump| jump.address) {
+                if is_alignment && let Some(jump) = self.jumps_to(at).next() {
                     at = jump.address;
                     earlier = instructions.back_from(at);
                     return Some(jump);

@@ -7,7 +7,7 @@ use object::elf::{PF_W, PF_X};
 
 use super::source::Memory;
 use crate::arch::{self, Arch};
-use crate::format::elf::unwind::{self, UnwindEntry};
+use crate::format::elf::unwind::{self, LandingPads, UnwindEntry};
 use crate::format::{Address, Image, SectionIndex};
 
 /// An output section, or a segment of a file that has lost its section headers.
@@ -30,7 +30,7 @@ pub struct LoadedImage<'a> {
     pub sections: Vec<LoadedSection<'a>>,
     has_overlays: bool,
     unwind_entries: OnceLock<Vec<UnwindEntry>>,
-    landing_pads: OnceLock<Vec<Address>>,
+    landing_pads: OnceLock<LandingPads>,
 }
 
 impl<'a> LoadedImage<'a> {
@@ -113,10 +113,13 @@ impl<'a> LoadedImage<'a> {
         self.unwind_entries.get_or_init(|| self.arch.unwind_entries(self.image))
     }
 
-    pub fn landing_pads(&self) -> &[Address] {
+    pub fn landing_pads(&self) -> &LandingPads {
         self.landing_pads.get_or_init(|| {
-            let pads = unwind::landing_pads(self.image, self.unwind_entries());
-            pads.into_iter().map(|pad| self.arch.code_address(pad)).collect()
+            let mut found = unwind::landing_pads(self.image, self.unwind_entries());
+            for pad in &mut found.pads {
+                *pad = self.arch.code_address(*pad);
+            }
+            found
         })
     }
 }

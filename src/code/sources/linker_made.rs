@@ -20,7 +20,8 @@ use super::stubs::{self, StubTarget};
 use crate::arch::text::Part;
 use crate::arch::{Addressing, Code, Encoding, sign_extend};
 use crate::format::elf::unwind::{self, PointerField, PointerForm};
-use crate::format::{Address, Binary, FileKind, FileOffset, Section, SectionIndex, SymbolKind, is_got};
+use crate::format::elf::{Packing, packed};
+use crate::format::{Address, Binary, FileKind, FileOffset, Reloc, Section, SectionIndex, SymbolKind, is_got};
 
 /// Sorted by field. `stubs` are the ranges of code that the linker wrote.
 pub fn references(loaded: &LoadedImage, stubs: &[Range<Address>]) -> Vec<UnnamedReference> {
@@ -44,12 +45,13 @@ pub fn references(loaded: &LoadedImage, stubs: &[Range<Address>]) -> Vec<Unnamed
         }
     }
     for (index, section) in &loaded.image.loaded {
-        match section.elf_type() {
-            elf::SHT_REL | elf::SHT_RELA => finder.add_dynamic_relocations(*index, section),
-            elf::SHT_RELR => finder.add_packed_relocations(section),
-            _ => {}
+        match Packing::of(&loaded.image.file, section) {
+            Some(Packing::Plain { has_addends }) => finder.add_plain_relocations(*index, section, has_addends),
+            Some(Packing::Android { has_addends }) => finder.add_android_relocations(*index, section, has_addends),
+            Some(Packing::Relr { .. }) | None => {}
         }
     }
+    finder.add_adjusted_words();
     for entry in loaded.unwind_entries() {
         finder.add_unwind_pointer(entry.start_field, entry.range.start, LinkerTable::Unwind);
     }
@@ -82,10 +84,15 @@ impl Finder<'_> {
         self.file().number(self.loaded.image.bytes_from(field)?, 0, self.file().pointer_size())
     }
 
+    fn leads_to_code(&self, pointer: Address) -> bool {
+        let target = self.loaded.arch.code_address(pointer);
+        self.code.iter().any(|code| code.contains(&target))
+    }
+
     /// Adds a reference if it leads to code.
     fn add(&mut self, mut reference: UnnamedReference) {
         reference.target = self.loaded.arch.code_address(reference.target);
-        if self.code.iter().any(|code| code.contains(&reference.target)) {
+        if self.leads_to_code(reference.target) {
             self.found.push(reference);
         }
     }
@@ -131,8 +138,13 @@ impl Finder<'_> {
 
     fn add_initializers(&mut self, section: &Section) {
         let size = self.file().pointer_size();
+        let dynamic = self.loaded.image.dynamic_relocations();
         let Some(kind) = self.loaded.arch.pointer_relocation(size) else { return };
         for entry in entries(section, size.into()) {
+            let is_signed = dynamic.at(entry).is_some_and(|reloc| self.loaded.arch.signs_pointer(reloc.kind));
+            if is_signed || dynamic.is_signed_in_place(entry) {
+                continue;
+            }
             self.add_pointer(entry, self.loaded.number_at(entry, size), ReferenceOrigin::Relocation(kind));
         }
     }
@@ -144,55 +156,74 @@ impl Finder<'_> {
         }
     }
 
-    fn add_dynamic_relocations(&mut self, index: SectionIndex, section: &Section) {
+    /// The pointer that a dynamic relocation hands to the program, if it is one into this file.
+    fn pointer_of(&self, reloc: &Reloc) -> Option<u64> {
         let arch = self.loaded.arch;
+        if !arch.is_relative(reloc.kind) && !arch.calls_resolver(reloc.kind) {
+            return None;
+        }
+        reloc.addend.map(|addend| addend as u64).or_else(|| self.word_at(Address(reloc.offset)))
+    }
+
+    /// An entry's offset leads to code where the loader has to write into the code itself.
+    fn add_plain_relocations(&mut self, index: SectionIndex, section: &Section, has_addends: bool) {
         let word_size = self.word_size();
-        let entry_size = word_size * if section.elf_type() == elf::SHT_RELA { 3 } else { 2 };
+        let entry_size = word_size * if has_addends { 3 } else { 2 };
         let relocs = self.file().relocations(index).unwrap_or_default();
-        // These are added after the entries' own fields, which leaves two runs that are mostly in order.
-        let mut adjusted = Vec::with_capacity(relocs.len());
         for (entry, reloc) in entries(section, entry_size).zip(relocs) {
             let origin = ReferenceOrigin::Dynamic(reloc.kind);
-            let place = Address(reloc.offset);
-            // The loader may have to write into the code itself.
             if reloc.kind != RelocationType(0) {
-                self.add_pointer(entry, Some(place.0), origin);
+                self.add_pointer(entry, Some(reloc.offset), origin);
             }
-            if !arch.is_relative(reloc.kind) && !arch.calls_resolver(reloc.kind) {
-                continue;
+            if has_addends {
+                self.add_pointer(entry + 2 * word_size, self.pointer_of(&reloc), origin);
             }
-            let pointer = reloc.addend.map(|addend| addend as u64).or_else(|| self.word_at(place));
-            if reloc.addend.is_some() {
-                self.add_pointer(entry + 2 * word_size, pointer, origin);
-            }
-            if reloc.addend.is_none() || arch.is_relative(reloc.kind) {
-                adjusted.push((place, pointer, origin));
-            }
-        }
-        for (place, pointer, origin) in adjusted {
-            self.add_pointer(place, pointer, self.origin_of_word(place, origin));
         }
     }
 
-    /// An even word is the address of a pointer. An odd one has a bit for each of the pointers that follow that.
-    fn add_packed_relocations(&mut self, section: &Section) {
-        let word_size = self.word_size();
-        let bit_count = 8 * word_size - 1;
-        let mut places = Vec::new();
-        let mut next = Address(0);
-        for word in entries(section, word_size).filter_map(|entry| self.word_at(entry)) {
-            if word & 1 == 0 {
-                places.push(Address(word));
-                next = Address(word) + word_size;
-            } else {
-                places
-                    .extend((0..bit_count).filter(|bit| word >> (bit + 1) & 1 == 1).map(|bit| next + bit * word_size));
-                next = next + bit_count * word_size;
+    /// Each number counts from the one before and has no fixed length, so no encoding of ours can rewrite it.
+    fn add_android_relocations(&mut self, index: SectionIndex, section: &Section, has_addends: bool) {
+        let file = &self.loaded.image.file;
+        packed::read_android(file, file.contents(index).unwrap_or_default(), has_addends, |entry| {
+            let origin = ReferenceOrigin::Dynamic(entry.reloc.kind);
+            let fields =
+                [(entry.offset_field, Some(entry.reloc.offset)), (entry.addend_field, self.pointer_of(&entry.reloc))];
+            for (field, pointer) in fields {
+                if let Some(target) = pointer.map(Address)
+                    && !field.is_empty()
+                {
+                    let address = section.address + field.start as u64;
+                    self.add(UnnamedReference::new(address, field.len() as u8, Encoding::Other, origin, target));
+                }
             }
+        });
+    }
+
+    /// The words that the loader adjusts, by a relocation in any packing.
+    fn add_adjusted_words(&mut self) {
+        let LoadedImage { arch, image, .. } = *self.loaded;
+        let dynamic = image.dynamic_relocations();
+        for reloc in dynamic.all().iter().filter(|reloc| reloc.addend.is_none() || arch.is_relative(reloc.kind)) {
+            let origin = ReferenceOrigin::Dynamic(reloc.kind);
+            self.add_adjusted_word(
+                Address(reloc.offset),
+                self.pointer_of(reloc),
+                origin,
+                arch.signs_pointer(reloc.kind),
+            );
         }
-        for place in places {
-            self.add_word(place, self.origin_of_word(place, ReferenceOrigin::Linker(LinkerTable::Relr)));
+        for place in dynamic.relr_places() {
+            let pointer = self.word_at(place).and_then(|stored| arch.loaded_pointer(image, place, stored));
+            let origin = ReferenceOrigin::Linker(LinkerTable::Relr);
+            self.add_adjusted_word(place, pointer, origin, dynamic.is_signed_in_place(place));
         }
+    }
+
+    fn add_adjusted_word(&mut self, place: Address, pointer: Option<u64>, origin: ReferenceOrigin, is_signed: bool) {
+        let Some(target) = pointer.map(Address).filter(|target| self.leads_to_code(*target)) else { return };
+        let encoding = if is_signed { Encoding::Other } else { Encoding::Absolute };
+        let origin = self.origin_of_word(place, origin);
+        self.add(UnnamedReference::new(place, self.file().pointer_size(), encoding, origin, target));
     }
 
     fn origin_of_word(&self, place: Address, otherwise: ReferenceOrigin) -> ReferenceOrigin {

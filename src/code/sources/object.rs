@@ -20,7 +20,7 @@ use super::region::{FunctionBounds, Position, Region};
 use super::source::{CompilerBlock, Destination, Labels, Memory, Source};
 use crate::arch::{Arch, Code, Helper, Instruction, RelativeOperand, Role, Step, Sum};
 use crate::code::instructions::Instructions;
-use crate::format::elf::unwind::{self, Loaded, UnwindEntry};
+use crate::format::elf::unwind::{self, LandingPads, Loaded, UnwindEntry};
 use crate::format::{Address, Binary, GOT_SYMBOL, Reloc, SectionIndex, SymbolIndex};
 use crate::inputs::{Object, Place};
 
@@ -43,7 +43,7 @@ pub struct ObjectSource<'a> {
     relocated: Vec<OnceLock<Vec<u8>>>,
     helpers: Vec<(Address, Helper)>,
     unwind_entries: OnceLock<Vec<UnwindEntry>>,
-    landing_pads: OnceLock<Vec<Address>>,
+    landing_pads: OnceLock<LandingPads>,
     compiler_blocks: HashMap<Address, Vec<CompilerBlock>>,
     /// The addends are in the instructions of a CPU that we cannot decode.
     has_hidden_addends: bool,
@@ -280,7 +280,7 @@ impl Source for ObjectSource<'_> {
         })
     }
 
-    fn landing_pads(&self) -> &[Address] {
+    fn landing_pads(&self) -> &LandingPads {
         self.landing_pads.get_or_init(|| unwind::landing_pads(self, self.unwind_entries()))
     }
 

@@ -8,7 +8,7 @@ use super::reference::Reference;
 use super::region::{FunctionBounds, Region};
 use crate::arch::{Addressing, Arch, Decoder, Helper, Instruction, NoDecoder, Step};
 use crate::code::instructions::Instructions;
-use crate::format::elf::unwind::UnwindEntry;
+use crate::format::elf::unwind::{LandingPads, UnwindEntry};
 use crate::format::{Address, Binary, Reloc, SectionIndex, SymbolIndex};
 
 /// The bytes from some address to the end of their section.
@@ -92,7 +92,7 @@ pub trait Source: Sync {
 
     /// These three are sorted by address.
     fn unwind_entries(&self) -> &[UnwindEntry];
-    fn landing_pads(&self) -> &[Address];
+    fn landing_pads(&self) -> &LandingPads;
     fn helpers(&self) -> &[(Address, Helper)];
 
     fn labels(&self) -> &Labels;

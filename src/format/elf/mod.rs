@@ -2,6 +2,7 @@
 
 mod dynamic;
 pub(super) mod headers;
+pub mod packed;
 pub(super) mod reservation;
 pub(super) mod room;
 #[cfg(feature = "programs")]
@@ -9,7 +10,7 @@ pub mod unwind;
 
 use object::elf;
 
-pub use self::dynamic::DynamicRelocations;
+pub use self::dynamic::{DynamicRelocations, Packing};
 use super::Section;
 
 /// The symbol from which code counts the slots of the global offset table.

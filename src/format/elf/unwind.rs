@@ -156,23 +156,47 @@ pub fn index_rows(file: &Binary, section: &[u8]) -> Range<usize> {
     }
 }
 
-/// Where exceptions land, sorted. A malformed table of handlers gives the pads before its fault.
-pub fn landing_pads(file: &dyn Loaded, entries: &[UnwindEntry]) -> Vec<Address> {
-    let mut pads = Vec::new();
-    for entry in entries {
-        if let Some(table) = entry.handlers {
-            read_call_sites(file, table, entry.range.start, &mut pads);
-        }
-    }
-    pads.sort_unstable();
-    pads.dedup();
-    pads
+/// Where exceptions land. Both lists are sorted.
+#[derive(Default)]
+pub struct LandingPads {
+    pub pads: Vec<Address>,
+    /// The starts of the entries that have a pad outside their own range, as the parts of a split function do.
+    pub caught_elsewhere: Vec<Address>,
 }
 
-fn read_call_sites(file: &dyn Loaded, table: Address, function: Address, pads: &mut Vec<Address>) -> Option<()> {
+/// A malformed table of handlers gives the pads before its fault.
+pub fn landing_pads(file: &dyn Loaded, entries: &[UnwindEntry]) -> LandingPads {
+    let mut tables: Vec<Address> = entries.iter().filter_map(|entry| entry.handlers).collect();
+    tables.sort_unstable();
+    let mut found = LandingPads::default();
+    for entry in entries {
+        let Some(table) = entry.handlers else { continue };
+        // Each part of a function that clang splits has a table, whose stated length runs over the later parts' tables.
+        let next_table = tables.get(tables.partition_point(|other| *other <= table));
+        let room = next_table.map_or(u64::MAX, |next| next.since(table));
+        let first = found.pads.len();
+        read_call_sites(file, table, room, entry.range.start, &mut found.pads);
+        if found.pads[first..].iter().any(|pad| !entry.range.contains(pad)) {
+            found.caught_elsewhere.push(entry.range.start);
+        }
+    }
+    found.pads.sort_unstable();
+    found.pads.dedup();
+    found
+}
+
+/// Reads at most `room` bytes of the table.
+fn read_call_sites(
+    file: &dyn Loaded,
+    table: Address,
+    room: u64,
+    function: Address,
+    pads: &mut Vec<Address>,
+) -> Option<()> {
     const OMITTED: u8 = 0xff;
     const PC_RELATIVE: u8 = 0x10;
-    let mut bytes = Bytes::new(file.loaded_bytes(table)?, endian(file.file()));
+    let loaded = file.loaded_bytes(table)?;
+    let mut bytes = Bytes::new(&loaded[..room.min(loaded.len() as u64) as usize], endian(file.file()));
     let base = match bytes.read_u8().ok()? {
         OMITTED => function,
         encoding if encoding & 0x70 == PC_RELATIVE => table + 1 + read_number(file.file(), &mut bytes, encoding)?,
@@ -184,7 +208,7 @@ fn read_call_sites(file: &dyn Loaded, table: Address, function: Address, pads: &
     }
     let encoding = bytes.read_u8().ok()?;
     let length = bytes.read_uleb128().ok()?;
-    let mut sites = bytes.split(usize::try_from(length).ok()?).ok()?;
+    let mut sites = bytes.split(length.min(bytes.len() as u64) as usize).ok()?;
     while !sites.is_empty() {
         let _start = read_number(file.file(), &mut sites, encoding)?;
         let _length = read_number(file.file(), &mut sites, encoding)?;

@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use crate::arch::{Width, sign_extend};
 use crate::code::decode::Disassembly;
+use crate::code::sorted::range_over;
 use crate::code::sources::{FunctionBounds, Name, are_parts_of_one_function};
 use crate::format::Address;
 
@@ -17,7 +18,7 @@ pub const MOST_ENTRIES: u64 = 1 << 16;
 const MOST_BIAS: u64 = 1 << 10;
 
 /// Entry `n` is at `address + n * stride`, and leads to `base + (entry << shift)`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TableShape {
     pub address: Address,
     pub stride: u64,
@@ -150,7 +151,8 @@ impl JumpTable {
     }
 
     /// Where the entries before the table's start lead, which a negative index would choose. That can only be told
-    /// where they count from a place that is no part of the function, as i386's count from the GOT.
+    /// where they count from a place that is no part of the function, as i386's count from the GOT. `others` are the
+    /// tables of known length, sorted.
     pub fn earlier_targets(
         &self,
         code: &Disassembly,
@@ -166,7 +168,7 @@ impl JumpTable {
         for index in 1..MOST_BIAS {
             let place = address.offset(-(index.wrapping_mul(stride) as i64));
             match self.target_at(code, place) {
-                _ if others.iter().any(|other| other.contains(&place)) => break,
+                _ if range_over(others, place).is_some() => break,
                 Some(target) if landing(code, function, target) == Landing::Own => targets.push(target),
                 _ => break,
             }
@@ -176,7 +178,7 @@ impl JumpTable {
 
     fn end_of_inline_data(&self, code: &Disassembly) -> Option<Address> {
         code.region.mapping.as_ref()?;
-        code.data.iter().find(|data| data.contains(&self.shape.address)).map(|data| data.end)
+        range_over(&code.data, self.shape.address).map(|data| data.end)
     }
 
     fn target_at(&self, code: &Disassembly, place: Address) -> Option<Address> {

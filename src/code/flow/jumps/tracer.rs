@@ -14,85 +14,35 @@
 //! So no sequence is matched. The target is followed backwards along every path to the steps that made it, and those
 //! are evaluated in a small algebra, [`Value`]. Where paths disagree, there are several values.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
-use super::table::{MOST_ENTRIES, TableShape, wrapped};
+use super::memory::{constant_at, entry, has_address, is_small_number};
+use super::range_check::checked_index;
+use super::trace::{Pending, Point, Purpose, Trace};
 use super::value::{Value, distinct, masked, shifted_right};
-use crate::arch::{Flow, Holder, Instruction, Register, Step, Sum, Width, sign_extend};
-use crate::code::flow::history::{Derivation, History, Moment, Root};
-use crate::code::flow::walker::Walker;
+use crate::arch::{Flow, Holder, Instruction, Register, Step, Sum, Width};
+use crate::code::flow::history::{History, Moment, Root};
+use crate::code::flow::walker::{FanId, Walker};
 use crate::format::Address;
 
-/// Limits that make a trace end, also in a loop that counts.
+/// A loop that counts gives ever more values, and this ends the search for them with [`Value::Computed`].
 const DEEPEST: u32 = 12;
-const MOST_SLOTS: u8 = 2;
-const MOST_VISITS: u32 = 200_000;
+/// So does this, where nested searches multiply. A larger function gets [`VISITS_PER_BYTE`] instead.
+const MOST_VISITS: u64 = 200_000;
+const VISITS_PER_BYTE: u64 = 8;
 /// A range check is never far from its jump.
-const MOST_VISITS_FOR_AN_INDEX: u32 = 64;
+const MOST_VISITS_FOR_AN_INDEX: u64 = 64;
+/// From this many jumps on, what arrives through a fan is worked out once, for all the traces that pass it.
+const LARGE_FAN: usize = 8;
 
-/// What a value is wanted for.
-#[derive(Clone, Copy, PartialEq)]
-enum Purpose {
-    Target,
-    /// The address of a table's entry. It makes no difference which other table its index came from.
-    Address,
-    /// The number of an entry. All that matters is whether a range check limits it.
-    Index,
-}
-
-/// A moment in the function: before step number `step` of an instruction.
-#[derive(Clone, Copy)]
-struct Point {
-    instruction: Instruction,
-    /// Absent for after its last step.
-    step: Option<usize>,
-}
-
-/// The points that a search has yet to look at, the nearest first, each with where the value is there.
+/// What arrives through each large fan. It holds only until an edge is added. `None` marks a search that is under way.
 #[derive(Default)]
-struct Pending {
-    points: VecDeque<(Point, Holder)>,
-    seen: HashSet<(Address, Holder)>,
-    /// In how many places in memory the value was looked for after each instruction.
-    slot_counts: HashMap<Address, u8>,
-}
+pub struct FanTraces(HashMap<(FanId, Holder, Purpose), Option<Trace>>);
 
-impl Pending {
-    fn add(&mut self, instruction: Instruction, holder: Holder) {
-        // Paths can only meet at an instruction that has two ways on, or that may not run.
-        if instruction.flow == Flow::Next && !instruction.conditional {
-            return self.points.push_back((Point { instruction, step: None }, holder));
-        }
-        if !self.seen.insert((instruction.address, holder)) {
-            return;
-        }
-        // A path that cannot be taken, as after a call that never returns, may leave the stack pointer off. In a loop,
-        // the slot would seem to move on for ever.
-        if matches!(holder, Holder::Memory(_)) {
-            let count = self.slot_counts.entry(instruction.address).or_default();
-            if *count == MOST_SLOTS {
-                return;
-            }
-            *count += 1;
-        }
-        self.points.push_back((Point { instruction, step: None }, holder));
-    }
-}
-
-pub struct Trace {
-    pub values: Vec<Value>,
-    /// The code that was looked at. An edge that leads anywhere else cannot change the values.
-    pub extent: Range<Address>,
-    /// An opaque value came from an instruction that we do not follow, and so may be an entry of a table.
-    pub has_lost_track: bool,
-}
-
-pub fn of_target(walker: &Walker, jump: &Instruction) -> Trace {
-    let mut tracer =
-        Tracer { walker, has_lost_track: false, extent: jump.address..jump.end(), visits: 0, index_limit: 0, depth: 0 };
+pub fn of_target(walker: &Walker, jump: &Instruction, fan_traces: &mut FanTraces) -> Trace {
+    let mut tracer = Tracer::new(walker, fan_traces, jump, 0);
     let mut steps = Vec::new();
     walker.steps(jump, &mut steps);
     let values = if steps.iter().any(|step| step.writes(Register::TARGET)) {
@@ -100,47 +50,68 @@ pub fn of_target(walker: &Walker, jump: &Instruction) -> Trace {
     } else {
         vec![Value::Computed]
     };
-    Trace { values, extent: tracer.extent, has_lost_track: tracer.has_lost_track }
+    tracer.finish(values)
 }
 
 struct Tracer<'t> {
     walker: &'t Walker<'t>,
+    fan_traces: &'t mut FanTraces,
     extent: Range<Address>,
     has_lost_track: bool,
-    visits: u32,
+    visits: u64,
     /// The number of visits at which the search for the current index ends.
-    index_limit: u32,
+    index_limit: u64,
     depth: u32,
 }
 
-impl Tracer<'_> {
+impl<'t> Tracer<'t> {
+    fn new(walker: &'t Walker<'t>, fan_traces: &'t mut FanTraces, jump: &Instruction, depth: u32) -> Tracer<'t> {
+        let extent = jump.address..jump.end();
+        Tracer { walker, fan_traces, extent, has_lost_track: false, visits: 0, index_limit: 0, depth }
+    }
+
+    fn finish(self, values: Vec<Value>) -> Trace {
+        Trace { values, extent: self.extent, has_lost_track: self.has_lost_track }
+    }
+
+    fn look_at(&mut self, range: Range<Address>) {
+        self.extent = self.extent.start.min(range.start)..self.extent.end.max(range.end);
+    }
+
     /// What `register` can hold at `start`. A path that nothing is known to lead to adds no value.
     fn values(&mut self, register: Register, start: Point, purpose: Purpose) -> Vec<Value> {
-        if self.depth == DEEPEST {
+        if self.depth >= DEEPEST {
             return vec![Value::Computed];
         }
         // ARM can make the jump itself depend on the range check.
         if start.instruction.flow == Flow::IndirectJump
-            && let Some(index) = self.checked_index(Holder::Register(register), &start.instruction, true)
+            && let Some(index) = checked_index(self.walker, Holder::Register(register), &start.instruction, true)
         {
             return vec![index];
         }
+        let mut pending = Pending::default();
+        pending.points.push_back((start, Holder::Register(register)));
+        self.search(pending, purpose)
+    }
+
+    /// Follows each of the `pending` points back to the steps that made its value.
+    fn search(&mut self, mut pending: Pending, purpose: Purpose) -> Vec<Value> {
+        let function = &self.walker.function.range;
+        let most_visits = MOST_VISITS.max(function.end.since(function.start).saturating_mul(VISITS_PER_BYTE));
         self.depth += 1;
         let mut values = Vec::new();
         let mut steps = Vec::new();
-        let mut pending = Pending::default();
-        pending.points.push_back((start, Holder::Register(register)));
         while let Some((Point { instruction, step }, holder)) = pending.points.pop_front() {
             self.visits += 1;
-            if purpose == Purpose::Index && self.visits + pending.points.len() as u32 > self.index_limit {
+            if purpose == Purpose::Index && self.visits + pending.points.len() as u64 > self.index_limit {
                 values.push(Value::Opaque);
                 break;
             }
-            if self.visits > MOST_VISITS {
+            if self.visits > most_visits {
                 values.push(Value::Computed);
                 break;
             }
-            self.extent = self.extent.start.min(instruction.address)..self.extent.end.max(instruction.end());
+            self.look_at(instruction.address..instruction.end());
             steps.clear();
             self.walker.steps(&instruction, &mut steps);
             steps.truncate(step.unwrap_or(steps.len()));
@@ -152,10 +123,10 @@ impl Tracer<'_> {
                 if let (Holder::Register(register), Purpose::Target | Purpose::Address) = (earlier_holder, purpose) {
                     address = self.skip_unrelated(register, address, &mut steps);
                 }
-                self.go_back(earlier_holder, address, &mut pending, &mut values);
+                self.go_back(earlier_holder, address, purpose, &mut pending, &mut values);
             }
             if may_be_skipped && earlier_holder != Some(holder) {
-                self.go_back(holder, instruction.address, &mut pending, &mut values);
+                self.go_back(holder, instruction.address, purpose, &mut pending, &mut values);
             }
         }
         self.depth -= 1;
@@ -181,7 +152,14 @@ impl Tracer<'_> {
     }
 
     /// Queues each instruction that can run just before `address`, unless it is the range check that ends the search.
-    fn go_back(&self, holder: Holder, address: Address, pending: &mut Pending, values: &mut Vec<Value>) {
+    fn go_back(
+        &mut self,
+        holder: Holder,
+        address: Address,
+        purpose: Purpose,
+        pending: &mut Pending,
+        values: &mut Vec<Value>,
+    ) {
         if address == self.walker.function.range.start {
             values.push(Value::Opaque);
         }
@@ -194,13 +172,63 @@ impl Tracer<'_> {
         let jumps = self.walker.jumps_to(address).map(|jump| (jump, true));
         for (instruction, is_taken) in jumps.chain(falling.map(|previous| (previous, false))) {
             if instruction.flow == Flow::Jump
-                && let Some(index) = self.checked_index(holder, &instruction, is_taken)
+                && let Some(index) = checked_index(self.walker, holder, &instruction, is_taken)
             {
                 values.push(index);
             } else {
                 pending.add(instruction, holder);
             }
         }
+        for fan in self.walker.fans_to(address) {
+            if pending.seen_fans.insert((*fan, holder)) {
+                self.go_through(*fan, holder, purpose, pending, values);
+            }
+        }
+    }
+
+    fn go_through(
+        &mut self,
+        fan: FanId,
+        holder: Holder,
+        purpose: Purpose,
+        pending: &mut Pending,
+        values: &mut Vec<Value>,
+    ) {
+        let jumps = self.walker.jumps_of(fan);
+        if purpose == Purpose::Index && jumps.len() as u64 > MOST_VISITS_FOR_AN_INDEX {
+            values.push(Value::Opaque);
+        } else if purpose == Purpose::Index || jumps.len() < LARGE_FAN || pending.is_for_a_fan {
+            for jump in jumps {
+                pending.add(*jump, holder);
+            }
+        } else if let Some(trace) = self.trace_of_fan(fan, holder, purpose) {
+            self.look_at(trace.extent);
+            self.has_lost_track |= trace.has_lost_track;
+            values.extend(trace.values);
+        } else {
+            values.push(Value::Computed);
+        }
+    }
+
+    /// `None` if the value is computed from itself, round a loop through the fan.
+    fn trace_of_fan(&mut self, fan: FanId, holder: Holder, purpose: Purpose) -> Option<Trace> {
+        let key = (fan, holder, purpose);
+        if let Some(known) = self.fan_traces.0.get(&key) {
+            return known.clone();
+        }
+        self.fan_traces.0.insert(key, None);
+        let jumps = self.walker.jumps_of(fan);
+        let mut pending = Pending::default();
+        pending.is_for_a_fan = true;
+        pending.seen_fans.insert((fan, holder));
+        for jump in jumps {
+            pending.add(*jump, holder);
+        }
+        let mut tracer = Tracer::new(self.walker, self.fan_traces, &jumps[0], self.depth - 1);
+        let values = tracer.search(pending, purpose);
+        let trace = tracer.finish(values);
+        self.fan_traces.0.insert(key, Some(trace.clone()));
+        Some(trace)
     }
 
     /// Where the value in `holder` was before `steps`. `None` if they made it, and then `values` has what they made.
@@ -302,7 +330,7 @@ impl Tracer<'_> {
             self.term(sum.index, point, purpose)
         };
         // After a call that never returns, we see paths that do not exist, on which a table's register holds anything.
-        match (self.has_address(&bases), sum.shift == 0 && self.has_address(&indices)) {
+        match (has_address(self.walker.code, &bases), sum.shift == 0 && has_address(self.walker.code, &indices)) {
             (true, false) if sum.index.is_some() => bases.retain(|value| matches!(value, Value::Constant(_))),
             (false, true) if sum.base.is_some() => indices.retain(|value| matches!(value, Value::Constant(_))),
             _ => {}
@@ -312,11 +340,13 @@ impl Tracer<'_> {
         if purpose == Purpose::Address && sum.index.is_some() {
             // Unscaled, either register may be the index.
             let may_be_in_base = sum.shift == 0
-                && indices.iter().any(|value| matches!(value, Value::Constant(_)) && !self.is_small_number(*value));
+                && indices
+                    .iter()
+                    .any(|value| matches!(value, Value::Constant(_)) && !is_small_number(self.walker.code, *value));
             let candidates = if may_be_in_base && sum.base.is_some() { &mut bases } else { &mut indices };
             for value in candidates {
                 let is_unchecked = matches!(value, Value::Constant(_) | Value::Indexed { count: None, .. });
-                if sum.shift > 0 && is_unchecked || self.is_small_number(*value) {
+                if sum.shift > 0 && is_unchecked || is_small_number(self.walker.code, *value) {
                     *value = Value::Opaque;
                 }
             }
@@ -337,27 +367,11 @@ impl Tracer<'_> {
         }
     }
 
-    /// Whether the value is a constant that is no address, or an unchecked index plus one.
-    fn is_small_number(&self, value: Value) -> bool {
-        let source = self.walker.code.source;
-        let number = match value {
-            Value::Constant(number @ ..MOST_ENTRIES) => number,
-            Value::Indexed { base, stride: 1, count: None } if (base as i64).unsigned_abs() < MOST_ENTRIES => base,
-            _ => return false,
-        };
-        source.memory(Address(number)).is_none()
-    }
-
-    fn has_address(&self, values: &[Value]) -> bool {
-        let code = self.walker.code;
-        values.len() > 1 && values.iter().any(|value| matches!(value, Value::Constant(constant) if code.source.memory(wrapped(code, *constant)).is_some()))
-    }
-
     fn load(&mut self, address: Sum, width: Width, point: Point, purpose: Purpose) -> Vec<Value> {
         // x86 can compare an index in memory, and load it afterwards.
         if let Some(branch) = self.walker.only_path_to(point.instruction.address).next()
             && branch.flow == Flow::Jump
-            && let Some(index) = self.checked_index(Holder::Memory(address), &branch, false)
+            && let Some(index) = checked_index(self.walker, Holder::Memory(address), &branch, false)
         {
             return vec![index];
         }
@@ -369,70 +383,14 @@ impl Tracer<'_> {
         let mut values = Vec::new();
         for place in places {
             values.push(match place {
-                Value::Constant(address) if is_indexed => self.entry(address, 0, Some(1), width),
-                Value::Constant(address) => self.constant_at(address, width).map_or(Value::Opaque, Value::Constant),
-                Value::Indexed { base, stride, count } => self.entry(base, stride, count, width),
+                Value::Constant(address) if is_indexed => entry(self.walker.code, address, 0, Some(1), width),
+                Value::Constant(address) => {
+                    constant_at(self.walker.code, address, width).map_or(Value::Opaque, Value::Constant)
+                }
+                Value::Indexed { base, stride, count } => entry(self.walker.code, base, stride, count, width),
                 _ => Value::Opaque,
             });
         }
         values
     }
-
-    fn entry(&self, address: u64, stride: u64, count: Option<u64>, width: Width) -> Value {
-        let code = self.walker.code;
-        let address = wrapped(code, address);
-        if code.source.memory(address).is_none() && !code.region.code.range().contains(&address) {
-            return Value::Opaque;
-        }
-        // An index that counts bytes was scaled in a way that we did not follow, and its bound is not in entries.
-        let size = u64::from(width.size.max(1));
-        let count = if stride >= size || count == Some(1) { count } else { None };
-        Value::Entry(TableShape { address, stride: stride.max(size), width, shift: 0, base: 0, count })
-    }
-
-    fn constant_at(&self, address: u64, width: Width) -> Option<u64> {
-        let code = self.walker.code;
-        let address = wrapped(code, address);
-        if code.source.memory(address)?.is_writable && !code.region.code.range().contains(&address) {
-            return None;
-        }
-        let number = code.source.number_at(address, width.size)?;
-        Some(if width.signed { sign_extend(number, 8 * u32::from(width.size)) as u64 } else { number })
-    }
-
-    /// The value in `holder` on one side of `branch`, if the branch checks its range.
-    fn checked_index(&self, holder: Holder, branch: &Instruction, is_taken: bool) -> Option<Value> {
-        const LONGEST_CHECK: usize = 12;
-        let code = self.walker.code;
-        if !branch.conditional || !code.decoder.may_check_range(code.region.code.of(branch)) {
-            return None;
-        }
-        let mut run: Vec<Instruction> = self.walker.only_path_to(branch.address).take(LONGEST_CHECK).collect();
-        run.reverse();
-        run.push(*branch);
-        let check = code.decoder.range_check(code.region.code, &run)?;
-        let count = check.value_count(is_taken).filter(|count| (1..=MOST_ENTRIES).contains(count))?;
-
-        let mut history =
-            History::new(run.into_iter().rev(), |instruction, steps| self.walker.steps(instruction, steps));
-        let before_branch = history.before(branch.address)?;
-        let before_check = history.before(check.address)?;
-        let is_same = match (holder, check.subject) {
-            (Holder::Register(index), Holder::Register(subject)) => {
-                history.derivation(index, before_branch) == history.derivation(subject, before_check)
-            }
-            (Holder::Memory(index), Holder::Memory(subject)) => index == subject,
-            (Holder::Memory(place), Holder::Register(subject)) => {
-                is_load_of(history.derivation(subject, before_check), place)
-            }
-            (Holder::Register(index), Holder::Memory(place)) => {
-                is_load_of(history.derivation(index, before_branch), place)
-            }
-        };
-        is_same.then_some(Value::Indexed { base: 0, stride: 1, count: Some(count) })
-    }
-}
-
-fn is_load_of(derivation: Derivation, place: Sum) -> bool {
-    matches!(derivation, Derivation { root: Root::Load { address, .. }, added: 0 } if address == place)
 }

@@ -6,7 +6,7 @@ use crate::arch::{Width, sign_extend};
 /// More possibilities than this count as [`Value::Computed`].
 const MOST_VALUES: usize = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Value {
     Constant(u64),
     /// `base + n * stride`, for some `n` below `count`.

@@ -19,7 +19,7 @@ use crate::code::sources::{
     UnnamedReference,
 };
 use crate::code::sources::{linker_made, stubs};
-use crate::format::elf::unwind::UnwindEntry;
+use crate::format::elf::unwind::{LandingPads, UnwindEntry};
 use crate::format::{Address, Binary, FileKind, Image, SectionIndex, SymbolIndex, SymbolKind, is_got};
 use crate::inputs::Standing;
 use crate::map::{Document, Fixup, Mark, Tables};
@@ -87,7 +87,9 @@ impl<'a> LinkedSource<'a> {
                 // A slot with no symbol is filled by a function that picks an implementation, and that has the name.
                 stubs::slot_symbol(&self.loaded, &self.dynamic, slot).or_else(|| {
                     let resolver = stubs::slot_resolver(&self.loaded, slot)?;
-                    resolvers.iter().find(|(address, ..)| *address == resolver).map(|(.., name)| *name)
+                    let (address, _, name) =
+                        resolvers.get(resolvers.partition_point(|(address, ..)| *address < resolver))?;
+                    (*address == resolver).then_some(*name)
                 })
             });
         }
@@ -309,7 +311,7 @@ impl Source for LinkedSource<'_> {
         self.loaded.unwind_entries()
     }
 
-    fn landing_pads(&self) -> &[Address] {
+    fn landing_pads(&self) -> &LandingPads {
         self.loaded.landing_pads()
     }
 
@@ -322,16 +324,14 @@ impl Source for LinkedSource<'_> {
         self.labels.get_or_init(|| {
             let arch = self.loaded.arch;
             let mut labels = Labels::default();
-            for reloc in
-                self.loaded.image.dynamic_relocations().all().iter().filter(|reloc| arch.is_relative(reloc.kind))
-            {
-                let pointer = match reloc.addend {
-                    Some(addend) => Some(addend as u64),
-                    None => self.number_at(Address(reloc.offset), self.symbols.pointer_size()),
-                };
-                if let Some(target) = pointer.map(|pointer| arch.code_address(Address(pointer)))
-                    && self.code.iter().any(|section| section.code.range().contains(&target))
-                {
+            let dynamic = self.loaded.image.dynamic_relocations();
+            let word_at = |place| self.number_at(place, self.symbols.pointer_size());
+            let relative = dynamic.all().iter().filter(|reloc| arch.is_relative(reloc.kind));
+            let pointers = relative
+                .filter_map(|reloc| reloc.addend.map(|addend| addend as u64).or_else(|| word_at(Address(reloc.offset))))
+                .chain(dynamic.relr_places().filter_map(word_at));
+            for target in pointers.map(|pointer| arch.code_address(Address(pointer))) {
+                if self.code.iter().any(|section| section.code.range().contains(&target)) {
                     labels.in_data.push(target);
                 }
             }

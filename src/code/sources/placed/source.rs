@@ -16,7 +16,7 @@ use crate::code::sources::{
     TableExtent, UnnamedReference,
 };
 use crate::code::sources::{address_map, linker_made, stubs};
-use crate::format::elf::unwind::UnwindEntry;
+use crate::format::elf::unwind::{LandingPads, UnwindEntry};
 use crate::format::{Address, Binary, Binding, Image, Reloc, SectionIndex, SymbolIndex};
 use crate::inputs::{Index, IndexedObject, NameId, Object, ObjectIndex, Place, SectionId};
 use crate::place::{GapKind, Location, Placement};
@@ -218,7 +218,7 @@ impl Source for PlacedSource<'_> {
         self.context.loaded.unwind_entries()
     }
 
-    fn landing_pads(&self) -> &[Address] {
+    fn landing_pads(&self) -> &LandingPads {
         self.context.loaded.landing_pads()
     }
 

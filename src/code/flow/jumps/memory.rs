@@ -1,0 +1,45 @@
+//! What the file's memory says about the numbers that a trace meets.
+
+use super::table::{MOST_ENTRIES, TableShape, wrapped};
+use super::value::Value;
+use crate::arch::{Width, sign_extend};
+use crate::code::decode::Disassembly;
+use crate::format::Address;
+
+/// Whether the value is a constant that is no address, or an unchecked index plus one.
+pub fn is_small_number(code: &Disassembly, value: Value) -> bool {
+    let source = code.source;
+    let number = match value {
+        Value::Constant(number @ ..MOST_ENTRIES) => number,
+        Value::Indexed { base, stride: 1, count: None } if (base as i64).unsigned_abs() < MOST_ENTRIES => base,
+        _ => return false,
+    };
+    source.memory(Address(number)).is_none()
+}
+
+/// Whether there are several values, and one is an address in the file.
+pub fn has_address(code: &Disassembly, values: &[Value]) -> bool {
+    values.len() > 1 && values.iter().any(|value| matches!(value, Value::Constant(constant) if code.source.memory(wrapped(code, *constant)).is_some()))
+}
+
+/// What a load from a table gives.
+pub fn entry(code: &Disassembly, address: u64, stride: u64, count: Option<u64>, width: Width) -> Value {
+    let address = wrapped(code, address);
+    if code.source.memory(address).is_none() && !code.region.code.range().contains(&address) {
+        return Value::Opaque;
+    }
+    // An index that counts bytes was scaled in a way that we did not follow, and its bound is not in entries.
+    let size = u64::from(width.size.max(1));
+    let count = if stride >= size || count == Some(1) { count } else { None };
+    Value::Entry(TableShape { address, stride: stride.max(size), width, shift: 0, base: 0, count })
+}
+
+/// What a load from `address` gives, unless the program may have changed it.
+pub fn constant_at(code: &Disassembly, address: u64, width: Width) -> Option<u64> {
+    let address = wrapped(code, address);
+    if code.source.memory(address)?.is_writable && !code.region.code.range().contains(&address) {
+        return None;
+    }
+    let number = code.source.number_at(address, width.size)?;
+    Some(if width.signed { sign_extend(number, 8 * u32::from(width.size)) as u64 } else { number })
+}
