@@ -33,6 +33,24 @@
 /* With angle brackets and no folder to search, gcc takes the question itself for an error. */
 #if !defined(__KERNEL__) && __has_include("stddef.h") && __has_include("stdint.h")
 #include <stddef.h>
+/* A hosted compiler's <stdint.h> hands over to the C library's. With no sysroot, gcc finds none, and clang finds that
+ * of the build machine, which lacks the files for this CPU. */
+#if !__STDC_HOSTED__
+#define LDMARK_HAS_STDINT_ 1
+#elif __has_include("bits/platform/x86.h") && !defined(__x86_64__) && !defined(__i386__)
+#define LDMARK_HAS_STDINT_ 0
+#elif __has_include("gnu-versions.h") && !__has_include("gnu/stubs.h")
+#define LDMARK_HAS_STDINT_ 0
+#elif defined(__clang__) || __has_include("stdlib.h")
+#define LDMARK_HAS_STDINT_ 1
+#else
+#define LDMARK_HAS_STDINT_ 0
+#endif
+#else
+#define LDMARK_HAS_STDINT_ 0
+#endif
+
+#if LDMARK_HAS_STDINT_
 #include <stdint.h>
 #else
 /* A program without the standard headers has its own idea of these types, or none. A typedef could clash with it. */
@@ -83,4 +101,14 @@ extern "C" {
 #endif
 
 #endif /* the readers */
+
+/* -Wshadow passes over a name that a system header spells. The pragma lasts only to the end of this file. */
+#ifdef LDMARK_SHARES_NAMES_
+#if __INCLUDE_LEVEL__ > 0
+#pragma clang system_header
+#endif
+#define LDMARK_AT_(count) ldmark_at_
+#define LDMARK_HELD_(count) ldmark_value_
+#endif
+
 #endif /* LDMARK_H */

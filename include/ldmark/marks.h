@@ -90,13 +90,19 @@
 
 /* A record that needs operands borrows its text from a record of kind 9 with the same id. The line is part of the id
  * because LTO merges files, and each file counts from zero. */
-#define LDMARK_COUNTED_(macro, ...) LDMARK_APPLY_(macro, __COUNTER__, __VA_ARGS__)
+#define LDMARK_COUNTED_(macro, ...) LDMARK_APPLY_(macro, LDMARK_COUNT_, __VA_ARGS__)
 #define LDMARK_APPLY_(macro, count, ...) macro((__LINE__ * 4096 + count) & 0x7fffffff, count, __VA_ARGS__)
 
-/* Under -pedantic, clang 22 calls __COUNTER__ an extension. A _Pragma around each use would come too late when a mark
- * is the argument of another macro, so this lasts for the rest of the file. */
+/* Under -pedantic, clang 22 calls __COUNTER__ an extension. When a mark is the argument of another macro, only a pragma
+ * for the whole file could stop that warning, and it would hide the user's own. So there the marks of one line share an
+ * id, which leaves each record to borrow from the one right before it, and nested accesses share their variables' names. */
 #if defined(__clang__) && __clang_major__ >= 22
-#pragma clang diagnostic ignored "-Wc2y-extensions"
+#define LDMARK_COUNT_ 0
+#define LDMARK_SHARES_NAMES_
+#else
+#define LDMARK_COUNT_ __COUNTER__
+#define LDMARK_AT_(count) ldmark_at##count##_
+#define LDMARK_HELD_(count) ldmark_value##count##_
 #endif
 
 /* `%c` takes the prefix off a constant on these CPUs. Others have no prefix, and on s390 it would keep only a byte. */
@@ -135,22 +141,22 @@ template <class T> T ldmark_pointee_(const volatile T *);
  * Accesses nest, so the count gives their variables names of their own. */
 #define LDMARK_LOAD(name, ...) __extension__({ LDMARK_COUNTED_(LDMARK_LOAD_, name, (__VA_ARGS__)) })
 #define LDMARK_LOAD_(id, count, name, pointer)                                                     \
-    const volatile LDMARK_POINTEE_(pointer) *ldmark_at##count##_ = pointer;                        \
-    LDMARK_POINTEE_(ldmark_at##count##_) ldmark_value##count##_;                                   \
+    const volatile LDMARK_POINTEE_(pointer) *LDMARK_AT_(count) = pointer;                          \
+    LDMARK_POINTEE_(LDMARK_AT_(count)) LDMARK_HELD_(count);                                        \
     LDMARK_PLAIN_(9, id, name, "");                                                                \
-    LDMARK_EMIT_(LDMARK_BRACKET_(5, id, "%0") : "+r"(ldmark_at##count##_));                        \
-    ldmark_value##count##_ = *ldmark_at##count##_;                                                 \
-    LDMARK_EMIT_(LDMARK_BRACKET_(7, id, "") : "+r"(ldmark_value##count##_));                       \
-    ldmark_value##count##_;
+    LDMARK_EMIT_(LDMARK_BRACKET_(5, id, "%0") : "+r"(LDMARK_AT_(count)));                          \
+    LDMARK_HELD_(count) = *LDMARK_AT_(count);                                                      \
+    LDMARK_EMIT_(LDMARK_BRACKET_(7, id, "") : "+r"(LDMARK_HELD_(count)));                          \
+    LDMARK_HELD_(count);
 
 #define LDMARK_STORE(name, pointer, ...) do { LDMARK_COUNTED_(LDMARK_STORE_, name, (pointer), (__VA_ARGS__)) } while (0)
 #define LDMARK_STORE_(id, count, name, pointer, value)                                             \
-    volatile LDMARK_POINTEE_(pointer) *ldmark_at##count##_ = pointer;                              \
-    LDMARK_POINTEE_(ldmark_at##count##_) ldmark_value##count##_ = value;                           \
+    volatile LDMARK_POINTEE_(pointer) *LDMARK_AT_(count) = pointer;                                \
+    LDMARK_POINTEE_(LDMARK_AT_(count)) LDMARK_HELD_(count) = value;                                \
     LDMARK_PLAIN_(9, id, name, "");                                                                \
-    LDMARK_EMIT_(LDMARK_BRACKET_(6, id, "%0") : "+r"(ldmark_at##count##_), "+r"(ldmark_value##count##_)); \
-    *ldmark_at##count##_ = ldmark_value##count##_;                                                 \
-    LDMARK_EMIT_(LDMARK_BRACKET_(7, id, "") : : "r"(ldmark_at##count##_));
+    LDMARK_EMIT_(LDMARK_BRACKET_(6, id, "%0") : "+r"(LDMARK_AT_(count)), "+r"(LDMARK_HELD_(count))); \
+    *LDMARK_AT_(count) = LDMARK_HELD_(count);                                                      \
+    LDMARK_EMIT_(LDMARK_BRACKET_(7, id, "") : : "r"(LDMARK_AT_(count)));
 
 /* The file's name becomes part of the user's template, where a folder's `%` would be an operand. */
 #ifdef __FILE_NAME__

@@ -2,11 +2,12 @@
  *
  * ldmark writes the map into the room that LDMARK_RESERVE or --ldmark-embed made. These functions read it in place.
  * They give run-time addresses, without the Thumb bit. They take O(log n), allocate nothing, need no libc, and are
- * safe in a signal handler. A null table is an empty one. A text that is absent reads as "".
+ * safe in a signal handler. A null table is an empty one. A text that is absent reads as "", as do
+ * `function`, `callee`, `class_name`, `symbol` and `source` unless the link had `table=full`.
  *
  *   struct ldmark_call call;
  *   for (size_t i = 0; ldmark_get_call(ldmark_own_table(), i, &call); i++)
- *       puts(call.callee);
+ *       printf("%p\n", call.return_address);
  */
 
 /* The bits of ldmark_tables(). */
@@ -67,7 +68,9 @@ static inline const struct ldmark_table *ldmark_own_table(void) {
 }
 
 /* A bit of enum ldmark_kind for each table present. It tells "no" from "no table". */
-static inline unsigned ldmark_tables_in(const struct ldmark_table *table) { return table ? ldmark_u32_(table, 12) : 0; }
+static inline unsigned ldmark_tables_in(const struct ldmark_table *table) {
+    return table ? ldmark_u32_(table, 12) & 0xffff : 0; /* the upper half is about the layout */
+}
 
 /* Whether `pc` is in the code that the table describes. */
 static inline int ldmark_covers(const struct ldmark_table *table, const void *pc) {
