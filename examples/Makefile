@@ -35,17 +35,17 @@ first: setup
 	$(RUN) $(OUT)/first
 
 return-addresses: setup
-	$(LDMARK) run --emit=calls --embed -- $(CXX) $(FLAGS) shapes.cc -o $(OUT)/shapes
+	$(LDMARK) run --emit=calls --embed --table=full -- $(CXX) $(FLAGS) shapes.cc -o $(OUT)/shapes
 	$(RUN) $(OUT)/shapes all
 
 virtual-return-addresses: setup
 	$(BUILD_PASS) OUT=$(abspath $(OUT))/ldmark-pass.so
-	LDMARK_PASS=virtual-calls $(LDMARK) run --emit=calls --embed -- $(CLANG) --driver-mode=g++ $(FLAGS) \
+	LDMARK_PASS=virtual-calls $(LDMARK) run --emit=calls --embed --table=full -- $(CLANG) --driver-mode=g++ $(FLAGS) \
 	    $$($(LDMARK) pass-flags $(OUT)/ldmark-pass.so) shapes.cc -o $(OUT)/shapes
 	$(RUN) $(OUT)/shapes virtual
 
 blocks: setup
-	$(LDMARK) run --emit=blocks --embed -- $(CC) $(FLAGS) blocks.c -o $(OUT)/blocks
+	$(LDMARK) run --emit=blocks --embed --table=full -- $(CC) $(FLAGS) blocks.c -o $(OUT)/blocks
 	$(LDMARK) blocks $(OUT)/blocks --function collatz
 	$(RUN) $(OUT)/blocks
 

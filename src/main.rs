@@ -1,10 +1,53 @@
 //! The name that the program is called by picks its role; see `ldmark::cli`.
 
-/// The analyses make many small allocations on every core.
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::LazyLock;
+
+#[cfg(not(feature = "fast-allocator"))]
+use System as Fast;
 #[cfg(feature = "fast-allocator")]
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+use mimalloc::MiMalloc as Fast;
 
 fn main() -> std::process::ExitCode {
     ldmark::cli::main()
+}
+
+/// The analyses make many small allocations on every core, at which mimalloc is faster than the system. But it reserves
+/// addresses 32 MiB at a time, which a limit on memory may not allow.
+struct FastUnlessLimited;
+
+#[global_allocator]
+static ALLOCATOR: FastUnlessLimited = FastUnlessLimited;
+static IS_LIMITED: LazyLock<bool> = LazyLock::new(|| ldmark::cli::memory_limit().is_some());
+
+fn checked(block: *mut u8) -> *mut u8 {
+    if block.is_null() {
+        ldmark::cli::on_lack_of_memory();
+    }
+    block
+}
+
+// SAFETY: `IS_LIMITED` never changes, so every call goes to one and the same allocator.
+unsafe impl GlobalAlloc for FastUnlessLimited {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        unsafe { if *IS_LIMITED { checked(System.alloc(layout)) } else { Fast.alloc(layout) } }
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        unsafe { if *IS_LIMITED { checked(System.alloc_zeroed(layout)) } else { Fast.alloc_zeroed(layout) } }
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        unsafe { if *IS_LIMITED { System.dealloc(block, layout) } else { Fast.dealloc(block, layout) } }
+    }
+
+    #[inline]
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        unsafe {
+            if *IS_LIMITED { checked(System.realloc(block, layout, size)) } else { Fast.realloc(block, layout, size) }
+        }
+    }
 }

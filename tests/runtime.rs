@@ -13,6 +13,8 @@ const RUST_TABLES: &str = "Tables { marks: true, calls: true, blocks: true, fixu
 fn main() {
     let mut trials = vec![
         CLANG.trial("text_that_would_change_is_refused", [], text_that_would_change_is_refused),
+        CLANG.trial("own_warnings_stay_on", [], own_warnings_stay_on),
+        CLANG.trial("no_sysroot", [], no_sysroot),
         GCC.trial("rust::debug", ["rustc"], |dir, tools| rust(dir, tools, "-Copt-level=0")),
         GCC.trial("rust::release", ["rustc"], |dir, tools| rust(dir, tools, "-Copt-level=3 -Clto")),
         GCC.trial("rust::compact", ["rustc"], rust_with_a_compact_table),
@@ -56,6 +58,27 @@ fn no_warnings(dir: &Scratch, tools: Toolchain) {
             dir.run(format!("{compiler} -xc++ -std=c++11 -Wold-style-cast -O2 {strict}"));
         }
     }
+}
+
+fn own_warnings_stay_on(dir: &Scratch, tools: Toolchain) {
+    for (warning, body) in [
+        ("c2y-extensions", "return __COUNTER__ + *p;"),
+        ("shadow", "return LDMARK_LOAD(\"load\", __extension__({ int *p = 0; p; }));"),
+        ("unused-variable", "int unused; return *p;"),
+    ] {
+        dir.write("main.c", format!("#include \"ldmark.h\"\nint f(int *p) {{ {body} }}\n"));
+        dir.attempt(format!("{} -std=c17 -pedantic -Wall -Wshadow -Werror -c main.c", tools.cc()))
+            .assert_refused(&[warning]);
+    }
+}
+
+fn no_sysroot(dir: &Scratch, _: Toolchain) {
+    dir.write("main.c", include_str!("runtime/macros.c"));
+    for target in ["loongarch64-linux-gnu", "mips-linux-gnu", "riscv32-unknown-elf", "x86_64-linux-gnu --sysroot=none"]
+    {
+        dir.run(format!("clang-22 --target={target} -Wall -Werror -c main.c"));
+    }
+    dir.run("gcc --sysroot=none -Wall -Werror -c main.c");
 }
 
 fn macros(dir: &Scratch, tools: Toolchain, source: &str, flags: &str) {
@@ -137,7 +160,7 @@ fn no_headers(dir: &Scratch, tools: Toolchain) {
 fn big_endian(dir: &Scratch, _: Toolchain) {
     dir.write("main.c", include_str!("runtime/freestanding.c"));
     let flags = "--target=aarch64_be-linux-gnu -O2 -ffreestanding -nostdlib -static -fuse-ld=lld";
-    for form in ["full", "compact"] {
+    for form in ["plain", "compact"] {
         dir.run(format!("ldmark run --table={form} -- clang-22 {flags} main.c -o app && qemu-aarch64_be ./app"));
     }
 }
@@ -185,6 +208,8 @@ fn readers(dir: &Scratch, tools: Toolchain, flags: &str) {
     dir.run(tools.link_command(&arguments));
     assert_eq!(tools.execute(dir, "app"), "tables 0, called properly 0\n");
     tools.link_wrapped(dir, EVERY_TABLE, &arguments);
+    assert_dump(dir, tools, "tables 15, called properly 1", dir.map("app.ldmark.json").without_names());
+    tools.link_wrapped(dir, &format!("{EVERY_TABLE} --table=full"), &arguments);
     assert_dump(dir, tools, "tables 15, called properly 1", dir.map("app.ldmark.json"));
 }
 
@@ -196,7 +221,7 @@ fn compact_readers(dir: &Scratch, tools: Toolchain, flags: &str) {
 
 /// The table in `app`, which must be its sidecar without the names.
 fn compact_table(dir: &Scratch) -> Map {
-    let expected = dir.map("app.ldmark.json").without_names();
+    let expected = dir.map("app.ldmark.json").compacted();
     dir.remove("app.ldmark.json");
     let table = dir.map("app");
     assert!(table.fixups.len() > 64, "the test is broken: there is only one group");
@@ -213,7 +238,7 @@ fn rustc(dir: &Scratch, flags: &str) -> String {
 
 fn rust(dir: &Scratch, tools: Toolchain, flags: &str) {
     dir.write("main.rs", include_str!("runtime/dump.rs"));
-    let outcome = dir.run(format!("ldmark run {EVERY_TABLE} -- {}", rustc(dir, flags)));
+    let outcome = dir.run(format!("ldmark run {EVERY_TABLE} --table=full -- {}", rustc(dir, flags)));
     assert!(!outcome.warns(), "{outcome}");
     let map = assert_dump(dir, tools, RUST_TABLES, dir.map("app.ldmark.json"));
     assert_eq!(map.only("é sorts last").note, r#"100% {a|b} $0 "q" \"#);

@@ -16,9 +16,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 pub use self::launcher::launch;
+pub use self::wrapper::on_lack_of_memory;
+use crate::link::workers;
+pub use crate::link::workers::memory_limit;
 use crate::linker::{lto, shims};
 
 pub fn main() -> ExitCode {
+    workers::keep_within_memory_limit();
     let mut words = std::env::args_os();
     let called_as = PathBuf::from(words.next().unwrap_or_default());
     let words: Vec<OsString> = words.collect();

@@ -1,9 +1,11 @@
 //! The file to which each link under `ldmark run` adds a line, and the summary that is made of it.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Write;
 
-use crate::link::{Outcome, Report, Tally};
+use crate::link::options::Options;
+use crate::link::{Outcome, Report, Setting, Tally};
 use crate::query::counted;
 
 /// Names the file.
@@ -16,6 +18,8 @@ struct LoggedLink {
     output: String,
     outcome: Outcome,
     warnings: usize,
+    settings: Vec<Setting>,
+    effective_settings: Vec<Setting>,
 }
 
 pub fn is_kept() -> bool {
@@ -26,33 +30,78 @@ pub fn is_kept() -> bool {
 pub fn record(report: &Report) {
     let Some(output) = &report.output else { return };
     let Some(log) = std::env::var_os(VARIABLE) else { return };
-    let link = LoggedLink { output: output.display().to_string(), outcome: report.outcome, warnings: report.warnings };
+    let link = LoggedLink {
+        output: output.display().to_string(),
+        outcome: report.outcome,
+        warnings: report.warnings,
+        settings: report.settings.clone(),
+        effective_settings: report.effective_settings.clone(),
+    };
     if let Ok(mut log) = File::options().append(true).open(log) {
         // One write, so that parallel links do not mix their lines.
         let _ = log.write_all((serde_json::to_string(&link).unwrap_or_default() + "\n").as_bytes());
     }
 }
 
-/// The lines to print after a build. `has_requirements` says that the `require` option was set.
-pub fn summary(log: &str, has_requirements: bool) -> Vec<String> {
-    let links: Vec<LoggedLink> = log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
-    let mut lines = Vec::new();
-    let was_any_examined = links.iter().any(|link| matches!(link.outcome, Outcome::Examined(_)));
-    let failed: Vec<&LoggedLink> = links.iter().filter(|link| matches!(link.outcome, Outcome::Failed)).collect();
-    if has_requirements && failed.is_empty() && !was_any_examined {
-        lines.push(unchecked_requirements(&links));
+/// The links of a build that has ended.
+pub struct Build {
+    links: Vec<LoggedLink>,
+}
+
+impl Build {
+    pub fn from_log(log: &str) -> Build {
+        Build { links: log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect() }
     }
-    if !failed.is_empty() {
-        lines.push(format!("the link of {} failed", outputs(&failed)));
+
+    fn failed_links(&self) -> Vec<&LoggedLink> {
+        self.links.iter().filter(|link| matches!(link.outcome, Outcome::Failed)).collect()
     }
-    if links.is_empty() {
-        lines.push(
-            "no links seen; the build may be up to date, or choose its linker by a full path or with `-B`".into(),
-        );
-    } else {
-        lines.push(totals(&links));
+
+    /// Of the options that did nothing. `given` are those that the whole build had, to which its links may have added.
+    pub fn warnings(&self, given: &Options) -> Vec<String> {
+        let mut lines = Vec::new();
+        // The link that an option was meant for may be the one that failed.
+        if !self.failed_links().is_empty() {
+            return lines;
+        }
+        if given.has_requirements() && !self.links.iter().any(|link| matches!(link.outcome, Outcome::Examined(_))) {
+            lines.push(unchecked_requirements(&self.links));
+        }
+        let all: BTreeSet<&Setting> =
+            self.links.iter().flat_map(|link| &link.settings).chain(&given.settings).collect();
+        let effective: BTreeSet<&Setting> = self.links.iter().flat_map(|link| &link.effective_settings).collect();
+        for setting in all.into_iter().filter(|setting| !effective.contains(setting)) {
+            let is_overridden = setting.key == "table" && effective.iter().any(|other| other.key == "table");
+            let cause = if self.links.is_empty() {
+                "no link ran"
+            } else if is_overridden {
+                "the build chose another form"
+            } else {
+                setting.lack()
+            };
+            let mut line = format!("warning: `{setting}` had no effect, as {cause}");
+            if setting.key == "only" && !self.links.is_empty() {
+                line += &format!("; the outputs were {}", outputs(&self.links.iter().collect::<Vec<_>>()));
+            }
+            lines.push(line);
+        }
+        lines
     }
-    lines
+
+    pub fn summary(&self) -> Vec<String> {
+        if self.links.is_empty() {
+            return vec![
+                "no links seen; the build may be up to date, or choose its linker by a full path or with `-B`".into(),
+            ];
+        }
+        let mut lines = Vec::new();
+        let failed = self.failed_links();
+        if !failed.is_empty() {
+            lines.push(format!("the link of {} failed", outputs(&failed)));
+        }
+        lines.push(totals(&self.links));
+        lines
+    }
 }
 
 fn unchecked_requirements(links: &[LoggedLink]) -> String {

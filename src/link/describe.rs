@@ -9,11 +9,12 @@ use anyhow::{Result, bail};
 use super::evidence::PlacedMarks;
 use super::options::Options;
 use super::report::{Outcome, Report, Tally};
-use crate::format::{Address, Image};
+use crate::format::{Address, Image, Room};
 use crate::linker::Invocation;
 use crate::linker::inputs::tidy;
 use crate::map::binary::Layout;
-use crate::map::{Document, Pieces, Status, Strings, Tables, Text, compact};
+use crate::map::embedded::{Form, without_names};
+use crate::map::{Document, Pieces, Status, Strings, Tables, Text, compact, identity};
 use crate::scan;
 use crate::scan::unlinked::ObjectFile;
 use crate::tables::{self, Analysis, Linked, Request};
@@ -21,12 +22,22 @@ use crate::tables::{self, Analysis, Linked, Request};
 /// How many unresolved marks a link names.
 const MOST_NAMED: usize = 10;
 
+/// What to embed.
+#[derive(Default)]
+enum Table {
+    #[default]
+    WholeDocument,
+    Plain(Box<Document<'static>>),
+    Compact(Vec<u8>),
+}
+
 #[derive(Default)]
 pub(super) struct Description {
     pub document: Document<'static>,
     pub pieces: Pieces,
-    /// What to embed in place of the document, with `table=compact`.
-    compact_table: Option<Vec<u8>>,
+    table: Table,
+    /// Where the table goes, if the output has such a place and there is a table to put there.
+    pub room: Option<Room>,
     /// An input has `LDMARK_RESERVE`.
     pub has_reservation: bool,
     /// What the user's language calls that macro, where we know.
@@ -74,7 +85,7 @@ impl Description {
         let Analysis { mut document, mut pieces, mut selected, warnings, .. } = analysis;
         marks.append(&mut selected);
         let reserving_macro = survey.reserving_macro;
-        let has_reservation = reserving_macro.is_some() || crate::map::embedded::Room::find(image).is_some();
+        let has_reservation = reserving_macro.is_some() || Room::find(image).is_some();
         // The process is about to end, which frees them faster.
         std::mem::forget((survey, placement));
         if marks.is_empty() && !options.analyses_code() && !has_reservation {
@@ -97,17 +108,25 @@ impl Description {
             let reason = document.string(first.text);
             shortfalls.push(format!("{size} bytes of code are not covered, from {}: {reason}", first.address));
         }
-        report.lap("resolving marks, and hashing the code");
-        let mut compact_table = None;
-        if options.compact && (options.embed || has_reservation) {
+        let wants_table = options.embed || has_reservation;
+        // A linker script may have merged the room into another section.
+        let room = if wants_table { Room::find(image).or_else(|| Room::between_symbols(image)) } else { None };
+        identity::record(&mut document, image, room, has_fixed_build_id(invocation));
+        report.lap("resolving marks, and hashing the program");
+        let mut table = Table::WholeDocument;
+        if wants_table && options.table != Form::Full {
             pieces.move_into(&mut document);
-            compact_table = Some(compact::encode(&document, image)?);
-            report.lap("packing the table");
+            table = match options.table {
+                Form::Compact => Table::Compact(compact::encode(&document, image)?),
+                _ => Table::Plain(without_names(document.clone())?.into()),
+            };
+            report.lap("making the table");
         }
         Ok(Description {
             document,
             pieces,
-            compact_table,
+            table,
+            room,
             has_reservation,
             reserving_macro,
             is_of_object: false,
@@ -125,9 +144,10 @@ impl Description {
     }
 
     pub fn layout(&self, address: Address) -> Result<Layout<'_>> {
-        match &self.compact_table {
-            Some(bytes) => Ok(Layout::of_encoded(bytes, address)),
-            None => Layout::with_pieces(&self.document, &self.pieces, address),
+        match &self.table {
+            Table::WholeDocument => Layout::with_pieces(&self.document, &self.pieces, address),
+            Table::Plain(document) => Layout::of(document, address),
+            Table::Compact(bytes) => Ok(Layout::of_encoded(bytes, address)),
         }
     }
 
@@ -160,6 +180,7 @@ impl Description {
             }
         }
         report.outcome = Outcome::Examined(tally);
+        report.note_effects(|setting| setting.shows_in(&self.document, self.room.is_some()));
         for warning in &self.warnings {
             report.warn(warning);
         }
@@ -171,6 +192,13 @@ impl Description {
         }
         options.check_required(&self.document)
     }
+}
+
+/// Whether the user chose the build ID, rather than let the linker hash the output.
+fn has_fixed_build_id(invocation: &Invocation) -> bool {
+    let option = invocation.arguments.last(&["build-id"]);
+    option.is_some_and(|item| item.bytes().to_ascii_lowercase().starts_with(b"0x"))
+        || invocation.identity.script_mentions("build-id=0x")
 }
 
 /// Every large program that a compiler pass observes loses a few marks, so only `strict` complains of those.

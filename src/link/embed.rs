@@ -4,41 +4,41 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use object::elf;
 
 use super::describe::Description;
 use super::options::Options;
 use super::report::Report;
 use super::run::{FinishedLink, Session, Streams, run_linker};
-use crate::format::{Address, Binary, Image, Mapping, Section};
+use crate::format::{Address, Binary, Image, Mapping, Room, Section};
 use crate::linker::arguments::{INPUT, Item, with_path};
 use crate::linker::inputs::ScriptEffects;
-use crate::linker::{Arguments, Family, MemoryFile, RemoveOnDrop};
+use crate::linker::{Arguments, Family, MemoryFile, RemoveOnDrop, cache};
 use crate::map::Tables;
-use crate::map::embedded::{self, Room};
+use crate::map::embedded::{self, Form};
 
 const SCRIPT_LINE: &str = "`ldmark_table : { KEEP(*(ldmark_table)) }`";
 
-fn find_room(description: &Description, options: &Options, image: &Image) -> Option<Room> {
-    match Room::find(image) {
-        None if description.has_reservation || options.embed => Room::between_symbols(image),
-        found => found,
-    }
-}
-
-/// How much room `embed` has yet to add. Without that option, too little room is an error.
-pub(super) fn missing_room(description: &Description, options: &Options, image: &Image) -> Result<Option<u64>> {
+/// How much room `embed` has yet to add. Without that option, too little room is an error. `relinks` counts the
+/// earlier attempts to add it.
+pub(super) fn missing_room(description: &Description, options: &Options, relinks: u32) -> Result<Option<u64>> {
     if !description.has_content(options) && !description.has_reservation {
         return Ok(None);
     }
     let needed = description.layout(Address(0))?.size();
-    // Making room can change the table a little. A compact one also packs less well once the code is shuffled.
-    let may_be_shuffled = options.compact && options.tables.has(Tables::BLOCKS) && options.tables.has(Tables::FIXUPS);
-    let spare = if may_be_shuffled { needed / 12 + 256 } else { needed / 256 + 64 };
-    let enough = (needed + spare).next_multiple_of(64);
-    match find_room(description, options, image) {
+    // Making room moves the data, and so changes the table a little. A compact one changes more, as the distances that it
+    // packs grow, and packs less well again once the code is shuffled.
+    let may_be_shuffled = options.tables.has(Tables::BLOCKS) && options.tables.has(Tables::FIXUPS);
+    let spare = match options.table {
+        Form::Compact if may_be_shuffled => needed / 12 + 256,
+        Form::Compact => needed / 32 + 64,
+        Form::Plain | Form::Full => needed / 256 + 64,
+    };
+    // Each attempt that fell short makes the next four times as generous.
+    let enough = (needed + (spare << (2 * relinks))).next_multiple_of(64);
+    match description.room {
         Some(room) if room.size >= needed => Ok(None),
         room if options.embed && (description.has_content(options) || room.is_some()) => Ok(Some(enough)),
         Some(Room { size, .. }) => {
@@ -64,15 +64,15 @@ pub(super) fn relink_with_room<'s>(
     report: &mut Report,
 ) -> Result<FinishedLink<'s>> {
     let invocation = session.invocation;
-    let object = session.scratch.new_file(".o", &embedded::reservation(image, size)?)?;
-    // The user's list of dependencies must not name our temporary object.
+    let object = lasting_file(session, ".o", &embedded::reservation(image, size)?)?;
+    // The user's list of dependencies must not name our object.
     let arguments = invocation.parse(invocation.arguments.without(|item| item.is(&["dependency-file", "reproduce"])));
     let mut words = arguments.words.clone();
     words.insert(place_for_an_object(&arguments), OsString::from(object));
     if invocation.identity.family == Family::Lld
         && let Some(script) = script_to_follow_the_code(scripts, image)
     {
-        words.push(with_path("--script=", &session.scratch.new_file(".ld", &script)?));
+        words.push(with_path("--script=", &lasting_file(session, ".ld", &script)?));
     }
 
     report.say("linking again, with room for the table");
@@ -84,11 +84,27 @@ pub(super) fn relink_with_room<'s>(
     run
 }
 
+/// The linker's map names each input, and must be the same from one link to the next.
+fn lasting_file(session: Session, suffix: &str, contents: &[u8]) -> Result<PathBuf> {
+    match cache::keep_file(suffix, contents) {
+        Some(path) => Ok(path),
+        None => session.scratch.new_file(suffix, contents),
+    }
+}
+
+/// A report of the layout on stdout has to be of the last link, the one with the table. If the user asks for one, this
+/// gives a file in which to hold it back.
+pub(super) fn file_for_stdout(options: &Options, arguments: &Arguments) -> Result<Option<MemoryFile>> {
+    let prints_layout = arguments.has(&["M", "print-map", "cref", "print-memory-usage"])
+        || arguments.last(&["Map"]).is_some_and(|item| matches!(item.bytes(), b"-" | b"/dev/stdout"));
+    Ok(if options.embed && prints_layout { Some(MemoryFile::new()?) } else { None })
+}
+
 /// lld puts a section that the user's script does not name after one like it. Where there is none, and no memory
 /// region to keep to, it goes before the code, and takes the address that the script meant for that.
 fn script_to_follow_the_code(scripts: &ScriptEffects, image: &Image) -> Option<Vec<u8>> {
     let is_constant_data =
-        |section: &Section| section.elf_type() == elf::SHT_PROGBITS && !section.is_code() && !section.is_writable();
+        |section: &Section| section.has_program_bytes() && !section.is_code() && !section.is_writable();
     if !scripts.has_layout || scripts.has_regions || image.loaded.iter().any(|(_, section)| is_constant_data(section)) {
         return None;
     }
@@ -113,17 +129,9 @@ fn place_for_an_object(arguments: &Arguments) -> usize {
 }
 
 /// Writes the table into its room, if there is one. Returns the program's build ID as it is afterwards.
-pub(super) fn patch(
-    description: &Description,
-    options: &Options,
-    arguments: &Arguments,
-    image: &Image,
-) -> Result<Vec<u8>> {
+pub(super) fn patch(description: &Description, output: &Path, image: &Image) -> Result<Vec<u8>> {
     let mut build_id = image.build_id().unwrap_or_default().to_vec();
-    if !description.has_content(options) && !description.has_reservation {
-        return Ok(build_id);
-    }
-    let Some(room) = find_room(description, options, image) else { return Ok(build_id) };
+    let Some(room) = description.room else { return Ok(build_id) };
     ensure!(
         !image.code_sections().any(|(_, code)| code.contains(room.address)),
         "the linker script puts the table among the code; give it a section: {SCRIPT_LINE}"
@@ -134,7 +142,7 @@ pub(super) fn patch(
         small_patches.push((offset, distance.to_vec()));
     }
     if let Some(old) = image.build_id()
-        && may_change_build_id(arguments, image)
+        && may_change_build_id(description, image)
     {
         build_id = embedded::covering_build_id(old, &table);
         small_patches.push((image.offset_of(old), build_id.clone()));
@@ -142,7 +150,7 @@ pub(super) fn patch(
 
     let write = || {
         // The program is out of sight while it is patched, so a crash leaves no program rather than half of one.
-        let path = arguments.output().canonicalize()?;
+        let path = output.canonicalize()?;
         let (hidden, _) = RemoveOnDrop::file_beside(&path)?;
         fs::rename(&path, hidden.path())?;
         let mut file = File::options().write(true).open(hidden.path())?;
@@ -160,8 +168,7 @@ pub(super) fn patch(
 }
 
 /// An ID that the user chose stays, and so does one that a separate debug file has too.
-fn may_change_build_id(arguments: &Arguments, image: &Image) -> bool {
-    let is_chosen =
-        arguments.last(&["build-id"]).is_some_and(|item| item.bytes().to_ascii_lowercase().starts_with(b"0x"));
-    !is_chosen && image.file.sections_named(b".gnu_debuglink").next().is_none()
+fn may_change_build_id(description: &Description, image: &Image) -> bool {
+    let is_fixed = description.document.identity.is_some_and(|identity| identity.has_fixed_build_id());
+    !is_fixed && !image.names_a_debug_file()
 }

@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 
-use super::facts;
 use super::private::{FirstLink, MapChannel, PrivateLink, add_files_in};
 use super::report::Report;
 use super::run::{FinishedLink, Session};
 use super::survey::Survey;
+use super::{facts, side_files};
 use crate::format::Image;
 use crate::inputs::Index;
 use crate::linker::lto::Catch;
@@ -68,6 +68,7 @@ pub(super) fn gather<'s>(
         // On a full disk, linkers cut the map short and succeed.
         report.say("the map does not account for the code, so it is asked for once more, on a stream");
     }
+    side_files::restore(session, &arguments, report)?;
     Ok(proof)
 }
 

@@ -7,19 +7,22 @@
 //! 5. They are written into the program, after linking again if it lacks the room (`embed`), and beside it (`sidecar`).
 
 mod describe;
+mod effects;
 mod embed;
 mod evidence;
 mod facts;
 mod guard;
 pub mod options;
+pub mod out_of_memory;
 mod parallel_write;
 mod partial;
 mod private;
 mod report;
 mod run;
+mod side_files;
 mod sidecar;
 mod survey;
-mod workers;
+pub mod workers;
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -30,6 +33,7 @@ use std::process::ExitStatus;
 use anyhow::{Context, Result, bail};
 
 use self::describe::Description;
+pub use self::effects::Setting;
 use self::guard::guarded;
 use self::options::Options;
 pub use self::report::{Outcome, Report, Tally};
@@ -60,12 +64,15 @@ pub fn link(called_as: &Path, words: Vec<OsString>, must_return: bool, report: &
         return pass_through(&linker, &verbatim.unwrap_or(arguments.words), false, &scratch);
     }
     report.output = Some(arguments.output());
+    report.settings.clone_from(&options.settings);
+    report.note_effects(|setting| setting.names_output(&arguments.output()));
     if let Some(outcome) = reason_to_pass_through(&arguments, &options) {
         report.outcome = outcome;
         return pass_through(&linker, &verbatim.unwrap_or(arguments.words), must_return, &scratch);
     }
     let invocation = Invocation::new(linker, arguments, verbatim)?;
     report.output = Some(invocation.arguments.output());
+    out_of_memory::prepare(&invocation, &options);
     report.is_verbose = options.verbose;
     report.say(format_args!("the real linker is {}", invocation.linker.path.display()));
     report.say(format_args!("it calls itself {:?}", invocation.identity.version));
@@ -121,7 +128,7 @@ fn link_and_publish(session: Session, report: &mut Report) -> Result<ExitStatus>
         if session.options.insists() || run.is_ok_and(|run| run.survey.has_work()) {
             report.warn("the linker did not write this file, so there is no map; name the output with -o");
         }
-    } else if !Mapping::open(&output).is_ok_and(|file| Image::is_linked(&file)) {
+    } else if !is_linked_file(&output)? {
         if session.options.insists() {
             report.warn("this is not a linked ELF file, so it has no map; link to ELF, and convert that with objcopy");
         }
@@ -134,6 +141,14 @@ fn link_and_publish(session: Session, report: &mut Report) -> Result<ExitStatus>
     Ok(status)
 }
 
+fn is_linked_file(path: &Path) -> Result<bool> {
+    match Mapping::open(path) {
+        Ok(file) => Ok(Image::is_linked(&file)),
+        Err(error) if out_of_memory::is_cause_of(&error) => Err(error),
+        Err(_) => Ok(false),
+    }
+}
+
 /// Describes the output, and publishes that as a table inside it and as a sidecar.
 fn publish<'s>(
     session: Session<'s>,
@@ -144,22 +159,23 @@ fn publish<'s>(
 ) -> Result<()> {
     let Session { invocation, options, files, .. } = session;
     let output = invocation.arguments.output();
-    for _ in 0..=MOST_RELINKS {
+    for relinks in 0..=MOST_RELINKS {
         let file = Mapping::open(&output)?;
         let image = Image::parse(&file)?;
         let opened = run.opened.take().unwrap_or_default();
         let scripts = run.survey.inputs.scripts.clone();
         let proof = evidence::gather(session, run, !opened.is_empty(), &image, report)?;
         let mut description = Description::new(invocation, options, proof, &image, report)?;
-        if let Some(missing) = embed::missing_room(&description, options, &image)? {
+        if let Some(missing) = embed::missing_room(&description, options, relinks)? {
             run = embed::relink_with_room(session, &scripts, &image, missing, report)?;
             continue;
         }
         description.judge(options, report)?;
         files.check_unchanged(&output)?;
-        let build_id = embed::patch(&description, options, &invocation.arguments, &image)?;
+        let build_id = embed::patch(&description, &output, &image)?;
         if description.has_content(options) {
             description.set_build_id(&build_id);
+            sidecar.warn_if_nameless(report);
             let mut write = || sidecar.write(&mut description, &opened);
             if options.analyses_code() {
                 // These would otherwise hold up the process's exit, when only one core can work.

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::effects::{Setting, WATCHED};
+use crate::map::embedded::Form;
 use crate::map::{Document, Format, Tables};
 use crate::scan::{Globs, Import, Wanted};
 use crate::tables::Selector;
@@ -30,7 +32,7 @@ pub const KEYS: [Key; 14] = [
     Key { name: "format", value: Some("FORMAT"), help: "json (the default) or binary" },
     Key { name: "store", value: Some("FOLDER"), help: "Also file the map here, for queries on an installed copy" },
     Key { name: "embed", value: None, help: "Add a table of the right size to the output" },
-    Key { name: "table", value: Some("FORM"), help: "The embedded table: full (the default), or compact and without names" },
+    Key { name: "table", value: Some("FORM"), help: "The embedded table: plain (the default), full with names, or compact" },
     Key { name: "require", value: Some("GLOBS"), help: "Fail unless each matches a live mark" },
     Key { name: "strict", value: None, help: "Fail on an unresolved mark or uncovered code" },
     Key { name: "only", value: Some("GLOBS"), help: "Act on these outputs, and pass other links through" },
@@ -40,6 +42,23 @@ pub const KEYS: [Key; 14] = [
 impl Key {
     pub fn variable(&self) -> String {
         format!("LDMARK_{}", self.name.to_uppercase())
+    }
+
+    /// Whether its values add up. Of any other option's, the last counts.
+    pub fn is_list(&self) -> bool {
+        matches!(self.name, "label" | "emit" | "select" | "import" | "require" | "only")
+    }
+
+    /// Holds a list that `ldmark run` was given. A build may set the other variable for its own ends.
+    pub fn run_variable(&self) -> String {
+        format!("_LDMARK_RUN_{}", self.name.to_uppercase())
+    }
+
+    /// What the environment says of this option, with the name of each variable.
+    pub fn in_environment(&self) -> Vec<(String, OsString)> {
+        let variables = self.is_list().then(|| self.run_variable()).into_iter().chain([self.variable()]);
+        let with_values = variables.filter_map(|variable| std::env::var_os(&variable).map(|value| (variable, value)));
+        with_values.filter(|(_, value)| !value.is_empty()).collect()
     }
 }
 
@@ -61,16 +80,18 @@ pub struct Options {
     pub format: Format,
     pub store: Option<PathBuf>,
     pub embed: bool,
-    /// The embedded table has the compact form.
-    pub compact: bool,
+    pub table: Form,
     pub strict: bool,
     pub verbose: bool,
+    /// What may turn out to have no effect.
+    pub settings: Vec<Setting>,
     required: Vec<(String, Globs)>,
     only: Globs,
 }
 
 impl Options {
-    /// Reads the options, and removes ours from `words`. An argument wins over the environment.
+    /// Reads the options, and removes ours from `words`. A list adds up from all its sources. For any other option,
+    /// an argument wins over the environment.
     pub fn take_from(words: &mut Vec<OsString>) -> Result<Options> {
         let mut given: [Vec<OsString>; KEYS.len()] = Default::default();
         let mut rest = std::mem::take(words).into_iter().peekable();
@@ -87,12 +108,15 @@ impl Options {
             }
         }
         let mut options = Options::default();
-        for (key, values) in KEYS.iter().zip(given) {
-            if !values.is_empty() {
-                options.set(key.name, &values).with_context(|| format!("{PREFIX}{}", key.name))?;
-            } else if let Some(value) = std::env::var_os(key.variable()).filter(|value| !value.is_empty()) {
-                options.set(key.name, &[value]).with_context(|| key.variable())?;
+        for (key, arguments) in KEYS.iter().zip(given) {
+            let is_overridden = !key.is_list() && !arguments.is_empty();
+            let variables = if is_overridden { Vec::new() } else { key.in_environment() };
+            let (mut sources, mut values): (Vec<String>, Vec<OsString>) = variables.into_iter().unzip();
+            if !arguments.is_empty() {
+                sources.push(format!("{PREFIX}{}", key.name));
+                values.extend(arguments);
             }
+            options.set(key.name, &values).with_context(|| sources.join(" or "))?;
         }
         Ok(options)
     }
@@ -110,7 +134,7 @@ impl Options {
                 }
             }
             "select" => self.selectors = list(values)?.into_iter().map(Selector::parse).collect::<Result<_>>()?,
-            "import" => self.wanted.imports = list(values)?.into_iter().map(Import::parse).collect::<Result<_>>()?,
+            "import" => self.wanted.imports = imports(&list(values)?)?,
             "map" if last == "none" => self.sidecar = SidecarPath::None,
             "map" => self.sidecar = SidecarPath::At(last.into()),
             "format" if last == "json" => self.format = Format::Json,
@@ -118,8 +142,10 @@ impl Options {
             "format" => bail!("{last:?} is not a format; write json or binary"),
             "store" => self.store = Some(last.into()),
             "embed" => self.embed = switch(last)?,
-            "table" if last == "full" || last == "compact" => self.compact = last == "compact",
-            "table" => bail!("{last:?} is not a form of table; write full or compact"),
+            "table" if last == "plain" => self.table = Form::Plain,
+            "table" if last == "full" => self.table = Form::Full,
+            "table" if last == "compact" => self.table = Form::Compact,
+            "table" => bail!("{last:?} is not a form of table; write plain, full or compact"),
             "require" => {
                 self.required.clear();
                 for glob in list(values)? {
@@ -131,12 +157,22 @@ impl Options {
             "verbose" => self.verbose = switch(last)?,
             _ => bail!("unknown option {key}"),
         }
+        if WATCHED.contains(&key) {
+            let items = list(if key == "table" { std::slice::from_ref(last) } else { values })?;
+            // `label` replaces the default, so users name that too, whether or not they have such labels.
+            let items = items.into_iter().filter(|item| (key, *item) != ("label", "__ldmark_*"));
+            self.settings.extend(items.map(|item| Setting { key: key.into(), item: item.into() }));
+        }
         Ok(())
     }
 
     /// Whether all the code has to be placed and decoded.
     pub fn analyses_code(&self) -> bool {
         self.tables.has_analysis() || !self.selectors.is_empty()
+    }
+
+    pub fn has_requirements(&self) -> bool {
+        !self.required.is_empty()
     }
 
     /// Whether the user counts on getting a map.
@@ -150,14 +186,7 @@ impl Options {
     }
 
     pub fn applies_to(&self, output: &Path) -> bool {
-        let name = output.file_name().unwrap_or_default().as_bytes();
-        if self.only.is_empty() || self.only.matches(output.as_os_str().as_bytes()) || self.only.matches(name) {
-            return true;
-        }
-        // Cargo links `my_app-HASH`, and the user knows it as `my-app`.
-        let Some((stem, [b'-', hash @ ..])) = name.split_last_chunk::<17>() else { return false };
-        let dashed: Vec<u8> = stem.iter().map(|byte| if *byte == b'_' { b'-' } else { *byte }).collect();
-        hash.iter().all(u8::is_ascii_hexdigit) && (self.only.matches(stem) || self.only.matches(&dashed))
+        self.only.is_empty() || names_output(&self.only, output)
     }
 
     /// The globs of `require` that match no live mark.
@@ -210,7 +239,7 @@ fn is_list_item(key: &str, word: &OsStr) -> bool {
     is_valid && !Path::new(word).is_file()
 }
 
-/// The items in all the `values`, which are split at commas, but not at those in a glob's braces or brackets.
+/// The distinct items in all the `values`, which are split at commas, but not at those in a glob's braces or brackets.
 fn list(values: &[OsString]) -> Result<Vec<&str>> {
     let mut items = Vec::new();
     for value in values {
@@ -225,7 +254,38 @@ fn list(values: &[OsString]) -> Result<Vec<&str>> {
         });
         items.extend(parts.map(str::trim).filter(|item| !item.is_empty()));
     }
+    let mut seen = foldhash::HashSet::default();
+    items.retain(|item| seen.insert(*item));
     Ok(items)
+}
+
+/// The origin of the marks that an import makes, and for `pcsections` the section, which names them.
+pub(super) fn import_source(import: &str) -> (&str, Option<&str>) {
+    let mut parts = import.split(':');
+    (parts.next().unwrap_or_default(), parts.next().map(|section| section.trim_end_matches("!C")))
+}
+
+fn imports(items: &[&str]) -> Result<Vec<Import>> {
+    let mut imports = Vec::new();
+    for (position, item) in items.iter().enumerate() {
+        imports.push(Import::parse(item)?);
+        if let Some(earlier) = items[..position].iter().find(|earlier| import_source(earlier) == import_source(item)) {
+            bail!("{earlier} and {item} give one section two schemas; keep one");
+        }
+    }
+    Ok(imports)
+}
+
+/// Whether any of the globs matches an output's path or its name.
+pub(super) fn names_output(globs: &Globs, output: &Path) -> bool {
+    let name = output.file_name().unwrap_or_default().as_bytes();
+    if globs.matches(output.as_os_str().as_bytes()) || globs.matches(name) {
+        return true;
+    }
+    // Cargo links `my_app-HASH`, and the user knows it as `my-app`.
+    let Some((stem, [b'-', hash @ ..])) = name.split_last_chunk::<17>() else { return false };
+    let dashed: Vec<u8> = stem.iter().map(|byte| if *byte == b'_' { b'-' } else { *byte }).collect();
+    hash.iter().all(u8::is_ascii_hexdigit) && (globs.matches(stem) || globs.matches(&dashed))
 }
 
 fn table(name: &str) -> Result<Tables> {

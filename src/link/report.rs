@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::path::PathBuf;
 use std::time::Instant;
 
+use super::effects::Setting;
+
 /// What one link found.
 #[derive(Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
 pub struct Tally {
@@ -16,7 +18,7 @@ pub struct Tally {
 /// How far a link got, for `ldmark run` to add up.
 #[derive(Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
 pub enum Outcome {
-    /// It wrote no linked ELF file.
+    /// It wrote no linked file.
     #[default]
     NoProgram,
     /// `-r`
@@ -33,6 +35,11 @@ pub struct Report {
     pub output: Option<PathBuf>,
     pub outcome: Outcome,
     pub warnings: usize,
+    /// The settings that this link was given, and those of them that did something.
+    pub settings: Vec<Setting>,
+    pub effective_settings: Vec<Setting>,
+    /// What the linker wrote to stdout, where that was held back until the last link.
+    pub held_stdout: Vec<u8>,
     pub(super) is_verbose: bool,
     lap_started: Instant,
 }
@@ -44,6 +51,9 @@ impl Default for Report {
             output: None,
             outcome: Outcome::default(),
             warnings: 0,
+            settings: Vec::new(),
+            effective_settings: Vec::new(),
+            held_stdout: Vec::new(),
             is_verbose: false,
             lap_started: Instant::now(),
         }
@@ -55,6 +65,10 @@ impl Report {
     pub(super) fn warn(&mut self, message: impl Display) {
         self.lines.push(format!("warning: {}: {message}", self.output.clone().unwrap_or_default().display()));
         self.warnings += 1;
+    }
+
+    pub(super) fn note_effects(&mut self, has_effect: impl Fn(&Setting) -> bool) {
+        self.effective_settings.extend(self.settings.iter().filter(|setting| has_effect(setting)).cloned());
     }
 
     /// A line for `verbose`.

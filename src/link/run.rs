@@ -10,7 +10,7 @@ use super::guard::guarded;
 use super::options::Options;
 use super::report::Report;
 use super::survey::Survey;
-use super::{facts, workers};
+use super::{embed, facts, workers};
 use crate::format::{Binary, Mapping};
 use crate::inputs::Index;
 use crate::linker::dependency_file::DependencyFile;
@@ -64,6 +64,10 @@ pub(super) fn run_linker<'s>(
     if let Streams::Logged(log) = streams {
         command.stdout(log.writer()?).stderr(log.writer()?);
     }
+    let mut held_stdout = embed::file_for_stdout(options, &arguments)?;
+    if let Some(file) = &held_stdout {
+        command.stdout(file.writer()?);
+    }
     report.lap("before the link");
 
     let take_survey = |inputs: Inputs<'s>| {
@@ -83,6 +87,9 @@ pub(super) fn run_linker<'s>(
         })
     })?;
     report.lap("linking, and reading the inputs");
+    if let Some(file) = &mut held_stdout {
+        report.held_stdout = file.contents()?;
+    }
 
     let run = guarded(|| {
         anyhow::ensure!(status.success(), "the link failed");

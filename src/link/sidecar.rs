@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::describe::Description;
 use super::options::{Options, SidecarPath};
 use super::parallel_write;
+use super::report::Report;
 use crate::format::{Address, FileId, Mapping};
 use crate::linker::{Arguments, RemoveOnDrop};
 use crate::map::{Format, binary, json, store};
@@ -16,6 +17,8 @@ use crate::map::{Format, binary, json, store};
 pub(super) struct Sidecar {
     /// Absent if the user wants none.
     path: Option<PathBuf>,
+    /// The default path would be longer than the file system allows.
+    has_no_name: bool,
     format: Format,
     store: Option<PathBuf>,
     /// Maps of the program that the link is about to replace.
@@ -27,9 +30,12 @@ impl Sidecar {
     pub fn plan(options: &Options, arguments: &Arguments) -> Result<Sidecar> {
         let output = arguments.output();
         let mut old_maps = Format::ALL.map(|format| format.beside(&output)).to_vec();
+        let beside = options.format.beside(&output);
+        let has_no_name = matches!(options.sidecar, SidecarPath::Beside) && is_too_long(&beside);
         let path = match &options.sidecar {
             SidecarPath::None => None,
-            SidecarPath::Beside => Some(options.format.beside(&output)),
+            SidecarPath::Beside if has_no_name => None,
+            SidecarPath::Beside => Some(beside),
             SidecarPath::At(path) => {
                 check_chosen_path(path, arguments).with_context(|| path.display().to_string())?;
                 old_maps.push(behind_symbolic_link(path));
@@ -40,7 +46,16 @@ impl Sidecar {
         if let Some(store) = &options.store {
             fs::create_dir_all(store).with_context(|| format!("{}: cannot make the store", store.display()))?;
         }
-        Ok(Sidecar { path, format: options.format, store: options.store.clone(), old_maps })
+        Ok(Sidecar { path, has_no_name, format: options.format, store: options.store.clone(), old_maps })
+    }
+
+    pub fn warn_if_nameless(&self, report: &mut Report) {
+        if self.has_no_name {
+            let suffix = self.format.suffix();
+            report.warn(format_args!(
+                "the name is too long to take `{suffix}`, so there is no sidecar; name one with `map`"
+            ));
+        }
     }
 
     pub fn old_maps(&self) -> &[PathBuf] {
@@ -87,6 +102,10 @@ impl Sidecar {
     }
 }
 
+fn is_too_long(path: &Path) -> bool {
+    path.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::InvalidFilename)
+}
+
 fn file_in_store(path: &Path, description: &mut Description) -> Result<()> {
     fs::create_dir_all(path.with_file_name(""))?;
     replace(path, store::FORMAT, description)
@@ -112,6 +131,7 @@ const IS_NOT_OURS: &str = "the map would overwrite a file that is not a map; rem
 fn check_chosen_path(path: &Path, arguments: &Arguments) -> Result<()> {
     let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
     ensure!(folder.is_dir(), "cannot write the map, as there is no folder {}", folder.display());
+    ensure!(!is_too_long(path), "cannot write the map, as this name is too long");
     ensure!(!path.is_dir(), "cannot write the map, as this is a folder");
     if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
         return Ok(());

@@ -56,14 +56,29 @@ pub(super) fn wait_without_reaping(child: Pid) {
     let _ = rustix::io::retry_on_intr(|| rustix::process::waitid(WaitId::Pid(child), options));
 }
 
+/// Ends the child, and removes what a signal would. This is called from inside the allocator, perhaps by a thread that
+/// holds the list's lock, so it does not wait for that.
+pub fn abandon_link() {
+    let Ok(leftovers) = LEFTOVERS.try_lock() else { return };
+    if let Some(child) = leftovers.child {
+        let _ = rustix::process::kill_process(child, Signal::TERM);
+        let _ = rustix::io::retry_on_intr(|| rustix::process::waitid(WaitId::Pid(child), WaitIdOptions::EXITED));
+    }
+    leftovers.remove_files();
+}
+
 impl Leftovers {
-    pub fn die(&self, signal: i32) -> ! {
+    fn remove_files(&self) {
         if let Some(output) = &self.output {
             output.remove_if_written();
         }
         for path in &self.temporary_paths {
             remove(path);
         }
+    }
+
+    pub fn die(&self, signal: i32) -> ! {
+        self.remove_files();
         // Our own core dump would replace that of a crashed linker.
         let _ = rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
         // SAFETY: the calls take no pointers.

@@ -2,7 +2,7 @@
 
 pub mod arguments;
 pub mod bitcode;
-mod cache;
+pub mod cache;
 mod clang;
 pub mod cleanup;
 pub mod dependency_file;
@@ -20,6 +20,7 @@ pub mod script;
 pub mod shims;
 mod stamp;
 mod temporary;
+mod wrapper_text;
 
 pub use self::arguments::Arguments;
 pub use self::identity::{Family, Identity};

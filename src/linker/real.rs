@@ -109,7 +109,7 @@ impl Linker {
         if !is_script(&self.path) {
             return None;
         }
-        std::fs::read(&self.path).ok()
+        Some(super::wrapper_text::of(&self.path))
     }
 
     pub fn command(&self) -> Command {

@@ -25,9 +25,9 @@ pub enum Error {
     BadMap { path: PathBuf, cause: FormatError },
 }
 
-/// The error for a map that describes other code than the file holds.
+/// The error for a map that describes another build than the file.
 #[derive(Debug, thiserror::Error)]
-#[error("{map} is stale: the code of {program} differs from what it describes; link again through ldmark")]
+#[error("{map} is stale: {program} is not the build that it describes; link again through ldmark")]
 pub struct Stale {
     pub map: PathBuf,
     pub program: PathBuf,

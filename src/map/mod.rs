@@ -1,6 +1,6 @@
 //! The map: its records, its JSON and binary forms, and the table embedded in a program.
 //!
-//! [`MapFile::load`] finds a program's map and checks it against the code. [`MapFile::view`] reads it, with an
+//! [`MapFile::load`] finds a program's map and checks that it is that program's. [`MapFile::view`] reads it, with an
 //! `Option` for whatever may be absent. [`MapFile::document`] gives the records as they are stored.
 //!
 //! ```no_run
@@ -16,13 +16,14 @@
 //! ```
 
 pub mod binary;
-pub mod code_hash;
 #[doc(hidden)]
 pub mod compact;
 mod document;
 pub mod embedded;
 mod error;
 mod file;
+#[doc(hidden)]
+pub mod identity;
 pub mod json;
 mod vectored;
 mod view;
@@ -30,7 +31,7 @@ mod view;
 pub use document::encoding::{Encoding, Part};
 pub use document::origin::Origin;
 pub use document::pieces::Pieces;
-pub use document::records::{Block, Call, Fixup, Function, Mark, Placed, Span, Status};
+pub use document::records::{Block, Call, Extent, Fixup, Function, Identity, Mark, Placed, Span, Status};
 pub use document::strings::{Strings, Text, readable};
 pub use document::{Coverage, Document, Output, Tables};
 pub use error::{Error, FormatError, Stale};

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::format::{Binary, Image, Mapping};
-use crate::map::code_hash::build_id_of;
+use crate::map::identity::build_id_of;
 
 /// A list of folders like `PATH`, which are searched before the system's.
 const FOLDERS_VARIABLE: &str = "LDMARK_DEBUG_PATH";

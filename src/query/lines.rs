@@ -3,12 +3,14 @@
 use std::ops::Range;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
-use gimli::{DwarfSections, EndianSlice, RunTimeEndian};
+use addr2line::{LookupContinuation, LookupResult};
+use anyhow::{Context, Result, ensure};
+use gimli::{DwarfPackage, DwarfSections, EndianSlice, RunTimeEndian};
 use object::Endian;
 use object::elf::SHF_COMPRESSED;
 
 use super::debug_file;
+use super::dwarf::{self, Bytes};
 use crate::code::sources::ObjectSource;
 use crate::format::{Address, Image, Mapping};
 
@@ -37,7 +39,10 @@ pub fn frames_in<R: gimli::Reader>(mut found: addr2line::FrameIter<R>) -> Vec<So
 }
 
 /// Those of a linked file.
-pub struct SourceLines(addr2line::Loader);
+pub struct SourceLines {
+    context: addr2line::Context<Bytes>,
+    package: Option<DwarfPackage<Bytes>>,
+}
 
 impl SourceLines {
     /// From the program itself, or else from its debug file.
@@ -49,19 +54,26 @@ impl SourceLines {
         } else {
             debug_file::of(program, &image).context(NO_LINES)?
         };
-        match addr2line::Loader::new_with_sup(&path, debug_file::supplement_of(&path)) {
-            Ok(loader) => Ok(SourceLines(loader)),
-            Err(error) => bail!("cannot read the DWARF in {}: {error}", path.display()),
-        }
+        let context = addr2line::Context::from_dwarf(dwarf::load(&path)?);
+        let context = context.with_context(|| format!("cannot read the DWARF in {}", path.display()))?;
+        Ok(SourceLines { context, package: dwarf::package_of(&path)? })
     }
 
-    pub fn frames(&self, address: Address) -> Vec<SourceFrame> {
-        self.0.find_frames(address.0).map(frames_in).unwrap_or_default()
+    pub fn frames(&self, address: Address) -> Result<Vec<SourceFrame>> {
+        let mut search = self.context.find_frames(address.0);
+        loop {
+            search = match search {
+                LookupResult::Output(found) => return Ok(found.map(frames_in).unwrap_or_default()),
+                LookupResult::Load { load, continuation } => {
+                    continuation.resume(dwarf::split_unit(&load, self.package.as_ref())?)
+                }
+            };
+        }
     }
 
     /// The rows of the line table that cover `range`.
     pub fn within(&self, range: Range<Address>) -> impl Iterator<Item = LineRow<'_>> {
-        self.0.find_location_range(range.start.0, range.end.0).into_iter().flatten()
+        self.context.find_location_range(range.start.0, range.end.0).into_iter().flatten()
     }
 
     /// The source of the instruction that holds `address`, as `file.c:12`.

@@ -3,6 +3,7 @@
 pub mod bias;
 mod debug_file;
 pub mod diff;
+mod dwarf;
 mod lines;
 pub mod loading;
 pub mod lookup;

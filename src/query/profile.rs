@@ -37,14 +37,13 @@ impl Samples {
         let mut lines: HashMap<Vec<u8>, u64> = HashMap::default();
         let mut line = Vec::new();
         let mut number = 0;
-        while input.read_until(b'\n', &mut line)? > 0 {
+        while readings::next_line(&mut input, &mut line)? {
             number += 1;
             if let Some(count) = lines.get_mut(&line) {
                 *count += 1;
             } else if is_sample(&line, number)? {
                 lines.insert(line.clone(), 1);
             }
-            line.clear();
         }
 
         let by_name = OnceCell::new();

@@ -9,6 +9,8 @@
 //! [    1.2345] RIP: 0010:probe+0x9/0x20 [shop]     a kernel oops
 //! ```
 
+use std::io::{BufRead, Read};
+
 use anyhow::{Result, ensure};
 
 use crate::format::Address;
@@ -31,6 +33,17 @@ pub struct NameAndOffset<'a> {
 /// Without the spaces around it, and without what Windows puts at the start of a file.
 pub fn trimmed(line: &str) -> &str {
     line.trim_start_matches('\u{feff}').trim()
+}
+
+/// The longest demangled names take some tens of kilobytes.
+const LONGEST_LINE: u64 = 1 << 20;
+
+/// Puts the next line in `line`, with its line break. Returns false at the end of the input.
+pub fn next_line(input: &mut impl BufRead, line: &mut Vec<u8>) -> Result<bool> {
+    line.clear();
+    let length = input.take(LONGEST_LINE + 1).read_until(b'\n', line)?;
+    ensure!(length as u64 <= LONGEST_LINE || line.ends_with(b"\n"), "a line is longer than the limit of 1 MiB");
+    Ok(length > 0)
 }
 
 /// Fails for a trimmed line that cannot be one, as it would otherwise count for less than it holds.

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 
 use crate::arch::{self, Rewriter};
 use crate::format::{Address, Image};
-use crate::map::{Document, Fixup, Function, Mark, Origin};
+use crate::map::{Document, Fixup, Function, Mark, Origin, Text};
 
 /// A branch that reaches no farther than this keeps its target with it.
 const SHORT_REACH: i64 = 1 << 15;
@@ -137,12 +137,17 @@ fn shared_borders(map: &Document) -> Vec<Address> {
     }
     for fixup in map.fixups.iter().filter(|fixup| fixup.addend == 0 && fixup.origin() == Origin::Relocation) {
         if let Some(target) = fixup.target()
-            && taken.get(&target).is_some_and(|name| map.bytes(*name) != map.bytes(fixup.symbol))
+            && taken.get(&target).is_some_and(|name| !is_known_to_name(map, fixup, *name))
         {
             borders.push(target);
         }
     }
     borders
+}
+
+/// Whether the fixup's symbol is this one. An embedded table has no names, and so cannot tell.
+pub(super) fn is_known_to_name(map: &Document, fixup: &Fixup, name: Text) -> bool {
+    !map.bytes(name).is_empty() && map.bytes(name) == map.bytes(fixup.symbol)
 }
 
 /// Makes the chunks of one section, in order.

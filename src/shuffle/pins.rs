@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::chunks::Chunks;
+use super::chunks::{Chunks, is_known_to_name};
 use super::fields::{self, FieldChange};
 use crate::arch::text::Part;
 use crate::arch::{Encoding, Rewriter};
@@ -84,10 +84,7 @@ impl PinFinder<'_> {
         }
         // A symbol such as `__start_hot` is the start of the section, whichever function comes first.
         if chunks.sections.iter().any(|section| section.start == target)
-            && self
-                .map
-                .function_at(target)
-                .is_none_or(|first| self.map.bytes(first.name) != self.map.bytes(fixup.symbol))
+            && self.map.function_at(target).is_none_or(|first| !is_known_to_name(self.map, fixup, first.name))
         {
             ranges.push(at(target));
         }

@@ -8,7 +8,8 @@ use super::layout::Moves;
 use crate::arch::{self, Code, Encoding};
 use crate::format::{Address, FileOffset, Image};
 use crate::map::binary::{self, Layout};
-use crate::map::{Block, Call, Document, Fixup, Function, Mark, Placed, Span, Text, code_hash, compact, embedded};
+use crate::map::embedded::Form;
+use crate::map::{Block, Call, Document, Fixup, Function, Mark, Placed, Span, Text, compact, embedded, identity};
 use crate::tables::marks::InstructionText;
 
 /// Completes `bytes`, whose code is shuffled already, and returns their map.
@@ -17,11 +18,12 @@ pub fn finish(old: &Document, moves: &Moves, seed: u64, path: &[u8], bytes: &mut
     let mut map = moved(old, moves);
     move_marks(&mut map, moves, &image);
     // An embedded table has little room to spare, and every hash has the same length.
-    let hash = code_hash::of(&image);
+    let hash = identity::code_hash(&image);
     let start = map.output.code_hash.0 as usize;
     let old_hash =
         map.strings.to_mut().get_mut(start..start + hash.len()).context("its map has no hash of the code")?;
     old_hash.copy_from_slice(hash.as_bytes());
+    identity::renew_data(&mut map, &image);
     map.output.build_id = Text::default();
 
     let mut patches = Vec::new();
@@ -78,6 +80,8 @@ fn moved(old: &Document, moves: &Moves) -> Document<'static> {
         strings: old.strings.to_vec().into(),
         marks: old.marks.to_vec().into(),
         code: old.code.to_vec().into(),
+        identity: old.identity,
+        extents: old.extents.to_vec().into(),
         successors: successors.into(),
         sections: moved_sections(old, moves).into(),
         ..Document::default()
@@ -176,12 +180,13 @@ fn move_marks(map: &mut Document, moves: &Moves, image: &Image) {
 /// `old_strings`.
 fn embedded_table(map: &Document, image: &Image, start: usize, old_strings: usize) -> Result<Vec<u8>> {
     let old_table = &image.file.data[start..];
-    let (header, is_compact) = match compact::header(old_table) {
-        Some(header) => (header, true),
-        None => (binary::header(old_table)?, false),
+    let (header, form) = match compact::header(old_table) {
+        Some(header) => (header, Form::Compact),
+        None if binary::read(old_table)?.has_names() && map.has_names() => (binary::header(old_table)?, Form::Full),
+        None => (binary::header(old_table)?, Form::Plain),
     };
     let room = embedded::Room::find(image).map_or(header.size, |room| room.size).min(old_table.len() as u64) as usize;
-    let mut table = encode(map, image, header.address, is_compact)?;
+    let mut table = encode(map, image, header.address, form)?;
     if table.len() > room {
         // Split sections and new texts take more room than the old ones, and no program reads either as it runs.
         let mut smaller =
@@ -189,7 +194,7 @@ fn embedded_table(map: &Document, image: &Image, start: usize, old_strings: usiz
         for mark in smaller.marks.to_mut().iter_mut().filter(|mark| mark.instruction.0 as usize >= old_strings) {
             mark.instruction = Text::default();
         }
-        table = encode(&smaller, image, header.address, is_compact)?;
+        table = encode(&smaller, image, header.address, form)?;
     }
     if table.len() > room {
         let needed = table.len();
@@ -202,12 +207,12 @@ fn embedded_table(map: &Document, image: &Image, start: usize, old_strings: usiz
     Ok(table)
 }
 
-fn encode(map: &Document, image: &Image, address: Address, is_compact: bool) -> Result<Vec<u8>> {
+fn encode(map: &Document, image: &Image, address: Address, form: Form) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    if is_compact {
-        Layout::of_encoded(&compact::encode(map, image)?, address).write(&mut bytes)?;
-    } else {
-        Layout::of(map, address)?.write(&mut bytes)?;
+    match form {
+        Form::Plain => Layout::of(&embedded::without_names(map.clone())?, address)?.write(&mut bytes)?,
+        Form::Full => Layout::of(map, address)?.write(&mut bytes)?,
+        Form::Compact => Layout::of_encoded(&compact::encode(map, image)?, address).write(&mut bytes)?,
     }
     Ok(bytes)
 }

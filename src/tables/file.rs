@@ -13,7 +13,7 @@ use crate::arch;
 use crate::code::sources::LinkedSource;
 use crate::code::{Model, Name, Source};
 use crate::format::{Image, SymbolIndex};
-use crate::map::{Document, Function, Output, Placed, Strings, Tables, code_hash};
+use crate::map::{Document, Function, Output, Placed, Strings, Tables, identity};
 
 /// A map with `tables`, and no marks. `map` is the file's own, if it has one, and adds names and input sections.
 pub fn of_linked_file(path: &Path, image: &Image, map: Option<&Document>, tables: Tables) -> Result<Document<'static>> {
@@ -94,7 +94,7 @@ pub fn describe_output(path: &Path, image: &Image, document: &mut Document, stri
         path: strings.intern(path.as_os_str().as_bytes()),
         arch: strings.intern(arch::name(&image.file)),
         kind: strings.intern(image.kind()),
-        code_hash: strings.intern(code_hash::of(image)),
+        code_hash: strings.intern(identity::code_hash(image)),
         ..Output::default()
     };
 }

@@ -52,6 +52,11 @@ impl Selector {
         Ok(Selector { kind, functions })
     }
 
+    /// Whether it makes marks of this name in this function.
+    pub fn chooses(&self, mark: &[u8], function: &[u8]) -> bool {
+        KINDS.iter().any(|(kind, name)| *kind == self.kind && name.as_bytes() == mark) && self.covers(function)
+    }
+
     /// A glob may be for the symbol, or for the demangled name with or without its parameters.
     fn covers(&self, function: &[u8]) -> bool {
         let Some(globs) = &self.functions else { return true };

@@ -1,7 +1,7 @@
 //! The compact table, as the queries read it. tests/runtime.rs has the readers inside the program.
 
 use crate::fixtures::{MARKED_MAIN, compile_branchy, decoded_toolchains, wrapper};
-use crate::support::{CLANG, GCC, Scratch, Toolchain, scenario};
+use crate::support::{CLANG, Cpu, GCC, Linker, Scratch, Toolchain, scenario};
 
 const OPTIONS: &str = "--emit=calls,blocks,fixups --embed --table=compact";
 
@@ -20,7 +20,7 @@ fn it_holds_all_but_the_names_of_a_large_program(dir: &Scratch, tools: Toolchain
     assert!(records > 10_000 && table_size(dir) < 4 * records, "{} bytes for {records} records", table_size(dir));
 
     dir.run("rm app.ldmark.json");
-    assert!(dir.map("app") == sidecar.without_names());
+    assert!(dir.map("app") == sidecar.compacted());
     tools.execute(dir, "app");
 }
 
@@ -30,7 +30,7 @@ fn it_is_stale_once_the_code_changes(dir: &Scratch, tools: Toolchain) {
     tools.link_wrapped(dir, &format!("{OPTIONS} --map=none"), "main.o pick.o");
     assert!(memchr::memmem::find(&dir.read("app"), b"in_main").is_some());
     dir.run("strip app && ! grep -q -e helper -e forward -e pick app");
-    dir.attempt("ldmark calls app --function pick").assert_refused(&["compact table has no names"]);
+    dir.attempt("ldmark calls app --function pick").assert_refused(&["table has no names"]);
 
     let mut program = dir.read("app");
     program[dir.map("app").only("in_main").file_offset.unwrap() as usize] ^= 1;
@@ -45,8 +45,16 @@ fn it_is_read_from_a_raw_image(dir: &Scratch, tools: Toolchain) {
     let options = "LDMARK_EMBED=1 LDMARK_EMIT=calls LDMARK_TABLE=compact";
     dir.run(format!("{options} {} -T board.ld -e start main.o -o app && objcopy -O binary app raw", wrapper(tools)));
     let table = dir.map("raw");
-    assert!(table.calls.len() == 1 && table == dir.map("app").without_names());
+    assert!(table.calls.len() == 1 && table == dir.map("app").compacted());
 
     dir.run("objcopy -O binary --only-section ldmark_table app alone");
     dir.attempt("ldmark show alone").assert_refused(&["alone", "needs its code"]);
+}
+
+scenario!(it_fits_although_making_room_changes_its_size, on [Cpu::Aarch64.gcc(Linker::Bfd), GCC]);
+fn it_fits_although_making_room_changes_its_size(dir: &Scratch, tools: Toolchain) {
+    let source = r#"int main(void) { const void *at; LDMARK("here"); return ldmark_find("here", &at, 1) != 1; }"#;
+    tools.compile(dir, "main.c", source, "-include ldmark.h");
+    tools.link_wrapped(dir, "--emit=fixups --embed --table=compact", "main.o -static");
+    tools.execute(dir, "app");
 }

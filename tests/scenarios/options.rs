@@ -59,3 +59,52 @@ fn a_missing_linker_is_named(dir: &Scratch, tools: Toolchain) {
     dir.attempt("ldmark-ld --ldmark-linker=./main.c main.o").assert_refused(&["main.c"]);
     dir.attempt("LDMARK_CC=no-such-driver ldmark-cc main.o").assert_refused(&["no-such-driver"]);
 }
+
+scenario!(lists_add_up_from_every_source, on[GCC]);
+fn lists_add_up_from_every_source(dir: &Scratch, tools: Toolchain) {
+    compile_main(dir, tools);
+    for build in
+        ["gcc -Wl,--ldmark-require=in_main", "env LDMARK_REQUIRE=in_main gcc", "ldmark run --require=in_main -- gcc"]
+    {
+        dir.run(format!("ldmark run -- {build} main.o -o app"));
+        dir.attempt(format!("ldmark run --require=absent -- {build} main.o -o app"))
+            .assert_refused(&["required absent"]);
+    }
+    dir.run("ldmark run --emit=calls -- env LDMARK_EMIT=blocks gcc -Wl,--ldmark-emit=fixups main.o -o app");
+    let map = dir.map("app");
+    assert!(!map.calls.is_empty() && !map.blocks.is_empty() && !map.fixups.is_empty());
+}
+
+scenario!(an_import_that_is_named_twice_counts_once, on[GCC]);
+fn an_import_that_is_named_twice_counts_once(dir: &Scratch, tools: Toolchain) {
+    tools.compile(dir, "main.c", "int main(void) { return 0; }", "-fpatchable-function-entry=5");
+    tools.link_wrapped(dir, "--import=patchable --import=patchable", "main.o -Wl,--ldmark-import=patchable");
+    assert_eq!(dir.map("app").marks.len(), 1);
+    dir.attempt("ldmark run --import=pcsections:s:u8,pcsections:s:u32 -- true").assert_refused(&["two schemas"]);
+}
+
+scenario!(an_option_that_no_link_used_is_named, on[GCC]);
+fn an_option_that_no_link_used_is_named(dir: &Scratch, tools: Toolchain) {
+    tools.compile(dir, "main.c", "int main(void) { return 0; }", "-fpatchable-function-entry=5");
+    tools.compile(dir, "other.c", "void other(void) {}", "");
+    let build = "gcc -shared other.o -o library.so && gcc main.o -o app";
+    for (useful, useless) in [
+        ("label=main", "label=mian"),
+        ("select=return:main", "select=return:mian"),
+        ("select=return:main", "select=store:main"),
+        ("import=patchable", "import=usdt"),
+        ("only=app", "only=ap"),
+    ] {
+        let outcome = dir.run(format!("ldmark run --{useful} --{useless} -- sh -c '{build}'"));
+        assert!(outcome.stderr.contains(&format!("warning: `{useless}` had no effect")), "{outcome}");
+        assert_eq!(outcome.stderr.matches("warning").count(), 1, "{outcome}");
+    }
+    assert!(dir.run("ldmark run -- gcc -Wl,--ldmark-label=mian main.o -o app").stderr.contains("`label=mian`"));
+    let link = "ldmark run --quiet --label=main --table=compact";
+    let outcome = dir.run(format!("{link} -- gcc main.o -o app"));
+    assert!(
+        outcome.stderr.contains("`table=compact` had no effect") && outcome.stderr.lines().count() == 1,
+        "{outcome}"
+    );
+    assert_eq!(dir.run(format!("{link} --embed -- gcc main.o -o app")).stderr, "");
+}

@@ -39,9 +39,9 @@ fn parallel_links_share_a_store(dir: &Scratch, tools: Toolchain) {
         assert_eq!(stored_map(dir, &format!("b{number}")).marks[0].name, format!("mark{number}"));
     }
 
-    // With no build ID, any of the six could be its map.
+    // With no build ID, its data tells which of the six is its map.
     dir.run("objcopy --remove-section .note.gnu.build-id a0");
-    dir.attempt("LDMARK_STORE=maps ldmark verify a0").assert_refused(&["a0", "no map"]);
+    assert_eq!(stored_map(dir, "a0").marks[0].name, "mark0");
 }
 
 scenario!(a_store_that_cannot_be_made_stops_the_link, on[GCC]);

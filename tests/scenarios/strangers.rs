@@ -59,7 +59,7 @@ fn a_shared_librarys_variable_is_not_the_archives(dir: &Scratch, tools: Toolchai
     dir.run(format!("{} -shared counter.o -o libcounter.so && ar rcs libcounter.a counter.o", tools.cc()));
     for strip in [STRIP, ""] {
         let link = |libraries: &str| {
-            tools.link(dir, "--strict --label=counter*", &format!("{strip} -no-pie main.o {libraries}"))
+            tools.link(dir, "--strict --label='{counter*,main}'", &format!("{strip} -no-pie main.o {libraries}"))
         };
         let map = link("./libcounter.so libcounter.a");
         assert!(dir.run("readelf -rW app").stdout.contains("_COPY"), "the test is broken");

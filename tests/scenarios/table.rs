@@ -6,7 +6,7 @@ use std::process::Stdio;
 
 use goblin::elf::{Elf, SectionHeader};
 
-use crate::fixtures::{MARKED_MAIN, assert_main_is_marked, wrapper};
+use crate::fixtures::{MARKED_MAIN, assert_main_is_marked, compile_branchy, wrapper};
 use crate::support::{CLANG, EVERY_LINKER, GCC, SUPPORTED, Scratch, Toolchain, scenario};
 
 /// Prints how many copies of its mark its table holds, and where the first is. Then waits for its input to end.
@@ -139,7 +139,7 @@ fn embed_follows_a_script_into_a_raw_image(dir: &Scratch, tools: Toolchain) {
 scenario!(the_table_survives_lto_and_stripping, on [GCC, CLANG], needs "llvm-strip-22 llvm-objcopy-22");
 fn the_table_survives_lto_and_stripping(dir: &Scratch, tools: Toolchain) {
     compile(dir, tools, Some("65536"), "-flto");
-    tools.link_wrapped(dir, "--emit=calls,blocks,fixups", "-O2 -flto main.o -Wl,--gc-sections");
+    tools.link_wrapped(dir, "--emit=calls,blocks,fixups --table=full", "-O2 -flto main.o -Wl,--gc-sections");
     let mut sidecar = dir.map("app.ldmark.json");
     dir.remove("app.ldmark.json");
     for strip in ["strip", "llvm-strip-22", "llvm-objcopy-22 --strip-sections"] {
@@ -168,4 +168,46 @@ fn lookup_adds_the_load_bias(dir: &Scratch, tools: Toolchain) {
     }
     let moved = 0x7f00_0000_0000 + dir.map("app").only("in_main").address.unwrap();
     assert!(dir.run("ldmark lookup app in_main --base 0x7f0000000000").stdout.contains(&format!("{moved:#x}")));
+}
+
+scenario!(by_default_it_gives_away_no_name_or_path, on [GCC, CLANG]);
+fn by_default_it_gives_away_no_name_or_path(dir: &Scratch, tools: Toolchain) {
+    let source = r#"#include "ldmark.h"
+        static __attribute__((noinline)) int secret_check(int x) { LDMARK_NOTE("kept", "a note"); return x * 3; }
+        void secret_feature(void) { LDMARK("dropped"); }
+        int main(int x) { return secret_check(x) == 0; }"#;
+    let object = tools.compile(dir, "secret_folder/secret_file.c", source, "-w -ffunction-sections");
+    let link = format!("{} -fuse-ld={} -s -Wl,--gc-sections {object} -o secret_folder/app", tools.cc(), tools.linker);
+    let leaks = |file: &str| memchr::memmem::find(&dir.read(file), b"secret").is_some();
+    for (form, is_leaky) in [("", false), ("--table=compact", false), ("--table=full", true)] {
+        dir.run(format!(
+            "ldmark run --embed --emit=calls,blocks,fixups {form} -- {link} && cp secret_folder/app alone"
+        ));
+        // A shuffled copy gets a new table, made from the sidecar.
+        dir.run("ldmark shuffle secret_folder/app --seed 1 -o shuffled && ./shuffled");
+        assert_eq!([leaks("alone"), leaks("shuffled")], [is_leaky; 2], "{form}");
+        assert_eq!(dir.map("secret_folder/app").only("kept").function, "secret_check");
+        assert_eq!(dir.map("alone").only("kept").note, "a note");
+    }
+}
+
+scenario!(by_default_it_holds_all_but_the_names, on[GCC]);
+fn by_default_it_holds_all_but_the_names(dir: &Scratch, tools: Toolchain) {
+    compile_branchy(dir, tools, "");
+    tools.link_wrapped(dir, "--embed --emit=calls,blocks,fixups", "main.o pick.o");
+    let sidecar = dir.map("app");
+    dir.remove("app.ldmark.json");
+    assert!(dir.map("app") == sidecar.without_names());
+}
+
+scenario!(the_linkers_map_is_of_the_link_with_the_table, on EVERY_LINKER);
+fn the_linkers_map_is_of_the_link_with_the_table(dir: &Scratch, tools: Toolchain) {
+    compile(dir, tools, None, "");
+    for name in ["first", "second"] {
+        tools.link_wrapped(dir, "--embed", &format!("main.o -Wl,-Map={name}"));
+    }
+    let map = dir.read_text("first");
+    assert!(map == dir.read_text("second") && map.contains("ldmark_table"));
+    assert!(!map.contains(dir.temporary_folder().to_str().unwrap()), "it names a file that is gone");
+    assert!(tools.link_wrapped(dir, "--embed", "main.o -Wl,-M").stdout == map);
 }

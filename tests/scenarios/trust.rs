@@ -91,3 +91,12 @@ fn doctor_tries_a_link(dir: &Scratch, _: Toolchain) {
     assert!(!sick.status.success() && (sick.stdout.clone() + &sick.stderr).contains("no-such-linker"), "{sick}");
     assert_eq!(dir.files(), before);
 }
+
+scenario!(doctor_passes_a_compiler_with_no_c_library, on [GCC], needs "arm-none-eabi-gcc");
+fn doctor_passes_a_compiler_with_no_c_library(dir: &Scratch, _: Toolchain) {
+    for flags in ["", "-nostdlib -ffunction-sections -Wl,--gc-sections"] {
+        let outcome = dir.run(format!("ldmark doctor -- arm-none-eabi-gcc -mcpu=cortex-m3 -mthumb {flags}"));
+        assert!(outcome.stdout.contains("ok: its mark"), "{outcome}");
+    }
+    dir.attempt("ldmark doctor -- arm-none-eabi-gcc -Wl,--no-such-flag").assert_refused(&["no-such-flag"]);
+}

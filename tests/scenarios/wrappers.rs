@@ -122,3 +122,22 @@ fn a_linker_that_fails_when_asked_for_a_map_still_tells_what_it_folded(dir: &Scr
     beacon::assert_marked(dir, "app", tools.cpu, &[("one", 2), ("two", 2)]);
     assert_eq!(dir.map("app").marks.iter().filter(|mark| mark.folded).count(), 1);
 }
+
+scenario!(a_wrappers_own_side_files_are_not_of_the_private_link, on [GCC, CLANG]);
+fn a_wrappers_own_side_files_are_not_of_the_private_link(dir: &Scratch, tools: Toolchain) {
+    let source = "void _start(void) {} void dead(void) { LDMARK(\"dead\"); }";
+    tools.compile(dir, "main.c", source, "-include ldmark.h -ffunction-sections");
+    let flags = "--dependency-file=own.d -Map=own.map";
+    dir.write_script("direct", &format!("exec {} \"$@\" {flags}", tools.ld()));
+    dir.write_script("nested", r#"exec "$(dirname "$0")/direct" "$@""#);
+    dir.write_script("by-variable", &format!("exec {} $MORE \"$@\"", tools.ld()));
+    let link = "-s --gc-sections main.o -o app";
+    for script in ["direct", "nested", "by-variable"] {
+        dir.run(format!(
+            "MORE='{flags}' ./{script} {link} && mv own.d plain.d && mv own.map plain.map && mv app plain"
+        ));
+        let outcome = dir.run(format!("MORE='{flags}' ldmark-ld --ldmark-linker=./{script} --ldmark-verbose {link}"));
+        assert!(outcome.stderr.contains("in private"), "the test is broken: {outcome}");
+        dir.run("cmp own.d plain.d && cmp own.map plain.map && cmp app plain && ldmark verify app");
+    }
+}

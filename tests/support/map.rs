@@ -30,15 +30,15 @@ impl Map {
 
     /// What a compact table keeps.
     pub fn without_names(mut self) -> Map {
-        let mut names = vec![&mut self.output.build_id];
+        let mut names = vec![&mut self.output.build_id, &mut self.output.path, &mut self.output.linker];
         for mark in &mut self.marks {
             names.extend([&mut mark.function, &mut mark.object, &mut mark.section]);
-            names.extend([&mut mark.source, &mut mark.instruction]);
+            names.push(&mut mark.source);
         }
         for call in &mut self.calls {
             names.extend([&mut call.function, &mut call.callee, &mut call.class]);
         }
-        for span in self.functions.iter_mut().chain(&mut self.sections) {
+        for span in self.functions.iter_mut().chain(&mut self.sections).chain(&mut self.code) {
             names.extend([&mut span.name, &mut span.object, &mut span.section]);
         }
         names.extend(self.blocks.iter_mut().map(|block| &mut block.function));
@@ -46,11 +46,19 @@ impl Map {
         for name in names {
             name.clear();
         }
-        // It counts from the symbol.
-        for fixup in &mut self.fixups {
+        self
+    }
+
+    /// What a compact table holds of this map.
+    pub fn compacted(self) -> Map {
+        let mut map = self.without_names();
+        for mark in &mut map.marks {
+            mark.instruction.clear();
+        }
+        for fixup in &mut map.fixups {
             fixup.addend = 0;
         }
-        self
+        map
     }
 
     pub fn marks_named(&self, name: &str) -> Vec<&Mark> {

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::io::{self, Write};
 
+use anyhow::Result;
 use serde::Serialize;
 
 use super::Answers;
@@ -18,7 +19,7 @@ use crate::query::names::{Addend, demangled, printable};
 use crate::query::{SourceFrame, counted};
 
 /// The source of the instruction at a map's address; empty if it is not known, or not wanted.
-pub type FramesAt<'a> = dyn Fn(Address) -> Vec<SourceFrame> + 'a;
+pub type FramesAt<'a> = dyn Fn(Address) -> Result<Vec<SourceFrame>> + 'a;
 
 pub struct AnswerWriter<'a> {
     pub loading: &'a Loading,
@@ -61,7 +62,7 @@ struct FrameRow<'a> {
 }
 
 impl AnswerWriter<'_> {
-    pub fn write(&self, out: &mut Out, query: &str, answers: &Answers) -> io::Result<()> {
+    pub fn write(&self, out: &mut Out, query: &str, answers: &Answers) -> Result<()> {
         let Some((first_map, first)) = answers.records.first() else { return Ok(()) };
         let shown = answers.address.map(|address| self.loading.shown(first_map, address));
         let section = shown.and_then(|shown| shown.section).map(|section| first_map.string(section.section));
@@ -75,14 +76,17 @@ impl AnswerWriter<'_> {
 
         for (map, found) in &answers.records {
             let reader = Reader::new(map, self.demangles);
+            let call_source = self.source_of_call(*found)?;
             if self.json {
-                write_json_line(out, &JsonAnswer { query, section, address, record: self.record(&reader, *found) })?;
+                let record = self.record(&reader, *found, call_source);
+                write_json_line(out, &JsonAnswer { query, section, address, record })?;
             } else {
-                let (kind, description) = self.describe(&reader, answers.address.unwrap_or_default(), *found);
+                let (kind, description) =
+                    self.describe(&reader, answers.address.unwrap_or_default(), *found, call_source);
                 write_line(out, &place, kind, &description)?;
             }
         }
-        let frames = answers.address.map(self.frames_at).unwrap_or_default();
+        let frames = answers.address.map(self.frames_at).transpose()?.unwrap_or_default();
         for (depth, frame) in frames.iter().enumerate() {
             let inlined = depth + 1 < frames.len();
             if self.json {
@@ -95,7 +99,7 @@ impl AnswerWriter<'_> {
         Ok(())
     }
 
-    fn record<'m>(&self, reader: &Reader<'m>, found: Found) -> Record<'m> {
+    fn record<'m>(&self, reader: &Reader<'m>, found: Found, call_source: Option<String>) -> Record<'m> {
         let Reader { map, places, .. } = *reader;
         match found {
             Found::Mark(mark) => Record::Mark(mark_row(reader, mark)),
@@ -115,14 +119,20 @@ impl AnswerWriter<'_> {
             Found::Call(call) => Record::Call(calls::row(reader, call)),
             Found::Return(call) => {
                 let mut located = calls::row(reader, call);
-                located.row.source = self.source_of(call).unwrap_or_default().into();
+                located.row.source = call_source.unwrap_or_default().into();
                 Record::Return(located)
             }
         }
     }
 
     /// The kind of an answer, and the rest of its line.
-    fn describe(&self, reader: &Reader, address: Address, found: Found) -> (&'static str, String) {
+    fn describe(
+        &self,
+        reader: &Reader,
+        address: Address,
+        found: Found,
+        call_source: Option<String>,
+    ) -> (&'static str, String) {
         let map = reader.map;
         match found {
             Found::Mark(mark) => ("mark", self.describe_mark(reader, mark, mark.address)),
@@ -144,7 +154,7 @@ impl AnswerWriter<'_> {
             Found::Return(call) => {
                 let mut line =
                     format!("from {}, called at {}", self.callee(reader, call), self.shown(reader, call.address));
-                if let Some(source) = self.source_of(call) {
+                if let Some(source) = call_source {
                     line += &format!(", {source}");
                 }
                 ("return", line)
@@ -157,8 +167,9 @@ impl AnswerWriter<'_> {
     }
 
     /// A return address is on the line after its call as often as not, and a backtrace means the call.
-    fn source_of(&self, call: &Call) -> Option<String> {
-        (self.frames_at)(call.address).into_iter().next()?.source
+    fn source_of_call(&self, found: Found) -> Result<Option<String>> {
+        let Found::Return(call) = found else { return Ok(None) };
+        Ok((self.frames_at)(call.address)?.into_iter().next().and_then(|frame| frame.source))
     }
 
     fn describe_mark(&self, reader: &Reader, mark: &Mark, address: Address) -> String {

@@ -59,14 +59,20 @@ fn test_link(compiler: &[OsString], folder: &Path) -> Result<()> {
     std::fs::write(folder.join("ldmark.h"), header::text())?;
     std::fs::write(&source, PROGRAM)?;
     output_of(bare(compiler).arg("-c").arg(&source).arg("-o").arg(&object))?;
-    output_of(bare(compiler).arg(&object).arg("-o").arg(&program))?;
+    // A bare-metal compiler has no start-up code until a project brings its own.
+    let mut flags = vec!["-u", "main"];
+    if let Err(error) = output_of(bare(compiler).args(&flags).arg(&object).arg("-o").arg(&program)) {
+        flags.extend(["-nostdlib", "-Wl,-e,main"]);
+        output_of(bare(compiler).args(&flags).arg(&object).arg("-o").arg(&program)).map_err(|_| error)?;
+        print_row("C library", "none that links by default, so the test uses -nostdlib")?;
+    }
     let plain = std::fs::read(&program)?;
 
     let mut wrapped = run::wrapped(compiler)?;
     for key in KEYS.iter().filter(|key| key.name != "linker") {
-        wrapped.env_remove(key.variable());
+        wrapped.env_remove(key.variable()).env_remove(key.run_variable());
     }
-    let said = output_of(wrapped.env("LDMARK_VERBOSE", "1").arg(&object).arg("-o").arg(&program))?;
+    let said = output_of(wrapped.env("LDMARK_VERBOSE", "1").args(&flags).arg(&object).arg("-o").arg(&program))?;
     let Some(linker) = said.lines().find_map(|line| line.strip_prefix("ldmark: the real linker is ")) else {
         bail!("the compiler did not run ldmark; if it names its linker by a full path, name ldmark-ld there");
     };

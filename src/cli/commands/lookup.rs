@@ -1,6 +1,6 @@
 //! `ldmark lookup`
 
-use std::io::{self, BufRead, Write};
+use std::io::{self, Write};
 
 use anyhow::{Context, Result, ensure};
 
@@ -12,7 +12,7 @@ use crate::cli::subject::basis::Basis;
 use crate::cli::subject::loaded_at::LoadedAt;
 use crate::code::sources::{FIRST_OBJECT_ADDRESS, ObjectSource};
 use crate::map::readable;
-use crate::query::readings::{check_line, trimmed};
+use crate::query::readings::{check_line, next_line, trimmed};
 use crate::query::{ObjectDwarf, SourceLines, frames_in};
 use crate::scan::unlinked::ObjectFile;
 
@@ -46,7 +46,7 @@ impl Lookup {
     pub(super) fn run(self, out: &mut Out) -> Result<QueryStatus> {
         let basis = Basis::of(&self.subject)?;
         if !self.lines {
-            return self.answer_all(out, &basis, &|_| Vec::new());
+            return self.answer_all(out, &basis, &|_| Ok(Vec::new()));
         }
         if !matches!(basis, Basis::Objects) {
             let lines = basis.with_image(&self.subject, |_, path| SourceLines::load(path))?;
@@ -59,7 +59,7 @@ impl Lookup {
         let dwarf = ObjectDwarf::load(&source).with_context(|| self.subject.to_string())?;
         let context = dwarf.context().with_context(|| self.subject.to_string())?;
         self.answer_all(out, &basis, &|address| {
-            context.find_frames(address.0).skip_all_loads().map(frames_in).unwrap_or_default()
+            Ok(context.find_frames(address.0).skip_all_loads().map(frames_in).unwrap_or_default())
         })
     }
 
@@ -92,9 +92,14 @@ impl Lookup {
         Ok(QueryStatus::found_if(missing.is_empty(), || format!("{}: not found: {}", self.subject, missing.join(", "))))
     }
 
-    fn lines(&self) -> Box<dyn Iterator<Item = io::Result<String>> + '_> {
+    fn lines(&self) -> Box<dyn Iterator<Item = Result<String>> + '_> {
         if self.queries.is_empty() {
-            Box::new(io::stdin().lock().split(b'\n').map(|line| Ok(readable(&line?).into())))
+            let mut input = io::stdin().lock();
+            let mut line = Vec::new();
+            Box::new(std::iter::from_fn(move || match next_line(&mut input, &mut line) {
+                Ok(has_line) => has_line.then(|| Ok(readable(&line).into())),
+                Err(error) => Some(Err(error)),
+            }))
         } else {
             Box::new(self.queries.iter().cloned().map(Ok))
         }

@@ -27,6 +27,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use super::output::{Out, QueryStatus, fail, print, tell};
+use crate::link::workers;
 use crate::linker::shims;
 use crate::map::{Stale, json};
 
@@ -100,6 +101,7 @@ fn subcommand(command: Command) -> Result<ExitCode> {
 
 /// Exits as grep does: 0 for found, 1 for not found or stale, 2 for trouble.
 fn run_query(query: Query) -> ExitCode {
+    workers::start_for_a_query();
     match answer(query, &mut BufWriter::with_capacity(64 << 10, io::stdout().lock())) {
         Ok(QueryStatus::Found) => ExitCode::SUCCESS,
         Ok(QueryStatus::NotFound(message)) => {

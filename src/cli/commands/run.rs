@@ -18,6 +18,9 @@ use crate::linker::{Scratch, process, shims};
 pub struct Run {
     #[command(flatten)]
     options: LinkOptions,
+    /// Leave out the summary, and print only warnings and errors
+    #[arg(long, short)]
+    quiet: bool,
     /// The build command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -79,11 +82,21 @@ pub fn wrapped(words: &[OsString]) -> Result<Command> {
 impl Run {
     pub fn run(self) -> Result<ExitCode> {
         let mut command = wrapped(&self.command)?;
-        let mut has_requirements = std::env::var_os("LDMARK_REQUIRE").is_some_and(|value| !value.is_empty());
-        for (key, values) in &self.options.0 {
-            Options::default().set(key.name, values).with_context(|| format!("--{}", key.name))?;
-            command.env(key.variable(), as_variable(key, values)?);
-            has_requirements |= key.name == "require";
+        let mut given = Options::default();
+        for key in &KEYS {
+            let inherited: Vec<OsString> = key.in_environment().into_iter().map(|(_, value)| value).collect();
+            let Some((_, own)) = self.options.0.iter().find(|(named, _)| named.name == key.name) else {
+                // A bad value is for the link to report, if one runs.
+                let _ = given.set(key.name, &inherited);
+                continue;
+            };
+            let values = [inherited, own.clone()].concat();
+            given.set(key.name, &values).with_context(|| format!("--{}", key.name))?;
+            let value = as_variable(key, &values)?;
+            command.env(key.variable(), &value);
+            if key.is_list() {
+                command.env(key.run_variable(), &value);
+            }
         }
         let scratch = Scratch::default();
         let log = scratch.new_file(".log", b"")?;
@@ -91,8 +104,10 @@ impl Run {
             Ok(status) => status,
             Err(error) => return Ok(fail(&error, 127)),
         };
-        for line in run_log::summary(&std::fs::read_to_string(log).unwrap_or_default(), has_requirements) {
-            tell(line);
+        let build = run_log::Build::from_log(&std::fs::read_to_string(log).unwrap_or_default());
+        build.warnings(&given).iter().for_each(tell);
+        if !self.quiet {
+            build.summary().iter().for_each(tell);
         }
         drop(scratch);
         process::end_like(status)
@@ -106,7 +121,7 @@ fn as_variable(key: &Key, values: &[OsString]) -> Result<OsString> {
         "map" if last != "none" => std::path::absolute(last)?.into(),
         "store" => std::path::absolute(last)?.into(),
         "linker" if last.as_bytes().contains(&b'/') => std::path::absolute(last)?.into(),
-        "map" | "linker" | "format" | "table" => last,
-        _ => values.join(",".as_ref()),
+        _ if key.is_list() => values.join(",".as_ref()),
+        _ => last,
     })
 }

@@ -52,7 +52,7 @@ impl Show {
             }
         };
         let is_filtered = !self.mark.is_empty() || !self.status.is_empty();
-        let summary = summary(&map);
+        let summary = summary(&map, &self.subject);
         if is_filtered {
             let marks = map.marks.iter().copied().filter(|mark| self.keeps(&map, mark)).collect();
             map.set_marks(marks);
@@ -111,7 +111,7 @@ fn write_marks(out: &mut Out, reader: &Reader) -> io::Result<()> {
     })
 }
 
-fn summary(map: &Document) -> String {
+fn summary(map: &Document, subject: &Subject) -> String {
     let mut counts = Vec::new();
     if map.tables.has(Tables::MARKS) {
         counts.push(counted(map.live_marks().len(), "live mark"));
@@ -133,7 +133,8 @@ fn summary(map: &Document) -> String {
         }
     }
     let output = OutputView::of(map);
-    let file = format!("{} ({} {})", output.path, output.arch, output.kind);
+    let path = if map.has_names() { output.path } else { subject.to_string().into() };
+    let file = format!("{} ({} {})", path, output.arch, output.kind);
     format!("{}: {}", printable(&file), counts.join(", "))
 }
 

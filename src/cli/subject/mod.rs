@@ -52,10 +52,11 @@ impl Subject {
         Ok(())
     }
 
-    /// The message for a query that found nothing. With a compact table, that may only be for want of names.
+    /// The message for a query that found nothing. With an embedded table, that may only be for want of names.
     pub fn not_found(&self, map: &Document, what: &str) -> String {
         let has_names = map.functions.is_empty() || map.functions.iter().any(|it| !map.bytes(it.name).is_empty());
-        let hint = if has_names { "" } else { "; a compact table has no names to match, so pass the sidecar as --map" };
+        let hint =
+            if has_names { "" } else { "; the embedded table has no names to match, so pass the sidecar as --map" };
         format!("{self}: {what}{hint}")
     }
 

@@ -2,6 +2,7 @@
 
 mod dynamic;
 pub(super) mod headers;
+mod identity;
 pub mod packed;
 pub(super) mod reservation;
 pub(super) mod room;

@@ -3,7 +3,7 @@
 //! ```text
 //! header      magic, version, tables present, size, own address, output, coverage
 //! directory   for each table: offset from the header, record count, record size
-//! supplement  more entries of the directory, if the header says so; a reader that does not know of them passes over them
+//! supplement  more entries of the directory, up to the first table; a reader passes over those that it does not know
 //! tables      each aligned to 8 bytes
 //! ```
 
@@ -20,9 +20,9 @@ use crate::format::Address;
 pub const MAGIC: [u8; 8] = *b"\x7fLDMARK\0";
 pub const VERSION: u32 = 1;
 const TABLE_COUNT: usize = 12;
-/// In the header's `tables`: the directory goes on after the header, with this many entries.
-const HAS_SUPPLEMENT: Tables = Tables(1 << 16);
-const SUPPLEMENT_COUNT: usize = 2;
+/// In the header's `tables`: there are open blocks or landing pads. No other table of the supplement has a flag, since
+/// running programs compare that word.
+const HAS_BLOCK_FLAGS: Tables = Tables(1 << 16);
 const TABLE_ALIGNMENT: usize = 8;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -70,6 +70,10 @@ impl<'a> TableBytes<'a> {
         }
         TableBytes { pieces, record_size: size_of::<T>() }
     }
+
+    fn is_empty(&self) -> bool {
+        self.pieces.iter().all(|piece| piece.is_empty())
+    }
 }
 
 /// A document ready to be written.
@@ -102,7 +106,15 @@ impl<'a> Layout<'a> {
             TableBytes::new(&document.uncovered, &[]),
             TableBytes::new(&document.data, &[]),
             TableBytes::new(&document.code, &[]),
+            TableBytes::new(&document.open_blocks, &[]),
+            TableBytes::new(&document.landing_pads, &[]),
+            TableBytes::new(document.identity.as_slice(), &[]),
+            TableBytes::new(&document.extents, &[]),
         ];
+        let last_in_use = tables.iter().rposition(|table| !table.is_empty()).unwrap_or(0);
+        let has_block_flags = !document.open_blocks.is_empty() || !document.landing_pads.is_empty();
+        // The flag promises both of its entries.
+        tables.truncate((last_in_use + 1).max(if has_block_flags { TABLE_COUNT + 2 } else { TABLE_COUNT }));
         let mut header = Header {
             magic: MAGIC,
             version: VERSION,
@@ -113,14 +125,11 @@ impl<'a> Layout<'a> {
             coverage: document.coverage,
             directory: Default::default(),
         };
-        let mut supplement = Vec::new();
-        if !document.open_blocks.is_empty() || !document.landing_pads.is_empty() {
-            tables.push(TableBytes::new(&document.open_blocks, &[]));
-            tables.push(TableBytes::new(&document.landing_pads, &[]));
-            supplement = vec![DirectoryEntry::default(); SUPPLEMENT_COUNT];
-            header.tables.0 |= HAS_SUPPLEMENT.0;
-            header.size += size_of_val(&supplement[..]) as u64;
+        if has_block_flags {
+            header.tables.0 |= HAS_BLOCK_FLAGS.0;
         }
+        let mut supplement = vec![DirectoryEntry::default(); tables.len() - TABLE_COUNT];
+        header.size += size_of_val(&supplement[..]) as u64;
         let mut body = Vec::new();
         for (entry, table) in header.directory.iter_mut().chain(&mut supplement).zip(tables) {
             let length: usize = table.pieces.iter().map(|piece| piece.len()).sum();
@@ -209,8 +218,13 @@ pub fn read(bytes: &[u8]) -> Result<Document<'_>> {
 /// Reads a map in place, in constant time.
 pub fn parse(bytes: &[u8]) -> Result<Document<'_>, FormatError> {
     let Header { tables, output, coverage, directory, .. } = header_of_version(bytes, VERSION)?;
-    let mut document = Document {
-        tables: Tables(tables.0 & !HAS_SUPPLEMENT.0),
+    let Some(supplement) =
+        usize::try_from(directory[0].offset).ok().and_then(|end| bytes.get(size_of::<Header>()..end))
+    else {
+        return Err(FormatError::Corrupt("a table lies outside it".into()));
+    };
+    Ok(Document {
+        tables: Tables(tables.0 & !HAS_BLOCK_FLAGS.0),
         output,
         coverage,
         strings: table(bytes, directory[0])?,
@@ -225,17 +239,19 @@ pub fn parse(bytes: &[u8]) -> Result<Document<'_>, FormatError> {
         uncovered: table(bytes, directory[9])?,
         data: table(bytes, directory[10])?,
         code: table(bytes, directory[11])?,
-        ..Document::default()
-    };
-    if tables.has(HAS_SUPPLEMENT) {
-        let Some(entries) = bytes[size_of::<Header>()..].get(..SUPPLEMENT_COUNT * size_of::<DirectoryEntry>()) else {
-            return Err(FormatError::Corrupt("its directory is cut short".into()));
-        };
-        let [open_blocks, landing_pads]: [DirectoryEntry; SUPPLEMENT_COUNT] = bytemuck::pod_read_unaligned(entries);
-        document.open_blocks = table(bytes, open_blocks)?;
-        document.landing_pads = table(bytes, landing_pads)?;
+        open_blocks: later_table(bytes, supplement, 12)?,
+        landing_pads: later_table(bytes, supplement, 13)?,
+        identity: later_table(bytes, supplement, 14)?.first().copied(),
+        extents: later_table(bytes, supplement, 15)?,
+    })
+}
+
+/// The table of the supplement that has this number in the directory. It is empty if the directory ends before it.
+fn later_table<'a, T: Pod>(bytes: &'a [u8], supplement: &[u8], number: usize) -> Result<Cow<'a, [T]>, FormatError> {
+    match supplement.chunks_exact(size_of::<DirectoryEntry>()).nth(number - TABLE_COUNT) {
+        Some(entry) => table(bytes, bytemuck::pod_read_unaligned(entry)),
+        None => Ok(Cow::Borrowed(&[])),
     }
-    Ok(document)
 }
 
 fn table<T: Pod>(bytes: &[u8], entry: DirectoryEntry) -> Result<Cow<'_, [T]>, FormatError> {

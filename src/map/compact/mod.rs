@@ -17,7 +17,6 @@
 //!
 //! All else is as in the full form, without the names of anything but marks. `docs/formats.md` has the layout.
 
-mod anonymous;
 mod bits;
 mod layout;
 mod pack;

@@ -7,16 +7,24 @@ use anyhow::{Context, Result};
 use bytemuck::Pod;
 use foldhash::HashMap;
 
-use super::anonymous::without_names;
 use super::bits::{BitWriter, best_order, zigzag};
 use super::layout::{Column, GROUP_LENGTH, Packed, PackedHeader, SIZE_OFFSET, VERSION, VERSION_OFFSET};
 use super::rule::{CodeReader, FieldPlace, Rule};
 use crate::format::{Address, Image};
 use crate::map::binary::Layout;
-use crate::map::{Block, Call, Document, Fixup, Function, Placed, Span};
+use crate::map::embedded::without_names;
+use crate::map::{Block, Call, Document, Fixup, Function, Placed, Span, Text};
 
 /// The compact table of the program `image`. Its header does not yet have its own address.
 pub fn encode(map: &Document, image: &Image) -> Result<Vec<u8>> {
+    let mut map = map.clone();
+    // Each distinct instruction would need a string, and each distinct addend a template.
+    for mark in map.marks.to_mut() {
+        mark.instruction = Text::default();
+    }
+    for fixup in map.fixups.to_mut() {
+        fixup.addend = 0;
+    }
     let mut map = without_names(map)?;
     let code = &|address| code_at(image, address);
     let (blocks, successors) = pack_blocks(&map, code)?;

@@ -11,7 +11,7 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-use self::records::{Block, Call, Fixup, Function, Mark, Placed, Span};
+use self::records::{Block, Call, Extent, Fixup, Function, Identity, Mark, Placed, Span};
 use self::strings::{Text, readable};
 use crate::format::Address;
 
@@ -86,6 +86,10 @@ pub struct Document<'a> {
     pub open_blocks: Cow<'a, [Address]>,
     /// The blocks at which the unwinder enters.
     pub landing_pads: Cow<'a, [Address]>,
+    /// Absent in a map that knows its program only by the code and the build ID.
+    pub identity: Option<Identity>,
+    /// The code, by address, and then the data that `identity` covers.
+    pub extents: Cow<'a, [Extent]>,
 }
 
 impl Document<'_> {
@@ -99,6 +103,11 @@ impl Document<'_> {
     /// A string as text; see [`readable`].
     pub fn string(&self, text: Text) -> Cow<'_, str> {
         readable(self.bytes(text))
+    }
+
+    /// An embedded table has no names or paths unless they were asked for.
+    pub fn has_names(&self) -> bool {
+        !self.bytes(self.output.path).is_empty()
     }
 
     pub fn live_marks(&self) -> &[Mark] {

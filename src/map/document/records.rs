@@ -243,3 +243,45 @@ impl Span {
         Span { address, size, text, reserved: 0 }
     }
 }
+
+/// What tells a map's program from another with the same code.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Identity {
+    pub data_hash: u64,
+    pub outline_hash: u64,
+    /// Where the embedded table is stored, or 0.
+    pub table_load_address: Address,
+    pub flags: u64,
+}
+
+impl Identity {
+    /// The user chose the build ID, so other programs may have it too.
+    pub const FIXED_BUILD_ID: u64 = 1;
+
+    pub fn has_fixed_build_id(&self) -> bool {
+        self.flags & Identity::FIXED_BUILD_ID != 0
+    }
+}
+
+/// Code or data that a hash covers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Extent {
+    pub address: Address,
+    pub load_address: Address,
+    pub size: u64,
+    pub flags: u64,
+}
+
+impl Extent {
+    pub const CODE: u64 = 1;
+
+    pub fn is_code(&self) -> bool {
+        self.flags & Extent::CODE != 0
+    }
+
+    pub(in crate::map) fn continues_as_data_at(&self, address: Address, load_address: Address) -> bool {
+        !self.is_code() && self.address + self.size == address && self.load_address + self.size == load_address
+    }
+}

@@ -1,10 +1,25 @@
 //! The table inside a program: finding its room, and what to write there.
 
+mod plain;
+
 use xxhash_rust::xxh3::Xxh3;
 
+pub use self::plain::without_names;
 use super::{binary, compact};
 use crate::format::{FileOffset, Image};
 pub use crate::format::{Room, TABLE_SECTION as SECTION, reservation};
+
+/// What the table holds, and in which layout.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Form {
+    /// The layout of `Full`, with no name or path that stripping would remove.
+    #[default]
+    Plain,
+    /// The whole map.
+    Full,
+    /// No names either, and packed.
+    Compact,
+}
 
 /// Where a filled table starts in a linked file.
 pub fn table_in(image: &Image) -> Option<usize> {

@@ -1,4 +1,4 @@
-//! From a path that a user typed to the map that describes it, checked against the code.
+//! From a path that a user typed to the map that describes it, checked against the program.
 
 mod search;
 pub(super) mod sidecar;
@@ -10,8 +10,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::binary::{self, Layout};
+use super::identity::{self, Found, Program, RawImage};
 use super::{Document, Error, Format, FormatError, MapView, Stale};
-use super::{code_hash, compact, embedded, json};
+use super::{compact, embedded, json};
 use crate::format::{Address, Binary, Image, Mapping};
 
 /// The bytes of a binary map.
@@ -28,6 +29,9 @@ pub struct MapFile {
     pub path: PathBuf,
     /// The linked file that the map was checked against, when there is one.
     pub program: Option<PathBuf>,
+    /// If the map is the table in a raw memory image, how the rest of that image compares with it.
+    #[doc(hidden)]
+    pub raw_image: Option<RawImage>,
     storage: Storage,
 }
 
@@ -35,11 +39,11 @@ impl MapFile {
     /// Opens the map of `file`, which is a linked file or a sidecar. `sidecar` names one that is kept elsewhere.
     /// Without it, the map is sought beside the file, inside it, and in the store that `LDMARK_STORE` names.
     ///
-    /// Fails with [`Error::Stale`] if the code has changed since the map was made.
+    /// Fails with [`Error::Stale`] if the map is of another build.
     pub fn load(file: &Path, sidecar: Option<&Path>) -> Result<MapFile, Error> {
         let contents = open_file(file)?;
         if !Binary::is_known(&contents) {
-            return MapFile::load_unchecked(file)?.check_against_its_program();
+            return MapFile::load_unchecked(file)?.compare_if_raw(&contents)?.check_against_its_program();
         }
         let image = match Image::parse(&contents) {
             Ok(image) => image,
@@ -50,6 +54,7 @@ impl MapFile {
             return Err(Error::BadProgram { path: file.to_owned(), reason });
         }
 
+        let program = Program::new(&image);
         let sidecars = match sidecar {
             Some(path) => vec![path.to_owned()],
             None => search::sidecars_of(file),
@@ -57,7 +62,7 @@ impl MapFile {
         let mut first_stale = None;
         for path in sidecars {
             let map = MapFile::load_unchecked(&path)?;
-            if map.describes(&image) {
+            if program.is_described_by(&map.document(), Found::Elsewhere) {
                 return Ok(map.with_program(file));
             }
             first_stale.get_or_insert(path);
@@ -66,20 +71,16 @@ impl MapFile {
             && let Some(start) = embedded::table_in(&image)
         {
             let map = MapFile::embedded_in(file, &image, start)?;
-            if map.describes(&image) {
+            if program.is_described_by(&map.document(), Found::InsideTheProgram) {
                 return Ok(map.with_program(file));
             }
             first_stale.get_or_insert(map.path);
         }
         if sidecar.is_none()
             && let Some(folder) = store::from_environment()
-            && let Some(path) = store::find(&folder, &image)
+            && let Some(map) = MapFile::in_store(&folder, &program)?
         {
-            let map = MapFile::load_unchecked(&path)?;
-            if map.describes(&image) {
-                return Ok(map.with_program(file));
-            }
-            first_stale.get_or_insert(path);
+            return Ok(map.with_program(file));
         }
 
         let program = file.to_owned();
@@ -97,7 +98,7 @@ impl MapFile {
         }
     }
 
-    /// [`MapFile::load`], with an `anyhow` error. That is a [`Stale`] if the code has changed since the map was made.
+    /// [`MapFile::load`], with an `anyhow` error. That is a [`Stale`] if the map is of another build.
     pub fn find(file: &Path, map: Option<&Path>) -> anyhow::Result<MapFile> {
         MapFile::load(file, map).map_err(Error::into_anyhow)
     }
@@ -144,11 +145,38 @@ impl MapFile {
         if let Err(cause) = binary::parse(storage.bytes()) {
             return Err(Error::BadMap { path, cause });
         }
-        Ok(MapFile { path, program: None, storage })
+        Ok(MapFile { path, program: None, raw_image: None, storage })
     }
 
-    fn describes(&self, image: &Image) -> bool {
-        code_hash::matches(&self.document(), image)
+    /// Two maps that both fit may have different marks, so then neither counts.
+    fn in_store(folder: &Path, program: &Program) -> Result<Option<MapFile>, Error> {
+        for group in store::candidates(folder, program) {
+            let mut fitting = None;
+            for path in group {
+                let map = MapFile::load_unchecked(&path)?;
+                if program.is_described_by(&map.document(), Found::Elsewhere) && fitting.replace(map).is_some() {
+                    return Ok(None);
+                }
+            }
+            if fitting.is_some() {
+                return Ok(fitting);
+            }
+        }
+        Ok(None)
+    }
+
+    /// `contents` are those of the file that the map came from. Only an embedded table has an address.
+    fn compare_if_raw(mut self, contents: &[u8]) -> Result<MapFile, Error> {
+        let Some(start) = embedded::table_in_raw(contents) else { return Ok(self) };
+        let header = binary::header(&contents[start..]).ok().or_else(|| compact::header(&contents[start..]));
+        let Some(header) = header.filter(|header| header.address != Address(0) || start > 0) else { return Ok(self) };
+        match identity::compare_raw(&self.document(), contents, start, header.address) {
+            RawImage::Different => Err(Error::Stale(Stale { program: self.path.clone(), map: self.path })),
+            comparison => {
+                self.raw_image = Some(comparison);
+                Ok(self)
+            }
+        }
     }
 
     fn with_program(self, program: &Path) -> MapFile {
@@ -163,14 +191,16 @@ impl MapFile {
         for program in search::programs_of(&self.path, linked_as) {
             let Ok(contents) = Mapping::open(&program) else { continue };
             let Ok(image) = Image::parse(&contents) else { continue };
-            if self.describes(&image) {
+            if Program::new(&image).is_described_by(&document, Found::Elsewhere) {
                 return Ok(self.with_program(&program));
             }
             first_stale.get_or_insert(program);
         }
         match first_stale {
-            Some(program) => Err(Error::Stale(Stale { map: self.path, program })),
-            None => Ok(self),
+            Some(program) if self.raw_image != Some(RawImage::Same) => {
+                Err(Error::Stale(Stale { map: self.path, program }))
+            }
+            _ => Ok(self),
         }
     }
 }
@@ -204,7 +234,7 @@ impl Storage {
             image.get(offset..).unwrap_or_default()
         };
         let storage = Storage::Converted(compact::expand(&image[start..], bytes_from)?);
-        if !code_hash::matches_bytes(&binary::parse(storage.bytes())?, bytes_from) {
+        if !identity::has_code_at_its_addresses(&binary::parse(storage.bytes())?, bytes_from) {
             let reason =
                 "a compact table needs its code, which is not at its address in this file; name the linked file";
             return Err(FormatError::NotAMap(reason.into()));

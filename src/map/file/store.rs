@@ -1,17 +1,18 @@
-//! A folder of maps, filed under what identifies a program's code, so that a map is found wherever its program goes:
+//! A folder of maps, filed under what identifies a program, so that a map is found wherever its program goes:
 //!
 //! ```text
 //! STORE/CODE_HASH/BUILD_ID.ldmark
+//! STORE/CODE_HASH/none-HASH_OF_THE_DATA.ldmark
 //! ```
 //!
-//! Installing, renaming and stripping a program change neither name. Two links can have the same code and different
-//! data, and the build ID keeps their maps apart.
+//! Installing, renaming and stripping a program change neither name. A name only says where to look: whether a map is
+//! the program's is decided as for any other.
 
 use std::path::{Path, PathBuf};
 
-use crate::format::Image;
-use crate::map::code_hash;
-use crate::map::{Document, Format};
+use super::sidecar::Format;
+use crate::map::Document;
+use crate::map::identity::Program;
 
 /// Names the store, for links and for queries.
 pub const VARIABLE: &str = "LDMARK_STORE";
@@ -20,7 +21,14 @@ pub const FORMAT: Format = Format::Binary;
 
 /// Where a map is filed.
 pub fn path_for(store: &Path, map: &Document) -> PathBuf {
-    store.join(&*map.string(map.output.code_hash)).join(file_name(&map.string(map.output.build_id)))
+    let build_id = map.string(map.output.build_id);
+    let mut name = stem_for(&build_id).to_owned();
+    if let Some(identity) = &map.identity
+        && (build_id.is_empty() || identity.has_fixed_build_id())
+    {
+        name += &format!("-{:016x}{:016x}", identity.data_hash, identity.outline_hash);
+    }
+    store.join(&*map.string(map.output.code_hash)).join(name + FORMAT.suffix())
 }
 
 /// The store that the environment names.
@@ -28,22 +36,26 @@ pub(super) fn from_environment() -> Option<PathBuf> {
     std::env::var_os(VARIABLE).filter(|folder| !folder.is_empty()).map(PathBuf::from)
 }
 
-/// The map that was filed for this program.
-pub(super) fn find(store: &Path, image: &Image) -> Option<PathBuf> {
-    let folder = store.join(code_hash::of(image));
-    let exact = folder.join(file_name(&code_hash::build_id_of(image)));
-    if exact.is_file() {
-        return Some(exact);
+/// The maps that may be this program's, in groups from the likeliest down.
+pub(super) fn candidates(store: &Path, program: &Program) -> [Vec<PathBuf>; 3] {
+    let own_stem = stem_for(&program.build_id);
+    let [mut by_data, mut by_id, mut others] = [Vec::new(), Vec::new(), Vec::new()];
+    for entry in store.join(program.code_hash()).read_dir().into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        let Some(stem) = name.to_str().and_then(|name| name.strip_suffix(FORMAT.suffix())) else { continue };
+        match stem.strip_prefix(own_stem) {
+            Some("") => by_id.push(entry.path()),
+            Some(rest) if rest.starts_with('-') => by_data.push(entry.path()),
+            // A tool may have removed the program's build ID.
+            _ if program.build_id.is_empty() => others.push(entry.path()),
+            _ => {}
+        }
     }
-    // A tool may have removed or rewritten the build ID. Then the code has to be enough to tell.
-    let mut maps: Vec<PathBuf> = folder.read_dir().ok()?.flatten().map(|entry| entry.path()).collect();
-    maps.retain(|path| path.to_string_lossy().ends_with(FORMAT.suffix()));
-    if maps.len() == 1 { maps.pop() } else { None }
+    [by_data, by_id, others]
 }
 
-fn file_name(build_id: &str) -> String {
+fn stem_for(build_id: &str) -> &str {
     // The user can choose an ID of any length, but a file's name has a limit.
     const LONGEST_ID: usize = 128;
-    let stem = if build_id.is_empty() { "none" } else { build_id.get(..LONGEST_ID).unwrap_or(build_id) };
-    format!("{stem}{}", FORMAT.suffix())
+    if build_id.is_empty() { "none" } else { build_id.get(..LONGEST_ID).unwrap_or(build_id) }
 }

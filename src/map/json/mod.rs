@@ -10,6 +10,7 @@
 
 mod from_rows;
 pub(crate) mod hex;
+mod identity;
 pub mod rows;
 pub(crate) mod text;
 
@@ -17,6 +18,7 @@ use std::io::{self, Write};
 
 use serde::Deserialize;
 
+use self::identity::IdentityRow;
 use self::rows::{BlockRow, CallRow, FixupRow, FunctionRow, MarkRow, OutputRow, PlacedRow, SpanRow};
 use self::text::JsonText;
 use super::vectored;
@@ -39,6 +41,10 @@ pub fn write(map: &Document, out: &mut impl Write) -> io::Result<()> {
 pub(super) fn write_with_pieces(map: &Document, pieces: &Pieces, out: &mut impl Write) -> io::Result<()> {
     write!(out, "{{\"format\":\"ldmark\",\"version\":{VERSION},\n\"output\":")?;
     serde_json::to_writer(&mut *out, &OutputRow::of(map))?;
+    if let Some(identity) = &map.identity {
+        out.write_all(b",\n\"identity\":")?;
+        serde_json::to_writer(&mut *out, &IdentityRow::of(identity, &map.extents))?;
+    }
     write_table(out, "code", &map.code, &[], |span| SpanRow::with_section(map, span))?;
     write_table(out, "marks", &map.marks, &[], |mark| MarkRow::of(map, mark))?;
     if map.tables.has(Tables::CALLS) {
@@ -121,6 +127,7 @@ struct JsonMap<'a> {
     format: String,
     version: u32,
     output: OutputRow<'a>,
+    identity: Option<IdentityRow>,
     code: Vec<SpanRow<'a>>,
     marks: Vec<MarkRow<'a>>,
     calls: Option<Vec<CallRow<'a>>>,
@@ -226,6 +233,8 @@ pub fn parse(bytes: &[u8]) -> Result<Document<'static>, FormatError> {
         data: rows.data.iter().map(|row| row.record(&mut strings)).collect(),
         code: rows.code.iter().map(|row| row.record(&mut strings)).collect(),
         successors: successors.into(),
+        identity: rows.identity.as_ref().map(IdentityRow::record),
+        extents: rows.identity.iter().flat_map(IdentityRow::extents).collect(),
         open_blocks: rows.blocks_where(|row| row.open).into(),
         landing_pads: rows.blocks_where(|row| row.landing_pad).into(),
         strings: strings.finish().map_err(|error| FormatError::Corrupt(error.to_string()))?.into(),
