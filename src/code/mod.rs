@@ -19,8 +19,10 @@ pub mod marked;
 mod references;
 mod sorted;
 pub mod sources;
+#[cfg(test)]
+mod tests;
 
-pub use self::flow::{CallKind, CallSite, Graph, Model};
+pub use self::flow::{CallKind, CallSite, Graph, Model, end_blocks_at_calls_that_never_return};
 pub use self::sources::{
     FunctionBounds, LinkerTable, Name, Position, Reference, ReferenceOrigin, Region, Source, Symbolic, TableExtent,
     UnnamedReference,

@@ -5,7 +5,7 @@
 
 use foldhash::HashSet;
 
-use super::flow::Model;
+use super::flow::{Graph, Model};
 use super::sources::{Reference, ReferenceOrigin, Symbolic, UnnamedReference};
 use crate::arch::text::Part;
 use crate::arch::{Addressing, Encoding, ImpliedOperand, Instruction, RelativeOperand};
@@ -17,6 +17,15 @@ impl<'a> Model<'a> {
         let mut all = Vec::with_capacity(self.instructions.notable.len());
         self.for_each_reference(|reference| all.push(*reference));
         all
+    }
+
+    /// The model's own blocks.
+    pub fn graph(&self) -> Graph {
+        let mut fields = Vec::new();
+        self.for_each_reference(|reference| fields.push(reference.field));
+        let mut graph = Graph::default();
+        self.add_blocks(&fields, &mut graph);
+        graph
     }
 
     /// In the order of their fields.

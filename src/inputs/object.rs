@@ -116,6 +116,15 @@ impl<'a> Object<'a> {
         defined.iter().filter_map(|(offset, index)| Some((*offset, *index, self.file.symbol(*index)?)))
     }
 
+    /// The symbols at one place, from the best name to the worst.
+    pub fn symbols_at(&self, section: SectionIndex, offset: u64) -> impl Iterator<Item = (SymbolIndex, Symbol)> {
+        let defined = self.defined.in_section(section);
+        let later = defined[defined.partition_point(|(other, _)| *other < offset)..].iter();
+        later
+            .take_while(move |(other, _)| *other == offset)
+            .filter_map(|(_, index)| Some((*index, self.file.symbol(*index)?)))
+    }
+
     /// Whether a person wrote this name, rather than an assembler or a mark.
     pub fn is_real_name(&self, symbol: &Symbol) -> bool {
         is_real_name(&self.file, symbol)

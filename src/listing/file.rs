@@ -10,8 +10,8 @@ use super::foreign::{Foreign, ForeignSection};
 use super::lines::{self, SourceLine};
 use super::options::ListingOptions;
 use crate::arch;
-use crate::code::sources::{LinkedSource, ObjectSource};
-use crate::code::{Model, Name, Region, Source};
+use crate::code::sources::{Linkage, LinkedSource, ObjectSource};
+use crate::code::{Graph, Model, Name, Region, Source, end_blocks_at_calls_that_never_return};
 use crate::format::{Address, SectionIndex};
 use crate::map::{Document, Mark, Tables};
 use crate::query::Pattern;
@@ -39,6 +39,7 @@ pub struct ListedFile<'a> {
     /// Its name in an archive.
     pub member: Option<&'a [u8]>,
     pub source: &'a dyn Source,
+    linkage: &'a dyn Linkage,
     pub foreign: Option<Foreign>,
     /// These three are sorted by section and address.
     regions: Vec<ListedRegion<'a>>,
@@ -52,6 +53,8 @@ pub struct Job<'a> {
     pub listed: &'a ListedRegion<'a>,
     /// Present if it had to be worked out together with the others.
     pub model: Option<Model<'a>>,
+    /// Filled if the model is present.
+    pub graph: Graph,
 }
 
 impl<'a> ListedFile<'a> {
@@ -122,7 +125,7 @@ impl<'a> ListedFile<'a> {
     fn new(
         path: Option<&Path>,
         member: Option<&'a [u8]>,
-        source: &'a dyn Source,
+        source: &'a (impl Source + Linkage),
         regions: Vec<ListedRegion<'a>>,
         mut marks: Vec<MarkAt>,
         options: &ListingOptions,
@@ -133,7 +136,7 @@ impl<'a> ListedFile<'a> {
             arch::name(source.file())
         );
         marks.sort_by_key(|mark| (mark.section, mark.address));
-        let mut file = ListedFile { member, source, foreign: None, regions, marks, lines: Vec::new() };
+        let mut file = ListedFile { member, source, linkage: source, foreign: None, regions, marks, lines: Vec::new() };
         if let Some(objdump) = &options.objdump
             && !file.chosen_regions(options).is_empty()
         {
@@ -150,13 +153,19 @@ impl<'a> ListedFile<'a> {
     }
 
     pub fn jobs(&'a self, options: &ListingOptions) -> Vec<Job<'a>> {
-        let mut jobs: Vec<Job> = self.regions.iter().map(|listed| Job { file: self, listed, model: None }).collect();
-        // A block starts wherever any other region jumps to.
+        let mut jobs: Vec<Job> = self
+            .regions
+            .iter()
+            .map(|listed| Job { file: self, listed, model: None, graph: Graph::default() })
+            .collect();
+        // A block starts wherever any other region jumps to, and ends at a call of any function that never returns.
         if options.blocks && self.foreign.is_none() && self.regions.iter().all(|listed| listed.blocks.is_none()) {
             let regions = self.regions.iter().map(|listed| listed.region.clone()).collect();
-            for (job, model) in jobs.iter_mut().zip(Model::together(self.source, regions)) {
+            jobs.par_iter_mut().zip(Model::together(self.source, regions)).for_each(|(job, model)| {
+                job.graph = model.graph();
                 job.model = Some(model);
-            }
+            });
+            end_blocks_at_calls_that_never_return(jobs.iter_mut().map(|job| &mut job.graph).collect(), self.linkage);
         }
         jobs.into_par_iter().filter(|job| self.may_be_chosen(job.listed, options)).collect()
     }

@@ -13,7 +13,7 @@ use super::passage::{self, Body, Passage};
 use super::spelling::write_name;
 use crate::arch::text::OperandName;
 use crate::arch::{Code, Flow, Instruction};
-use crate::code::{Graph, Model, Reference, Source};
+use crate::code::{Model, Reference, Source};
 use crate::format::Address;
 use crate::query::names::Demangler;
 
@@ -49,7 +49,7 @@ impl<'l> Lister<'l> {
 
     fn list_model(&mut self, job: &Job<'l>, model: &Model<'l>) -> Vec<u8> {
         let references = model.references();
-        let blocks = if self.options.blocks { blocks_of(job, model, &references) } else { Vec::new() };
+        let blocks = if self.options.blocks { blocks_of(job, model) } else { Vec::new() };
         let mut page = Page::new(self.options, job);
         for passage in passage::cut(model) {
             let marks = marks_of(job, &passage);
@@ -181,19 +181,17 @@ fn model_of<'a>(job: &Job<'a>) -> Model<'a> {
 }
 
 /// The map's blocks if it has them, since the link knew more than the file does.
-fn blocks_of(job: &Job, model: &Model, references: &[Reference]) -> Vec<(Address, BlockNote)> {
-    if let Some(map) = job.listed.blocks {
-        let blocks = map.blocks_in(model.region.code.range()).iter();
-        return blocks
-            .map(|block| (block.address, BlockNote { size: block.size.into(), fixups: block.fixups }))
-            .collect();
-    }
-    let mut graph = Graph::default();
-    model.find_blocks(references.iter().map(|reference| reference.field), &mut graph);
-    let notes = graph.blocks.iter().map(|block| {
-        (block.range.start, BlockNote { size: block.range.end.since(block.range.start), fixups: block.reference_count })
-    });
-    notes.collect()
+fn blocks_of(job: &Job, model: &Model) -> Vec<(Address, BlockNote)> {
+    let alone;
+    let blocks = match job.listed.blocks {
+        Some(map) => map.blocks_in(model.region.code.range()),
+        None if job.model.is_some() => &job.graph.blocks,
+        None => {
+            alone = model.graph();
+            &alone.blocks
+        }
+    };
+    blocks.iter().map(|block| (block.address, BlockNote { size: block.size.into(), fixups: block.fixups })).collect()
 }
 
 /// A mark on the border between two passages goes with the later one, and the end of a range with the earlier.

@@ -38,7 +38,7 @@ fn join(batches: Vec<RowBatch>, shared: &[Text], strings: &mut Strings) -> Analy
     let mut successor_count = 0;
     for (rows, texts) in all.iter().zip(&texts) {
         first_successors.push(successor_count);
-        successor_count += rows.successors.len() as u32;
+        successor_count += rows.graph.successors.len() as u32;
         add_small_tables(rows, texts, document, strings);
         analysis.table_entries.extend(&rows.table_entries);
         analysis.selected.extend(selected_marks(rows, texts, strings));
@@ -53,8 +53,8 @@ fn join(batches: Vec<RowBatch>, shared: &[Text], strings: &mut Strings) -> Analy
     analysis.taken = take(&mut all, |rows| &mut rows.taken);
     analysis.pieces = Pieces {
         calls: in_order(take(&mut all, |rows| &mut rows.calls), |call| call.address),
-        blocks: in_order(take(&mut all, |rows| &mut rows.blocks), |block| block.address),
-        successors: take(&mut all, |rows| &mut rows.successors),
+        blocks: in_order(take(&mut all, |rows| &mut rows.graph.blocks), |block| block.address),
+        successors: take(&mut all, |rows| &mut rows.graph.successors),
         fixups: in_order(take(&mut all, |rows| &mut rows.fixups), |fixup| fixup.address),
     };
     analysis
@@ -94,8 +94,8 @@ fn add_small_tables(rows: &Rows, texts: &Texts, document: &mut Document, strings
     for range in &rows.undecoded {
         document.uncovered.to_mut().push(span(range, strings.intern(UNDECODED)));
     }
-    document.open_blocks.to_mut().extend(&rows.open_blocks);
-    document.landing_pads.to_mut().extend(&rows.landing_pads);
+    document.open_blocks.to_mut().extend(&rows.graph.open_blocks);
+    document.landing_pads.to_mut().extend(&rows.graph.landing_pads);
     document.coverage.code += rows.coverage.code;
     document.coverage.data += rows.coverage.data;
     document.coverage.padding += rows.coverage.padding;
@@ -124,12 +124,13 @@ fn selected_marks(rows: &Rows, texts: &Texts, strings: &mut Strings) -> impl Ite
 
 /// A section's model cannot know whether the next one starts with code. Where it starts with `data`, nothing falls in.
 fn drop_falls_into(data: &[Span], rows: &mut Rows) {
-    for function in &rows.functions {
+    for (index, function) in rows.functions.iter().enumerate() {
+        let blocks = rows.graph.blocks_of(index);
         if let Some(next) = function.runs_into
             && data.binary_search_by_key(&next, |span| span.address).is_ok()
-            && let Some(last) = rows.blocks[function.blocks.clone()].last_mut()
+            && let Some(last) = rows.graph.blocks[blocks].last_mut()
             && last.successor_count > 0
-            && rows.successors[(last.first_successor + last.successor_count - 1) as usize] == next
+            && rows.graph.successors[(last.first_successor + last.successor_count - 1) as usize] == next
         {
             last.successor_count -= 1;
         }
@@ -138,11 +139,12 @@ fn drop_falls_into(data: &[Span], rows: &mut Rows) {
 
 /// Gives the rows of the large tables their texts, and numbers the successors from `first_successor` on.
 fn fill_in(rows: &mut Rows, texts: &Texts, first_successor: u32) {
-    for function in &rows.functions {
+    for (index, function) in rows.functions.iter().enumerate() {
+        let blocks = rows.graph.blocks_of(index);
         for call in &mut rows.calls[function.calls.clone()] {
             call.function = function.row.name;
         }
-        for block in &mut rows.blocks[function.blocks.clone()] {
+        for block in &mut rows.graph.blocks[blocks] {
             block.function = function.row.name;
             block.first_successor += first_successor;
         }

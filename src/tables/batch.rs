@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use super::names::{BatchNames, NameNumber, SharedNames};
 use crate::arch::InstructionSet;
+use crate::code::sources::Linkage;
 use crate::code::{self, CallKind, Graph, Model, Name, Reference, ReferenceOrigin, Source, UnnamedReference};
 use crate::format::{Address, SymbolIndex};
-use crate::map::{self, Block, Call, Coverage, Fixup, Function, Mark, Placed, Tables, Text};
+use crate::map::{self, Call, Coverage, Fixup, Function, Mark, Placed, Tables, Text};
 
 pub struct SectionDraft {
     pub row: Placed,
@@ -17,9 +18,8 @@ pub struct SectionDraft {
 pub struct FunctionDraft {
     pub row: Function,
     pub name: NameNumber,
-    /// Its parts of the batch's lists.
+    /// Its part of the batch's calls.
     pub calls: Range<usize>,
-    pub blocks: Range<usize>,
     /// No symbol names it.
     pub is_nameless: bool,
     /// Where control goes when it runs off the end of the function's section.
@@ -50,10 +50,8 @@ pub struct Rows {
     pub calls: Vec<Call>,
     /// One for each call.
     pub callees: Vec<NameNumber>,
-    pub blocks: Vec<Block>,
-    pub successors: Vec<Address>,
-    pub open_blocks: Vec<Address>,
-    pub landing_pads: Vec<Address>,
+    /// It has the same functions, or none.
+    pub graph: Graph,
     pub fixups: Vec<Fixup>,
     /// One for each fixup.
     pub fixup_names: Vec<FixupNames>,
@@ -70,8 +68,7 @@ pub struct RowBatch<'n> {
     tables: Tables,
     pub rows: Rows,
     pub names: BatchNames<'n>,
-    /// The room of these two serves one model after the other.
-    graph: Graph,
+    /// Its room serves one model after the other.
     fields: Vec<Address>,
 }
 
@@ -85,14 +82,13 @@ impl<'n> RowBatch<'n> {
             rows.callees.reserve(code_size / 24);
         }
         if tables.has(Tables::BLOCKS) {
-            rows.blocks.reserve(code_size / 12);
-            rows.successors.reserve(code_size / 8);
+            rows.graph = Graph::with_room_for(code_size);
         }
         if tables.has(Tables::FIXUPS) {
             rows.fixups.reserve(code_size / 10);
             rows.fixup_names.reserve(code_size / 10);
         }
-        RowBatch { tables, rows, names: BatchNames::new(shared), graph: Graph::default(), fields: Vec::new() }
+        RowBatch { tables, rows, names: BatchNames::new(shared), fields: Vec::new() }
     }
 
     /// Gives back the room that was not needed. Shrinking in place would keep most of it.
@@ -100,15 +96,13 @@ impl<'n> RowBatch<'n> {
         let rows = &mut self.rows;
         rows.calls = rows.calls.to_vec();
         rows.callees = rows.callees.to_vec();
-        rows.blocks = rows.blocks.to_vec();
-        rows.successors = rows.successors.to_vec();
+        rows.graph.shrink();
         rows.fixups = rows.fixups.to_vec();
         rows.fixup_names = rows.fixup_names.to_vec();
-        RowBatch { graph: Graph::default(), fields: Vec::new(), ..self }
+        RowBatch { fields: Vec::new(), ..self }
     }
 
     pub fn add_code(&mut self, model: &Model) {
-        let first_function = self.rows.functions.len();
         for function in &model.functions {
             self.add_function(model.source, function);
             if self.tables.has(Tables::CALLS) {
@@ -142,7 +136,7 @@ impl<'n> RowBatch<'n> {
             self.rows.table_entries.append(&mut model.table_entries());
         }
         if self.tables.has(Tables::BLOCKS) {
-            self.add_blocks(model, &fields, first_function);
+            model.add_blocks(&fields, &mut self.rows.graph);
         }
         self.fields = fields;
         self.add_coverage(model);
@@ -156,7 +150,6 @@ impl<'n> RowBatch<'n> {
             row: Function { address: start, size: end.since(start), name: Text::default(), flags },
             name: self.names.of(source, function.name),
             calls: self.rows.calls.len()..self.rows.calls.len(),
-            blocks: 0..0,
             is_nameless: matches!(function.name, Name::Unnamed(_)),
             runs_into: None,
         });
@@ -178,34 +171,6 @@ impl<'n> RowBatch<'n> {
         }
         self.rows.calls.push(row);
         self.rows.callees.push(call.callee.map(|callee| self.names.of(source, callee)).unwrap_or_default());
-    }
-
-    fn add_blocks(&mut self, model: &Model, fields: &[Address], first_function: usize) {
-        model.find_blocks(fields.iter().copied(), &mut self.graph);
-        let rows = &mut self.rows;
-        for block in &self.graph.blocks {
-            let own = &mut rows.functions[first_function + block.function].blocks;
-            if own.start == own.end {
-                own.start = rows.blocks.len();
-            }
-            own.end = rows.blocks.len() + 1;
-            rows.blocks.push(Block {
-                address: block.range.start,
-                size: block.range.end.since(block.range.start) as u32,
-                fixups: block.reference_count,
-                function: Text::default(),
-                id: block.id.unwrap_or(Block::DECODED),
-                first_successor: (rows.successors.len() + block.successors.start) as u32,
-                successor_count: block.successors.len() as u32,
-            });
-            if block.is_open {
-                rows.open_blocks.push(block.range.start);
-            }
-            if block.is_landing_pad {
-                rows.landing_pads.push(block.range.start);
-            }
-        }
-        rows.successors.extend_from_slice(&self.graph.successors);
     }
 
     pub fn add_fixups(&mut self, source: &dyn Source, references: &[Reference]) {
@@ -258,6 +223,14 @@ impl<'n> RowBatch<'n> {
     pub fn add_data(&mut self, range: Range<Address>) {
         self.rows.coverage.data += range.end.since(range.start);
         self.rows.data.push(range);
+    }
+}
+
+/// `batches` must have all the code that `linkage` is about.
+pub fn end_blocks_at_calls_that_never_return(batches: &mut [RowBatch], linkage: &dyn Linkage) {
+    if batches.iter().any(|batch| batch.tables.has(Tables::BLOCKS)) {
+        let graphs = batches.iter_mut().map(|batch| &mut batch.rows.graph).collect();
+        code::end_blocks_at_calls_that_never_return(graphs, linkage);
     }
 }
 

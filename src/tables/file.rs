@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
 use super::assemble::{self, span};
-use super::batch::RowBatch;
+use super::batch::{RowBatch, end_blocks_at_calls_that_never_return};
 use super::names::SharedNames;
 use crate::arch;
 use crate::code::sources::LinkedSource;
@@ -23,13 +23,14 @@ pub fn of_linked_file(path: &Path, image: &Image, map: Option<&Document>, tables
     let shared = SharedNames::new(source.symbol_count());
     let (stubs, regions): (Vec<_>, Vec<_>) =
         source.regions().into_iter().partition(|region| source.is_plt(region.section));
-    let batches = if tables.has(Tables::BLOCKS) {
+    let mut batches: Vec<RowBatch> = if tables.has(Tables::BLOCKS) {
         Model::together(&source, regions).into_par_iter().map(|model| batch(&model, tables, &shared)).collect()
     } else {
         let model_of = if tables.has(Tables::FIXUPS) { Model::alone } else { Model::for_calls };
         // One model at a time stays in the cache.
         regions.into_par_iter().map(|region| batch(&model_of(&source, region), tables, &shared)).collect()
     };
+    end_blocks_at_calls_that_never_return(&mut batches, &source);
 
     let mut strings = Strings::default();
     let symbols = source.file();

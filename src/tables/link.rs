@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::analysis::Analysis;
 use super::assemble::{self, span};
-use super::batch::{RowBatch, SectionDraft};
+use super::batch::{self, RowBatch, SectionDraft};
 use super::linked::Linked;
 use super::names::SharedNames;
 use super::runs::{self, PlacedSection, SectionRun};
@@ -61,12 +61,15 @@ pub fn of_link(linked: Linked, request: &Request, strings: &mut Strings) -> Resu
         warnings.extend(rows.warning);
     }
     ranked.sort_by_cached_key(|(rank, _)| *rank);
-    let batches: Vec<RowBatch> = ranked.into_iter().map(|(_, batch)| batch).collect();
+    let mut batches: Vec<RowBatch> = ranked.into_iter().map(|(_, batch)| batch).collect();
 
     let wants_fixups = request.tables.has(Tables::FIXUPS);
     // Most of joining the batches is work for one core.
     let (mut analysis, linker_made) = rayon::join(
-        || join_batches(linked, batches, &shared, strings),
+        || {
+            batch::end_blocks_at_calls_that_never_return(&mut batches, &context);
+            join_batches(linked, batches, &shared, strings)
+        },
         || if wants_fixups { context.linker_references() } else { Vec::new() },
     );
     analysis.warnings = warnings;

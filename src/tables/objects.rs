@@ -9,7 +9,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 
-use super::batch::{RowBatch, SectionDraft};
+use super::batch::{RowBatch, SectionDraft, end_blocks_at_calls_that_never_return};
 use super::names::SharedNames;
 use super::{assemble, marks};
 use crate::arch;
@@ -91,5 +91,8 @@ fn batch<'n>(name: &[u8], source: &ObjectSource, tables: Tables, shared: &'n Sha
             batch.add_fixups(source, &source.data_references(*section, &jump_tables)?);
         }
     }
-    Ok(batch.finish())
+    let mut batches = [batch.finish()];
+    end_blocks_at_calls_that_never_return(&mut batches, source);
+    let [batch] = batches;
+    Ok(batch)
 }

@@ -9,6 +9,7 @@
 mod address_map;
 mod image;
 mod input;
+mod linkage;
 mod linked;
 mod linker_made;
 mod name;
@@ -19,6 +20,7 @@ mod region;
 mod source;
 mod stubs;
 
+pub use self::linkage::{Lead, Linkage, Route};
 pub use self::linked::LinkedSource;
 pub use self::name::{Name, Symbolic, are_parts_of_one_function, without_part_suffix};
 pub use self::object::{FIRST_OBJECT_ADDRESS, ObjectSource};

@@ -14,6 +14,7 @@ use object::elf::SHT_REL;
 
 use super::address_map;
 use super::input::{InputObject, high_half_or_self, table_bias};
+use super::linkage::{Lead, Linkage, Route, functions_named};
 use super::name::{Name, Symbolic};
 use super::reference::{Reference, TableExtent};
 use super::region::{FunctionBounds, Position, Region};
@@ -21,7 +22,7 @@ use super::source::{CompilerBlock, Destination, Labels, Memory, Source};
 use crate::arch::{Arch, Code, Helper, Instruction, RelativeOperand, Role, Step, Sum};
 use crate::code::instructions::Instructions;
 use crate::format::elf::unwind::{self, LandingPads, Loaded, UnwindEntry};
-use crate::format::{Address, Binary, GOT_SYMBOL, Reloc, SectionIndex, SymbolIndex};
+use crate::format::{Address, Binary, Binding, GOT_SYMBOL, Reloc, SectionIndex, Symbol, SymbolIndex};
 use crate::inputs::{Object, Place};
 
 /// Well above the numbers that code holds for other reasons.
@@ -229,6 +230,27 @@ impl Loaded for ObjectSource<'_> {
     }
 }
 
+impl Linkage for ObjectSource<'_> {
+    fn follow(&self, (Route::Direct(address) | Route::ThroughSlot(address)): Route) -> Option<Lead<'_>> {
+        let index = SymbolIndex(u32::try_from(address.0.checked_sub(self.outside.0)? / 2).ok()?);
+        let symbol = self.object().file.symbol(index)?;
+        // The address stands for a GOT slot if the symbol is defined here.
+        let is_defined = symbol.section.is_some();
+        Some(if is_defined {
+            Lead::Code(self.symbol_address(index))
+        } else {
+            Lead::Import(self.object().symbol_name(index))
+        })
+    }
+
+    fn functions_named(&self, names: &[&[u8]]) -> Vec<Address> {
+        let object = self.object();
+        let place =
+            |symbol: Symbol| Some(Place { section: symbol.section?, offset: object.arch.symbol_offset(&symbol) });
+        functions_named(&object.file, names).filter_map(|symbol| self.address_of(place(symbol)?)).collect()
+    }
+}
+
 impl Source for ObjectSource<'_> {
     fn file(&self) -> &Binary<'_> {
         &self.object().file
@@ -255,6 +277,11 @@ impl Source for ObjectSource<'_> {
 
     fn function_at(&self, address: Address) -> Option<FunctionBounds<'_>> {
         self.input.function_at(address)
+    }
+
+    fn may_be_replaced(&self, function: &FunctionBounds) -> bool {
+        let Some(Place { section, offset }) = self.place_at(function.range.start) else { return false };
+        self.object().symbols_at(section, offset).any(|(_, symbol)| symbol.binding == Binding::Weak)
     }
 
     fn name_at(&self, _from: SectionIndex, address: Address) -> Option<Symbolic<'_>> {

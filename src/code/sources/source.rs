@@ -80,6 +80,11 @@ pub trait Source: Sync {
         false
     }
 
+    /// Whether a link may yet put another function in this one's place.
+    fn may_be_replaced(&self, _function: &FunctionBounds) -> bool {
+        false
+    }
+
     /// Whether the address is in a PLT.
     fn is_stub(&self, _address: Address) -> bool {
         false

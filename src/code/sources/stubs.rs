@@ -5,6 +5,7 @@
 use std::ops::Range;
 
 use super::image::LoadedImage;
+use super::linkage::{Lead, Route};
 use crate::arch::{Code, Flow, InstructionSet, Register, Step, Sum};
 use crate::format::{Address, Binary, SymbolIndex};
 
@@ -17,6 +18,8 @@ pub struct Stub {
     pub end_of_code: Address,
     pub set: InstructionSet,
     pub goal: StubTarget,
+    /// It does nothing but compute its goal and jump there, unlike a function that starts with a call or a jump.
+    is_bare: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -43,6 +46,52 @@ pub fn all_in(loaded: &LoadedImage, whole: Code) -> Vec<Stub> {
         }
     }
     stubs
+}
+
+/// See [`Linkage::follow`](super::Linkage::follow).
+pub fn follow<'a>(loaded: &LoadedImage<'a>, route: Route) -> Option<Lead<'a>> {
+    let slot = match route {
+        Route::ThroughSlot(slot) => slot,
+        Route::Direct(address) => {
+            let address = behind_thunks(loaded, address);
+            if !loaded.is_stub(address) {
+                return Some(Lead::Code(address));
+            }
+            match stub_at(loaded, Code::new(loaded.memory(address)?.bytes, address))?.goal {
+                StubTarget::Slot(slot) => slot,
+                StubTarget::Code(_) => return None,
+            }
+        }
+    };
+    // The program can change any other pointer.
+    if !loaded.image.is_in_got(slot) {
+        return None;
+    }
+    match loaded.image.dynamic_relocations().at(slot).filter(|reloc| reloc.symbol != SymbolIndex::NULL) {
+        Some(reloc) => {
+            let dynamic = Binary::parse_dynamic(loaded.image.file.data).ok()?;
+            let symbol = dynamic.symbol(reloc.symbol).filter(|symbol| symbol.section.is_none())?;
+            Some(Lead::Import(dynamic.symbol_name(&symbol)))
+        }
+        None => {
+            let pointer = loaded.number_at(slot, loaded.image.file.pointer_size())?;
+            Some(Lead::Code(loaded.arch.code_address(Address(pointer))))
+        }
+    }
+}
+
+/// Where the thunk at `address` leads, or else `address`.
+pub fn behind_thunks(loaded: &LoadedImage, mut address: Address) -> Address {
+    /// A linker chains thunks to cross a very large section, or to change the instruction set on the way.
+    const LONGEST_CHAIN: usize = 8;
+    for _ in 0..LONGEST_CHAIN {
+        let memory = loaded.memory(address).filter(|_| loaded.arch.has_thunks() && !loaded.is_stub(address));
+        match memory.and_then(|memory| stub_at(loaded, Code::new(memory.bytes, address))) {
+            Some(Stub { goal: StubTarget::Code(next), is_bare: true, .. }) => address = next,
+            _ => break,
+        }
+    }
+    address
 }
 
 /// The function that the PLT entry at `address` leads to.
@@ -87,10 +136,13 @@ fn run(loaded: &LoadedImage, code: Code) -> Option<Stub> {
     let mut slot = None;
     let mut end = code.address;
     let mut steps = Vec::new();
+    let mut has_other_effects = false;
     for instruction in decoder.instructions(code) {
         end = end.max(instruction.end());
         steps.clear();
         decoder.steps(code.of(&instruction), &mut steps);
+        let arguments = decoder.conventions().results;
+        has_other_effects |= decoder.effect(code.of(&instruction)).writes.0 & arguments.0 != 0;
         for step in &steps {
             match *step {
                 Step::Assign { to, value } => registers.set(to, registers.sum(value)),
@@ -121,7 +173,14 @@ fn run(loaded: &LoadedImage, code: Code) -> Option<Stub> {
                 }
                 _ => return None,
             };
-            return Some(Stub { range: code.address..end, end_of_code: instruction.end(), set: code.set, goal });
+            let is_bare = !instruction.is_call() && !has_other_effects;
+            return Some(Stub {
+                range: code.address..end,
+                end_of_code: instruction.end(),
+                set: code.set,
+                goal,
+                is_bare,
+            });
         }
     }
     None

@@ -14,9 +14,10 @@ use crate::arch::{Addressing, Arch, Helper};
 use crate::code::instructions::Instructions;
 use crate::code::sorted::{addresses_within, within};
 use crate::code::sources::image::{LoadedImage, LoadedSection};
+use crate::code::sources::linkage::functions_named;
 use crate::code::sources::{
-    FunctionBounds, Labels, Memory, Name, Position, Reference, ReferenceOrigin, Region, Source, Symbolic,
-    UnnamedReference,
+    FunctionBounds, Labels, Lead, Linkage, Memory, Name, Position, Reference, ReferenceOrigin, Region, Route, Source,
+    Symbolic, UnnamedReference,
 };
 use crate::code::sources::{linker_made, stubs};
 use crate::format::elf::unwind::{LandingPads, UnwindEntry};
@@ -218,6 +219,16 @@ fn region<'a>(section: &CodeSection<'a>, range: Range<Address>) -> Region<'a> {
         inner_labels: addresses_within(&section.inner_labels, &range).to_vec(),
         relocs: Vec::new(),
         next: None,
+    }
+}
+
+impl Linkage for LinkedSource<'_> {
+    fn follow(&self, route: Route) -> Option<Lead<'_>> {
+        stubs::follow(&self.loaded, route)
+    }
+
+    fn functions_named(&self, names: &[&[u8]]) -> Vec<Address> {
+        functions_named(&self.symbols, names).map(|symbol| Address(self.loaded.arch.symbol_offset(&symbol))).collect()
     }
 }
 

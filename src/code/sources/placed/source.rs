@@ -12,8 +12,8 @@ use crate::code::instructions::Instructions;
 use crate::code::sources::image::LoadedImage;
 use crate::code::sources::input::InputObject;
 use crate::code::sources::{
-    CompilerBlock, Destination, FunctionBounds, Labels, Memory, Name, Position, Reference, Region, Source, Symbolic,
-    TableExtent, UnnamedReference,
+    CompilerBlock, Destination, FunctionBounds, Labels, Lead, Linkage, Memory, Name, Position, Reference, Region,
+    Route, Source, Symbolic, TableExtent, UnnamedReference,
 };
 use crate::code::sources::{address_map, linker_made, stubs};
 use crate::format::elf::unwind::{LandingPads, UnwindEntry};
@@ -38,6 +38,7 @@ impl Wrapped {
 
 /// What the objects of one link share.
 pub struct LinkContext<'a> {
+    index: &'a Index<'a>,
     placement: &'a Placement,
     loaded: LoadedImage<'a>,
     helpers: Vec<(Address, Helper)>,
@@ -45,7 +46,12 @@ pub struct LinkContext<'a> {
 }
 
 impl<'a> LinkContext<'a> {
-    pub fn new(index: &Index, placement: &'a Placement, image: &'a Image<'a>, wrapped: &[Vec<u8>]) -> LinkContext<'a> {
+    pub fn new(
+        index: &'a Index<'a>,
+        placement: &'a Placement,
+        image: &'a Image<'a>,
+        wrapped: &[Vec<u8>],
+    ) -> LinkContext<'a> {
         let loaded = LoadedImage::new(image);
         // Otherwise the first task that needs the unwind entries reads them, while the others wait.
         let (_, helpers) = rayon::join(|| loaded.unwind_entries(), || helpers(index, placement, loaded.arch));
@@ -54,13 +60,24 @@ impl<'a> LinkContext<'a> {
             let address = index.find(&wrapper).and_then(|id| placement.global_address(id));
             Wrapped { wrapper, wrapper_address: address.map(|address| loaded.arch.code_address(address)) }
         });
-        LinkContext { placement, helpers, wrapped: wrapped.collect(), loaded }
+        LinkContext { index, placement, helpers, wrapped: wrapped.collect(), loaded }
     }
 
     /// The references that the linker made, sorted.
     pub fn linker_references(&self) -> Vec<UnnamedReference> {
         let stubs = self.placement.gaps.iter().filter(|gap| gap.kind == GapKind::Stub);
         linker_made::references(&self.loaded, &stubs.map(|gap| gap.range.clone()).collect::<Vec<_>>())
+    }
+}
+
+impl Linkage for LinkContext<'_> {
+    fn follow(&self, route: Route) -> Option<Lead<'_>> {
+        stubs::follow(&self.loaded, route)
+    }
+
+    fn functions_named(&self, names: &[&[u8]]) -> Vec<Address> {
+        let addresses = names.iter().filter_map(|name| self.placement.global_address(self.index.find(name)?));
+        addresses.map(|address| self.loaded.arch.code_address(address)).collect()
     }
 }
 
