@@ -14,7 +14,7 @@ use crate::linker::Invocation;
 use crate::linker::inputs::tidy;
 use crate::map::binary::Layout;
 use crate::map::embedded::{Form, without_names};
-use crate::map::{Document, Pieces, Status, Strings, Tables, Text, compact, identity};
+use crate::map::{Chunks, Document, Status, Strings, Tables, Text, compact, identity};
 use crate::scan;
 use crate::scan::unlinked::ObjectFile;
 use crate::tables::{self, Analysis, Linked, Request};
@@ -34,7 +34,7 @@ enum Table {
 #[derive(Default)]
 pub(super) struct Description {
     pub document: Document<'static>,
-    pub pieces: Pieces,
+    pub chunks: Chunks,
     table: Table,
     /// Where the table goes, if the output has such a place and there is a table to put there.
     pub room: Option<Room>,
@@ -80,9 +80,9 @@ impl Description {
                 analysis = tables::of_link(linked, &request, &mut strings)?;
                 report.lap("decoding");
             }
-            marks = tables::marks::resolve(linked, &survey.marks, &mut analysis.pieces, &mut strings);
+            marks = tables::marks::resolve(linked, &survey.marks, &mut analysis.chunks, &mut strings);
         }
-        let Analysis { mut document, mut pieces, mut selected, warnings, .. } = analysis;
+        let Analysis { mut document, mut chunks, mut selected, warnings, .. } = analysis;
         marks.append(&mut selected);
         let reserving_macro = survey.reserving_macro;
         let has_reservation = reserving_macro.is_some() || Room::find(image).is_some();
@@ -115,7 +115,7 @@ impl Description {
         report.lap("resolving marks, and hashing the program");
         let mut table = Table::WholeDocument;
         if wants_table && options.table != Form::Full {
-            pieces.move_into(&mut document);
+            chunks.move_into(&mut document);
             table = match options.table {
                 Form::Compact => Table::Compact(compact::encode(&document, image)?),
                 _ => Table::Plain(without_names(document.clone())?.into()),
@@ -124,7 +124,7 @@ impl Description {
         }
         Ok(Description {
             document,
-            pieces,
+            chunks,
             table,
             room,
             has_reservation,
@@ -145,7 +145,7 @@ impl Description {
 
     pub fn layout(&self, address: Address) -> Result<Layout<'_>> {
         match &self.table {
-            Table::WholeDocument => Layout::with_pieces(&self.document, &self.pieces, address),
+            Table::WholeDocument => Layout::with_chunks(&self.document, &self.chunks, address),
             Table::Plain(document) => Layout::of(document, address),
             Table::Compact(bytes) => Ok(Layout::of_encoded(bytes, address)),
         }

@@ -52,19 +52,19 @@ mod tests {
     use std::io::Read;
 
     use super::*;
-    use crate::map::{Address, Call, Document, Pieces};
+    use crate::map::{Address, Call, Chunks, Document};
 
     #[test]
     fn the_bytes_are_those_of_a_plain_write() {
         let mut random = fastrand::Rng::with_seed(1);
-        let mut pieces = Pieces::default();
+        let mut chunks = Chunks::default();
         for length in [70_000, 0, 1, 33_333, 150_000] {
-            pieces
+            chunks
                 .calls
                 .push((0..length).map(|_| Call { address: Address(random.u64(..)), ..Call::default() }).collect());
         }
         let document = Document::default();
-        let layout = Layout::with_pieces(&document, &pieces, Address(0)).unwrap();
+        let layout = Layout::with_chunks(&document, &chunks, Address(0)).unwrap();
         let mut expected = Vec::new();
         layout.write(&mut expected).unwrap();
         assert!(expected.len() > 3 * SHARE);

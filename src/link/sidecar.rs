@@ -92,7 +92,7 @@ impl Sidecar {
         // A device or a pipe cannot be replaced.
         if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
             let file = File::options().write(true).open(path)?;
-            return self.format.write(&mut description.document, &mut description.pieces, &file);
+            return self.format.write(&mut description.document, &mut description.chunks, &file);
         }
         if let Some(existing) = FileId::of(path) {
             ensure!(!opened.iter().any(|input| FileId::of(input) == Some(existing)), IS_IN_USE);
@@ -115,13 +115,13 @@ fn file_in_store(path: &Path, description: &mut Description) -> Result<()> {
 fn replace(path: &Path, format: Format, description: &mut Description) -> Result<()> {
     let (draft, file) = RemoveOnDrop::file_beside(path)?;
     if format != Format::Binary || !was_written_in_parallel(description, &file)? {
-        format.write(&mut description.document, &mut description.pieces, &file)?;
+        format.write(&mut description.document, &mut description.chunks, &file)?;
     }
     Ok(fs::rename(draft.path(), path)?)
 }
 
 fn was_written_in_parallel(description: &Description, file: &File) -> Result<bool> {
-    let layout = binary::Layout::with_pieces(&description.document, &description.pieces, Address(0))?;
+    let layout = binary::Layout::with_chunks(&description.document, &description.chunks, Address(0))?;
     Ok(layout.size() >= parallel_write::WORTH_IT && parallel_write::write(&layout, file).is_ok())
 }
 

@@ -28,9 +28,10 @@ pub mod json;
 mod vectored;
 mod view;
 
+pub use document::chunks::Chunks;
 pub use document::encoding::{Encoding, Part};
 pub use document::origin::Origin;
-pub use document::pieces::Pieces;
+pub use document::pieces::{Join, Piece, Pin, Shuffling};
 pub use document::records::{Block, Call, Extent, Fixup, Function, Identity, Mark, Placed, Span, Status};
 pub use document::strings::{Strings, Text, readable};
 pub use document::{Coverage, Document, Output, Tables};
@@ -41,7 +42,7 @@ pub use json::rows;
 #[cfg(feature = "programs")]
 pub(crate) use json::{hex, text as json_text};
 pub use view::records::{
-    BlockView, CallView, Dispatch, FixupView, FunctionView, MarkView, OutputView, PlacedView, UncoveredView,
+    BlockView, CallView, Dispatch, FixupView, FunctionView, MarkView, OutputView, PieceView, PlacedView, UncoveredView,
 };
 pub use view::{BlockTable, CallTable, FixupTable, FunctionTable, MapView};
 

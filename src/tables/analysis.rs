@@ -2,14 +2,14 @@
 
 use crate::code::UnnamedReference;
 use crate::format::Address;
-use crate::map::{Document, Mark, Pieces};
+use crate::map::{Chunks, Document, Mark};
 
 #[derive(Default)]
 pub struct Analysis {
     /// Without marks, and without its strings.
     pub document: Document<'static>,
     /// Its calls, blocks and fixups.
-    pub pieces: Pieces,
+    pub chunks: Chunks,
     /// The marks that selectors made.
     pub selected: Vec<Mark>,
     pub warnings: Vec<String>,

@@ -10,7 +10,7 @@ use super::batch::{RowBatch, Rows};
 use super::names::{SharedNames, Texts};
 use crate::arch;
 use crate::format::{Address, Image};
-use crate::map::{Document, Function, Mark, Pieces, Placed, Span, Strings, Text};
+use crate::map::{Chunks, Document, Function, Mark, Placed, Span, Strings, Text};
 
 const UNDECODED: &str = "it may run, but does not decode as this CPU's instructions";
 
@@ -51,7 +51,7 @@ fn join(batches: Vec<RowBatch>, shared: &[Text], strings: &mut Strings) -> Analy
         fill_in(rows, &texts, first_successor);
     });
     analysis.taken = take(&mut all, |rows| &mut rows.taken);
-    analysis.pieces = Pieces {
+    analysis.chunks = Chunks {
         calls: in_order(take(&mut all, |rows| &mut rows.calls), |call| call.address),
         blocks: in_order(take(&mut all, |rows| &mut rows.graph.blocks), |block| block.address),
         successors: take(&mut all, |rows| &mut rows.graph.successors),
@@ -166,20 +166,20 @@ pub fn span(range: &Range<Address>, text: Text) -> Span {
 }
 
 fn take<T>(all: &mut [Rows], table: fn(&mut Rows) -> &mut Vec<T>) -> Vec<Vec<T>> {
-    all.iter_mut().map(|rows| std::mem::take(table(rows))).filter(|piece| !piece.is_empty()).collect()
+    all.iter_mut().map(|rows| std::mem::take(table(rows))).filter(|chunk| !chunk.is_empty()).collect()
 }
 
-/// The pieces, in address order. Each is sorted, and few overlap: those of overlays, and the linker's own fixups.
-pub fn in_order<T: Send>(mut pieces: Vec<Vec<T>>, address: fn(&T) -> Address) -> Vec<Vec<T>> {
-    pieces.sort_by_key(|piece| piece.first().map(address));
-    let mut groups: Vec<Vec<Vec<T>>> = Vec::with_capacity(pieces.len());
+/// The chunks, in address order. Each is sorted, and few overlap: those of overlays, and the linker's own fixups.
+pub fn in_order<T: Send>(mut chunks: Vec<Vec<T>>, address: fn(&T) -> Address) -> Vec<Vec<T>> {
+    chunks.sort_by_key(|chunk| chunk.first().map(address));
+    let mut groups: Vec<Vec<Vec<T>>> = Vec::with_capacity(chunks.len());
     let mut end = None;
-    for piece in pieces {
-        let overlaps = piece.first().map(address) < end;
-        end = end.max(piece.last().map(address));
+    for chunk in chunks {
+        let overlaps = chunk.first().map(address) < end;
+        end = end.max(chunk.last().map(address));
         match groups.last_mut() {
-            Some(group) if overlaps => group.push(piece),
-            _ => groups.push(vec![piece]),
+            Some(group) if overlaps => group.push(chunk),
+            _ => groups.push(vec![chunk]),
         }
     }
     let joined = groups.into_par_iter().map(|mut group| match group.len() {
@@ -208,7 +208,7 @@ pub fn undecodable(image: &Image, strings: &mut Strings) -> Analysis {
 impl Analysis {
     /// A whole map, for a query to read.
     pub(super) fn into_document(mut self, strings: Strings) -> anyhow::Result<Document<'static>> {
-        self.pieces.move_into(&mut self.document);
+        self.chunks.move_into(&mut self.document);
         self.document.strings = strings.finish()?.into();
         self.document.set_marks(self.selected);
         Ok(self.document)

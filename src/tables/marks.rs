@@ -11,7 +11,7 @@ use crate::code::marked::{MarkedPlace, Reason};
 use crate::code::sources::ObjectSource;
 use crate::format::{Address, FileOffset, Image};
 use crate::inputs::{Object, ObjectIndex, SectionId};
-use crate::map::{Call, Mark, Pieces, Status, Strings};
+use crate::map::{Call, Chunks, Mark, Status, Strings};
 use crate::place::{Fate, Location};
 use crate::scan::{Shape, Site};
 
@@ -116,8 +116,8 @@ impl<'d> Draft<'d> {
         }
     }
 
-    /// A call that the compiler knows to be virtual is flagged in `pieces`.
-    fn store(self, pieces: &mut Pieces, strings: &mut Strings) -> Mark {
+    /// A call that the compiler knows to be virtual is flagged in `chunks`.
+    fn store(self, chunks: &mut Chunks, strings: &mut Strings) -> Mark {
         let site = self.site;
         let mut source = site.file.to_vec();
         if !source.is_empty() && site.line != 0 {
@@ -137,7 +137,7 @@ impl<'d> Draft<'d> {
         };
         if matches!(site.shape, Shape::VirtualCall { .. })
             && mark.is_live()
-            && let Some(call) = pieces.call_at(mark.address)
+            && let Some(call) = chunks.call_at(mark.address)
         {
             call.class = mark.note;
             call.flags = call.flags & !Call::LIKELY_VIRTUAL | Call::VIRTUAL;
@@ -161,7 +161,7 @@ fn drop_fulfilled_declarations<T>(sites: &mut Vec<(T, &Site)>) {
 }
 
 /// The rows of all the marks of a link.
-pub fn resolve(linked: Linked, all: &[Sites], pieces: &mut Pieces, strings: &mut Strings) -> Vec<Mark> {
+pub fn resolve(linked: Linked, all: &[Sites], chunks: &mut Chunks, strings: &mut Strings) -> Vec<Mark> {
     let mut sites = Vec::new();
     for of_object in all {
         sites.extend(of_object.sites.iter().map(|site| (of_object.object, site)));
@@ -172,7 +172,7 @@ pub fn resolve(linked: Linked, all: &[Sites], pieces: &mut Pieces, strings: &mut
         sites.iter().filter_map(|(object, site)| in_link(linked, *object, site, &mut text)).collect::<Vec<_>>()
     });
     let drafts: Vec<Draft> = drafts.collect();
-    drafts.into_iter().map(|draft| draft.store(pieces, strings)).collect()
+    drafts.into_iter().map(|draft| draft.store(chunks, strings)).collect()
 }
 
 /// `None` for a mark in an archive member that was not linked.
@@ -213,7 +213,7 @@ pub(super) fn of_object(
     name: &[u8],
     source: &ObjectSource,
     sites: &[Site],
-    pieces: &mut Pieces,
+    chunks: &mut Chunks,
     strings: &mut Strings,
 ) -> Vec<Mark> {
     let object = source.object();
@@ -228,7 +228,7 @@ pub(super) fn of_object(
             Some(None) => draft.refuse("its section is not loaded into memory"),
             None => draft.discard(),
         }
-        marks.push(draft.store(pieces, strings));
+        marks.push(draft.store(chunks, strings));
     }
     marks
 }

@@ -44,7 +44,7 @@ pub fn of_objects(path: &Path, objects: &[NamedObject], tables: Tables, wanted: 
 
     for (name, source) in &sources {
         let sites = wanted.sites(source.object()).with_context(|| readable(name).into_owned())?;
-        analysis.selected.extend(marks::of_object(name, source, &sites, &mut analysis.pieces, &mut strings));
+        analysis.selected.extend(marks::of_object(name, source, &sites, &mut analysis.chunks, &mut strings));
     }
     analysis.document.tables = Tables(tables.0 | Tables::MARKS.0);
     analysis.document.output = Output {

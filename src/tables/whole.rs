@@ -18,12 +18,12 @@ impl Analysis {
         self.fixups_from(field).first().is_some_and(|fixup| fixup.address == field)
     }
 
-    /// From `address` to the end of their piece.
+    /// From `address` to the end of their chunk.
     fn fixups_from(&self, address: Address) -> &[Fixup] {
-        let pieces = &self.pieces.fixups;
-        let earlier = pieces.partition_point(|piece| piece.last().is_some_and(|last| last.address < address));
-        let Some(piece) = pieces.get(earlier) else { return &[] };
-        &piece[piece.partition_point(|fixup| fixup.address < address)..]
+        let chunks = &self.chunks.fixups;
+        let earlier = chunks.partition_point(|chunk| chunk.last().is_some_and(|last| last.address < address));
+        let Some(chunk) = chunks.get(earlier) else { return &[] };
+        &chunk[chunk.partition_point(|fixup| fixup.address < address)..]
     }
 
     /// Adds the entries of jump tables that the batches have found, if their fields have no fixup yet.
@@ -48,32 +48,32 @@ impl Analysis {
                 kinds.push((kind, strings.intern(kind_name(file, reference))));
             }
         }
-        let parts = self.cut_at_pieces(&references);
+        let parts = self.cut_at_chunks(&references);
         let taken =
             parts.par_iter().with_max_len(8).map(|references| references.iter().filter_map(taken_address).collect());
         self.taken.par_extend(taken);
-        let pieces = parts.into_par_iter().with_max_len(8).map(|references| self.new_rows(references, &kinds));
-        let mut pieces: Vec<_> = pieces.filter(|piece| !piece.is_empty()).collect();
-        pieces.append(&mut self.pieces.fixups);
-        self.pieces.fixups = in_order(pieces, |fixup| fixup.address);
+        let chunks = parts.into_par_iter().with_max_len(8).map(|references| self.new_rows(references, &kinds));
+        let mut chunks: Vec<_> = chunks.filter(|chunk| !chunk.is_empty()).collect();
+        chunks.append(&mut self.chunks.fixups);
+        self.chunks.fixups = in_order(chunks, |fixup| fixup.address);
     }
 
-    /// Cuts sorted references wherever a piece of the fixups starts. A part that reached across pieces would have to be
+    /// Cuts sorted references wherever a chunk of the fixups starts. A part that reached across chunks would have to be
     /// merged with all of them.
-    fn cut_at_pieces<'r>(&self, mut references: &'r [UnnamedReference]) -> Vec<&'r [UnnamedReference]> {
-        const ROWS_PER_PIECE: usize = 4096;
+    fn cut_at_chunks<'r>(&self, mut references: &'r [UnnamedReference]) -> Vec<&'r [UnnamedReference]> {
+        const ROWS_PER_CHUNK: usize = 4096;
         let mut parts = Vec::new();
-        for first in self.pieces.fixups.iter().filter_map(|piece| piece.first()) {
+        for first in self.chunks.fixups.iter().filter_map(|chunk| chunk.first()) {
             let (before, rest) =
                 references.split_at(references.partition_point(|reference| reference.field < first.address));
-            parts.extend(before.chunks(ROWS_PER_PIECE));
+            parts.extend(before.chunks(ROWS_PER_CHUNK));
             references = rest;
         }
-        parts.extend(references.chunks(ROWS_PER_PIECE));
+        parts.extend(references.chunks(ROWS_PER_CHUNK));
         parts
     }
 
-    /// The rows of the `references` whose fields have none yet. They are sorted, and reach into one piece at most.
+    /// The rows of the `references` whose fields have none yet. They are sorted, and reach into one chunk at most.
     fn new_rows(&self, references: &[UnnamedReference], kinds: &[(FixupType, Text)]) -> Vec<Fixup> {
         let mut known = references.first().map_or(&[][..], |first| self.fixups_from(first.field));
         let mut rows = Vec::new();

@@ -12,7 +12,7 @@ use serde::Serialize;
 use crate::cli::output::{Out, QueryStatus, tell, write_json_line};
 use crate::cli::subject::Subject;
 use crate::format::FileId;
-use crate::map::{Format, MapFile, Pieces, Tables};
+use crate::map::{Chunks, Format, MapFile, Tables};
 use crate::query::counted;
 use crate::query::names::printable;
 use crate::shuffle::{self, Shuffled};
@@ -67,7 +67,7 @@ impl Shuffle {
         let mode = program.metadata()?.permissions().mode() & 0o777;
         replace(&self.output, mode, |mut file| Ok(file.write_all(&shuffled.bytes)?))?;
         if let (Some(format), Some(path)) = (format, sidecar) {
-            replace(&path, 0o666, |file| format.write(&mut shuffled.map, &mut Pieces::default(), file))?;
+            replace(&path, 0o666, |file| format.write(&mut shuffled.map, &mut Chunks::default(), file))?;
         }
         self.report(out, &shuffled)?;
         Ok(QueryStatus::Found)

@@ -14,7 +14,7 @@ use anyhow::{Context, Result};
 use bytemuck::{Pod, Zeroable};
 
 use super::vectored;
-use super::{Coverage, Document, FormatError, Output, Pieces, Tables};
+use super::{Chunks, Coverage, Document, FormatError, Output, Tables};
 use crate::format::Address;
 
 pub const MAGIC: [u8; 8] = *b"\x7fLDMARK\0";
@@ -56,23 +56,23 @@ impl DirectoryEntry {
     }
 }
 
-/// One table's records as bytes, in the pieces that they were made in.
+/// One table's records as bytes, in the chunks that they were made in.
 struct TableBytes<'a> {
-    pieces: Vec<&'a [u8]>,
+    chunks: Vec<&'a [u8]>,
     record_size: usize,
 }
 
 impl<'a> TableBytes<'a> {
     fn new<T: Pod>(records: &'a [T], more: &'a [Vec<T>]) -> TableBytes<'a> {
-        let mut pieces = vec![bytemuck::cast_slice(records)];
-        for piece in more {
-            pieces.push(bytemuck::cast_slice(piece));
+        let mut chunks = vec![bytemuck::cast_slice(records)];
+        for chunk in more {
+            chunks.push(bytemuck::cast_slice(chunk));
         }
-        TableBytes { pieces, record_size: size_of::<T>() }
+        TableBytes { chunks, record_size: size_of::<T>() }
     }
 
     fn is_empty(&self) -> bool {
-        self.pieces.iter().all(|piece| piece.is_empty())
+        self.chunks.iter().all(|chunk| chunk.is_empty())
     }
 }
 
@@ -80,27 +80,27 @@ impl<'a> TableBytes<'a> {
 pub struct Layout<'a> {
     header: Header,
     supplement: Vec<DirectoryEntry>,
-    /// All that follows the directory: the tables' pieces, and the padding after each table.
+    /// All that follows the directory: the tables' chunks, and the padding after each table.
     body: Vec<&'a [u8]>,
 }
 
 impl<'a> Layout<'a> {
     /// `address` is where an embedded table will be in the program. A sidecar's is 0.
     pub fn of(document: &'a Document, address: Address) -> Result<Layout<'a>> {
-        static NONE: Pieces =
-            Pieces { calls: Vec::new(), blocks: Vec::new(), successors: Vec::new(), fixups: Vec::new() };
-        Layout::with_pieces(document, &NONE, address)
+        static NONE: Chunks =
+            Chunks { calls: Vec::new(), blocks: Vec::new(), successors: Vec::new(), fixups: Vec::new() };
+        Layout::with_chunks(document, &NONE, address)
     }
 
-    pub fn with_pieces(document: &'a Document, pieces: &'a Pieces, address: Address) -> Result<Layout<'a>> {
+    pub fn with_chunks(document: &'a Document, chunks: &'a Chunks, address: Address) -> Result<Layout<'a>> {
         let mut tables = vec![
             TableBytes::new(&document.strings, &[]),
             TableBytes::new(&document.marks, &[]),
             TableBytes::new(&document.by_name, &[]),
-            TableBytes::new(&document.calls, &pieces.calls),
-            TableBytes::new(&document.blocks, &pieces.blocks),
-            TableBytes::new(&document.successors, &pieces.successors),
-            TableBytes::new(&document.fixups, &pieces.fixups),
+            TableBytes::new(&document.calls, &chunks.calls),
+            TableBytes::new(&document.blocks, &chunks.blocks),
+            TableBytes::new(&document.successors, &chunks.successors),
+            TableBytes::new(&document.fixups, &chunks.fixups),
             TableBytes::new(&document.functions, &[]),
             TableBytes::new(&document.sections, &[]),
             TableBytes::new(&document.uncovered, &[]),
@@ -110,6 +110,8 @@ impl<'a> Layout<'a> {
             TableBytes::new(&document.landing_pads, &[]),
             TableBytes::new(document.identity.as_slice(), &[]),
             TableBytes::new(&document.extents, &[]),
+            TableBytes::new(&document.pieces, &[]),
+            TableBytes::new(document.shuffling.as_slice(), &[]),
         ];
         let last_in_use = tables.iter().rposition(|table| !table.is_empty()).unwrap_or(0);
         let has_block_flags = !document.open_blocks.is_empty() || !document.landing_pads.is_empty();
@@ -132,12 +134,12 @@ impl<'a> Layout<'a> {
         header.size += size_of_val(&supplement[..]) as u64;
         let mut body = Vec::new();
         for (entry, table) in header.directory.iter_mut().chain(&mut supplement).zip(tables) {
-            let length: usize = table.pieces.iter().map(|piece| piece.len()).sum();
+            let length: usize = table.chunks.iter().map(|chunk| chunk.len()).sum();
             let count = u32::try_from(length / table.record_size).context("a table has more than 2^32 records")?;
             *entry = DirectoryEntry { offset: header.size, count, record_size: table.record_size as u32 };
 
             let padded_length = length.next_multiple_of(TABLE_ALIGNMENT);
-            body.extend(table.pieces);
+            body.extend(table.chunks);
             body.push(&[0; TABLE_ALIGNMENT][..padded_length - length]);
             header.size += padded_length as u64;
         }
@@ -243,6 +245,8 @@ pub fn parse(bytes: &[u8]) -> Result<Document<'_>, FormatError> {
         landing_pads: later_table(bytes, supplement, 13)?,
         identity: later_table(bytes, supplement, 14)?.first().copied(),
         extents: later_table(bytes, supplement, 15)?,
+        pieces: later_table(bytes, supplement, 16)?,
+        shuffling: later_table(bytes, supplement, 17)?.first().copied(),
     })
 }
 

@@ -36,10 +36,12 @@ pub enum Packed {
     Functions = 7,
     Sections = 8,
     Data = 10,
+    /// It is in the supplement, where running programs do not look.
+    Pieces = 16,
 }
 
 impl Packed {
-    pub const ALL: [Packed; 7] = [
+    pub const ALL: [Packed; 8] = [
         Packed::Calls,
         Packed::Blocks,
         Packed::Successors,
@@ -47,11 +49,19 @@ impl Packed {
         Packed::Functions,
         Packed::Sections,
         Packed::Data,
+        Packed::Pieces,
     ];
 
     /// Where the directory has its offset, as 8 bytes, and then its count, as 4.
     pub fn directory_entry(self) -> usize {
         DIRECTORY_OFFSET + 16 * self as usize
+    }
+
+    /// Whether the directory of the table in `bytes` has an entry for it. The supplement ends where the strings start.
+    pub fn is_listed_in(self, bytes: &[u8]) -> bool {
+        let strings = bytes.get(DIRECTORY_OFFSET..).and_then(|entry| entry.first_chunk());
+        let end = strings.map_or(0, |offset| u64::from_le_bytes(*offset)).min(bytes.len() as u64);
+        self.directory_entry() as u64 + 16 <= end
     }
 
     /// Whether its records have a size after their address, rather than a target.
@@ -68,7 +78,8 @@ pub enum Column {
     Gap = 1,
     /// A size, or an ID.
     Size = 2,
-    /// From the last target that the group spelled out, or else from the group's address.
+    /// From the last target that the group spelled out, or else from the group's address. A piece's target is where it
+    /// came from.
     Target = 3,
     /// The template of a successor.
     Successor = 4,

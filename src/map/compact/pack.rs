@@ -13,7 +13,7 @@ use super::rule::{CodeReader, FieldPlace, Rule};
 use crate::format::{Address, Image};
 use crate::map::binary::Layout;
 use crate::map::embedded::without_names;
-use crate::map::{Block, Call, Document, Fixup, Function, Placed, Span, Text};
+use crate::map::{Block, Call, Document, Fixup, Function, Piece, Placed, Span, Text};
 
 /// The compact table of the program `image`. Its header does not yet have its own address.
 pub fn encode(map: &Document, image: &Image) -> Result<Vec<u8>> {
@@ -28,7 +28,7 @@ pub fn encode(map: &Document, image: &Image) -> Result<Vec<u8>> {
     let mut map = without_names(map)?;
     let code = &|address| code_at(image, address);
     let (blocks, successors) = pack_blocks(&map, code)?;
-    let tables = [
+    let mut tables = vec![
         (Packed::Calls, pack_calls(&take(&mut map.calls), code)?),
         (Packed::Blocks, blocks),
         (Packed::Successors, successors),
@@ -37,6 +37,9 @@ pub fn encode(map: &Document, image: &Image) -> Result<Vec<u8>> {
         (Packed::Sections, pack_ranges(&take(&mut map.sections), split_section)?),
         (Packed::Data, pack_ranges(&take(&mut map.data), split_span)?),
     ];
+    if map.shuffling.is_some() {
+        tables.push((Packed::Pieces, pack_pieces(&take(&mut map.pieces), map.is_of_a_copy())?));
+    }
     map.blocks = Default::default();
     map.successors = Default::default();
 
@@ -122,6 +125,21 @@ fn pack_blocks(map: &Document, code: &CodeReader) -> Result<(PackedTable, Packed
     let header = PackedHeader { template_count: ranks.len() as u32, ..PackedHeader::default() };
     let successors = PackedTable { count: 0, bytes: [bytemuck::bytes_of(&header), &bytes].concat() };
     Ok((packer.finish(&ranks)?, successors))
+}
+
+fn pack_pieces(pieces: &[Piece], has_originals: bool) -> Result<PackedTable> {
+    let mut rule = Rule::default();
+    if has_originals {
+        rule.target = Rule::SPELLED_OUT;
+    }
+    let mut packer = Packer::default();
+    for piece in pieces {
+        let template = Piece { address: rule.in_place_of_an_address(), size: 0, original: Address(0), ..*piece };
+        packer.begin(piece.address, &template);
+        packer.add_size(piece.size);
+        packer.add_target(rule, piece.original);
+    }
+    packer.finish(&[])
 }
 
 /// `split` gives a record's address, its size, and the rest of it.

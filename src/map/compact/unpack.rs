@@ -6,19 +6,20 @@ use super::bits::{BitReader, from_zigzag};
 use super::layout::{Column, GROUP_ENTRY_SIZE, GROUP_LENGTH, Packed, PackedHeader, VERSION, VERSION_OFFSET};
 use super::rule::{CodeReader, Rule};
 use crate::format::Address;
-use crate::map::{Block, Document, FormatError, binary};
+use crate::map::{Block, Document, FormatError, Piece, binary};
 
 /// The same map in the full form, in words so that it is aligned. Where the code has changed, so have the targets that
 /// come from it, so the caller must go on to check the map's `code_hash`.
 pub fn expand(bytes: &[u8], code: &CodeReader) -> Result<Vec<u64>, FormatError> {
     // Without the packed tables, it is a map of the full form.
-    let mut plain = bytes[..binary::header_of_version(bytes, VERSION)?.size as usize].to_vec();
+    let bytes = &bytes[..binary::header_of_version(bytes, VERSION)?.size as usize];
+    let mut plain = bytes.to_vec();
     plain[VERSION_OFFSET..VERSION_OFFSET + 4].copy_from_slice(&binary::VERSION.to_le_bytes());
-    for table in Packed::ALL {
+    for table in Packed::ALL.into_iter().filter(|table| table.is_listed_in(bytes)) {
         plain[table.directory_entry()..][..12].fill(0);
     }
     let mut map = binary::parse(&plain)?;
-    if unpack_into(&mut map, &bytes[..plain.len()], code).is_none() {
+    if unpack_into(&mut map, bytes, code).is_none() {
         return Err(FormatError::Corrupt("a packed table is malformed".into()));
     }
     let layout = binary::Layout::of(&map, Address(0)).map_err(|error| FormatError::Corrupt(error.to_string()))?;
@@ -31,7 +32,22 @@ fn unpack_into(map: &mut Document, bytes: &[u8], code: &CodeReader) -> Option<()
     map.functions = unpack(bytes, Packed::Functions, code)?.into();
     map.sections = unpack(bytes, Packed::Sections, code)?.into();
     map.data = unpack(bytes, Packed::Data, code)?.into();
+    if map.shuffling.is_some() {
+        map.pieces = unpack_pieces(bytes, code)?.into();
+    }
     unpack_blocks(map, bytes, code)
+}
+
+fn unpack_pieces(bytes: &[u8], code: &CodeReader) -> Option<Vec<Piece>> {
+    let mut unpacker = Unpacker::<Piece>::new(bytes, Packed::Pieces)?;
+    let mut pieces = Vec::new();
+    for index in 0..unpacker.count {
+        let (address, template) = unpacker.begin(index)?;
+        let size = unpacker.size()?;
+        let original = unpacker.target(Rule::of_template(template.address), address, code)?;
+        pieces.push(Piece { address, size, original, ..template });
+    }
+    Some(pieces)
 }
 
 /// A table whose records start with two words: the address, and then the size or the target.

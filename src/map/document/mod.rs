@@ -1,5 +1,6 @@
 //! A whole map, built in memory or borrowed from a file, and the searches over its sorted tables.
 
+pub(super) mod chunks;
 pub(super) mod encoding;
 pub(super) mod origin;
 pub(super) mod pieces;
@@ -11,6 +12,7 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
+use self::pieces::{Piece, Shuffling};
 use self::records::{Block, Call, Extent, Fixup, Function, Identity, Mark, Placed, Span};
 use self::strings::{Text, readable};
 use crate::format::Address;
@@ -90,6 +92,10 @@ pub struct Document<'a> {
     pub identity: Option<Identity>,
     /// The code, by address, and then the data that `identity` covers.
     pub extents: Cow<'a, [Extent]>,
+    /// The code that moves whole when the program is shuffled.
+    pub pieces: Cow<'a, [Piece]>,
+    /// Absent in a map that has no pieces.
+    pub shuffling: Option<Shuffling>,
 }
 
 impl Document<'_> {
@@ -169,6 +175,33 @@ impl Document<'_> {
     pub fn section_at(&self, address: Address) -> Option<&Placed> {
         let nearest = last_up_to(&self.sections, address, |section| section.address);
         nearest.filter(|section| address.since(section.address) < section.size)
+    }
+
+    pub fn piece_at(&self, address: Address) -> Option<&Piece> {
+        let nearest = last_up_to(&self.pieces, address, |piece| piece.address);
+        nearest.filter(|piece| address.since(piece.address) < piece.size)
+    }
+
+    /// Whether this is the map of a shuffled copy, and knows where each piece came from.
+    pub fn is_of_a_copy(&self) -> bool {
+        self.shuffling.is_some_and(|shuffling| shuffling.is_of_a_copy())
+    }
+
+    /// Where the link put the byte that is now at `address`. That is `address` itself, unless the program is a shuffled
+    /// copy. The filler between a copy's pieces came from nowhere. To translate a return address, pass the byte before it.
+    pub fn original_address(&self, address: Address) -> Option<Address> {
+        if !self.is_of_a_copy() {
+            return Some(address);
+        }
+        if let Some(piece) = self.piece_at(address) {
+            return Some(piece.original + address.since(piece.address));
+        }
+        let before = last_up_to(&self.pieces, address, |piece| piece.address);
+        let section = last_up_to(&self.code, address, |span| span.address);
+        let is_filler = before.zip(section).is_some_and(|(piece, section)| {
+            section.address <= piece.address && address.since(section.address) < section.size
+        });
+        (!is_filler).then_some(address)
     }
 
     /// The call that returns to `address`.

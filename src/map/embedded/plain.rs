@@ -1,6 +1,6 @@
 //! A map without the names and paths that stripping takes out of its program. Marks keep their own name and note.
 
-use crate::map::{Document, Output, Strings, Text};
+use crate::map::{Document, Output, Shuffling, Strings, Text};
 
 pub fn without_names<'a>(mut map: Document<'a>) -> anyhow::Result<Document<'a>> {
     let old = Document { strings: std::mem::take(&mut map.strings), ..Document::default() };
@@ -20,6 +20,8 @@ pub fn without_names<'a>(mut map: Document<'a>) -> anyhow::Result<Document<'a>> 
         uncovered,
         data,
         code,
+        shuffling,
+        pieces: _,
         tables: _,
         coverage: _,
         strings: _,
@@ -33,6 +35,12 @@ pub fn without_names<'a>(mut map: Document<'a>) -> anyhow::Result<Document<'a>> 
     [arch, kind, code_hash].into_iter().for_each(&mut keep);
     for text in [path, build_id, linker] {
         *text = absent;
+    }
+    if let Some(Shuffling { refusal, stale_sections, original_path, original_build_id, original_code_hash, .. }) =
+        shuffling
+    {
+        [refusal, stale_sections, original_build_id, original_code_hash].into_iter().for_each(&mut keep);
+        *original_path = absent;
     }
     for mark in marks.to_mut() {
         for text in [&mut mark.name, &mut mark.note, &mut mark.reason, &mut mark.origin, &mut mark.instruction] {

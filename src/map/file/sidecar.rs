@@ -9,7 +9,7 @@ use anyhow::Result;
 use crate::format::Address;
 use crate::map::binary::Layout;
 use crate::map::json;
-use crate::map::{Document, Pieces};
+use crate::map::{Chunks, Document};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Format {
@@ -35,17 +35,17 @@ impl Format {
         path.into()
     }
 
-    /// Writes the document, with the pieces of it that are still apart.
-    pub fn write(self, document: &mut Document, pieces: &mut Pieces, file: &File) -> Result<()> {
+    /// Writes the document, with the chunks of it that are still apart.
+    pub fn write(self, document: &mut Document, chunks: &mut Chunks, file: &File) -> Result<()> {
         match self {
             Format::Binary => {
-                let layout = Layout::with_pieces(document, pieces, Address(0))?;
+                let layout = Layout::with_chunks(document, chunks, Address(0))?;
                 layout.write(file)?;
             }
             Format::Json => {
-                pieces.move_successors_into(document);
+                chunks.move_successors_into(document);
                 let mut out = BufWriter::new(file);
-                json::write_with_pieces(document, pieces, &mut out)?;
+                json::write_with_chunks(document, chunks, &mut out)?;
                 out.flush()?;
             }
         }

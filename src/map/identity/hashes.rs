@@ -6,8 +6,8 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_128};
 use crate::format::{Address, Image};
 use crate::map::Extent;
 
-/// Pieces are hashed in parallel.
-const PIECE_SIZE: usize = 1 << 20;
+/// Chunks are hashed in parallel.
+const CHUNK_SIZE: usize = 1 << 20;
 
 /// Gives the bytes of an extent, from wherever the program is.
 type BytesOf<'r, 'a> = &'r dyn Fn(&Extent) -> &'a [u8];
@@ -48,9 +48,9 @@ fn hash<'a>(parts: impl Iterator<Item = (Address, &'a [u8])>) -> Xxh3 {
     let mut whole = Xxh3::new();
     for (address, bytes) in parts {
         whole.update(&address.0.to_le_bytes());
-        let piece_hashes: Vec<u128> = bytes.par_chunks(PIECE_SIZE).map(xxh3_128).collect();
-        for piece_hash in piece_hashes {
-            whole.update(&piece_hash.to_le_bytes());
+        let chunk_hashes: Vec<u128> = bytes.par_chunks(CHUNK_SIZE).map(xxh3_128).collect();
+        for chunk_hash in chunk_hashes {
+            whole.update(&chunk_hash.to_le_bytes());
         }
     }
     whole

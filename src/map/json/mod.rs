@@ -11,6 +11,7 @@
 mod from_rows;
 pub(crate) mod hex;
 mod identity;
+mod pieces;
 pub mod rows;
 pub(crate) mod text;
 
@@ -19,10 +20,11 @@ use std::io::{self, Write};
 use serde::Deserialize;
 
 use self::identity::IdentityRow;
-use self::rows::{BlockRow, CallRow, FixupRow, FunctionRow, MarkRow, OutputRow, PlacedRow, SpanRow};
+use self::pieces::ShufflingRow;
+use self::rows::{BlockRow, CallRow, FixupRow, FunctionRow, MarkRow, OutputRow, PieceRow, PlacedRow, SpanRow};
 use self::text::JsonText;
 use super::vectored;
-use super::{Coverage, Document, FormatError, Pieces, Status, Strings, Tables};
+use super::{Chunks, Coverage, Document, FormatError, Status, Strings, Tables};
 use crate::format::Address;
 
 pub const VERSION: u32 = 1;
@@ -34,11 +36,11 @@ const RECORDS_PER_TASK: usize = 512;
 const TASKS_PER_BATCH: usize = 8;
 
 pub fn write(map: &Document, out: &mut impl Write) -> io::Result<()> {
-    write_with_pieces(map, &Pieces::default(), out)
+    write_with_chunks(map, &Chunks::default(), out)
 }
 
 /// The blocks' successors must be in `map`.
-pub(super) fn write_with_pieces(map: &Document, pieces: &Pieces, out: &mut impl Write) -> io::Result<()> {
+pub(super) fn write_with_chunks(map: &Document, chunks: &Chunks, out: &mut impl Write) -> io::Result<()> {
     write!(out, "{{\"format\":\"ldmark\",\"version\":{VERSION},\n\"output\":")?;
     serde_json::to_writer(&mut *out, &OutputRow::of(map))?;
     if let Some(identity) = &map.identity {
@@ -48,13 +50,13 @@ pub(super) fn write_with_pieces(map: &Document, pieces: &Pieces, out: &mut impl 
     write_table(out, "code", &map.code, &[], |span| SpanRow::with_section(map, span))?;
     write_table(out, "marks", &map.marks, &[], |mark| MarkRow::of(map, mark))?;
     if map.tables.has(Tables::CALLS) {
-        write_table(out, "calls", &map.calls, &pieces.calls, |call| CallRow::of(map, call))?;
+        write_table(out, "calls", &map.calls, &chunks.calls, |call| CallRow::of(map, call))?;
     }
     if map.tables.has(Tables::BLOCKS) {
-        write_table(out, "blocks", &map.blocks, &pieces.blocks, |block| BlockRow::of(map, block))?;
+        write_table(out, "blocks", &map.blocks, &chunks.blocks, |block| BlockRow::of(map, block))?;
     }
     if map.tables.has(Tables::FIXUPS) {
-        write_table(out, "fixups", &map.fixups, &pieces.fixups, |fixup| FixupRow::of(map, fixup))?;
+        write_table(out, "fixups", &map.fixups, &chunks.fixups, |fixup| FixupRow::of(map, fixup))?;
     }
     if map.tables.has_analysis() {
         write_table(out, "functions", &map.functions, &[], |function| FunctionRow::of(map, function))?;
@@ -64,19 +66,24 @@ pub(super) fn write_with_pieces(map: &Document, pieces: &Pieces, out: &mut impl 
         out.write_all(b",\n\"coverage\":")?;
         serde_json::to_writer(&mut *out, &map.coverage)?;
     }
+    if let Some(shuffling) = &map.shuffling {
+        write_table(out, "pieces", &map.pieces, &[], |piece| PieceRow::of(map, piece))?;
+        out.write_all(b",\n\"shuffling\":")?;
+        serde_json::to_writer(&mut *out, &ShufflingRow::of(map, shuffling))?;
+    }
     out.write_all(b"}\n")
 }
 
-/// A table is its `records` and then those of `pieces`.
+/// A table is its `records` and then those of `chunks`.
 fn write_table<T: Sync, R: JsonText>(
     out: &mut impl Write,
     name: &str,
     records: &[T],
-    pieces: &[Vec<T>],
+    chunks: &[Vec<T>],
     row: impl Fn(&T) -> R + Sync,
 ) -> io::Result<()> {
     let mut tasks: Vec<&[T]> = records.chunks(RECORDS_PER_TASK).collect();
-    tasks.extend(pieces.iter().flat_map(|piece| piece.chunks(RECORDS_PER_TASK)));
+    tasks.extend(chunks.iter().flat_map(|chunk| chunk.chunks(RECORDS_PER_TASK)));
     write!(out, ",\n\"{name}\":[")?;
     let Some((first, rest)) = tasks.split_first() else { return out.write_all(b"]") };
 
@@ -143,6 +150,9 @@ struct JsonMap<'a> {
     uncovered: Vec<SpanRow<'a>>,
     #[serde(default)]
     coverage: Coverage,
+    #[serde(default)]
+    pieces: Vec<PieceRow<'a>>,
+    shuffling: Option<ShufflingRow>,
 }
 
 impl JsonMap<'_> {
@@ -155,6 +165,7 @@ impl JsonMap<'_> {
         self.functions.sort_by_key(|row| row.address.0);
         self.sections.sort_by_key(|row| row.address.0);
         self.data.sort_by_key(|row| row.address.0);
+        self.pieces.sort_by_key(|row| row.address.0);
         self.uncovered.sort_by_key(|row| row.address.0);
     }
 
@@ -235,6 +246,8 @@ pub fn parse(bytes: &[u8]) -> Result<Document<'static>, FormatError> {
         successors: successors.into(),
         identity: rows.identity.as_ref().map(IdentityRow::record),
         extents: rows.identity.iter().flat_map(IdentityRow::extents).collect(),
+        pieces: rows.pieces.iter().map(PieceRow::record).collect(),
+        shuffling: rows.shuffling.as_ref().map(|row| row.record(&mut strings)),
         open_blocks: rows.blocks_where(|row| row.open).into(),
         landing_pads: rows.blocks_where(|row| row.landing_pad).into(),
         strings: strings.finish().map_err(|error| FormatError::Corrupt(error.to_string()))?.into(),

@@ -190,6 +190,21 @@ row! {
 }
 
 row! {
+    PieceRow {
+        address: Hex,
+        size: u64,
+        align: u64,
+    }
+    optional {
+        pinned: Str<'a>,
+        joined: Str<'a>,
+        fence: bool,
+        cut: bool,
+        original: Option<Hex>,
+    }
+}
+
+row! {
     SpanRow {
         address: Hex,
         size: u64,

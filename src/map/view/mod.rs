@@ -6,8 +6,8 @@ pub(super) mod records;
 use std::ops::Range;
 
 use super::{
-    BlockView, CallView, Coverage, Document, FixupView, FunctionView, MarkView, OutputView, PlacedView, Tables,
-    UncoveredView,
+    BlockView, CallView, Coverage, Document, FixupView, FunctionView, MarkView, OutputView, PieceView, PlacedView,
+    Tables, UncoveredView,
 };
 use crate::format::Address;
 
@@ -65,6 +65,17 @@ impl<'a> MapView<'a> {
     pub fn sections(&self) -> Option<impl ExactSizeIterator<Item = PlacedView<'_>>> {
         let sections = self.map.sections.iter().map(|placed| PlacedView::of(&self.map, placed));
         self.map.tables.has_analysis().then_some(sections)
+    }
+
+    /// Present if the link had `emit=blocks,fixups`, and was for a CPU that ldmark can shuffle.
+    pub fn pieces(&self) -> Option<impl ExactSizeIterator<Item = PieceView>> {
+        let pieces = self.map.pieces.iter().map(|piece| PieceView::of(&self.map, piece));
+        self.map.shuffling.is_some().then_some(pieces)
+    }
+
+    /// See [`Document::original_address`].
+    pub fn original_address(&self, address: Address) -> Option<Address> {
+        self.map.original_address(address)
     }
 
     /// The data among the code. Present if the link had any `emit`.

@@ -6,7 +6,9 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use crate::format::{Address, FileOffset};
-use crate::map::{Block, Call, Document, Encoding, Fixup, Function, Mark, Origin, Part, Placed, Span, Status, Text};
+use crate::map::{
+    Block, Call, Document, Encoding, Fixup, Function, Join, Mark, Origin, Part, Piece, Pin, Placed, Span, Status, Text,
+};
 
 #[inline]
 fn optional<'a>(map: &'a Document, text: Text) -> Option<Cow<'a, str>> {
@@ -300,5 +302,38 @@ pub struct UncoveredView<'a> {
 impl<'a> UncoveredView<'a> {
     pub fn of(map: &'a Document, span: &Span) -> Self {
         UncoveredView { range: span.address..span.address + span.size, reason: map.string(span.text) }
+    }
+}
+
+/// Code that moves whole when the program is shuffled.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PieceView {
+    pub address: Address,
+    pub size: u64,
+    /// It may move only by a multiple of this.
+    pub align: u64,
+    pub pinned: Option<Pin>,
+    pub joined: Option<Join>,
+    /// No piece may pass from one side of it to the other.
+    pub fence: bool,
+    /// It starts inside the input section in which the piece before it ends.
+    pub cut: bool,
+    /// Where the link put it, if the program is a shuffled copy.
+    pub original: Option<Address>,
+}
+
+impl PieceView {
+    pub fn of(map: &Document, piece: &Piece) -> Self {
+        PieceView {
+            address: piece.address,
+            size: piece.size,
+            align: piece.align(),
+            pinned: piece.pinned(),
+            joined: piece.joined(),
+            fence: piece.has(Piece::FENCE),
+            cut: piece.has(Piece::CUT),
+            original: map.is_of_a_copy().then_some(piece.original),
+        }
     }
 }
