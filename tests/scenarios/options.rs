@@ -108,3 +108,12 @@ fn an_option_that_no_link_used_is_named(dir: &Scratch, tools: Toolchain) {
     );
     assert_eq!(dir.run(format!("{link} --embed -- gcc main.o -o app")).stderr, "");
 }
+
+scenario!(each_list_of_passes_has_flags_of_its_own, on[GCC]);
+/// A compiler cache goes by the flags.
+fn each_list_of_passes_has_flags_of_its_own(dir: &Scratch, _: Toolchain) {
+    dir.write("pass.so", "");
+    let flags = |passes: &str| dir.run(format!("LDMARK_PASS={passes} ldmark pass-flags pass.so")).stdout;
+    assert_eq!(flags("observe-loads"), flags("observe-loads"));
+    assert_ne!(flags("observe-loads"), flags("observe-stores"));
+}

@@ -4,6 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use xxhash_rust::xxh3::xxh3_64;
 
 /// Print the clang flags that load the LLVM plugin, for the passes in LDMARK_PASS
 #[derive(clap::Args)]
@@ -23,6 +24,10 @@ impl PassFlags {
         // This flag makes clang emit type tests. They tell a virtual call from any other, but they change the code.
         if !only_observes() {
             text.extend(b" -Xclang -fwhole-program-vtables");
+        }
+        // A compiler cache hashes the flags, but not the variable. clang ignores this flag.
+        if let Ok(passes) = std::env::var("LDMARK_PASS") {
+            text.extend(format!(" -frandom-seed=ldmark-{:016x}", xxh3_64(passes.as_bytes())).bytes());
         }
         text.push(b'\n');
         Ok(text)
