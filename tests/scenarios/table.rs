@@ -211,3 +211,18 @@ fn the_linkers_map_is_of_the_link_with_the_table(dir: &Scratch, tools: Toolchain
     assert!(!map.contains(dir.temporary_folder().to_str().unwrap()), "it names a file that is gone");
     assert!(tools.link_wrapped(dir, "--embed", "main.o -Wl,-M").stdout == map);
 }
+
+scenario!(a_table_with_no_names_keeps_a_shuffle_right, on[GCC]);
+/// `stub_end` has the address of `other`, and only their names would show which of the two a reference means.
+fn a_table_with_no_names_keeps_a_shuffle_right(dir: &Scratch, tools: Toolchain) {
+    let function =
+        |name| format!(".globl {name}\n.type {name},@function\n{name}: mov $1,%eax; ret\n.size {name},.-{name}\n");
+    let stubs = format!("{}.globl stub_end\nstub_end:\n{}", function("stub"), function("other"));
+    tools.compile(dir, "stubs.s", &format!("{stubs}.section .note.GNU-stack,\"\",@progbits\n"), "");
+    let main = "extern char stub[], stub_end[]; int main(void) { return stub_end - stub != 6; }";
+    tools.compile(dir, "main.c", main, "-fPIE");
+    tools.link_wrapped(dir, "--embed --emit=blocks,fixups --map=none", "main.o stubs.o");
+    for seed in 1..9 {
+        dir.run(format!("ldmark shuffle app --seed {seed} -o shuffled && ./shuffled"));
+    }
+}
