@@ -3,6 +3,7 @@
 //! `cargo bench --bench links -- NAME` runs only the rows whose name holds NAME. The `llvm` rows link all of Debian's
 //! LLVM 22 and need the packages in [`llvm::PACKAGES`]. Ratios are medians of paired runs, so use an idle machine.
 
+mod growth;
 mod llvm;
 mod measure;
 mod profile;
@@ -30,7 +31,9 @@ fn main() {
     let is_wanted = |row: &&Row| filters.is_empty() || filters.iter().any(|filter| row.name.contains(*filter));
 
     println!("Heap and resident memory are the peaks of ldmark's own processes, sampled in a run that is not timed.");
-    for row in [small::ROWS, scaling::ROWS, profile::ROWS, llvm::ROWS].into_iter().flatten().filter(is_wanted) {
+    for row in
+        [small::ROWS, scaling::ROWS, growth::ROWS, profile::ROWS, llvm::ROWS].into_iter().flatten().filter(is_wanted)
+    {
         let result = match row.needs.iter().find(|need| !is_installed(need)) {
             Some(need) if row.name.starts_with("llvm") => format!("needs {need}; install {}", llvm::PACKAGES),
             Some(need) => format!("needs {need}"),

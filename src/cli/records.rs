@@ -1,4 +1,4 @@
-//! What `calls`, `blocks` and `fixups` share: choosing records by place, and printing them.
+//! What `functions`, `calls`, `blocks` and `fixups` share: choosing records by place, and printing them.
 
 use std::ops::Range;
 
@@ -23,7 +23,7 @@ pub struct Records {
     pub subject: Subject,
     /// Only in functions with this name or glob, mangled or demangled. May be repeated
     #[arg(long, short, value_name = "GLOB")]
-    function: Vec<Pattern>,
+    pub function: Vec<Pattern>,
     /// Only in code from input objects whose path matches
     #[arg(long, value_name = "GLOB")]
     object: Option<Pattern>,
@@ -80,14 +80,27 @@ impl<'a> Reader<'a> {
 /// A table of the map, as one subcommand presents it.
 pub trait TableQuery: Sync {
     type Record: Sync + 'static;
+    /// What the records are called.
+    const NAME: &str;
+    /// The table that has them, or one of those that do.
     const TABLE: Tables;
     /// Those between the record's address and its source line.
     const HEADINGS: &[&str];
 
+    /// The table to ask for, given those that the map has.
+    fn table(_present: Tables) -> Tables {
+        Self::TABLE
+    }
+
+    /// Where the records of the matching functions are.
+    fn ranges(map: &Document, functions: &[Pattern]) -> Vec<Range<Address>> {
+        ranges_of(map, functions)
+    }
+
     fn within<'a>(map: &'a Document, range: Range<Address>) -> &'a [Self::Record];
     fn address(record: &Self::Record) -> Address;
-    /// Whether the subcommand's own filters keep the record.
-    fn keeps(&self, map: &Document, record: &Self::Record) -> bool;
+    /// Tells whether the subcommand's own filters keep a record.
+    fn filter(&self, map: &Document) -> impl Fn(&Self::Record) -> bool + Sync;
     fn fill(reader: &Reader, record: &Self::Record, cells: &mut Cells);
     fn row<'a>(reader: &Reader<'a>, record: &Self::Record, source: String) -> impl JsonText + use<'a, Self>;
 }
@@ -95,7 +108,8 @@ pub trait TableQuery: Sync {
 impl Records {
     pub fn print<R: TableQuery>(&self, out: &mut Out, report: &R) -> Result<QueryStatus> {
         let basis = Basis::of(&self.subject)?;
-        let map = basis.tables(&self.subject, R::TABLE)?;
+        let present = basis.map().map(|file| file.document().tables).unwrap_or_default();
+        let map = basis.tables(&self.subject, R::table(present))?;
         let mut reader = Reader::new(&map, !self.no_demangle);
         let records = self.choose(&reader, report)?;
         let mut sources: HashMap<Address, String> = HashMap::default();
@@ -124,7 +138,7 @@ impl Records {
         }
         // The process is about to end, which frees the names faster.
         std::mem::forget(reader);
-        let what = format!("no {} match", table_name(R::TABLE));
+        let what = format!("no {} match", R::NAME);
         Ok(QueryStatus::found_if(!records.is_empty(), || self.subject.not_found(&map, &what)))
     }
 
@@ -136,13 +150,14 @@ impl Records {
             self.subject,
             table_name(R::TABLE)
         );
-        let mut ranges = ranges_of(map, &self.function);
+        let mut ranges = R::ranges(map, &self.function);
         if let Some(addresses) = &self.addresses {
             let limits = reader.places.ranges(addresses);
             ranges = ranges.iter().flat_map(|range| clipped(range, &limits)).collect();
         }
+        let keeps = report.filter(map);
         let placed = ranges.into_par_iter().flat_map(|range| R::within(map, range));
-        Ok(placed.filter(|record| self.is_in_object(map, R::address(record)) && report.keeps(map, record)).collect())
+        Ok(placed.filter(|record| self.is_in_object(map, R::address(record)) && keeps(record)).collect())
     }
 
     fn is_in_object(&self, map: &Document, address: Address) -> bool {

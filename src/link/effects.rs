@@ -36,7 +36,7 @@ impl Setting {
                 let mut tried = foldhash::HashSet::default();
                 marks_from("select")
                     .filter(|mark| tried.insert((mark.name, mark.function)))
-                    .any(|mark| selector.chooses(map.bytes(mark.name), map.bytes(mark.function)))
+                    .any(|mark| selector.chooses(map, mark))
             }),
             "import" => {
                 let (origin, section) = import_source(&self.item);

@@ -179,10 +179,19 @@ impl<'a> ListedFile<'a> {
             && (options.marks.is_empty() || marks.iter().any(|mark| mark.matches(&options.marks)))
             && (options.functions.is_empty()
                 || options.functions.iter().any(may_match_unnamed)
-                || region.functions.iter().any(|function| self.is_named(function.name, &options.functions)))
+                || region
+                    .functions
+                    .iter()
+                    .any(|function| self.is_named(function.range.start, function.name, &options.functions)))
     }
 
-    pub fn is_named(&self, name: Name, patterns: &[Pattern]) -> bool {
+    /// Whether any name of the function at `start` matches.
+    pub fn is_named(&self, start: Address, name: Name, patterns: &[Pattern]) -> bool {
+        self.matches(name, patterns)
+            || self.source.aliases(start, name).into_iter().any(|alias| self.matches(alias, patterns))
+    }
+
+    fn matches(&self, name: Name, patterns: &[Pattern]) -> bool {
         let text = self.source.text(name);
         match name {
             Name::Stub(_) => patterns.iter().any(|pattern| pattern.matches(&[&text[..], b"@plt"].concat())),

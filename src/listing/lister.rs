@@ -77,7 +77,7 @@ impl<'l> Lister<'l> {
             && (!is_padding || !marks.is_empty() || options.blocks && passage.is_run_through)
             && (options.marks.is_empty() || marks.iter().any(|mark| mark.matches(&options.marks)))
             && (options.functions.is_empty()
-                || passage.name.is_some_and(|name| job.file.is_named(name, &options.functions)))
+                || passage.name.is_some_and(|name| job.file.is_named(passage.range.start, name, &options.functions)))
     }
 
     fn list_body(

@@ -32,7 +32,7 @@ pub use document::chunks::Chunks;
 pub use document::encoding::{Encoding, Part};
 pub use document::origin::Origin;
 pub use document::pieces::{Join, Piece, Pin, Shuffling};
-pub use document::records::{Block, Call, Extent, Fixup, Function, Identity, Mark, Placed, Span, Status};
+pub use document::records::{Alias, Block, Call, Extent, Fixup, Function, Identity, Mark, Placed, Span, Status};
 pub use document::strings::{Strings, Text, readable};
 pub use document::{Coverage, Document, Output, Tables};
 pub use error::{Error, FormatError, Stale};

@@ -1,10 +1,9 @@
 //! From a name to its addresses, and from an address to what is there.
 
-use super::loading::sections_named;
 use super::names::demangled_path;
 use super::readings::{NameAndOffset, hexadecimal};
-use super::{Pattern, Places, functions_matching};
-use crate::map::{Address, Block, Call, Document, Function, Mark, Placed};
+use super::{NameIndex, Pattern, Places};
+use crate::map::{Address, Block, Call, Document, Function, Mark, Placed, readable};
 
 #[derive(Clone, Copy)]
 pub enum Found<'a> {
@@ -28,32 +27,20 @@ pub struct Answer<'a> {
     pub found: Found<'a>,
 }
 
-/// The live ones first.
-pub fn marks_matching<'a>(map: &'a Document, pattern: &Pattern) -> Vec<&'a Mark> {
-    let mut marks: Vec<&Mark> = Vec::new();
-    let mut unindexed = &map.marks[..];
-    if let Some(name) = pattern.literal() {
-        marks.extend(map.marks_named(name.as_bytes()));
-        unindexed = &unindexed[map.live_marks().len()..];
-    }
-    marks.extend(unindexed.iter().filter(|mark| pattern.matches(map.bytes(mark.name))));
-    marks
-}
-
-pub fn by_name<'a>(map: &'a Document, pattern: &Pattern) -> Vec<Answer<'a>> {
+pub fn by_name<'a>(map: &'a Document, index: &NameIndex, pattern: &Pattern) -> Vec<Answer<'a>> {
     let mut answers = Vec::new();
-    for mark in marks_matching(map, pattern) {
+    for mark in index.marks(map, pattern) {
         answers.push(Answer { address: mark.is_live().then_some(mark.address), found: Found::Mark(mark) });
     }
-    for function in functions_matching(map, std::slice::from_ref(pattern)) {
+    for function in index.functions(map, pattern) {
         answers.push(Answer { address: Some(function.address), found: Found::Function(function) });
     }
     answers
 }
 
 /// The addresses that `name+offset` may mean.
-pub fn by_offset(map: &Document, wanted: NameAndOffset) -> Vec<Address> {
-    let mut functions = functions_matching(map, &[Pattern::exactly(wanted.name)]);
+pub fn by_offset(map: &Document, index: &NameIndex, wanted: NameAndOffset) -> Vec<Address> {
+    let mut functions = index.functions(map, &Pattern::exactly(wanted.name));
     // A call that never returns may be the last instruction, and then its return address is the function's end.
     functions.retain(|function| wanted.offset <= function.size);
     if let Some(size) = wanted.size {
@@ -63,7 +50,7 @@ pub fn by_offset(map: &Document, wanted: NameAndOffset) -> Vec<Address> {
     let mut starts: Vec<Address> = functions.iter().map(|function| function.address).collect();
     starts.extend(map.marks_named(wanted.name.as_bytes()).map(|mark| mark.address));
     if !Places::of(map).are_linked() {
-        let sections = sections_named(map, wanted.name);
+        let sections = index.sections(map, wanted.name).into_iter();
         starts.extend(sections.filter(|section| wanted.offset < section.size).map(|section| section.address));
     }
     starts.sort_unstable();
@@ -77,27 +64,68 @@ pub fn hexadecimal_names(map: &Document) -> Vec<String> {
     for mark in map.marks.iter() {
         names.push(map.string(mark.name));
     }
-    for function in map.functions.iter() {
-        let symbol = map.bytes(function.name);
+    for symbol in map.functions.iter().flat_map(|function| map.names_of(function)) {
         // Only a function outside any namespace can have such a name, and those are few enough to demangle.
         let is_plain_cxx = matches!(symbol, [b'_', b'Z', b'0'..=b'9' | b'L', ..]);
-        names.push(if is_plain_cxx { demangled_path(symbol) } else { map.string(function.name) });
+        names.push(if is_plain_cxx { demangled_path(symbol) } else { readable(symbol) });
     }
     names.into_iter().filter(|name| hexadecimal(name).is_some()).map(String::from).collect()
 }
 
+/// The marks that have an end, as a binary tree in which each node knows how far the ranges below it reach.
+pub struct Ranges {
+    /// Their places among the map's marks.
+    marks: Vec<usize>,
+    /// Node `n` has the children `2n` and `2n + 1`. The second half holds the leaves.
+    ends: Vec<Address>,
+}
+
+impl Ranges {
+    pub fn of(map: &Document) -> Ranges {
+        let marks: Vec<usize> =
+            (0..map.live_marks().len()).filter(|index| map.marks[*index].has(Mark::HAS_END)).collect();
+        let leaves = marks.len().next_power_of_two();
+        let mut ends = vec![Address(0); 2 * leaves];
+        for (end, index) in ends[leaves..].iter_mut().zip(&marks) {
+            *end = map.marks[*index].end;
+        }
+        for node in (1..leaves).rev() {
+            ends[node] = ends[2 * node].max(ends[2 * node + 1]);
+        }
+        Ranges { marks, ends }
+    }
+
+    /// Those that start before `address` and end after it, in order.
+    fn around<'a>(&self, map: &'a Document, address: Address) -> Vec<&'a Mark> {
+        let earlier = self.marks.partition_point(|index| map.marks[*index].address < address);
+        let mut found = Vec::new();
+        let mut pending = vec![(1, 0..self.ends.len() / 2)];
+        while let Some((node, leaves)) = pending.pop() {
+            if leaves.start >= earlier || self.ends[node] <= address {
+                continue;
+            }
+            if leaves.len() == 1 {
+                found.push(&map.marks[self.marks[leaves.start]]);
+            } else {
+                let middle = leaves.start.midpoint(leaves.end);
+                pending.extend([(2 * node + 1, middle..leaves.end), (2 * node, leaves.start..middle)]);
+            }
+        }
+        found
+    }
+}
+
 /// The marks at `address`, the ranges that hold it, and the nearest mark before it in the function that starts at
-/// `function`. `ranges` are the indices of the marks that have an end.
+/// `function`.
 pub fn marks_around<'a>(
     map: &'a Document,
-    ranges: &[usize],
+    ranges: &Ranges,
     address: Address,
     function: Option<Address>,
 ) -> Vec<Found<'a>> {
     let here = map.marks_in(address..address + 1);
     let mut found: Vec<Found> = here.iter().map(Found::Mark).collect();
-    let earlier_ranges = ranges.iter().map(|index| &map.marks[*index]).take_while(|range| range.address < address);
-    found.extend(earlier_ranges.filter(|range| address < range.end).map(Found::Range));
+    found.extend(ranges.around(map, address).into_iter().map(Found::Range));
     if here.is_empty()
         && let Some(start) = function
         && let Some(nearest) = map.marks_in(start..address).last()

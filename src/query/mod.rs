@@ -8,6 +8,7 @@ mod lines;
 pub mod loading;
 pub mod lookup;
 pub mod mobility;
+mod name_index;
 pub mod names;
 pub mod obstacle;
 pub mod ordered;
@@ -16,11 +17,14 @@ mod places;
 pub mod profile;
 pub mod readings;
 pub mod returns;
+mod symbol_filter;
 pub mod vtables;
 
 pub use lines::{LineRow, ObjectDwarf, SourceFrame, SourceLines, frames_in};
+pub use name_index::NameIndex;
 pub use pattern::Pattern;
 pub use places::Places;
+pub use symbol_filter::SymbolFilter;
 
 use std::ops::Range;
 
@@ -36,12 +40,13 @@ pub fn parse_address(text: &str) -> Option<Address> {
     u64::from_str_radix(digits, 16).ok().map(Address)
 }
 
-/// The functions that match any of the patterns, by address.
+/// The functions of which any name matches any of the patterns, by address.
 pub fn functions_matching<'a>(map: &'a Document, patterns: &[Pattern]) -> Vec<&'a Function> {
-    let functions = map.functions.par_iter();
-    functions
-        .filter(|function| patterns.iter().any(|pattern| pattern.matches_symbol(map.bytes(function.name))))
-        .collect()
+    map.functions.par_iter().filter(|function| has_matching_name(map, function, patterns)).collect()
+}
+
+pub fn has_matching_name(map: &Document, function: &Function, patterns: &[Pattern]) -> bool {
+    map.names_of(function).any(|name| patterns.iter().any(|pattern| pattern.matches_symbol(name)))
 }
 
 /// The extents of the matching functions, in order. With no patterns, all addresses.

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use super::loading::Loading;
 use super::names::demangled_path;
 use super::readings::{self, Reading};
-use crate::map::{Address, Document, Function};
+use crate::map::{Address, Document, Function, readable};
 
 /// Samples at a map's addresses.
 pub struct Samples {
@@ -123,12 +123,15 @@ impl SampledFile<'_> {
     fn functions_by_name(&self) -> FunctionsByName<'_> {
         let mut by_name = FunctionsByName::default();
         for function in self.functions.functions.iter() {
-            let symbol = self.functions.string(function.name);
-            let path = demangled_path(symbol.as_bytes());
-            if path != symbol {
-                by_name.entry(path.into()).or_default().push(function);
+            for symbol in self.functions.names_of(function) {
+                for spelling in [readable(symbol), demangled_path(symbol)] {
+                    let named = by_name.entry(spelling.into()).or_default();
+                    // A constructor's two symbols have one path.
+                    if named.last().is_none_or(|last| last.address != function.address) {
+                        named.push(function);
+                    }
+                }
             }
-            by_name.entry(symbol.into()).or_default().push(function);
         }
         by_name
     }

@@ -9,13 +9,11 @@
 //! has the return addresses of the calls through those, and of the functions that jump through one.
 
 use foldhash::HashSet;
-use rayon::prelude::*;
 
 use super::vtables::VirtualCallers;
 use crate::map::{Address, Call, Document, Function};
 
-pub struct Returns<'a> {
-    pub function: &'a Function,
+pub struct Returns {
     /// Sorted.
     pub addresses: Vec<Address>,
     /// It may also return to any of [`CallGraph::shared_addresses`], or to another module.
@@ -28,7 +26,11 @@ pub struct Returns<'a> {
 pub struct CallGraph<'a> {
     map: &'a Document<'a>,
     direct: Vec<Vec<Address>>,
+    /// After [`CallGraph::skip_idle_donors`], only those that add an address or lead to several that do.
     donors: Vec<Vec<usize>>,
+    /// Whether a pointer may lead to the function, or to one that reaches it through donors.
+    is_taken: Vec<bool>,
+    virtuals: Option<VirtualCallers>,
     /// The return addresses of the calls through a pointer or a stub.
     after_unknown_callees: Vec<Address>,
     /// The functions that may leave by a jump through a pointer or a stub.
@@ -37,12 +39,14 @@ pub struct CallGraph<'a> {
 
 impl<'a> CallGraph<'a> {
     /// `map` must have calls, blocks and fixups.
-    pub fn of(map: &'a Document<'a>) -> CallGraph<'a> {
+    pub fn of(map: &'a Document<'a>, virtuals: Option<VirtualCallers>) -> CallGraph<'a> {
         let count = map.functions.len();
         let mut graph = CallGraph {
             map,
             direct: vec![Vec::new(); count],
             donors: vec![Vec::new(); count],
+            is_taken: map.functions.iter().map(|function| function.has(Function::ADDRESS_TAKEN)).collect(),
+            virtuals,
             after_unknown_callees: Vec::new(),
             donors_to_any: Vec::new(),
         };
@@ -68,7 +72,48 @@ impl<'a> CallGraph<'a> {
                 }
             }
         }
+        graph.pass_on_taken();
+        graph.skip_idle_donors();
         graph
+    }
+
+    fn pass_on_taken(&mut self) {
+        let mut receivers = vec![Vec::new(); self.donors.len()];
+        for (receiver, donors) in self.donors.iter().enumerate() {
+            donors.iter().for_each(|donor| receivers[*donor].push(receiver));
+        }
+        let mut pending: Vec<usize> = (0..self.is_taken.len()).filter(|function| self.is_taken[*function]).collect();
+        while let Some(donor) = pending.pop() {
+            pending.extend(receivers[donor].iter().filter(|next| !std::mem::replace(&mut self.is_taken[**next], true)));
+        }
+    }
+
+    /// Replaces each donor that only passes on the addresses of one other by that other. Otherwise every function of a
+    /// long chain of tail calls would walk the whole chain, to find one address.
+    fn skip_idle_donors(&mut self) {
+        let count = self.donors.len();
+        // Until a function is done it stands for itself, which is what a cycle then sees.
+        let mut stand_ins: Vec<Option<usize>> = (0..count).map(Some).collect();
+        let mut is_seen = vec![false; count];
+        let mut pending: Vec<(usize, bool)> = (0..count).map(|function| (function, false)).collect();
+        while let Some((function, are_donors_done)) = pending.pop() {
+            if !are_donors_done {
+                if !std::mem::replace(&mut is_seen[function], true) {
+                    pending.push((function, true));
+                    pending.extend(self.donors[function].iter().map(|donor| (*donor, false)));
+                }
+                continue;
+            }
+            let mut donors: Vec<usize> = self.donors[function].iter().filter_map(|donor| stand_ins[*donor]).collect();
+            donors.retain(|donor| *donor != function);
+            donors.sort_unstable();
+            donors.dedup();
+            let may_be_a_method = self.virtuals.is_some() && self.map.functions[function].has(Function::ADDRESS_TAKEN);
+            if self.direct[function].is_empty() && !may_be_a_method && donors.len() <= 1 {
+                stand_ins[function] = donors.first().copied();
+            }
+            self.donors[function] = donors;
+        }
     }
 
     fn index_at(&self, address: Address) -> Option<usize> {
@@ -108,24 +153,21 @@ impl<'a> CallGraph<'a> {
         addresses
     }
 
-    pub fn returns(&self, functions: &[&'a Function], virtuals: Option<&VirtualCallers>) -> Vec<Returns<'a>> {
-        functions.par_iter().map(|function| self.returns_of(function, virtuals)).collect()
-    }
-
-    fn returns_of(&self, function: &'a Function, virtuals: Option<&VirtualCallers>) -> Returns<'a> {
+    pub fn returns_of(&self, function: &Function) -> Returns {
+        let own = self.index_at(function.address);
         let mut addresses = Vec::new();
         let mut taken = Vec::new();
-        for index in self.with_donors(self.index_at(function.address)) {
+        for index in self.with_donors(own) {
             addresses.extend(&self.direct[index]);
             if self.map.functions[index].has(Function::ADDRESS_TAKEN) {
                 taken.push(self.map.functions[index].address);
             }
         }
         addresses.sort_unstable();
-        let virtual_addresses = match virtuals {
+        let virtual_addresses = match &self.virtuals {
             Some(virtuals) if !taken.is_empty() => virtuals.return_addresses(&taken),
             _ => None,
         };
-        Returns { function, addresses, address_taken: !taken.is_empty(), virtual_addresses }
+        Returns { addresses, address_taken: own.is_some_and(|own| self.is_taken[own]), virtual_addresses }
     }
 }

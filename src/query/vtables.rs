@@ -14,10 +14,10 @@
 use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
-use object::elf::SHT_RELA;
 
 use super::names::demangled;
 use crate::arch;
+use crate::format::elf::Packing;
 use crate::format::{Address, Image};
 use crate::map::{Call, Document, Encoding, Fixup};
 
@@ -43,6 +43,10 @@ pub struct VirtualCallers {
     /// By the method's address. `None` stands for a reference from elsewhere than a vtable.
     references: HashMap<Address, Vec<Option<VtableEntry>>>,
     sites: Vec<VirtualSite>,
+    /// The places in `sites` of the calls with each slot and class, where `None` stands for an unknown one.
+    by_key: HashMap<(Option<u64>, Option<Class>), Vec<usize>>,
+    /// The same by slot alone.
+    by_slot: HashMap<Option<u64>, Vec<usize>>,
 }
 
 impl VirtualCallers {
@@ -60,31 +64,44 @@ impl VirtualCallers {
         for fixup in map.fixups.iter().filter(|fixup| takes_an_address(map, image, fixup)) {
             references.entry(fixup.target).or_default().push(types.entry_at(fixup.address));
         }
-        Some(VirtualCallers { references, sites: sites.collect() })
+        let sites: Vec<VirtualSite> = sites.collect();
+        let mut by_key: HashMap<_, Vec<usize>> = HashMap::default();
+        let mut by_slot: HashMap<_, Vec<usize>> = HashMap::default();
+        for (index, site) in sites.iter().enumerate() {
+            by_slot.entry(site.slot).or_default().push(index);
+            for class in site.classes.iter().copied().map(Some).chain(site.classes.is_empty().then_some(None)) {
+                by_key.entry((site.slot, class)).or_default().push(index);
+            }
+        }
+        Some(VirtualCallers { references, sites, by_key, by_slot })
     }
 
     /// Of the virtual calls that can reach any of `methods`, sorted. Absent if something else than a vtable leads to
     /// one of them, or if one of the calls is a tail call, which returns to its own function's callers.
     pub fn return_addresses(&self, methods: &[Address]) -> Option<Vec<Address>> {
-        let mut entries = Vec::new();
+        let mut slots = HashSet::default();
+        let mut keys = HashSet::default();
         for method in methods {
             for entry in self.references.get(method)? {
-                entries.push(entry.as_ref()?);
+                let entry = entry.as_ref()?;
+                for slot in [Some(entry.slot), None] {
+                    match &entry.classes {
+                        Some(classes) => {
+                            keys.extend(classes.iter().copied().map(Some).chain([None]).map(|class| (slot, class)))
+                        }
+                        None => _ = slots.insert(slot),
+                    }
+                }
             }
         }
-        let reaching = self.sites.iter().filter(|site| entries.iter().any(|entry| site.can_reach(entry)));
-        reaching.map(|site| site.return_address).collect()
-    }
-}
-
-impl VirtualSite {
-    fn can_reach(&self, entry: &VtableEntry) -> bool {
-        self.slot.is_none_or(|slot| slot == entry.slot)
-            && (self.classes.is_empty()
-                || entry
-                    .classes
-                    .as_ref()
-                    .is_none_or(|classes| self.classes.iter().any(|class| classes.contains(class))))
+        let lists = slots
+            .iter()
+            .filter_map(|slot| self.by_slot.get(slot))
+            .chain(keys.iter().filter_map(|key| self.by_key.get(key)));
+        let mut reaching: Vec<usize> = lists.flatten().copied().collect();
+        reaching.sort_unstable();
+        reaching.dedup();
+        reaching.into_iter().map(|site| self.sites[site].return_address).collect()
     }
 }
 
@@ -93,7 +110,7 @@ fn takes_an_address(map: &Document, image: &Image, fixup: &Fixup) -> bool {
     let Some(target) = fixup.target() else { return false };
     map.function_at(target).is_some_and(|function| function.address == target)
         && !map.bytes(fixup.kind).starts_with(b"unwind")
-        && !image.sections_at(fixup.address).any(|(_, section)| section.elf_type() == SHT_RELA)
+        && !image.sections_at(fixup.address).any(|(_, section)| Packing::of(&image.file, section).is_some())
         && (fixup.encoding() == Encoding::Absolute || !is_in_direct_call(map, fixup))
 }
 

@@ -9,7 +9,9 @@ use crate::arch::{self, Code, Encoding};
 use crate::format::{Address, FileOffset, Image};
 use crate::map::binary::{self, Layout};
 use crate::map::embedded::Form;
-use crate::map::{Block, Call, Document, Fixup, Function, Mark, Placed, Span, Text, compact, embedded, identity};
+use crate::map::{
+    Alias, Block, Call, Document, Fixup, Function, Mark, Placed, Span, Text, compact, embedded, identity,
+};
 use crate::tables::marks::InstructionText;
 
 /// Completes `bytes`, whose code is shuffled already, and returns their map.
@@ -97,6 +99,7 @@ fn moved(old: &Document, moves: &Moves) -> Document<'static> {
         |function| function.address,
     )
     .into();
+    map.set_aliases(old.aliases.iter().map(|alias| Alias { address: moves.of(alias.address), ..*alias }).collect());
     map.data =
         reordered(&old.data, |data| Span { address: moves.of(data.address), ..data }, |data| data.address).into();
     map.open_blocks = reordered(&old.open_blocks, |address| moves.of(address), |address| *address).into();

@@ -7,10 +7,10 @@ use rayon::prelude::*;
 
 use super::analysis::Analysis;
 use super::batch::{RowBatch, Rows};
-use super::names::{SharedNames, Texts};
+use super::names::{NameNumber, SharedNames, Texts};
 use crate::arch;
 use crate::format::{Address, Image};
-use crate::map::{Chunks, Document, Function, Mark, Placed, Span, Strings, Text};
+use crate::map::{Alias, Call, Chunks, Document, Function, Mark, Placed, Span, Strings, Text};
 
 const UNDECODED: &str = "it may run, but does not decode as this CPU's instructions";
 
@@ -32,6 +32,7 @@ fn join(batches: Vec<RowBatch>, shared: &[Text], strings: &mut Strings) -> Analy
     let mut analysis = Analysis::default();
     let document = &mut analysis.document;
     document.functions = sorted(functions(&mut all, &texts), |function| function.address).into();
+    document.set_aliases(all.iter().zip(&texts).flat_map(|(rows, texts)| aliases(rows, texts)).collect());
 
     document.sections.to_mut().reserve(all.iter().map(|rows| rows.sections.len()).sum());
     let mut first_successors = Vec::with_capacity(all.len());
@@ -45,10 +46,10 @@ fn join(batches: Vec<RowBatch>, shared: &[Text], strings: &mut Strings) -> Analy
     }
     sort_small_tables(document);
 
-    let data = &document.data;
+    let document = &analysis.document;
     all.par_iter_mut().zip(texts).zip(first_successors).for_each(|((rows, texts), first_successor)| {
-        drop_falls_into(data, rows);
-        fill_in(rows, &texts, first_successor);
+        drop_falls_into(&document.data, rows);
+        fill_in(rows, &texts, first_successor, document);
     });
     analysis.taken = take(&mut all, |rows| &mut rows.taken);
     analysis.chunks = Chunks {
@@ -81,6 +82,13 @@ fn functions(all: &mut [Rows], texts: &[Texts]) -> Vec<Function> {
         }
     }
     functions
+}
+
+fn aliases(rows: &Rows, texts: &Texts) -> impl Iterator<Item = Alias> {
+    rows.aliases.iter().map(|(function, name)| {
+        let function = rows.functions[*function].row;
+        Alias { address: function.address, function: function.name, name: texts.of(*name) }
+    })
 }
 
 fn add_small_tables(rows: &Rows, texts: &Texts, document: &mut Document, strings: &mut Strings) {
@@ -138,7 +146,7 @@ fn drop_falls_into(data: &[Span], rows: &mut Rows) {
 }
 
 /// Gives the rows of the large tables their texts, and numbers the successors from `first_successor` on.
-fn fill_in(rows: &mut Rows, texts: &Texts, first_successor: u32) {
+fn fill_in(rows: &mut Rows, texts: &Texts, first_successor: u32, document: &Document) {
     for (index, function) in rows.functions.iter().enumerate() {
         let blocks = rows.graph.blocks_of(index);
         for call in &mut rows.calls[function.calls.clone()] {
@@ -151,6 +159,13 @@ fn fill_in(rows: &mut Rows, texts: &Texts, first_successor: u32) {
     }
     for (call, callee) in rows.calls.iter_mut().zip(&rows.callees) {
         call.callee = texts.of(*callee);
+        // Only decoding finds a function with no symbol, and that may have been another batch's work.
+        if *callee == NameNumber::default()
+            && !call.has(Call::INDIRECT)
+            && let Some(function) = document.function_at(call.target)
+        {
+            call.callee = function.name;
+        }
     }
     for (fixup, names) in rows.fixups.iter_mut().zip(&rows.fixup_names) {
         fixup.symbol = texts.of(names.symbol);

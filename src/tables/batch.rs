@@ -46,6 +46,8 @@ pub struct FixupNames {
 pub struct Rows {
     pub sections: Vec<SectionDraft>,
     pub functions: Vec<FunctionDraft>,
+    /// Each with the place of its function among `functions`.
+    pub aliases: Vec<(usize, NameNumber)>,
     pub marks: Vec<MarkDraft>,
     pub calls: Vec<Call>,
     /// One for each call.
@@ -146,6 +148,9 @@ impl<'n> RowBatch<'n> {
     pub fn add_function(&mut self, source: &dyn Source, function: &code::FunctionBounds) {
         let flags = if function.set == InstructionSet::Alternate { Function::THUMB } else { 0 };
         let Range { start, end } = function.range;
+        for alias in source.aliases(start, function.name) {
+            self.rows.aliases.push((self.rows.functions.len(), self.names.of(source, alias)));
+        }
         self.rows.functions.push(FunctionDraft {
             row: Function { address: start, size: end.since(start), name: Text::default(), flags },
             name: self.names.of(source, function.name),

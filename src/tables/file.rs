@@ -13,7 +13,7 @@ use crate::arch;
 use crate::code::sources::LinkedSource;
 use crate::code::{Model, Name, Source};
 use crate::format::{Image, SymbolIndex};
-use crate::map::{Document, Function, Output, Placed, Strings, Tables, identity};
+use crate::map::{Alias, Document, Function, Output, Placed, Strings, Tables, identity};
 
 /// A map with `tables`, and no marks. `map` is the file's own, if it has one, and adds names and input sections.
 pub fn of_linked_file(path: &Path, image: &Image, map: Option<&Document>, tables: Tables) -> Result<Document<'static>> {
@@ -65,16 +65,27 @@ pub fn functions_of_linked_file(image: &Image, map: Option<&Document>) -> Result
     let source = LinkedSource::new(image, map)?;
     let mut strings = Strings::default();
     let mut functions = Vec::new();
+    let mut aliases = Vec::new();
     for function in source.declared_functions() {
         let name = match function.name {
             Name::Stub(callee) => strings.push(&[callee, b"@plt"].concat()),
             name => strings.push(&source.text(name)),
         };
         let size = function.range.end.since(function.range.start);
+        for alias in source.aliases(function.range.start, function.name) {
+            aliases.push(Alias {
+                address: function.range.start,
+                function: name,
+                name: strings.push(&source.text(alias)),
+            });
+        }
         functions.push(Function { address: function.range.start, size, name, flags: 0 });
     }
     functions.sort_by_key(|function| function.address);
-    Ok(Document { functions: functions.into(), strings: strings.finish()?.into(), ..Document::default() })
+    let mut document =
+        Document { functions: functions.into(), strings: strings.finish()?.into(), ..Document::default() };
+    document.set_aliases(aliases);
+    Ok(document)
 }
 
 fn batch<'n>(model: &Model, tables: Tables, shared: &'n SharedNames) -> RowBatch<'n> {

@@ -15,8 +15,9 @@ use super::select::{self, Selector};
 use crate::arch;
 use crate::code::sources::{LinkContext, PlacedSource, UnplacedPointers};
 use crate::code::{Model, Name, Region, TableExtent};
+use crate::format::{Address, Binding};
 use crate::inputs::NameId;
-use crate::map::{Document, Placed, Strings, Tables, Text, readable};
+use crate::map::{Alias, Document, Placed, Strings, Tables, Text, readable};
 use crate::place::{Gap, GapKind};
 
 pub struct Request<'a> {
@@ -87,7 +88,28 @@ fn join_batches(linked: Linked, batches: Vec<RowBatch>, shared: &SharedNames, st
     let name_of = |number: usize| index.name(NameId::new(number));
     let mut analysis = assemble::assemble(batches, shared, image.file.machine(), name_of, strings);
     add_gaps(&placement.gaps, &mut analysis.document, strings);
+    add_aliases_of_the_linker(linked, &mut analysis.document, strings);
     analysis
+}
+
+/// A script or `--defsym` can give a function a name that no object has, as `PROVIDE(SysTick = DefaultHandler)` does.
+fn add_aliases_of_the_linker(Linked { index, image, .. }: Linked, document: &mut Document, strings: &mut Strings) {
+    let file = &image.file;
+    let arch = arch::of(file);
+    let mut aliases = document.aliases.to_vec();
+    // Linkers give such a symbol no size, which rules out nearly all the others without reading their names.
+    for (_, symbol) in file.symbols().filter(|(_, symbol)| symbol.size == 0 && symbol.is_function()) {
+        let address = Address(arch.symbol_offset(&symbol));
+        let name = file.symbol_name(&symbol);
+        if let Some(function) = document.function_at(address).filter(|function| function.address == address)
+            && symbol.section.is_some()
+            && symbol.binding != Binding::Local
+            && index.find(name).is_none_or(|name| index.definitions(name).is_empty())
+        {
+            aliases.push(Alias { address, function: function.name, name: strings.intern(name) });
+        }
+    }
+    document.set_aliases(aliases);
 }
 
 fn add_unplaced_pointers(linked: Linked, context: &LinkContext, analysis: &mut Analysis, strings: &mut Strings) {

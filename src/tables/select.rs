@@ -8,7 +8,7 @@ use crate::arch::{Flow, Instruction};
 use crate::code::{FunctionBounds, Model};
 use crate::format::Image;
 use crate::inputs::Object;
-use crate::map::Mark;
+use crate::map::{Document, Mark};
 use crate::place::Location;
 use crate::query::names::{demangled, demangled_path};
 use crate::scan::Globs;
@@ -52,9 +52,13 @@ impl Selector {
         Ok(Selector { kind, functions })
     }
 
-    /// Whether it makes marks of this name in this function.
-    pub fn chooses(&self, mark: &[u8], function: &[u8]) -> bool {
-        KINDS.iter().any(|(kind, name)| *kind == self.kind && name.as_bytes() == mark) && self.covers(function)
+    /// Whether it makes marks of this one's name, in this one's function.
+    pub fn chooses(&self, map: &Document, mark: &Mark) -> bool {
+        let function = map.function_at(mark.address);
+        let mut names =
+            function.into_iter().flat_map(|function| map.names_of(function)).chain([map.bytes(mark.function)]);
+        KINDS.iter().any(|(kind, name)| *kind == self.kind && name.as_bytes() == map.bytes(mark.name))
+            && names.any(|name| self.covers(name))
     }
 
     /// A glob may be for the symbol, or for the demangled name with or without its parameters.
@@ -79,9 +83,11 @@ pub(super) fn add_marks(selectors: &[Selector], model: &Model, section: &Selecte
     // Where the linker deleted bytes, an address does not lead back to one offset.
     let has_offsets = section.location.size == section.object.bytes(model.region.section).len() as u64;
     for function in &model.functions {
-        let function_name = model.source.text(function.name);
+        let aliases = model.source.aliases(function.range.start, function.name);
+        let names: Vec<_> = aliases.into_iter().chain([function.name]).map(|name| model.source.text(name)).collect();
         for (kind, name) in KINDS {
-            if !selectors.iter().any(|selector| selector.kind == kind && selector.covers(&function_name)) {
+            if !selectors.iter().any(|selector| selector.kind == kind && names.iter().any(|name| selector.covers(name)))
+            {
                 continue;
             }
             for instruction in instructions_of(kind, model, function) {

@@ -305,3 +305,25 @@ fn a_checked_index_that_is_then_lowered_starts_at_the_table(dir: &Scratch, tools
     );
     assert_eq!(case.after("jump"), case.at("zero one"));
 }
+
+scenario!(a_split_function_has_only_its_own_landing_pads, on[CLANG]);
+fn a_split_function_has_only_its_own_landing_pads(dir: &Scratch, tools: Toolchain) {
+    let source = "#include <cstdio>
+        template <int N> __attribute__((noinline)) int f(int x) { if (x == 99) throw N; return x & 1 ? printf(\"%d\", x * N) : x; }
+        int main(int n, char **) { try { return f<3>(n) + f<5>(n) + f<7>(n) + f<9>(n + 98); } catch (int) {} }";
+    tools.compile(dir, "split.cc", source, "-fbasic-block-sections=all");
+    let assembly = dir.run(format!("{} -O2 -fPIC -fbasic-block-sections=all -S split.cc -o -", tools.cxx())).stdout;
+    let pads: BTreeSet<&str> = assembly.lines().filter_map(|line| Some(line.split_once("jumps to ")?.1)).collect();
+    let map = tools.link(dir, "--emit=blocks", "split.o -lstdc++");
+    assert!(!pads.is_empty() && map.uncovered.is_empty());
+    assert_eq!(map.blocks.iter().filter(|block| block.landing_pad).count(), pads.len());
+}
+
+scenario!(a_mark_in_32_bit_code_gets_no_64_bit_instruction, on[GCC]);
+fn a_mark_in_32_bit_code_gets_no_64_bit_instruction(dir: &Scratch, tools: Toolchain) {
+    let source = "#include \"ldmark.h\"\n.code32\n.globl start\nstart:
+        LDMARK(\"count\")\nincl %eax\nLDMARK(\"load\")\nmovl word, %ecx\nLDMARK(\"stop\")\nhlt\n.data\nword: .long 0\n";
+    tools.compile(dir, "boot.S", source, "-Wa,--noexecstack");
+    let map = tools.link(dir, "", "-nostdlib -static -Wl,-e,start boot.o");
+    assert_eq!(["count", "load", "stop"].map(|name| map.only(name).instruction.as_str()), ["", "", "hlt"]);
+}

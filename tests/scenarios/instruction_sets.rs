@@ -41,6 +41,11 @@ fn named_address(text: &str) -> Option<u64> {
 
 fn assert_agrees(dir: &Scratch, tools: Toolchain, extension: Extension) {
     compile_program(dir, tools, "machine.c", &format!("-fno-pic {}", extension.flags));
+    assert_link_agrees(dir, extension);
+}
+
+/// Links `machine.o`.
+fn assert_link_agrees(dir: &Scratch, extension: Extension) {
     let options = "--ldmark-strict --ldmark-emit=calls,blocks,fixups --ldmark-select=return";
     dir.run(format!("ldmark-ld --ldmark-linker=ld.lld-22 {options} -e run_machine machine.o -o app"));
     let map = dir.map("app");
@@ -103,6 +108,28 @@ fn riscv_push_and_pop(dir: &Scratch, tools: Toolchain) {
         tools,
         Extension { flags, objdump_flags: "", sign: "cm.p", calls: &["jal", "jalr"], is_return: starts_with_ret },
     );
+}
+
+scenario!(riscv_long_instructions, on [CLANG], needs "llvm-objdump-22");
+fn riscv_long_instructions(dir: &Scratch, tools: Toolchain) {
+    let source = ".option exact\n.globl run_machine\n.type run_machine, @function
+        run_machine: qc.e.li a0, 0x6f6f6f6f
+        1: qc.e.lw a1, 0x12345(a0)
+        qc.e.beqi a1, 1000, 2f
+        qc.e.jal far
+        qc.bnei a0, 3, 1b
+        qc.e.j 1b
+        2: ret
+        .size run_machine, . - run_machine
+        .fill 70000, 2, 1
+        .type far, @function
+        far: qc.e.jal 1b
+        ret
+        .size far, . - far\n";
+    let flags = "--target=riscv32 -march=rv32imac_xqcili_xqcilo_xqcibi_xqcilb -mno-relax";
+    tools.compile(dir, "machine.s", source, flags);
+    let calls = &["qc.e.jal"];
+    assert_link_agrees(dir, Extension { flags, objdump_flags: "", sign: "qc.", calls, is_return: starts_with_ret });
 }
 
 scenario!(low_overhead_loops, on [CLANG], needs "llvm-objdump-22");

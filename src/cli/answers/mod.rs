@@ -6,14 +6,15 @@ pub mod writer;
 use std::cell::OnceCell;
 
 use anyhow::Result;
+use foldhash::HashSet;
 
 use crate::arch;
 use crate::cli::subject::Subject;
 use crate::cli::subject::basis::Basis;
-use crate::map::{Address, Document, Function, Mark, Tables};
+use crate::map::{Address, Document, Function, Tables};
 use crate::query::loading::Loading;
-use crate::query::lookup::{self, Found};
-use crate::query::{Pattern, parse_address, readings};
+use crate::query::lookup::{self, Found, Ranges};
+use crate::query::{NameIndex, Pattern, parse_address, readings};
 use crate::tables;
 
 /// What a file is decoded for.
@@ -31,15 +32,16 @@ pub struct Answerer<'a> {
     basis: &'a Basis,
     /// The link's map; or for a file that has none, its tables.
     pub map: Document<'a>,
-    /// The marks that are ranges.
-    ranges: OnceCell<Vec<usize>>,
+    names: NameIndex,
+    ranges: OnceCell<Ranges>,
     /// Absent unless the linked file is in sight.
     program: Option<ProgramFacts>,
     /// The tables that a map of marks alone lacks.
     decoded: OnceCell<Document<'static>>,
     /// The functions that the file declares, with its PLT.
     declared: OnceCell<Document<'static>>,
-    hexadecimal_names: OnceCell<Vec<String>>,
+    declared_names: NameIndex,
+    hexadecimal_names: OnceCell<HashSet<String>>,
 }
 
 struct ProgramFacts {
@@ -65,10 +67,12 @@ impl<'a> Answerer<'a> {
             subject,
             basis,
             map,
+            names: NameIndex::default(),
             ranges: OnceCell::new(),
             program: program.ok(),
             decoded: OnceCell::new(),
             declared: OnceCell::new(),
+            declared_names: NameIndex::default(),
             hexadecimal_names: OnceCell::new(),
         })
     }
@@ -77,7 +81,7 @@ impl<'a> Answerer<'a> {
     pub fn find(&self, query: &str, loading: &Loading) -> Result<Vec<Answers<'_>>> {
         let reading = readings::read(query);
         let may_be_a_name = if readings::hexadecimal(query).is_some() {
-            parse_address(query).is_none() && self.hexadecimal_names()?.iter().any(|name| name == query)
+            parse_address(query).is_none() && self.hexadecimal_names()?.contains(query)
         } else {
             // Searching all the functions for each line of a listing would be slow.
             reading.address.is_none() || has_parameters(query) || self.names_a_mark(&Pattern::new(query))
@@ -96,9 +100,9 @@ impl<'a> Answerer<'a> {
         if found.is_empty()
             && let Some(relative) = reading.relative
         {
-            let mut addresses = lookup::by_offset(&self.map, relative);
+            let mut addresses = lookup::by_offset(&self.map, &self.names, relative);
             if addresses.is_empty() {
-                addresses = lookup::by_offset(self.declared()?, relative);
+                addresses = lookup::by_offset(self.declared()?, &self.declared_names, relative);
             }
             // The sections of an object are not loaded by pages.
             addresses.retain(|address| matches!(self.basis, Basis::Objects) || reading.agrees_with(*address));
@@ -115,15 +119,15 @@ impl<'a> Answerer<'a> {
     }
 
     fn names_a_mark(&self, pattern: &Pattern) -> bool {
-        !lookup::marks_matching(&self.map, pattern).is_empty()
+        !self.names.marks(&self.map, pattern).is_empty()
     }
 
     fn by_name(&self, pattern: &Pattern) -> Result<Vec<Answers<'_>>> {
         let mut map = &self.map;
-        let mut answers = lookup::by_name(map, pattern);
+        let mut answers = lookup::by_name(map, &self.names, pattern);
         if answers.is_empty() {
             map = self.declared()?;
-            answers = lookup::by_name(map, pattern);
+            answers = lookup::by_name(map, &self.declared_names, pattern);
         }
         Ok(answers
             .iter()
@@ -166,9 +170,8 @@ impl<'a> Answerer<'a> {
         Address(pointer.0 & !mode_bit)
     }
 
-    fn ranges(&self) -> &[usize] {
-        let marks = self.map.live_marks();
-        self.ranges.get_or_init(|| (0..marks.len()).filter(|index| marks[*index].has(Mark::HAS_END)).collect())
+    fn ranges(&self) -> &Ranges {
+        self.ranges.get_or_init(|| Ranges::of(&self.map))
     }
 
     fn tables(&self) -> Result<&Document<'_>> {
@@ -187,9 +190,9 @@ impl<'a> Answerer<'a> {
         })
     }
 
-    fn hexadecimal_names(&self) -> Result<&Vec<String>> {
+    fn hexadecimal_names(&self) -> Result<&HashSet<String>> {
         get_or_make(&self.hexadecimal_names, || {
-            Ok([lookup::hexadecimal_names(&self.map), lookup::hexadecimal_names(self.declared()?)].concat())
+            Ok([&self.map, self.declared()?].into_iter().flat_map(lookup::hexadecimal_names).collect())
         })
     }
 }

@@ -22,6 +22,7 @@ pub struct Blocks {
 
 impl TableQuery for Blocks {
     type Record = Block;
+    const NAME: &str = "blocks";
     const TABLE: Tables = Tables::BLOCKS;
     const HEADINGS: &[&str] = &["SIZE", "FIXUPS", "ID", "REMARK", "FUNCTION", "SUCCESSORS"];
 
@@ -33,8 +34,8 @@ impl TableQuery for Blocks {
         block.address
     }
 
-    fn keeps(&self, _map: &Document, block: &Block) -> bool {
-        self.min_size.is_none_or(|least| block.size >= least)
+    fn filter(&self, _map: &Document) -> impl Fn(&Block) -> bool + Sync {
+        |block| self.min_size.is_none_or(|least| block.size >= least)
     }
 
     fn fill(reader: &Reader, block: &Block, cells: &mut Cells) {

@@ -8,7 +8,7 @@ use crate::cli::records::{Reader, Records, TableQuery};
 use crate::map::json_text::JsonText;
 use crate::map::rows::CallRow;
 use crate::map::{Address, Call, CallView, Dispatch, Document, Tables, Text};
-use crate::query::Pattern;
+use crate::query::{Pattern, SymbolFilter};
 
 /// List call sites and their return addresses
 #[derive(clap::Args)]
@@ -50,6 +50,7 @@ impl KindFilter {
 
 impl TableQuery for Calls {
     type Record = Call;
+    const NAME: &str = "calls";
     const TABLE: Tables = Tables::CALLS;
     const HEADINGS: &[&str] = &["RETURN", "KIND", "SLOT", "CLASS", "FUNCTION", "CALLEE"];
 
@@ -61,9 +62,14 @@ impl TableQuery for Calls {
         call.address
     }
 
-    fn keeps(&self, map: &Document, call: &Call) -> bool {
-        (self.kind.is_empty() || self.kind.iter().any(|kind| kind.describes(call)))
-            && self.callee.as_ref().is_none_or(|pattern| pattern.matches_symbol(map.bytes(call.callee)))
+    fn filter(&self, map: &Document) -> impl Fn(&Call) -> bool + Sync {
+        let callee = self.callee.as_ref().map(|pattern| SymbolFilter::new(map, std::slice::from_ref(pattern)));
+        move |call| {
+            (self.kind.is_empty() || self.kind.iter().any(|kind| kind.describes(call)))
+                && callee.as_ref().is_none_or(|filter| {
+                    filter.matches(map, call.callee, (!call.has(Call::INDIRECT)).then_some(call.target))
+                })
+        }
     }
 
     fn fill(reader: &Reader, call: &Call, cells: &mut Cells) {

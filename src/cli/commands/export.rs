@@ -16,7 +16,7 @@ use crate::export::{csv, dot, gdb, uprobe};
 use crate::format::Image;
 use crate::map::{Address, Document, MapFile, Mark, Status, Tables};
 use crate::query::profile::Samples;
-use crate::query::{Pattern, counted, functions_matching, ranges_of};
+use crate::query::{Pattern, SymbolFilter, counted, functions_matching, ranges_of};
 
 /// Write a map in the format of another tool
 #[derive(clap::Args)]
@@ -86,7 +86,8 @@ impl Export {
             marks.retain(|mark| self.mark.iter().any(|pattern| pattern.matches(map.bytes(mark.name))));
         }
         if !self.function.is_empty() {
-            marks.retain(|mark| self.function.iter().any(|pattern| pattern.matches_symbol(map.bytes(mark.function))));
+            let filter = SymbolFilter::new(map, &self.function);
+            marks.retain(|mark| filter.matches(map, mark.function, mark.is_live().then_some(mark.address)));
         }
         marks
     }

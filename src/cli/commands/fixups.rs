@@ -7,7 +7,7 @@ use crate::cli::records::{Reader, Records, TableQuery};
 use crate::map::json_text::JsonText;
 use crate::map::rows::FixupRow;
 use crate::map::{self, Address, Document, Fixup, FixupView, Part, Tables};
-use crate::query::{Pattern, meaning, position};
+use crate::query::{Pattern, SymbolFilter, meaning, position};
 
 /// List the operands that hold an address or a distance
 #[derive(clap::Args)]
@@ -50,6 +50,7 @@ impl OriginFilter {
 
 impl TableQuery for Fixups {
     type Record = Fixup;
+    const NAME: &str = "fixups";
     const TABLE: Tables = Tables::FIXUPS;
     const HEADINGS: &[&str] = &["SIZE", "TYPE", "ENCODING", "TARGET", "REMARK", "IN", "SYMBOL"];
 
@@ -61,11 +62,14 @@ impl TableQuery for Fixups {
         fixup.address
     }
 
-    fn keeps(&self, map: &Document, fixup: &Fixup) -> bool {
-        self.origin.is_none_or(|origin| origin.describes(fixup))
-            && (!self.relaxed || fixup.has(Fixup::RELAXED))
-            && self.kind.as_ref().is_none_or(|pattern| pattern.matches(map.bytes(fixup.kind)))
-            && self.symbol.as_ref().is_none_or(|pattern| pattern.matches_symbol(map.bytes(fixup.symbol)))
+    fn filter(&self, map: &Document) -> impl Fn(&Fixup) -> bool + Sync {
+        let symbol = self.symbol.as_ref().map(|pattern| SymbolFilter::new(map, std::slice::from_ref(pattern)));
+        move |fixup| {
+            self.origin.is_none_or(|origin| origin.describes(fixup))
+                && (!self.relaxed || fixup.has(Fixup::RELAXED))
+                && self.kind.as_ref().is_none_or(|pattern| pattern.matches(map.bytes(fixup.kind)))
+                && symbol.as_ref().is_none_or(|filter| filter.matches(map, fixup.symbol, fixup.target()))
+        }
     }
 
     fn fill(reader: &Reader, fixup: &Fixup, cells: &mut Cells) {

@@ -7,6 +7,7 @@ mod disasm;
 mod doctor;
 mod export;
 mod fixups;
+mod functions;
 mod header;
 mod lookup;
 mod manual;
@@ -69,6 +70,7 @@ enum Query {
     Profile(profile::Profile),
     Verify(verify::Verify),
     Diff(diff::Diff),
+    Functions(functions::Functions),
     Calls(calls::Calls),
     Blocks(blocks::Blocks),
     Fixups(fixups::Fixups),
@@ -120,6 +122,7 @@ fn answer(query: Query, out: &mut Out) -> Result<QueryStatus> {
         Query::Profile(query) => query.run(out),
         Query::Verify(query) => query.run(out),
         Query::Diff(query) => query.run(out),
+        Query::Functions(query) => query.records.print(out, &query),
         Query::Calls(query) => query.records.print(out, &query),
         Query::Blocks(query) => query.records.print(out, &query),
         Query::Fixups(query) => query.records.print(out, &query),

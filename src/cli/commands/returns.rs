@@ -5,14 +5,17 @@ use std::borrow::Cow;
 use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
-use crate::cli::output::{Out, QueryStatus, table, write_json_array};
+use crate::cli::output::{Out, QueryStatus, table, write_json_array, write_json_rows_by};
 use crate::cli::subject::Subject;
 use crate::map::rows::Hex;
-use crate::map::{Address, Document, Tables};
+use crate::map::{Address, Document, Function, Tables};
 use crate::query::names::Names;
 use crate::query::returns::{CallGraph, Returns};
 use crate::query::vtables::VirtualCallers;
 use crate::query::{Pattern, functions_matching};
+
+/// A row may list a great many addresses, and some dozens of tasks are in memory at once.
+const ROWS_PER_TASK: usize = 16;
 
 /// List where each function may return to (link with emit=calls,blocks,fixups)
 #[derive(clap::Args)]
@@ -51,7 +54,7 @@ impl ReturnsQuery {
         let map = &file.document();
         self.require_whole(map)?;
         if self.shared {
-            return self.write_shared(out, &CallGraph::of(map).shared_addresses());
+            return self.write_shared(out, &CallGraph::of(map, None).shared_addresses());
         }
         let mut virtuals = None;
         if file.program.is_some() {
@@ -62,20 +65,25 @@ impl ReturnsQuery {
         } else {
             functions_matching(map, &self.function)
         };
-        let all = CallGraph::of(map).returns(&functions, virtuals.as_ref());
+        let graph = CallGraph::of(map, virtuals);
         if self.json {
-            write_json_array(out, &all, |returns| json_row(map, returns))?;
+            let row = |function: &&Function, page: &mut Vec<u8>| {
+                Ok(serde_json::to_writer(page, &json_row(map, function, &graph.returns_of(function)))?)
+            };
+            write_json_rows_by(ROWS_PER_TASK, out, &functions, row)?;
         } else {
             let names = Names::new(map, !self.no_demangle);
-            table::write(out, &["ADDRESS", "FUNCTION", "REMARK", "RETURNS TO", "VIRTUAL"], &all, |returns, cells| {
-                cells.push(returns.function.address);
-                cells.push(names.get(returns.function.name));
+            let headings = ["ADDRESS", "FUNCTION", "REMARK", "RETURNS TO", "VIRTUAL"];
+            table::write_by(ROWS_PER_TASK, out, &headings, &functions, |function, cells| {
+                let returns = graph.returns_of(function);
+                cells.push(function.address);
+                cells.push(names.get(function.name));
                 cells.push_words([(returns.address_taken, "address-taken")]);
                 cells.push(spaced(&returns.addresses));
                 cells.push_optional(returns.virtual_addresses.as_deref().map(spaced));
             })?;
         }
-        Ok(QueryStatus::found_if(!all.is_empty(), || format!("{}: no function matches", self.subject)))
+        Ok(QueryStatus::found_if(!functions.is_empty(), || format!("{}: no function matches", self.subject)))
     }
 
     fn write_shared(&self, out: &mut Out, addresses: &[Address]) -> Result<QueryStatus> {
@@ -106,10 +114,10 @@ impl ReturnsQuery {
     }
 }
 
-fn json_row<'a>(map: &'a Document, returns: &Returns) -> ReturnsRow<'a> {
+fn json_row<'a>(map: &'a Document, function: &Function, returns: &Returns) -> ReturnsRow<'a> {
     ReturnsRow {
-        function: map.string(returns.function.name),
-        address: Hex(returns.function.address.0),
+        function: map.string(function.name),
+        address: Hex(function.address.0),
         return_addresses: in_hex(&returns.addresses),
         address_taken: returns.address_taken,
         virtual_return_addresses: returns.virtual_addresses.as_deref().map(in_hex),

@@ -44,7 +44,17 @@ pub fn write_json_rows<T: Sync>(
     items: &[T],
     append: impl Fn(&T, &mut Vec<u8>) -> io::Result<()> + Sync,
 ) -> io::Result<()> {
-    let tasks: Vec<&[T]> = items.chunks(table::ROWS_PER_TASK).collect();
+    write_json_rows_by(table::ROWS_PER_TASK, out, items, append)
+}
+
+/// The same, for rows so long that fewer should be in memory at once.
+pub fn write_json_rows_by<T: Sync>(
+    rows_per_task: usize,
+    out: &mut Out,
+    items: &[T],
+    append: impl Fn(&T, &mut Vec<u8>) -> io::Result<()> + Sync,
+) -> io::Result<()> {
+    let tasks: Vec<&[T]> = items.chunks(rows_per_task).collect();
     let mut skipped = ",".len();
     write!(out, "[")?;
     ordered::for_each(

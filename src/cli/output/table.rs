@@ -159,7 +159,18 @@ pub fn write<T: Sync>(
     items: &[T],
     fill: impl Fn(&T, &mut Cells) + Sync,
 ) -> io::Result<()> {
-    let tasks: Vec<&[T]> = items.chunks(ROWS_PER_TASK).collect();
+    write_by(ROWS_PER_TASK, out, headings, items, fill)
+}
+
+/// The same, for rows so long that fewer should be in memory at once.
+pub fn write_by<T: Sync>(
+    rows_per_task: usize,
+    out: &mut impl Write,
+    headings: &[&str],
+    items: &[T],
+    fill: impl Fn(&T, &mut Cells) + Sync,
+) -> io::Result<()> {
+    let tasks: Vec<&[T]> = items.chunks(rows_per_task).collect();
     let measured: Vec<Cells> = tasks
         .par_iter()
         .fold(

@@ -63,6 +63,8 @@ impl<'a> Model<'a> {
         {
             return Some(name);
         }
+        let meant = reloc.and_then(|reloc| self.source.destination(&self.region, call, reloc)?.address);
+        let target = meant.unwrap_or_else(|| self.source.behind_thunks(target));
         match self.function_at(target) {
             Some(function) => Some(function.name),
             None => self.source.function_at(target).map(|function| function.name),

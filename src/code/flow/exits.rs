@@ -33,7 +33,8 @@ impl Model<'_> {
                 && !is_own_end
                 && !are_parts_of_one_function(&source.text(function.name), &source.text(name));
         }
-        target = destination.and_then(|destination| destination.address).unwrap_or(target);
+        target =
+            destination.and_then(|destination| destination.address).unwrap_or_else(|| source.behind_thunks(target));
         // Compilers put what cannot happen at a function's very end, wherever that leads.
         if target == function.range.end
             && (jump.conditional || !self.region.code.range().contains(&target) && self.region.next != Some(target))

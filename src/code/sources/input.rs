@@ -6,13 +6,13 @@ use std::sync::OnceLock;
 
 use anyhow::Result;
 
-use super::name::{Name, Symbolic};
+use super::name::{Name, Symbolic, is_function_name};
 use super::reference::{Reference, ReferenceOrigin, TableExtent};
 use super::region::{FunctionBounds, Position, Region};
 use super::source::{Destination, Labels};
 use crate::arch::text::Part;
 use crate::arch::{Code, Instruction, RelocClass, Role};
-use crate::format::{Address, Reloc, SectionIndex};
+use crate::format::{Address, Reloc, SectionIndex, SymbolIndex};
 use crate::inputs::{FunctionSymbol, Meaning, Object, Place};
 
 /// Sections whose pointers to code are for the unwinder, or mark instructions without leading control there.
@@ -86,6 +86,17 @@ impl<'a> InputObject<'a> {
         let functions = &self.object.outline(section).functions;
         let earlier = functions.partition_point(|function| position.address_of(function.offset) <= address);
         Some(declaration(functions[..earlier].last()?, position)).filter(|function| address < function.range.end)
+    }
+
+    /// The other symbols that name the place of a function's symbol, from the best name to the worst.
+    pub fn aliases(&self, name: Name) -> Vec<SymbolIndex> {
+        let object = self.object;
+        let Name::Symbol(own) = name else { return Vec::new() };
+        let Some((section, symbol)) = object.file.symbol(own).and_then(|symbol| Some((symbol.section?, symbol))) else {
+            return Vec::new();
+        };
+        let others = object.symbols_at(section, object.arch.symbol_offset(&symbol)).filter(|(index, _)| *index != own);
+        others.filter(|(_, other)| is_function_name(&object.file, other)).map(|(index, _)| index).collect()
     }
 
     pub fn text<'s>(&'s self, name: Name<'s>) -> Cow<'s, [u8]> {

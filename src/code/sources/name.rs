@@ -1,6 +1,7 @@
 //! The names of functions and of the places that code refers to.
 
-use crate::format::{Address, SymbolIndex};
+use crate::format::{Address, Binary, Symbol, SymbolIndex, SymbolKind};
+use crate::inputs::is_real_name;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Name<'a> {
@@ -32,4 +33,12 @@ pub fn without_part_suffix(name: &[u8]) -> &[u8] {
         }
     }
     name
+}
+
+/// Whether a symbol at the start of a function is a name of that function.
+pub fn is_function_name(file: &Binary, symbol: &Symbol) -> bool {
+    // The linker's names for the ends of a section belong to whichever function happens to be there.
+    let is_border = !symbol.is_function()
+        && [&b"__start_"[..], b"__stop_"].iter().any(|prefix| file.symbol_name_starts_with(symbol, prefix));
+    symbol.kind != SymbolKind::Data && is_real_name(file, symbol) && !is_border
 }

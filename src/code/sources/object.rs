@@ -279,6 +279,10 @@ impl Source for ObjectSource<'_> {
         self.input.function_at(address)
     }
 
+    fn aliases(&self, _start: Address, name: Name) -> Vec<Name<'_>> {
+        self.input.aliases(name).into_iter().map(Name::Symbol).collect()
+    }
+
     fn may_be_replaced(&self, function: &FunctionBounds) -> bool {
         let Some(Place { section, offset }) = self.place_at(function.range.start) else { return false };
         self.object().symbols_at(section, offset).any(|(_, symbol)| symbol.binding == Binding::Weak)

@@ -72,6 +72,14 @@ pub trait Source: Sync {
     /// The declared function that holds `address`, in any region.
     fn function_at(&self, address: Address) -> Option<FunctionBounds<'_>>;
 
+    /// The other names of the function that starts at `start`, in any order.
+    fn aliases(&self, start: Address, name: Name) -> Vec<Name<'_>>;
+
+    /// Where the linker's thunk at `address` leads, or else `address`. Where the file has relocations, those tell.
+    fn behind_thunks(&self, address: Address) -> Address {
+        address
+    }
+
     /// The best name for an address that the code of section `from` refers to.
     fn name_at(&self, from: SectionIndex, address: Address) -> Option<Symbolic<'_>>;
 

@@ -80,6 +80,12 @@ pub fn follow<'a>(loaded: &LoadedImage<'a>, route: Route) -> Option<Lead<'a>> {
     }
 }
 
+/// Whether lld, GNU ld or mold would give a thunk this name. gold gives none.
+pub fn is_thunk_name(name: &[u8]) -> bool {
+    let is_gnu = [&b"_veneer"[..], b"_from_arm", b"_from_thumb"].iter().any(|suffix| name.ends_with(suffix));
+    name.starts_with(b"__") && (is_gnu || memchr::memmem::find(name, b"Thunk_").is_some()) || name.ends_with(b"$thunk")
+}
+
 /// Where the thunk at `address` leads, or else `address`.
 pub fn behind_thunks(loaded: &LoadedImage, mut address: Address) -> Address {
     /// A linker chains thunks to cross a very large section, or to change the instruction set on the way.

@@ -112,6 +112,7 @@ impl<'a> Layout<'a> {
             TableBytes::new(&document.extents, &[]),
             TableBytes::new(&document.pieces, &[]),
             TableBytes::new(document.shuffling.as_slice(), &[]),
+            TableBytes::new(&document.aliases, &[]),
         ];
         let last_in_use = tables.iter().rposition(|table| !table.is_empty()).unwrap_or(0);
         let has_block_flags = !document.open_blocks.is_empty() || !document.landing_pads.is_empty();
@@ -247,6 +248,7 @@ pub fn parse(bytes: &[u8]) -> Result<Document<'_>, FormatError> {
         extents: later_table(bytes, supplement, 15)?,
         pieces: later_table(bytes, supplement, 16)?,
         shuffling: later_table(bytes, supplement, 17)?.first().copied(),
+        aliases: later_table(bytes, supplement, 18)?,
     })
 }
 

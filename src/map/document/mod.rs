@@ -13,7 +13,7 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 
 use self::pieces::{Piece, Shuffling};
-use self::records::{Block, Call, Extent, Fixup, Function, Identity, Mark, Placed, Span};
+use self::records::{Alias, Block, Call, Extent, Fixup, Function, Identity, Mark, Placed, Span};
 use self::strings::{Text, readable};
 use crate::format::Address;
 
@@ -96,6 +96,8 @@ pub struct Document<'a> {
     pub pieces: Cow<'a, [Piece]>,
     /// Absent in a map that has no pieces.
     pub shuffling: Option<Shuffling>,
+    /// In the order of [`Document::set_aliases`].
+    pub aliases: Cow<'a, [Alias]>,
 }
 
 impl Document<'_> {
@@ -165,6 +167,30 @@ impl Document<'_> {
     pub fn function_at(&self, address: Address) -> Option<&Function> {
         let nearest = last_up_to(&self.functions, address, |function| function.address);
         nearest.filter(|function| address.since(function.address) < function.size)
+    }
+
+    pub fn functions_in(&self, range: Range<Address>) -> &[Function] {
+        within(&self.functions, range, |function| function.address)
+    }
+
+    pub fn aliases_of(&self, function: &Function) -> &[Alias] {
+        let key = (function.address, function.name.0);
+        let later = &self.aliases[self.aliases.partition_point(|alias| (alias.address, alias.function.0) < key)..];
+        &later[..later.partition_point(|alias| (alias.address, alias.function.0) == key)]
+    }
+
+    /// The function's own name, and then its aliases.
+    pub fn names_of(&self, function: &Function) -> impl Iterator<Item = &[u8]> + use<'_> {
+        let aliases = self.aliases_of(function).iter().map(|alias| alias.name);
+        std::iter::once(function.name).chain(aliases).map(|name| self.bytes(name))
+    }
+
+    /// Sorts them by function, and drops repeats.
+    pub fn set_aliases(&mut self, mut aliases: Vec<Alias>) {
+        aliases.retain(|alias| alias.name != alias.function);
+        aliases.sort_by_key(|alias| (alias.address, alias.function.0, alias.name.0));
+        aliases.dedup();
+        self.aliases = aliases.into();
     }
 
     pub fn block_at(&self, address: Address) -> Option<&Block> {

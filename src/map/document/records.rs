@@ -200,6 +200,16 @@ impl Function {
     }
 }
 
+/// Another name of a function.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Alias {
+    /// The function's address and its own name. Folded functions share the address.
+    pub address: Address,
+    pub function: Text,
+    pub name: Text,
+}
+
 /// An input section at its final address.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]

@@ -16,6 +16,7 @@ pub fn without_names<'a>(mut map: Document<'a>) -> anyhow::Result<Document<'a>> 
         blocks,
         fixups,
         functions,
+        aliases,
         sections,
         uncovered,
         data,
@@ -72,6 +73,7 @@ pub fn without_names<'a>(mut map: Document<'a>) -> anyhow::Result<Document<'a>> 
     for function in functions.to_mut() {
         function.name = absent;
     }
+    *aliases = Default::default();
     for section in sections.to_mut() {
         section.object = absent;
         section.section = absent;

@@ -1,8 +1,10 @@
 //! From JSON rows back to records.
 
+use std::borrow::Cow;
+
 use super::rows::{BlockRow, CallRow, FixupRow, FunctionRow, Hex, MarkRow, OutputRow, PlacedRow, SpanRow};
 use crate::format::{Address, FileOffset};
-use crate::map::{Block, Call, Encoding, Fixup, Function, Mark, Origin, Output, Part, Placed, Span, Strings};
+use crate::map::{Alias, Block, Call, Encoding, Fixup, Function, Mark, Origin, Output, Part, Placed, Span, Strings};
 
 fn flag_if<T: Default>(is_set: bool, flag: T) -> T {
     if is_set { flag } else { T::default() }
@@ -116,6 +118,13 @@ impl FunctionRow<'_> {
     pub fn record(&self, strings: &mut Strings) -> Function {
         let flags = flag_if(self.thumb, Function::THUMB) | flag_if(self.address_taken, Function::ADDRESS_TAKEN);
         Function { address: Address(self.address.0), size: self.size, name: strings.intern(&*self.name), flags }
+    }
+
+    pub fn alias_records(&self, strings: &mut Strings) -> Vec<Alias> {
+        let address = Address(self.address.0);
+        let alias =
+            |name: &Cow<str>| Alias { address, function: strings.intern(&*self.name), name: strings.intern(&**name) };
+        self.aliases.iter().map(alias).collect()
     }
 }
 

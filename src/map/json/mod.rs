@@ -231,6 +231,7 @@ pub fn parse(bytes: &[u8]) -> Result<Document<'static>, FormatError> {
     let mut strings = Strings::default();
     let mut successors = Vec::new();
     let marks = rows.marks.iter().map(|row| row.record(&mut strings)).collect();
+    let aliases = rows.functions.iter().flat_map(|row| row.alias_records(&mut strings)).collect();
     let mut document = Document {
         tables: rows.tables(),
         output: rows.output.record(&mut strings),
@@ -254,5 +255,6 @@ pub fn parse(bytes: &[u8]) -> Result<Document<'static>, FormatError> {
         ..Document::default()
     };
     document.set_marks(marks);
+    document.set_aliases(aliases);
     Ok(document)
 }

@@ -1,6 +1,6 @@
 //! Each record as JSON shows it: strings in place, flags as fields, and nothing for what does not apply.
 //!
-//! The `source` of a call, block or fixup is not in a map. A query fills it in from debug information.
+//! The `source` of a function, call, block or fixup is not in a map. A query fills it in from debug information.
 
 use std::borrow::Cow;
 
@@ -171,8 +171,10 @@ row! {
         size: u64,
     }
     optional {
+        aliases: Vec<Str<'a>>,
         thumb: bool,
         address_taken: bool,
+        source: Str<'a>,
     }
 }
 
@@ -325,8 +327,16 @@ impl<'a> FixupRow<'a> {
 
 impl<'a> FunctionRow<'a> {
     pub fn of(map: &'a Document, function: &Function) -> Self {
-        let FunctionView { name, address, size, thumb, address_taken } = FunctionView::of(map, function);
-        FunctionRow { name: name.unwrap_or_default(), address: hex(address), size, thumb, address_taken }
+        let FunctionView { name, aliases, address, size, thumb, address_taken } = FunctionView::of(map, function);
+        FunctionRow {
+            name: name.unwrap_or_default(),
+            address: hex(address),
+            size,
+            aliases,
+            thumb,
+            address_taken,
+            source: Str::default(),
+        }
     }
 }
 

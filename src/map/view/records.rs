@@ -245,6 +245,8 @@ impl<'a> FixupView<'a> {
 #[non_exhaustive]
 pub struct FunctionView<'a> {
     pub name: Option<Cow<'a, str>>,
+    /// Its other names, sorted.
+    pub aliases: Vec<Cow<'a, str>>,
     pub address: Address,
     pub size: u64,
     pub thumb: bool,
@@ -254,7 +256,10 @@ pub struct FunctionView<'a> {
 
 impl<'a> FunctionView<'a> {
     pub fn of(map: &'a Document, function: &Function) -> Self {
+        let mut aliases: Vec<_> = map.aliases_of(function).iter().map(|alias| map.string(alias.name)).collect();
+        aliases.sort_unstable();
         FunctionView {
+            aliases,
             name: optional(map, function.name),
             address: function.address,
             size: function.size,

@@ -107,6 +107,7 @@ impl<'a> CodeSection<'a> {
             index: section.index,
             code: Code::new(section.bytes, start),
             functions: functions.collect(),
+            symbols: own.iter().map(|ranked| (ranked.address, ranked.index)).collect(),
             mapping: if outline.mapping.is_empty() { None } else { Some(mapping.collect()) },
             data_symbols: outline.data_symbols.iter().map(|data| start + data.start..start + data.end).collect(),
             inner_labels: outline.inner_labels.iter().map(|offset| start + *offset).collect(),

@@ -4,13 +4,15 @@ use std::ops::Range;
 
 use crate::arch::{Code, Contents};
 use crate::code::sources::FunctionBounds;
-use crate::format::{Address, SectionIndex};
+use crate::format::{Address, SectionIndex, SymbolIndex};
 
 /// What is declared about one section of code. Each list is sorted.
 pub struct CodeSection<'a> {
     pub index: SectionIndex,
     pub code: Code<'a>,
     pub functions: Vec<FunctionBounds<'a>>,
+    /// Every symbol, by address.
+    pub symbols: Vec<(Address, SymbolIndex)>,
     pub mapping: Option<Vec<(Address, Contents)>>,
     pub data_symbols: Vec<Range<Address>>,
     pub inner_labels: Vec<Address>,

@@ -15,6 +15,7 @@ use crate::code::instructions::Instructions;
 use crate::code::sorted::{addresses_within, within};
 use crate::code::sources::image::{LoadedImage, LoadedSection};
 use crate::code::sources::linkage::functions_named;
+use crate::code::sources::name::is_function_name;
 use crate::code::sources::{
     FunctionBounds, Labels, Lead, Linkage, Memory, Name, Position, Reference, ReferenceOrigin, Region, Route, Source,
     Symbolic, UnnamedReference,
@@ -271,6 +272,44 @@ impl Source for LinkedSource<'_> {
             return None;
         }
         index.find(&section.functions, address).cloned()
+    }
+
+    fn aliases(&self, start: Address, name: Name) -> Vec<Name<'_>> {
+        let mut names = Vec::new();
+        for section in self.code.iter().filter(|section| section.code.range().contains(&start)) {
+            let here = within(&section.symbols, &(start..start + 1), |(address, _)| *address).iter();
+            let symbols = here.map(|(_, index)| *index).filter(|index| Name::Symbol(*index) != name);
+            let is_name = |index: &SymbolIndex| {
+                self.symbols.symbol(*index).is_some_and(|symbol| is_function_name(&self.symbols, &symbol))
+            };
+            names.extend(symbols.filter(is_name).map(Name::Symbol));
+        }
+        // Overlays put several functions at one address.
+        if !names.is_empty() && self.loaded.section_at(start).is_none() {
+            return Vec::new();
+        }
+        if let Some(map) = self.map {
+            let mapped = map.functions_in(start..start + 1).iter().flat_map(|function| map.names_of(function));
+            names.extend(mapped.filter(|text| !text.is_empty()).map(Name::Text));
+        }
+        if !names.is_empty() {
+            let own = self.text(name);
+            names.retain(|other| self.text(*other) != own);
+            names.sort_by_key(|other| self.text(*other));
+            names.dedup_by_key(|other| self.text(*other));
+        }
+        names
+    }
+
+    fn behind_thunks(&self, address: Address) -> Address {
+        if !self.loaded.arch.has_thunks() {
+            return address;
+        }
+        let may_be_thunk = self.function_at(address).is_none_or(|function| match function.name {
+            Name::Unnamed(_) => !function.is_sized,
+            name => stubs::is_thunk_name(&self.text(name)),
+        });
+        if may_be_thunk { stubs::behind_thunks(&self.loaded, address) } else { address }
     }
 
     fn name_at(&self, from: SectionIndex, address: Address) -> Option<Symbolic<'_>> {

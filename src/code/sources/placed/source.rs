@@ -126,12 +126,41 @@ impl<'a> PlacedSource<'a> {
     pub fn region(&self, section: SectionIndex, location: &'a Location, next: Option<Address>) -> Result<Region<'a>> {
         let bytes = self.context.loaded.image.section_bytes(location.output, location.address).unwrap_or_default();
         let code = Code::new(bytes, location.address).take(location.size);
-        Ok(Region { next, ..self.input.region(section, Position::Placed(location), code)? })
+        let mut region = Region { next, ..self.input.region(section, Position::Placed(location), code)? };
+        region.functions.iter_mut().for_each(|function| self.rename_if_overridden(function));
+        Ok(region)
     }
 
     /// The functions that symbols declare in a section, which is not decoded for this.
     pub fn declared_functions(&self, section: SectionIndex, location: &Location) -> Vec<FunctionBounds<'a>> {
-        self.input.functions(section, Position::Placed(location))
+        let mut functions = self.input.functions(section, Position::Placed(location));
+        functions.iter_mut().for_each(|function| self.rename_if_overridden(function));
+        functions
+    }
+
+    /// Whether the linked program means `address` by a name that this object defines there. Another object's definition
+    /// may have won. `None` if nothing shows which did.
+    fn leads_to(&self, symbol: SymbolIndex, address: Address) -> Option<bool> {
+        let binding = self.object().file.symbol(symbol)?.binding;
+        if binding == Binding::Local {
+            return Some(true);
+        }
+        let name = self.indexed.name(symbol)?;
+        match self.context.placement.global_address(name) {
+            Some(winner) => Some(self.object().arch.code_address(winner) == address),
+            None => (binding != Binding::Weak || self.context.index.definitions(name).len() == 1).then_some(true),
+        }
+    }
+
+    /// Start-up code gives one default handler a weak name for each interrupt, and a program overrides some of them.
+    fn rename_if_overridden(&self, function: &mut FunctionBounds) {
+        let start = function.range.start;
+        if let Name::Symbol(symbol) = function.name
+            && self.leads_to(symbol, start) == Some(false)
+            && let Some(Name::Symbol(alias)) = self.aliases(start, function.name).first()
+        {
+            function.name = Name::Symbol(*alias);
+        }
     }
 
     /// The entries of a data section that point into code. `tables` are sorted.
@@ -219,7 +248,14 @@ impl Source for PlacedSource<'_> {
     }
 
     fn function_at(&self, address: Address) -> Option<FunctionBounds<'_>> {
-        self.input.function_at(address)
+        let mut function = self.input.function_at(address)?;
+        self.rename_if_overridden(&mut function);
+        Some(function)
+    }
+
+    fn aliases(&self, start: Address, name: Name) -> Vec<Name<'_>> {
+        let aliases = self.input.aliases(name).into_iter();
+        aliases.filter(|alias| self.leads_to(*alias, start) == Some(true)).map(Name::Symbol).collect()
     }
 
     /// Whatever lies outside a section is referred to by a relocation, which names it.
