@@ -88,7 +88,8 @@ impl<'a> Instructions<'a> {
         })
     }
 
-    /// The same on a walk through the code, in which `later` holds the notable instructions that are not yet passed.
+    /// Like [`Instructions::over`], for a caller that asks about rising addresses. `later` starts as all of `notable`,
+    /// and loses those that are passed, which spares a search for each address.
     #[inline(always)]
     pub fn next_over(&self, address: Address, later: &mut &[Instruction]) -> Option<Instruction> {
         *later = &later[later.iter().take_while(|instruction| instruction.end() <= address).count()..];

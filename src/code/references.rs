@@ -84,7 +84,7 @@ impl<'a> Model<'a> {
     fn decoded(&self, instruction: &Instruction, operand: RelativeOperand, origin: ReferenceOrigin) -> Reference<'a> {
         let mut reference = Reference::new(instruction.field(), operand.size, operand.encoding, origin);
         reference.pc_relative = true;
-        // A page means nothing without its low half.
+        // The operand of `adrp` is only a page. The instruction that adds the low half gives the target.
         if operand.is_high_half() {
             reference.part = Part::High;
         } else {
@@ -124,7 +124,7 @@ impl<'a> Model<'a> {
             return;
         }
         for operand in self.implied_operands(addressing) {
-            // A small number may be anything.
+            // A number that is no address in the file is just a number.
             if self.source.memory(operand.target).is_some() {
                 references.push(self.implied(&operand, ReferenceOrigin::Unknown));
             }

@@ -29,6 +29,8 @@ impl Setting {
     pub(super) fn shows_in(&self, map: &Document, has_table: bool) -> bool {
         let marks_from = |origin| map.marks.iter().filter(move |mark| map.bytes(mark.origin) == str::as_bytes(origin));
         match &*self.key {
+            // A list may have thousands of plain names, which the map's index finds at once.
+            "label" if map.marks_named(self.item.as_bytes()).any(|mark| map.bytes(mark.origin) == b"label") => true,
             "label" => Globs::new([&*self.item])
                 .is_ok_and(|glob| marks_from("label").any(|mark| glob.matches(map.bytes(mark.name)))),
             "select" => Selector::parse(&self.item).is_ok_and(|selector| {

@@ -54,7 +54,8 @@ pub fn decide(
 }
 
 impl Judge<'_> {
-    /// Code may have been found in what was already given another verdict, and then it wins.
+    /// Joins the instructions that were found with the `others` verdicts. A gap may have been judged as data or padding
+    /// before a later branch showed code in it, and then the code wins.
     fn verdicts(&self, others: &Verdicts) -> Verdicts {
         let mut verdicts = Verdicts::new();
         for portion in self.doubtful {

@@ -46,10 +46,11 @@ impl Disassembly<'_> {
             if instruction.is_prefixed_branch() && is_for_another_mode(self.source, &self.region, instruction) {
                 return true;
             }
-            // An address that is not past the function's start wraps round to a great distance.
+            // The subtraction wraps for a target at or before the function's start, so one comparison tests both ends.
             let is_inside = operand.target.since(function.start + 1) < size.saturating_sub(1);
             let is_jump_or_call = matches!(instruction.flow, Flow::Call | Flow::Jump);
-            // Nearly every instruction is cleared here. The CPU can predict that, but none of the three tests alone.
+            // Nearly every instruction passes this test. It uses `|` and `&` so that it is one branch, which the CPU
+            // predicts well; each of its three parts alone would be unpredictable.
             if !is_inside | (is_jump_or_call & self.instructions.is_start(operand.target)) {
                 continue;
             }

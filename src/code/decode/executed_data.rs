@@ -123,7 +123,8 @@ fn entry_into(
             presumed.region.data_symbols.binary_search_by_key(&data.start, |symbol| symbol.start).is_ok();
         return if is_named_as_data || content == data.end { None } else { Some((data.start, function.set)) };
     }
-    // A compiler lets what cannot happen lead into the constants after a function.
+    // After `__builtin_unreachable`, compiled code may seem to fall into the constants that follow its function. Those
+    // are loaded by some instruction, which tells them from code.
     if content == data.end || !addresses_within(&uses.read, &(data.start..content + 1)).is_empty() {
         return None;
     }

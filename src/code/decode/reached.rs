@@ -176,7 +176,7 @@ impl<'j> Judge<'j> {
         {
             return false;
         }
-        // The same instruction without its prefix.
+        // Code that jumps over a `lock` prefix may have had the rest decoded first. The whole instruction replaces it.
         if let Some(inner) = inner {
             self.code.remove(&inner.address);
         }
@@ -188,7 +188,8 @@ impl<'j> Judge<'j> {
         true
     }
 
-    /// In a stripped file, this shows code that was read in the wrong instruction set. An absent weak function is at 0.
+    /// Whether a conditional branch leads outside all code. In a stripped file, that means that we guessed the wrong
+    /// instruction set. A branch to 0 does not count, since that is where an absent weak function is.
     fn branches_to_no_code(&self, instruction: &Instruction) -> bool {
         let is_code = |target| self.source.memory(target).is_some_and(|memory| memory.is_code);
         self.source.is_stripped()

@@ -75,7 +75,7 @@ impl Judge<'_> {
             (None, Some(size)) => gap.start + size.into(),
             (None, None) => gap.end,
         };
-        // Data may be referred to in its middle, but not run there.
+        // Another reference into the middle of the data does not end it, but an instruction does.
         let next_code = self.code.range(gap.start..).next().map(|(address, _)| *address);
         let portion_end = self.portion_at(gap.start).map_or(gap.end, |portion| portion.range.end);
         end.min(next_code.unwrap_or(portion_end)).min(portion_end)

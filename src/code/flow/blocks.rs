@@ -267,7 +267,7 @@ impl Builder<'_> {
             // A linker may aim the jump to an absent weak function at whatever follows it, which is never taken.
             return range_over(&model.data, target).is_some();
         }
-        // A jump to the function's very end stands for what cannot happen, and may lead to padding.
+        // A compiler aims a branch that cannot be taken just past the function's end, where there may be only padding.
         let leads_nowhere = target == self.function.range.end
             && model.function_at(target).is_none()
             && model.region.next != Some(target);

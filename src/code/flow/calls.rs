@@ -40,7 +40,7 @@ impl<'a> Model<'a> {
             let is_tail = match instruction.flow {
                 Flow::Call | Flow::IndirectCall => false,
                 Flow::Jump | Flow::IndirectJump if self.is_tail_call(&frames, instruction) => true,
-                // This one is a call too, although it never returns to the instruction after it.
+                // Thumb-1 calls a helper for a `switch`. It is listed as a call, although it comes back to one of the cases.
                 Flow::IndirectJump if matches!(self.helper_of(instruction), Some(Helper::Switch { .. })) => false,
                 _ => continue,
             };

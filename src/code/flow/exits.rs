@@ -35,7 +35,8 @@ impl Model<'_> {
         }
         target =
             destination.and_then(|destination| destination.address).unwrap_or_else(|| source.behind_thunks(target));
-        // Compilers put what cannot happen at a function's very end, wherever that leads.
+        // A compiler aims a branch that cannot be taken, as for `__builtin_unreachable`, just past the function's end.
+        // Another function may happen to start there.
         if target == function.range.end
             && (jump.conditional || !self.region.code.range().contains(&target) && self.region.next != Some(target))
         {

@@ -194,7 +194,8 @@ impl<'w> Walker<'w> {
         {
             thunk_register = decoder.pc_thunk(Code::new(memory.bytes, callee));
         }
-        // The other registers may be kept: a compiler that can see the callee relies on that.
+        // A call is taken to overwrite only its results. A compiler that can see the callee may keep values across the
+        // call even in registers that the convention lets the callee change.
         steps.push(match thunk_register {
             Some(to) => Step::Assign { to, value: Sum::address(instruction.end()) },
             None => Step::Clobber(conventions.results),

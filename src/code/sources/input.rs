@@ -228,7 +228,8 @@ fn declaration<'a>(function: &FunctionSymbol, position: Position) -> FunctionBou
     }
 }
 
-/// A low half whose symbol only labels its high half means what that half means.
+/// RISC-V's `%pcrel_lo` names the label of its `auipc`, and not the target. For such a relocation this gives that of the
+/// `auipc`, which has the real symbol.
 pub fn high_half_or_self<'r>(object: &Object, relocs: &'r [Reloc], reloc: &'r Reloc) -> &'r Reloc {
     if object.arch.classify(reloc.kind).role != Role::LowOfLabel {
         return reloc;

@@ -84,7 +84,8 @@ impl Region<'_> {
         self.next_reloc_of(arch, instruction, &mut self.relocs_in(start..instruction.end()))
     }
 
-    /// The same on a walk through the code, in which `later` holds the relocations that are not yet passed.
+    /// Like [`Region::reloc_of`], for a caller that asks about instructions in order. `later` loses the relocations
+    /// that are passed, which spares a search for each instruction.
     #[inline]
     pub fn next_reloc_of<'r>(
         &self,

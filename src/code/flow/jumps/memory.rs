@@ -6,7 +6,7 @@ use crate::arch::{Width, sign_extend};
 use crate::code::decode::Disassembly;
 use crate::format::Address;
 
-/// Whether the value is a constant that is no address, or an unchecked index plus one.
+/// Whether the value is a small constant that is no address, or an unchecked index plus such a constant.
 pub fn is_small_number(code: &Disassembly, value: Value) -> bool {
     let source = code.source;
     let number = match value {

@@ -34,7 +34,8 @@ impl TableShape {
         self.base == 0 && self.shift == 0 && self.width.size >= 4
     }
 
-    /// The same table, if a constant in the index has moved its address away from its base.
+    /// For `table[n - 3]`, a compiler may fold the 3 into the address, while the entries still count from the table's
+    /// real start. This gives the shape that begins at that start, if the two are a few whole entries apart.
     fn starting_at_its_base(self) -> Option<TableShape> {
         let distance = self.address.0.abs_diff(self.base);
         let bias = distance.checked_div(self.stride).filter(|bias| (1..MOST_BIAS).contains(bias))?;
@@ -93,7 +94,7 @@ pub fn landing(code: &Disassembly, function: &FunctionBounds, target: Address) -
 impl JumpTable {
     /// `None` if the table leads nowhere in the function, as one of function pointers does.
     pub fn read(code: &Disassembly, function: &FunctionBounds, shape: TableShape) -> Option<JumpTable> {
-        // A table whose entries count from some data starts there.
+        // If the entries count from an address in data, that address is the table's own start.
         if let Some(from_base) = shape.starting_at_its_base()
             && code.source.memory(from_base.address).is_some_and(|memory| !memory.is_code)
             && let Some(table) = JumpTable::read_as(code, function, from_base)
@@ -222,7 +223,8 @@ impl JumpTable {
             return;
         }
         let later = &others[others.partition_point(|other| other.address <= self.shape.address)..];
-        // Code may index one array of labels from several starts.
+        // Code may index one array of labels from several starts, so a table with the same base and no length of its
+        // own may be this very one.
         if let Some(next) =
             later.iter().find(|other| other.base != self.shape.base || other.count.is_some_and(|count| count > 1))
         {

@@ -51,8 +51,8 @@ impl Pending {
         if !self.seen.insert((instruction.address, holder)) {
             return;
         }
-        // A path that cannot be taken, as after a call that never returns, may leave the stack pointer off. In a loop,
-        // the slot would seem to move on for ever.
+        // On a path that cannot be taken, as after a call that never returns, pushes and pops need not balance. If that
+        // path is a loop, the slot's offset would differ each time round, and the search would never end.
         if matches!(holder, Holder::Memory(_)) {
             let count = self.slot_counts.entry(instruction.address).or_default();
             if *count == MOST_SLOTS {

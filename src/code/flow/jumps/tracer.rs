@@ -119,7 +119,7 @@ impl<'t> Tracer<'t> {
             let may_be_skipped = instruction.conditional && instruction.flow == Flow::Next && step.is_none();
             if let Some(earlier_holder) = earlier_holder {
                 let mut address = instruction.address;
-                // The search for an index counts each instruction.
+                // The search for an index is limited to a number of instructions, so it must not skip any.
                 if let (Holder::Register(register), Purpose::Target | Purpose::Address) = (earlier_holder, purpose) {
                     address = self.skip_unrelated(register, address, &mut steps);
                 }
@@ -280,7 +280,8 @@ impl<'t> Tracer<'t> {
         })
     }
 
-    /// Code that needs no frame pointer may use its register for the address of an entry.
+    /// Whether an access through the stack or frame pointer is really to the stack. Code that needs no frame pointer may
+    /// have just put the address of a table's entry in that register.
     fn points_at_stack(&self, address: Sum, point: Point) -> bool {
         let stack_pointer = self.walker.code.decoder.conventions().stack_pointer;
         let Some(base) = address.base else { return false };
@@ -329,7 +330,8 @@ impl<'t> Tracer<'t> {
         } else {
             self.term(sum.index, point, purpose)
         };
-        // After a call that never returns, we see paths that do not exist, on which a table's register holds anything.
+        // We also follow paths that cannot be taken, such as those through a call that never returns, and on those the
+        // table's register may hold anything. So where some path gives it an address, only its constants are kept.
         match (has_address(self.walker.code, &bases), sum.shift == 0 && has_address(self.walker.code, &indices)) {
             (true, false) if sum.index.is_some() => bases.retain(|value| matches!(value, Value::Constant(_))),
             (false, true) if sum.base.is_some() => indices.retain(|value| matches!(value, Value::Constant(_))),

@@ -1,7 +1,6 @@
 //! A linked file with no inputs at hand. It may have a map, symbols, both or neither.
 
 use std::borrow::Cow;
-use std::ops::Range;
 use std::sync::OnceLock;
 
 use anyhow::Result;
@@ -12,22 +11,18 @@ use super::functions::{self, RankedSymbol};
 use super::section::CodeSection;
 use crate::arch::{Addressing, Arch, Helper};
 use crate::code::instructions::Instructions;
-use crate::code::sorted::{addresses_within, within};
+use crate::code::sorted::within;
 use crate::code::sources::image::{LoadedImage, LoadedSection};
 use crate::code::sources::linkage::functions_named;
 use crate::code::sources::name::is_function_name;
 use crate::code::sources::{
-    FunctionBounds, Labels, Lead, Linkage, Memory, Name, Position, Reference, ReferenceOrigin, Region, Route, Source,
-    Symbolic, UnnamedReference,
+    FunctionBounds, Labels, Lead, Linkage, Memory, Name, Reference, ReferenceOrigin, Region, Route, Source, Symbolic,
+    UnnamedReference,
 };
 use crate::code::sources::{linker_made, stubs};
 use crate::format::elf::unwind::{LandingPads, UnwindEntry};
 use crate::format::{Address, Binary, FileKind, Image, SectionIndex, SymbolIndex, SymbolKind, is_got};
-use crate::inputs::Standing;
 use crate::map::{Document, Fixup, Mark, Tables};
-
-/// A section is cut into regions of about this size, each a fair share of work for one thread.
-const REGION_SIZE: u64 = 32 << 10;
 
 pub struct LinkedSource<'a> {
     loaded: LoadedImage<'a>,
@@ -158,22 +153,19 @@ impl<'a> LinkedSource<'a> {
 
     /// All the code, by section and then by address.
     pub fn regions(&self) -> Vec<Region<'a>> {
-        let mut regions = Vec::new();
-        for section in &self.code {
-            let Range { mut start, end } = section.code.range();
-            // Whatever has no function symbol stays with the function before it, whose code may tell what it is.
-            for function in section.functions.iter().filter(|function| function.standing == Standing::Function) {
-                if function.range.start.since(start) >= REGION_SIZE {
-                    regions.push(Region {
-                        next: Some(function.range.start),
-                        ..region(section, start..function.range.start)
-                    });
-                    start = function.range.start;
-                }
-            }
-            regions.push(region(section, start..end));
-        }
-        regions
+        self.code.iter().flat_map(CodeSection::regions).collect()
+    }
+
+    /// The symbols that could name a function at `start`. There are none where overlays share the address.
+    fn symbols_at(&self, start: Address) -> impl Iterator<Item = Name<'a>> {
+        let mut holders = self.code.iter().filter(|section| section.code.range().contains(&start));
+        let only = holders.next().filter(|_| holders.next().is_none());
+        let here =
+            only.map_or(&[][..], |section| within(&section.symbols, &(start..start + 1), |(address, _)| *address));
+        let is_name = |index: &SymbolIndex| {
+            self.symbols.symbol(*index).is_some_and(|symbol| is_function_name(&self.symbols, &symbol))
+        };
+        here.iter().map(|(_, index)| *index).filter(is_name).map(Name::Symbol)
     }
 
     fn code_section(&self, index: SectionIndex) -> Option<&CodeSection<'a>> {
@@ -202,24 +194,6 @@ impl<'a> LinkedSource<'a> {
 
     fn recorded_fixups(&self, region: &Region) -> Option<&'a Document<'a>> {
         self.map_of(region).filter(|map| map.tables.has(Tables::FIXUPS))
-    }
-}
-
-fn region<'a>(section: &CodeSection<'a>, range: Range<Address>) -> Region<'a> {
-    let mapping = section.mapping.as_ref().map(|mapping| {
-        let first = mapping.partition_point(|(address, _)| *address <= range.start).saturating_sub(1);
-        mapping[first..].iter().copied().take_while(|(address, _)| *address < range.end).collect()
-    });
-    Region {
-        section: section.index,
-        position: Position::At(range.start),
-        code: section.code.slice(&range),
-        functions: within(&section.functions, &range, |function| function.range.start).to_vec(),
-        mapping,
-        data_symbols: within(&section.data_symbols, &range, |data| data.start).to_vec(),
-        inner_labels: addresses_within(&section.inner_labels, &range).to_vec(),
-        relocs: Vec::new(),
-        next: None,
     }
 }
 
@@ -275,23 +249,12 @@ impl Source for LinkedSource<'_> {
     }
 
     fn aliases(&self, start: Address, name: Name) -> Vec<Name<'_>> {
-        let mut names = Vec::new();
-        for section in self.code.iter().filter(|section| section.code.range().contains(&start)) {
-            let here = within(&section.symbols, &(start..start + 1), |(address, _)| *address).iter();
-            let symbols = here.map(|(_, index)| *index).filter(|index| Name::Symbol(*index) != name);
-            let is_name = |index: &SymbolIndex| {
-                self.symbols.symbol(*index).is_some_and(|symbol| is_function_name(&self.symbols, &symbol))
-            };
-            names.extend(symbols.filter(is_name).map(Name::Symbol));
-        }
-        // Overlays put several functions at one address.
-        if !names.is_empty() && self.loaded.section_at(start).is_none() {
-            return Vec::new();
-        }
-        if let Some(map) = self.map {
-            let mapped = map.functions_in(start..start + 1).iter().flat_map(|function| map.names_of(function));
-            names.extend(mapped.filter(|text| !text.is_empty()).map(Name::Text));
-        }
+        let symbols = self.symbols_at(start).filter(|other| *other != name);
+        let mapped = self
+            .map
+            .into_iter()
+            .flat_map(|map| map.functions_in(start..start + 1).iter().flat_map(|function| map.names_of(function)));
+        let mut names: Vec<Name> = symbols.chain(mapped.filter(|text| !text.is_empty()).map(Name::Text)).collect();
         if !names.is_empty() {
             let own = self.text(name);
             names.retain(|other| self.text(*other) != own);

@@ -194,7 +194,7 @@ impl<'a> PlacedReferences<'_, 'a> {
         let meaning = self.input.meaning(meant, bias);
         let names_slot = class.via_got || class.role == Role::LowOfLabel && object.arch.classify(meant.kind).via_got;
 
-        // A call that is no branch any more was part of a thread-local access.
+        // Where a call's relocation no longer lies on a branch, the linker has relaxed a thread-local access.
         let is_gone = instruction.is_some()
             && decoded.is_none()
             && field.value.is_none()
