@@ -41,7 +41,6 @@ const COMMANDS: &[(&str, &str)] = &[
     ("returns", "ldmark returns app >out"),
     ("lookup", "ldmark lookup app <queries >out"),
     ("profile", "ldmark profile app --by block <queries >out"),
-    ("symbolize", "ldmark symbolize app <queries >out"),
     ("disasm", "ldmark disasm app --blocks >out"),
     ("export", "ldmark export app --to dot -f main >out"),
     ("movable", "ldmark movable app >out"),

@@ -17,6 +17,9 @@ use crate::code::{Model, Reference, Source};
 use crate::format::Address;
 use crate::query::names::Demangler;
 
+/// How many instructions' texts are fetched from memory together.
+const PREFETCHED: usize = 64;
+
 /// One thread's tools and buffers.
 pub struct Lister<'l> {
     options: &'l ListingOptions,
@@ -92,7 +95,12 @@ impl<'l> Lister<'l> {
         let region = &job.listed.region;
         let mut references = body.references;
         let mut labels = (1..).zip(&body.labels).peekable();
-        for instruction in &body.instructions {
+        for (index, instruction) in body.instructions.iter().enumerate() {
+            if index % PREFETCHED == 0
+                && let Some((_, memo)) = &self.printer
+            {
+                memo.prefetch(&body.instructions[index..body.instructions.len().min(index + PREFETCHED)], region.code);
+            }
             let extent = instruction.address..instruction.end();
             let operands = take_while(&mut references, |reference| reference.field < extent.end);
             let shown = job.listed.shown(&extent);

@@ -17,6 +17,7 @@ use serde::Serialize;
 use super::file::{Job, ListedFile, MarkAt};
 use super::lines::SourceLine;
 use super::options::{ListingOptions, Paint, Style};
+use super::spelling::write_label;
 use crate::format::{Address, SectionIndex};
 use crate::map::readable;
 use crate::map::rows::Hex;
@@ -76,6 +77,8 @@ pub struct Page<'p> {
     comment_sign: &'static str,
     text: Vec<u8>,
     function: String,
+    /// Its room serves one label after the other.
+    label: String,
     /// Where the source line that was shown last begins.
     line_shown: Option<Address>,
 }
@@ -84,7 +87,7 @@ impl<'p> Page<'p> {
     pub fn new(options: &'p ListingOptions, job: &'p Job<'p>) -> Page<'p> {
         let text = Vec::with_capacity(12 * job.listed.region.code.bytes.len().min(1 << 20));
         let comment_sign = job.file.source.decoder().conventions().comment;
-        Page { options, job, comment_sign, text, function: String::new(), line_shown: None }
+        Page { options, job, comment_sign, text, function: String::new(), label: String::new(), line_shown: None }
     }
 
     pub fn finish(self) -> Vec<u8> {
@@ -147,14 +150,24 @@ impl<'p> Page<'p> {
                 break;
             }
         }
-        self.text.extend_from_slice(&field[start.min(8)..]);
+        // A copy of constant length needs no call.
+        if start >= 8 {
+            self.text.extend_from_slice(&field[8..]);
+        } else {
+            self.text.extend_from_slice(&field[start..]);
+        }
     }
 
     /// The lines that go above an instruction.
     #[inline]
     fn notes(&mut self, row: &ListingRow) {
         if let Some(label) = row.label {
-            self.line(Paint::Label, format_args!(".L{label}:"));
+            let style = self.options.style;
+            self.label.clear();
+            write_label(label, &mut self.label);
+            for part in [style.start(Paint::Label), &self.label, ":", style.end(), "\n"] {
+                self.text.extend_from_slice(part.as_bytes());
+            }
         }
         for (address, block) in row.blocks {
             let size = counted(block.size as usize, "byte");

@@ -66,13 +66,14 @@ pub fn of_link(linked: Linked, request: &Request, strings: &mut Strings) -> Resu
 
     let wants_fixups = request.tables.has(Tables::FIXUPS);
     // Most of joining the batches is work for one core.
-    let (mut analysis, linker_made) = rayon::join(
+    let (mut analysis, (linker_made, linker_names)) = rayon::join(
         || {
             batch::end_blocks_at_calls_that_never_return(&mut batches, &context);
             join_batches(linked, batches, &shared, strings)
         },
-        || if wants_fixups { context.linker_references() } else { Vec::new() },
+        || (if wants_fixups { context.linker_references() } else { Vec::new() }, names_from_the_linker(linked)),
     );
+    add_aliases(&linker_names, &mut analysis.document, strings);
     analysis.warnings = warnings;
     if wants_fixups {
         analysis.add_fixups(&image.file, linker_made, strings);
@@ -88,24 +89,31 @@ fn join_batches(linked: Linked, batches: Vec<RowBatch>, shared: &SharedNames, st
     let name_of = |number: usize| index.name(NameId::new(number));
     let mut analysis = assemble::assemble(batches, shared, image.file.machine(), name_of, strings);
     add_gaps(&placement.gaps, &mut analysis.document, strings);
-    add_aliases_of_the_linker(linked, &mut analysis.document, strings);
     analysis
 }
 
 /// A script or `--defsym` can give a function a name that no object has, as `PROVIDE(SysTick = DefaultHandler)` does.
-fn add_aliases_of_the_linker(Linked { index, image, .. }: Linked, document: &mut Document, strings: &mut Strings) {
+fn names_from_the_linker<'a>(Linked { index, image, .. }: Linked<'a>) -> Vec<(Address, &'a [u8])> {
     let file = &image.file;
     let arch = arch::of(file);
-    let mut aliases = document.aliases.to_vec();
+    let mut names = Vec::new();
     // Linkers give such a symbol no size, which rules out nearly all the others without reading their names.
     for (_, symbol) in file.symbols().filter(|(_, symbol)| symbol.size == 0 && symbol.is_function()) {
-        let address = Address(arch.symbol_offset(&symbol));
         let name = file.symbol_name(&symbol);
-        if let Some(function) = document.function_at(address).filter(|function| function.address == address)
-            && symbol.section.is_some()
+        if symbol.section.is_some()
             && symbol.binding != Binding::Local
             && index.find(name).is_none_or(|name| index.definitions(name).is_empty())
         {
+            names.push((Address(arch.symbol_offset(&symbol)), name));
+        }
+    }
+    names
+}
+
+fn add_aliases(names: &[(Address, &[u8])], document: &mut Document, strings: &mut Strings) {
+    let mut aliases = document.aliases.to_vec();
+    for &(address, name) in names {
+        if let Some(function) = document.function_at(address).filter(|function| function.address == address) {
             aliases.push(Alias { address, function: function.name, name: strings.intern(name) });
         }
     }

@@ -95,6 +95,23 @@ impl Graph {
         &self.successors[block.first_successor as usize..][..block.successor_count as usize]
     }
 
+    pub(super) fn block_at(&self, function: &GraphFunction, address: Address) -> Option<usize> {
+        let own = &self.blocks[function.blocks.clone()];
+        // Of the compiler's blocks, an empty one comes before the one that shares its address.
+        let index = own.partition_point(|block| block.address < address);
+        own.get(index).filter(|block| block.address == address).map(|_| function.blocks.start + index)
+    }
+
+    /// Which of `calls` are in one of the function's blocks.
+    pub(super) fn calls_in(&self, function: &GraphFunction, block: usize) -> Range<usize> {
+        of_block(&self.calls, &function.calls, block, |call| call.block)
+    }
+
+    /// The same for `exits`.
+    pub(super) fn exits_in(&self, function: &GraphFunction, block: usize) -> Range<usize> {
+        of_block(&self.exits, &function.exits, block, |exit| exit.block)
+    }
+
     /// Ends a block at each call for which `never_returns` holds, given its place in `calls`. The code after such a call
     /// becomes a block that nothing leads to. The compiler's own blocks stay whole, and only lose their successors.
     pub(super) fn end_blocks_at(&mut self, never_returns: impl Fn(usize) -> bool) {
@@ -164,4 +181,9 @@ impl Graph {
         }
         self.successors.truncate(count);
     }
+}
+
+fn of_block<T>(list: &[T], part: &Range<usize>, block: usize, block_of: impl Fn(&T) -> u32) -> Range<usize> {
+    let first = part.start + list[part.clone()].partition_point(|item| (block_of(item) as usize) < block);
+    first..first + list[first..part.end].iter().take_while(|item| block_of(item) as usize == block).count()
 }

@@ -3,7 +3,6 @@
 mod block_contents;
 mod blocks;
 mod calls;
-mod contracts;
 mod exits;
 mod frame;
 mod graph;

@@ -277,12 +277,8 @@ impl Source for LinkedSource<'_> {
 
     fn name_at(&self, from: SectionIndex, address: Address) -> Option<Symbolic<'_>> {
         let own = self.code_section(from).filter(|section| section.code.range().contains(&address));
-        let code = own.or_else(|| {
-            self.code
-                .iter()
-                .find(|section| section.code.range().contains(&address) && self.function_at(address).is_some())
-        });
-        if let Some(function) = code.and_then(|section| section.function_at(address)) {
+        // Only `from` can say which of several overlays is meant.
+        if let Some(function) = self.function_at(address).or_else(|| own?.function_at(address).cloned()) {
             // A stub may have a second way in, for callers in the other instruction set.
             let addend = if matches!(function.name, Name::Stub(_)) { 0 } else { address.since(function.range.start) };
             return Some(Symbolic { name: function.name, addend: addend as i64 });
@@ -307,7 +303,7 @@ impl Source for LinkedSource<'_> {
 
     fn got_slot(&self, address: Address) -> Option<Name<'_>> {
         let table =
-            self.loaded.sections.iter().find(|section| is_got(section.name) && section.range.contains(&address))?;
+            self.loaded.sections.iter().find(|section| section.range.contains(&address) && is_got(section.name))?;
         if let Some(name) = stubs::slot_symbol(&self.loaded, &self.dynamic, address) {
             return Some(Name::Text(name));
         }
