@@ -43,7 +43,7 @@ const COMMANDS: &[(&str, &str)] = &[
     ("profile", "ldmark profile app --by block <queries >out"),
     ("disasm", "ldmark disasm app --blocks >out"),
     ("export", "ldmark export app --to dot -f main >out"),
-    ("movable", "ldmark movable app >out"),
+    ("movable", "ldmark movable app -f main >out"),
     ("shuffle", "ldmark shuffle app --seed 1 -o out"),
 ];
 

@@ -193,3 +193,19 @@ fn a_table_is_followed_through_a_floating_point_register() {
     // ldr q10, [x3]
     assert!(switch_with_parked_table("3dc0006a").ends_with("open"));
 }
+
+#[test]
+fn a_jump_takes_over_what_the_search_for_an_earlier_one_found() {
+    // The second jump's search meets the first one's at the first `jz`, and has another value from before that.
+    let program = Program::x86(
+        "f:       48 8d 05 rel32=.L0       # lea L0(%rip),%rax
+                  74 rel8=.Llater
+        .Lfirst:  ff e0
+        .Llater:  74 rel8=.Lsecond
+                  48 8d 05 rel32=.L1
+        .Lsecond: ff e0
+        .L0:      ff c0
+        .L1:      c3",
+    );
+    assert_eq!([program.after(".Lfirst"), program.after(".Lsecond")], [".L0", ".L0 .L1"]);
+}

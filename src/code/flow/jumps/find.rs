@@ -17,7 +17,8 @@ use super::jump::Jumps;
 use super::labels::address_taken_labels;
 use super::reading::{Clues, Reading, is_switch};
 use super::table::{JumpTable, TableShape};
-use super::tracer::{self, FanTraces};
+use super::trace::KnownTraces;
+use super::tracer;
 use crate::arch::{Flow, Instruction};
 use crate::code::decode::Disassembly;
 use crate::code::flow::walker::{FanId, Walker};
@@ -94,10 +95,10 @@ struct Search<'s> {
 
 impl Search<'_> {
     fn trace(&mut self, worklist: &[usize]) {
-        let mut fan_traces = FanTraces::default();
+        let mut known = KnownTraces::default();
         for index in worklist {
             let Jump { outcome, extent, .. } = &mut self.jumps[*index];
-            let trace = tracer::of_target(&self.walker, &outcome.instruction, &mut fan_traces);
+            let trace = tracer::of_target(&self.walker, &outcome.instruction, &mut known);
             *extent = trace.extent.clone();
             let clues = Clues::new(&self.walker, &outcome.instruction, trace);
             let reading = *self.by_clues.entry(clues).or_insert_with_key(|clues| {

@@ -1,13 +1,14 @@
 //! Where the indirect jumps of a function go.
 //!
 //! ```text
-//! tracer   the values that a jump's target can have, with `range_check` for the bound of an index
+//! tracer   the values that a jump's target can have, with `evaluate` and `range_check`
 //! reading  from those values to tables and labels
 //! find     repeats the two until no new edge turns up
 //! conclude a local jump, a tail call, or open
 //! ```
 
 mod conclude;
+mod evaluate;
 mod find;
 mod jump;
 mod labels;

@@ -72,3 +72,13 @@ pub struct Trace {
     /// An opaque value came from an instruction that we do not follow, and so may be an entry of a table.
     pub has_lost_track: bool,
 }
+
+/// What earlier searches have found, without which each of a thousand jumps would walk the whole function again. It
+/// holds only until an edge is added.
+#[derive(Default)]
+pub struct KnownTraces {
+    /// What arrives through each large fan. `None` marks a search that is under way.
+    pub through_fans: HashMap<(FanId, Holder, Purpose), Option<Trace>>,
+    /// What a holder has after a branch.
+    pub after_branches: HashMap<(Address, Holder, Purpose), Trace>,
+}

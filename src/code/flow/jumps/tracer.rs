@@ -16,14 +16,10 @@
 
 use std::ops::Range;
 
-use foldhash::HashMap;
-
-use super::memory::{constant_at, entry, has_address, is_small_number};
 use super::range_check::checked_index;
-use super::trace::{Pending, Point, Purpose, Trace};
-use super::value::{Value, distinct, masked, shifted_right};
-use crate::arch::{Flow, Holder, Instruction, Register, Step, Sum, Width};
-use crate::code::flow::history::{History, Moment, Root};
+use super::trace::{KnownTraces, Pending, Point, Purpose, Trace};
+use super::value::{Value, distinct};
+use crate::arch::{Flow, Holder, Instruction, Register, Step};
 use crate::code::flow::walker::{FanId, Walker};
 use crate::format::Address;
 
@@ -33,16 +29,14 @@ const DEEPEST: u32 = 12;
 const MOST_VISITS: u64 = 200_000;
 const VISITS_PER_BYTE: u64 = 8;
 /// A range check is never far from its jump.
-const MOST_VISITS_FOR_AN_INDEX: u64 = 64;
+pub(super) const MOST_VISITS_FOR_AN_INDEX: u64 = 64;
 /// From this many jumps on, what arrives through a fan is worked out once, for all the traces that pass it.
 const LARGE_FAN: usize = 8;
+/// A search leaves its result at this many of the branches nearest its start, where the next jump's search will pass.
+const MOST_BOTTLENECKS: usize = 4;
 
-/// What arrives through each large fan. It holds only until an edge is added. `None` marks a search that is under way.
-#[derive(Default)]
-pub struct FanTraces(HashMap<(FanId, Holder, Purpose), Option<Trace>>);
-
-pub fn of_target(walker: &Walker, jump: &Instruction, fan_traces: &mut FanTraces) -> Trace {
-    let mut tracer = Tracer::new(walker, fan_traces, jump, 0);
+pub fn of_target(walker: &Walker, jump: &Instruction, known: &mut KnownTraces) -> Trace {
+    let mut tracer = Tracer::new(walker, known, jump, 0);
     let mut steps = Vec::new();
     walker.steps(jump, &mut steps);
     let values = if steps.iter().any(|step| step.writes(Register::TARGET)) {
@@ -53,21 +47,23 @@ pub fn of_target(walker: &Walker, jump: &Instruction, fan_traces: &mut FanTraces
     tracer.finish(values)
 }
 
-struct Tracer<'t> {
-    walker: &'t Walker<'t>,
-    fan_traces: &'t mut FanTraces,
+pub(super) struct Tracer<'t> {
+    pub walker: &'t Walker<'t>,
+    known: &'t mut KnownTraces,
     extent: Range<Address>,
-    has_lost_track: bool,
-    visits: u64,
+    pub has_lost_track: bool,
+    /// How often a limit has ended a search, whose values then say more about the limit than about the code.
+    cuts: u32,
+    pub visits: u64,
     /// The number of visits at which the search for the current index ends.
-    index_limit: u64,
+    pub index_limit: u64,
     depth: u32,
 }
 
 impl<'t> Tracer<'t> {
-    fn new(walker: &'t Walker<'t>, fan_traces: &'t mut FanTraces, jump: &Instruction, depth: u32) -> Tracer<'t> {
+    fn new(walker: &'t Walker<'t>, known: &'t mut KnownTraces, jump: &Instruction, depth: u32) -> Tracer<'t> {
         let extent = jump.address..jump.end();
-        Tracer { walker, fan_traces, extent, has_lost_track: false, visits: 0, index_limit: 0, depth }
+        Tracer { walker, known, extent, has_lost_track: false, cuts: 0, visits: 0, index_limit: 0, depth }
     }
 
     fn finish(self, values: Vec<Value>) -> Trace {
@@ -79,8 +75,9 @@ impl<'t> Tracer<'t> {
     }
 
     /// What `register` can hold at `start`. A path that nothing is known to lead to adds no value.
-    fn values(&mut self, register: Register, start: Point, purpose: Purpose) -> Vec<Value> {
+    pub(super) fn values(&mut self, register: Register, start: Point, purpose: Purpose) -> Vec<Value> {
         if self.depth >= DEEPEST {
+            self.cuts += 1;
             return vec![Value::Computed];
         }
         // ARM can make the jump itself depend on the range check.
@@ -101,6 +98,10 @@ impl<'t> Tracer<'t> {
         self.depth += 1;
         let mut values = Vec::new();
         let mut steps = Vec::new();
+        let earlier_cuts = self.cuts;
+        let had_lost_track = std::mem::take(&mut self.has_lost_track);
+        // Every path so far has passed these branches, and found no value before them, so they have all the values.
+        let mut bottlenecks = Vec::new();
         while let Some((Point { instruction, step }, holder)) = pending.points.pop_front() {
             self.visits += 1;
             if purpose == Purpose::Index && self.visits + pending.points.len() as u64 > self.index_limit {
@@ -108,10 +109,21 @@ impl<'t> Tracer<'t> {
                 break;
             }
             if self.visits > most_visits {
+                self.cuts += 1;
                 values.push(Value::Computed);
                 break;
             }
             self.look_at(instruction.address..instruction.end());
+            if instruction.flow == Flow::Jump && purpose != Purpose::Index {
+                let key = (instruction.address, holder, purpose);
+                if let Some(trace) = self.known.after_branches.get(&key) {
+                    self.take_over(trace.clone(), &mut values);
+                    continue;
+                }
+                if values.is_empty() && pending.points.is_empty() && bottlenecks.len() < MOST_BOTTLENECKS {
+                    bottlenecks.push(key);
+                }
+            }
             steps.clear();
             self.walker.steps(&instruction, &mut steps);
             steps.truncate(step.unwrap_or(steps.len()));
@@ -130,7 +142,20 @@ impl<'t> Tracer<'t> {
             }
         }
         self.depth -= 1;
-        distinct(values)
+        let values = distinct(values);
+        for key in bottlenecks.into_iter().filter(|_| self.cuts == earlier_cuts) {
+            let trace =
+                Trace { values: values.clone(), extent: self.extent.clone(), has_lost_track: self.has_lost_track };
+            self.known.after_branches.insert(key, trace);
+        }
+        self.has_lost_track |= had_lost_track;
+        values
+    }
+
+    fn take_over(&mut self, trace: Trace, values: &mut Vec<Value>) {
+        self.look_at(trace.extent);
+        self.has_lost_track |= trace.has_lost_track;
+        values.extend(trace.values);
     }
 
     /// Moves back from `address`, for as long as the code is a straight line that leaves `register` alone.
@@ -202,10 +227,9 @@ impl<'t> Tracer<'t> {
                 pending.add(*jump, holder);
             }
         } else if let Some(trace) = self.trace_of_fan(fan, holder, purpose) {
-            self.look_at(trace.extent);
-            self.has_lost_track |= trace.has_lost_track;
-            values.extend(trace.values);
+            self.take_over(trace, values);
         } else {
+            self.cuts += 1;
             values.push(Value::Computed);
         }
     }
@@ -213,10 +237,10 @@ impl<'t> Tracer<'t> {
     /// `None` if the value is computed from itself, round a loop through the fan.
     fn trace_of_fan(&mut self, fan: FanId, holder: Holder, purpose: Purpose) -> Option<Trace> {
         let key = (fan, holder, purpose);
-        if let Some(known) = self.fan_traces.0.get(&key) {
+        if let Some(known) = self.known.through_fans.get(&key) {
             return known.clone();
         }
-        self.fan_traces.0.insert(key, None);
+        self.known.through_fans.insert(key, None);
         let jumps = self.walker.jumps_of(fan);
         let mut pending = Pending::default();
         pending.is_for_a_fan = true;
@@ -224,175 +248,10 @@ impl<'t> Tracer<'t> {
         for jump in jumps {
             pending.add(*jump, holder);
         }
-        let mut tracer = Tracer::new(self.walker, self.fan_traces, &jumps[0], self.depth - 1);
+        let mut tracer = Tracer::new(self.walker, self.known, &jumps[0], self.depth - 1);
         let values = tracer.search(pending, purpose);
         let trace = tracer.finish(values);
-        self.fan_traces.0.insert(key, Some(trace.clone()));
+        self.known.through_fans.insert(key, Some(trace.clone()));
         Some(trace)
-    }
-
-    /// Where the value in `holder` was before `steps`. `None` if they made it, and then `values` has what they made.
-    fn undo(
-        &mut self,
-        mut holder: Holder,
-        instruction: Instruction,
-        steps: &[Step],
-        purpose: Purpose,
-        values: &mut Vec<Value>,
-    ) -> Option<Holder> {
-        for (number, step) in steps.iter().enumerate().rev() {
-            let point = Point { instruction, step: Some(number) };
-            holder = match (holder, *step) {
-                (Holder::Memory(slot), Step::Store { from, address }) if address == slot => Holder::Register(from),
-                (Holder::Memory(slot), _) if slot.base.is_some_and(|base| step.writes(base)) => match step {
-                    Step::Assign { value, .. } if self.is_stack_slot(*value, &instruction) => {
-                        Holder::Memory(value.plus(slot.constant))
-                    }
-                    _ => {
-                        values.push(Value::Opaque);
-                        return None;
-                    }
-                },
-                (Holder::Register(register), _) if step.writes(register) => match *step {
-                    Step::Assign { value: Sum { base: Some(from), index: None, constant: 0, .. }, .. } => {
-                        Holder::Register(from)
-                    }
-                    Step::Load { address, .. }
-                        if self.is_stack_slot(address, &instruction) && self.points_at_stack(address, point) =>
-                    {
-                        Holder::Memory(address)
-                    }
-                    _ => {
-                        values.extend(self.results(*step, point, purpose));
-                        return None;
-                    }
-                },
-                _ => holder,
-            };
-        }
-        Some(holder)
-    }
-
-    fn is_stack_slot(&self, address: Sum, instruction: &Instruction) -> bool {
-        let conventions = self.walker.code.decoder.conventions();
-        address.as_offset().is_some_and(|(base, _)| {
-            base == conventions.stack_pointer || base == conventions.frame_pointer(instruction.set)
-        })
-    }
-
-    /// Whether an access through the stack or frame pointer is really to the stack. Code that needs no frame pointer may
-    /// have just put the address of a table's entry in that register.
-    fn points_at_stack(&self, address: Sum, point: Point) -> bool {
-        let stack_pointer = self.walker.code.decoder.conventions().stack_pointer;
-        let Some(base) = address.base else { return false };
-        if base == stack_pointer {
-            return true;
-        }
-        let path = self.walker.only_path_to(point.instruction.address);
-        let mut history = History::new(path, |instruction, steps| self.walker.steps(instruction, steps));
-        matches!(history.derivation(base, Moment::END).root, Root::Incoming(_))
-    }
-
-    fn results(&mut self, step: Step, point: Point, purpose: Purpose) -> Vec<Value> {
-        match step {
-            Step::Assign { value, .. } => self.sum(value, point, purpose),
-            Step::AssignHigh { value, .. } => vec![Value::Constant(value.0)],
-            Step::Extend { from, width, .. } => {
-                self.values(from, point, purpose).into_iter().map(|value| value.extended(width)).collect()
-            }
-            Step::ShiftRight { from, by, .. } => {
-                self.values(from, point, purpose).into_iter().map(|value| shifted_right(value, by)).collect()
-            }
-            // A mask does not give a table's length: the compiler may know that the greatest values cannot occur.
-            Step::Mask { mask, .. } if purpose == Purpose::Target => vec![masked(mask)],
-            Step::SubtractFrom { from, constant, .. } if purpose == Purpose::Target => {
-                let values = self.values(from, point, purpose).into_iter();
-                values.map(|value| value.negated().plus(Value::Constant(constant as u64))).collect()
-            }
-            Step::Select { from, .. } => from.into_iter().flat_map(|from| self.values(from, point, purpose)).collect(),
-            Step::Load { address, width, .. } => self.load(address, width, point, purpose),
-            Step::Mask { .. } | Step::SubtractFrom { .. } | Step::Store { .. } | Step::Clobber(_) => {
-                self.has_lost_track |= purpose == Purpose::Target && !point.instruction.is_call();
-                vec![Value::Opaque]
-            }
-        }
-    }
-
-    fn sum(&mut self, mut sum: Sum, point: Point, purpose: Purpose) -> Vec<Value> {
-        // x86 doubles an index by using it as the base too.
-        if sum.base.is_some() && sum.base == sum.index && sum.shift == 0 {
-            sum = Sum { base: None, shift: 1, ..sum };
-        }
-        let mut bases = self.term(sum.base, point, purpose);
-        let mut indices = if purpose == Purpose::Address && sum.shift > 0 {
-            self.index_limit = self.visits + MOST_VISITS_FOR_AN_INDEX;
-            self.term(sum.index, point, Purpose::Index)
-        } else {
-            self.term(sum.index, point, purpose)
-        };
-        // We also follow paths that cannot be taken, such as those through a call that never returns, and on those the
-        // table's register may hold anything. So where some path gives it an address, only its constants are kept.
-        match (has_address(self.walker.code, &bases), sum.shift == 0 && has_address(self.walker.code, &indices)) {
-            (true, false) if sum.index.is_some() => bases.retain(|value| matches!(value, Value::Constant(_))),
-            (false, true) if sum.base.is_some() => indices.retain(|value| matches!(value, Value::Constant(_))),
-            _ => {}
-        }
-        // Only a range check says which entries an index can choose. One that looks constant may have been in memory,
-        // where a callee could change it, and one to which a constant was added may have been negative.
-        if purpose == Purpose::Address && sum.index.is_some() {
-            // Unscaled, either register may be the index.
-            let may_be_in_base = sum.shift == 0
-                && indices
-                    .iter()
-                    .any(|value| matches!(value, Value::Constant(_)) && !is_small_number(self.walker.code, *value));
-            let candidates = if may_be_in_base && sum.base.is_some() { &mut bases } else { &mut indices };
-            for value in candidates {
-                let is_unchecked = matches!(value, Value::Constant(_) | Value::Indexed { count: None, .. });
-                if sum.shift > 0 && is_unchecked || is_small_number(self.walker.code, *value) {
-                    *value = Value::Opaque;
-                }
-            }
-        }
-        let mut sums = Vec::new();
-        for base in bases {
-            for index in &indices {
-                sums.push(base.plus(Value::Constant(sum.constant as u64)).plus(index.shifted(sum.shift)));
-            }
-        }
-        distinct(sums)
-    }
-
-    fn term(&mut self, register: Option<Register>, point: Point, purpose: Purpose) -> Vec<Value> {
-        match register {
-            Some(register) => self.values(register, point, purpose),
-            None => vec![Value::Constant(0)],
-        }
-    }
-
-    fn load(&mut self, address: Sum, width: Width, point: Point, purpose: Purpose) -> Vec<Value> {
-        // x86 can compare an index in memory, and load it afterwards.
-        if let Some(branch) = self.walker.only_path_to(point.instruction.address).next()
-            && branch.flow == Flow::Jump
-            && let Some(index) = checked_index(self.walker, Holder::Memory(address), &branch, false)
-        {
-            return vec![index];
-        }
-        if purpose == Purpose::Index || purpose == Purpose::Address && address.as_address().is_none() {
-            return vec![Value::Opaque];
-        }
-        let places = self.sum(address, point, Purpose::Address);
-        let is_indexed = places.iter().any(|place| !matches!(place, Value::Constant(_)));
-        let mut values = Vec::new();
-        for place in places {
-            values.push(match place {
-                Value::Constant(address) if is_indexed => entry(self.walker.code, address, 0, Some(1), width),
-                Value::Constant(address) => {
-                    constant_at(self.walker.code, address, width).map_or(Value::Opaque, Value::Constant)
-                }
-                Value::Indexed { base, stride, count } => entry(self.walker.code, base, stride, count, width),
-                _ => Value::Opaque,
-            });
-        }
-        values
     }
 }
