@@ -2,7 +2,7 @@
 //! in place of being formatted again.
 //!
 //! What is left of the cost is waiting for memory. So each instruction has one slot that its text can be in, and a slot
-//! is one cache line, with the text inside. Against a hash map of ranges of one string, that takes a quarter off the
+//! is one cache line, with the text inside. Against a hash map of ranges of one string, that takes a fifth off the
 //! time for listing a large x86-64 program.
 
 use std::hint::black_box;

@@ -139,23 +139,19 @@ impl<'p> Page<'p> {
     }
 
     /// As `{:8x}:  `.
-    fn address(&mut self, Address(mut rest): Address) {
-        let mut field = *b"                :  ";
-        let mut start = 16;
-        loop {
-            start -= 1;
-            field[start] = DIGITS[rest as usize & 0xf];
-            rest >>= 4;
-            if rest == 0 {
-                break;
-            }
+    fn address(&mut self, Address(address): Address) {
+        if address > u32::MAX.into() {
+            let _ = write!(self.text, "{address:x}:  ");
+            return;
         }
-        // A copy of constant length needs no call.
-        if start >= 8 {
-            self.text.extend_from_slice(&field[8..]);
-        } else {
-            self.text.extend_from_slice(&field[start..]);
+        // The digits are put together in a register. Storing them one by one would stall the copy that reads them.
+        let mut field = u64::from_be_bytes([b' '; 8]);
+        for place in 0..=(address | 1).ilog2() / 4 {
+            let digit = DIGITS[(address >> (4 * place)) as usize & 0xf];
+            field ^= u64::from(digit ^ b' ') << (8 * place);
         }
+        self.text.extend_from_slice(&field.to_be_bytes());
+        self.text.extend_from_slice(b":  ");
     }
 
     /// The lines that go above an instruction.
