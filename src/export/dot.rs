@@ -21,6 +21,7 @@ pub fn write(
     let extents: Vec<_> = functions.iter().map(|function| function.address..function.address + function.size).collect();
     let blocks: Vec<&Block> = extents.iter().flat_map(|extent| map.blocks_in(extent.clone())).collect();
     let hottest = blocks.iter().filter_map(|block| Some(samples?.within(extent_of(block)))).max().unwrap_or(0);
+    let marks = &marks[..marks.partition_point(|mark| mark.is_live())];
     let drawing = Drawing { map, names: Names::new(map, true), marks, samples, hottest };
 
     writeln!(out, "digraph blocks {{\n  fontname=monospace\n  node [shape=box, fontname=monospace, fontsize=10]")?;
@@ -46,6 +47,7 @@ fn extent_of(block: &Block) -> Range<Address> {
 struct Drawing<'a> {
     map: &'a Document<'a>,
     names: Names<'a>,
+    /// Live, and sorted by address.
     marks: &'a [&'a Mark],
     samples: Option<&'a Samples>,
     /// The most samples in any block that is drawn.
@@ -56,7 +58,8 @@ impl Drawing<'_> {
     fn write_block(&self, out: &mut impl Write, block: &Block) -> io::Result<()> {
         let extent = extent_of(block);
         let mut events = Vec::new();
-        for mark in self.marks.iter().filter(|mark| mark.is_live() && extent.contains(&mark.address)) {
+        let later = &self.marks[self.marks.partition_point(|mark| mark.address < extent.start)..];
+        for mark in later.iter().take_while(|mark| mark.address < extent.end) {
             events.push((mark.address, format!("mark {}", self.map.string(mark.name))));
         }
         let has_marks = !events.is_empty();
@@ -90,7 +93,8 @@ impl Drawing<'_> {
 
     fn write_edges(&self, out: &mut impl Write, block: &Block, drawn: &[Range<Address>]) -> io::Result<()> {
         for &successor in self.map.successors_of(block) {
-            if !drawn.iter().any(|extent| extent.contains(&successor)) {
+            let nearest = drawn[..drawn.partition_point(|extent| extent.start <= successor)].last();
+            if nearest.is_none_or(|extent| extent.end <= successor) {
                 let name = position(self.map, &self.names, successor).unwrap_or_else(|| successor.to_string());
                 writeln!(out, "  \"{successor}\" [shape=ellipse, label=\"{}\"]", inert(&name))?;
             }

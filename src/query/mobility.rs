@@ -52,13 +52,38 @@ pub struct Tie<'a> {
     pub freedom: Freedom,
 }
 
-/// Every tie of `code`, by address.
-pub fn ties<'a>(map: &'a Document, code: &Range<Address>) -> Vec<Tie<'a>> {
+/// For each range, the fixups that lie in it or lead into it, by address. All the fixups are looked at only once.
+pub fn fixups_touching(map: &Document, ranges: &[Range<Address>]) -> Vec<Vec<Fixup>> {
+    // With each start, how far the ranges up to it reach.
+    let mut reaches: Vec<(Address, Address)> = ranges.iter().map(|range| (range.start, range.end)).collect();
+    reaches.sort_unstable();
+    for index in 1..reaches.len() {
+        reaches[index].1 = reaches[index].1.max(reaches[index - 1].1);
+    }
+    let is_wanted = |target: Address| {
+        reaches[..reaches.partition_point(|(start, _)| *start <= target)].last().is_some_and(|(_, end)| target < *end)
+    };
+    let mut entering: Vec<&Fixup> =
+        map.fixups.par_iter().filter(|fixup| fixup.target().is_some_and(is_wanted)).collect();
+    entering.sort_by_key(|fixup| fixup.target);
+    let touching = |range: &Range<Address>| {
+        let later = entering[entering.partition_point(|fixup| fixup.target < range.start)..].iter().copied();
+        let from_outside =
+            later.take_while(|fixup| fixup.target < range.end).filter(|fixup| !range.contains(&fixup.address));
+        let mut fixups: Vec<Fixup> = from_outside.chain(map.fixups_in(range.clone())).copied().collect();
+        fixups.sort_by_key(|fixup| fixup.address);
+        fixups
+    };
+    ranges.iter().map(touching).collect()
+}
+
+/// Every tie of `code`, among the fixups that touch it.
+pub fn ties<'a>(map: &Document, code: &Range<Address>, touching: &'a [Fixup]) -> Vec<Tie<'a>> {
     let tie = |fixup: &'a Fixup| {
         let direction = direction(fixup, code)?;
         Some(Tie { fixup, direction, freedom: freedom(map, fixup, direction) })
     };
-    map.fixups.par_iter().filter_map(tie).collect()
+    touching.iter().filter_map(tie).collect()
 }
 
 /// How far a copy may be placed. The original stays, so what enters it needs no change.

@@ -42,6 +42,14 @@ pub fn parse_address(text: &str) -> Option<Address> {
 
 /// The functions of which any name matches any of the patterns, by address.
 pub fn functions_matching<'a>(map: &'a Document, patterns: &[Pattern]) -> Vec<&'a Function> {
+    if patterns.len() > name_index::SEARCHES_BEFORE_AN_INDEX {
+        let index = NameIndex::default();
+        let mut functions: Vec<&Function> = patterns.iter().flat_map(|pattern| index.functions(map, pattern)).collect();
+        // They are all in one table, so the order in memory is the map's.
+        functions.sort_by_key(|function| std::ptr::from_ref(*function));
+        functions.dedup_by_key(|function| std::ptr::from_ref(*function));
+        return functions;
+    }
     map.functions.par_iter().filter(|function| has_matching_name(map, function, patterns)).collect()
 }
 

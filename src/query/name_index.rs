@@ -13,7 +13,7 @@ use super::names::{demangled, demangled_path};
 use super::{Pattern, functions_matching};
 use crate::map::{Document, Function, Mark, Placed, Text};
 
-const SEARCHES_BEFORE_AN_INDEX: usize = 64;
+pub(super) const SEARCHES_BEFORE_AN_INDEX: usize = 64;
 
 /// Every method must be given the same map.
 #[derive(Default)]

@@ -25,7 +25,7 @@ pub enum Obstacle {
     Unknown,
 }
 
-pub fn find(map: &Document, image: &Image, range: &Range<Address>) -> Option<Obstacle> {
+pub fn find(map: &Document, image: &Image, range: &Range<Address>, touching: &[Fixup]) -> Option<Obstacle> {
     let Some(decoder) = arch::of(&image.file).decoder() else { return Some(Obstacle::Unknown) };
     let program = LinkedCode { map, image, decoder };
     let Some(instructions) = program.instructions_in(range) else { return Some(Obstacle::Unknown) };
@@ -51,7 +51,7 @@ pub fn find(map: &Document, image: &Image, range: &Range<Address>) -> Option<Obs
     if !jumps_out && !copy.has_computed_jump {
         return None;
     }
-    let reentry = map.fixups.iter().find(|fixup| copy.is_reentered_by(fixup))?;
+    let reentry = touching.iter().find(|fixup| copy.is_reentered_by(fixup))?;
     Some(Obstacle::Reentered { address: Hex(reentry.address.0) })
 }
 
@@ -78,7 +78,8 @@ impl LinkedCode<'_> {
         let code = Code::new(self.image.bytes_from(range.start)?, range.start).in_set(set);
         let mut instructions = Vec::new();
         let mut start = range.start;
-        for data in self.map.data.iter().filter(|data| range.contains(&data.address)) {
+        let later = &self.map.data[self.map.data.partition_point(|data| data.address < range.start)..];
+        for data in later.iter().take_while(|data| data.address < range.end) {
             self.decoder.decode(code.slice(&(start..data.address)), &mut instructions);
             start = range.end.min(data.address + data.size);
         }

@@ -3,13 +3,15 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use foldhash::HashSet;
+
 use crate::cli::output::located::Located;
 use crate::cli::output::table::Cells;
 use crate::cli::records::{Reader, Records, TableQuery};
 use crate::map::json_text::JsonText;
 use crate::map::rows::FunctionRow;
 use crate::map::{Address, Document, Function, Tables};
-use crate::query::{EVERYWHERE, Pattern, has_matching_name};
+use crate::query::{EVERYWHERE, Pattern, functions_matching};
 
 /// List functions with their sizes and other names
 #[derive(clap::Args)]
@@ -50,9 +52,11 @@ impl TableQuery for Functions {
 
     fn filter(&self, map: &Document) -> impl Fn(&Function) -> bool + Sync {
         let patterns = &self.records.function;
+        let matching = if patterns.is_empty() { Vec::new() } else { functions_matching(map, patterns) };
+        let chosen: HashSet<_> = matching.iter().map(|function| (function.address, function.name)).collect();
         move |function| {
             self.min_size.is_none_or(|least| function.size >= least)
-                && (patterns.is_empty() || has_matching_name(map, function, patterns))
+                && (patterns.is_empty() || chosen.contains(&(function.address, function.name)))
         }
     }
 

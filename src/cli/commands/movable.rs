@@ -10,7 +10,7 @@ use crate::cli::output::table;
 use crate::cli::output::{Out, QueryStatus, write_json_array};
 use crate::cli::subject::Subject;
 use crate::map::rows::{FixupRow, Hex};
-use crate::map::{Address, Document, Mark, Tables, Text};
+use crate::map::{Address, Document, Fixup, Mark, Tables, Text};
 use crate::query::mobility::{self, Direction, Freedom, Tie};
 use crate::query::names::Names;
 use crate::query::obstacle::{self, Obstacle};
@@ -43,6 +43,8 @@ pub struct Movable {
 struct CodeToMove {
     name: Text,
     code: Range<Address>,
+    /// Those that lie in the code or lead into it.
+    fixups: Vec<Fixup>,
     obstacle: Option<Obstacle>,
 }
 
@@ -79,7 +81,7 @@ impl Movable {
         if file.program.is_some() {
             self.subject.with_image(&file, |image, _| {
                 for candidate in &mut candidates {
-                    candidate.obstacle = obstacle::find(map, image, &candidate.code);
+                    candidate.obstacle = obstacle::find(map, image, &candidate.code, &candidate.fixups);
                 }
                 Ok(())
             })?;
@@ -108,6 +110,10 @@ impl Movable {
                 }
             }
         }
+        let ranges: Vec<_> = candidates.iter().map(|candidate| candidate.code.clone()).collect();
+        for (candidate, fixups) in candidates.iter_mut().zip(mobility::fixups_touching(map, &ranges)) {
+            candidate.fixups = fixups;
+        }
         candidates
     }
 
@@ -126,7 +132,7 @@ impl Movable {
 
 impl CodeToMove {
     fn new(name: Text, code: Range<Address>) -> CodeToMove {
-        CodeToMove { name, code, obstacle: Some(Obstacle::Unknown) }
+        CodeToMove { name, code, fixups: Vec::new(), obstacle: Some(Obstacle::Unknown) }
     }
 
     fn freedom_of_a_copy(&self, ties: &[Tie]) -> Freedom {
@@ -146,7 +152,7 @@ impl CodeToMove {
     }
 
     fn json<'a>(&self, map: &'a Document) -> JsonCodeToMove<'a> {
-        let ties = mobility::ties(map, &self.code);
+        let ties = mobility::ties(map, &self.code, &self.fixups);
         JsonCodeToMove {
             name: map.string(self.name).into(),
             address: Hex(self.code.start.0),
@@ -166,7 +172,7 @@ impl CodeToMove {
     }
 
     fn write(&self, out: &mut Out, map: &Document, names: &Names) -> io::Result<()> {
-        let ties = mobility::ties(map, &self.code);
+        let ties = mobility::ties(map, &self.code, &self.fixups);
         let size = counted(self.size() as usize, "byte");
         writeln!(out, "{}: {}..{}, {size}", names.get(self.name), self.code.start, self.code.end)?;
         let headings = ["ADDRESS", "WAY", "ENCODING", "TARGET", "DOWN", "UP", "OTHER END"];

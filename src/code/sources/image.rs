@@ -28,7 +28,10 @@ pub struct LoadedImage<'a> {
     pub arch: &'static dyn Arch,
     /// By index.
     pub sections: Vec<LoadedSection<'a>>,
+    /// The places in `sections`, in the order of their addresses.
+    by_address: Vec<usize>,
     has_overlays: bool,
+    got: Option<Address>,
     unwind_entries: OnceLock<Vec<UnwindEntry>>,
     landing_pads: OnceLock<LandingPads>,
 }
@@ -62,13 +65,18 @@ impl<'a> LoadedImage<'a> {
         }
         sections.retain(|section| !section.range.is_empty());
         let arch = arch::of(&image.file);
-        let mut ranges: Vec<&Range<Address>> = sections.iter().map(|section| &section.range).collect();
-        ranges.sort_by_key(|range| range.start);
-        let has_overlays = ranges.windows(2).any(|pair| pair[1].start < pair[0].end);
+        let mut by_address: Vec<usize> = (0..sections.len()).collect();
+        by_address.sort_by_key(|place| sections[*place].range.start);
+        let has_overlays =
+            by_address.windows(2).any(|pair| sections[pair[1]].range.start < sections[pair[0]].range.end);
+        let got_names: [&[u8]; 2] = [b".got.plt", b".got"];
+        let got = got_names.iter().find_map(|name| sections.iter().find(|section| section.name == *name));
         LoadedImage {
             image,
             arch,
+            got: got.map(|section| section.range.start),
             sections,
+            by_address,
             has_overlays,
             unwind_entries: OnceLock::new(),
             landing_pads: OnceLock::new(),
@@ -81,9 +89,17 @@ impl<'a> LoadedImage<'a> {
 
     /// The section that holds `address`, unless overlays put several there.
     pub fn section_at(&self, address: Address) -> Option<&LoadedSection<'a>> {
+        if !self.has_overlays {
+            let earlier = self.by_address.partition_point(|place| self.sections[*place].range.start <= address);
+            return Some(&self.sections[*self.by_address[..earlier].last()?]).filter(|last| address < last.range.end);
+        }
         let mut holders = self.sections.iter().filter(|section| section.range.contains(&address));
         let holder = holders.next()?;
-        if self.has_overlays && holders.next().is_some() { None } else { Some(holder) }
+        if holders.next().is_some() { None } else { Some(holder) }
+    }
+
+    pub fn has_overlays(&self) -> bool {
+        self.has_overlays
     }
 
     pub fn memory(&self, address: Address) -> Option<Memory<'a>> {
@@ -104,9 +120,7 @@ impl<'a> LoadedImage<'a> {
 
     /// The address that GOT-relative operands count from.
     pub fn got(&self) -> Option<Address> {
-        let names: [&[u8]; 2] = [b".got.plt", b".got"];
-        let table = names.iter().find_map(|name| self.sections.iter().find(|section| section.name == *name))?;
-        Some(table.range.start)
+        self.got
     }
 
     pub fn unwind_entries(&self) -> &[UnwindEntry] {

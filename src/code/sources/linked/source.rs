@@ -158,8 +158,7 @@ impl<'a> LinkedSource<'a> {
 
     /// The symbols that could name a function at `start`. There are none where overlays share the address.
     fn symbols_at(&self, start: Address) -> impl Iterator<Item = Name<'a>> {
-        let mut holders = self.code.iter().filter(|section| section.code.range().contains(&start));
-        let only = holders.next().filter(|_| holders.next().is_none());
+        let only = self.code_at(start).map(|place| &self.code[place]);
         let here =
             only.map_or(&[][..], |section| within(&section.symbols, &(start..start + 1), |(address, _)| *address));
         let is_name = |index: &SymbolIndex| {
@@ -169,7 +168,20 @@ impl<'a> LinkedSource<'a> {
     }
 
     fn code_section(&self, index: SectionIndex) -> Option<&CodeSection<'a>> {
-        self.code.iter().find(|section| section.index == index)
+        Some(&self.code[self.place_of(index)?])
+    }
+
+    fn place_of(&self, index: SectionIndex) -> Option<usize> {
+        self.code.binary_search_by_key(&index, |section| section.index).ok()
+    }
+
+    /// The place in `code` of the only section that has code at `address`.
+    fn code_at(&self, address: Address) -> Option<usize> {
+        if !self.loaded.has_overlays() {
+            return self.place_of(self.loaded.section_at(address)?.index);
+        }
+        let mut holders = (0..self.code.len()).filter(|place| self.code[*place].code.range().contains(&address));
+        holders.next().filter(|_| holders.next().is_none())
     }
 
     fn data_symbol_at(&self, section: SectionIndex, address: Address) -> Option<Symbolic<'a>> {
@@ -239,13 +251,8 @@ impl Source for LinkedSource<'_> {
     }
 
     fn function_at(&self, address: Address) -> Option<FunctionBounds<'_>> {
-        let sections = self.code.iter().zip(&self.function_indices);
-        let mut holders = sections.filter(|(section, _)| section.code.range().contains(&address));
-        let (section, index) = holders.next()?;
-        if holders.next().is_some() {
-            return None;
-        }
-        index.find(&section.functions, address).cloned()
+        let place = self.code_at(address)?;
+        self.function_indices[place].find(&self.code[place].functions, address).cloned()
     }
 
     fn aliases(&self, start: Address, name: Name) -> Vec<Name<'_>> {
@@ -302,8 +309,7 @@ impl Source for LinkedSource<'_> {
     }
 
     fn got_slot(&self, address: Address) -> Option<Name<'_>> {
-        let table =
-            self.loaded.sections.iter().find(|section| section.range.contains(&address) && is_got(section.name))?;
+        let table = self.loaded.section_at(address).filter(|section| is_got(section.name))?;
         if let Some(name) = stubs::slot_symbol(&self.loaded, &self.dynamic, address) {
             return Some(Name::Text(name));
         }
@@ -340,7 +346,7 @@ impl Source for LinkedSource<'_> {
                 .filter_map(|reloc| reloc.addend.map(|addend| addend as u64).or_else(|| word_at(Address(reloc.offset))))
                 .chain(dynamic.relr_places().filter_map(word_at));
             for target in pointers.map(|pointer| arch.code_address(Address(pointer))) {
-                if self.code.iter().any(|section| section.code.range().contains(&target)) {
+                if self.code_at(target).is_some() {
                     labels.in_data.push(target);
                 }
             }
