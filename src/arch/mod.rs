@@ -46,7 +46,7 @@ pub use self::generic::NoDecoder;
 pub use self::instruction::{Code, Flow, Instruction, InstructionSet, RelativeOperand};
 pub use self::relocation::{FieldValue, GotAccess, RelocClass, Rewrite, Role};
 pub use self::rewriter::Rewriter;
-pub use self::shrinker::{Piece, Shrinker, Shrinking};
+pub use self::shrinker::{Shrinkable, Shrinker, Shrinking};
 use crate::format::Binary;
 
 /// The file's CPU. This is the one place that chooses among them.

@@ -14,19 +14,19 @@ pub enum Shrinking {
 
 /// Instructions of an input section that a linker may shorten or delete.
 #[derive(Clone, Copy, Debug)]
-pub struct Piece {
+pub struct Shrinkable {
     pub offset: u64,
     pub length: u64,
     /// The relocation that allows it.
     pub kind: RelocationType,
-    /// The offset of an earlier piece that has to go before this one can.
+    /// The offset of an earlier shrinkable that has to go before this one can.
     pub leader: Option<u64>,
 }
 
 pub trait Shrinker: Sync {
-    /// The pieces of a section with these sorted `relocs`. They are sorted too, disjoint, and inside `bytes`.
-    fn pieces(&self, relocs: &[Reloc], bytes: &[u8]) -> Vec<Piece>;
+    /// The shrinkables of a section with these sorted `relocs`. They are sorted too, disjoint, and inside `bytes`.
+    fn shrinkables(&self, relocs: &[Reloc], bytes: &[u8]) -> Vec<Shrinkable>;
 
-    /// The lengths that a piece may have in the output, given what is there, and whether its leader was kept.
-    fn lengths(&self, piece: &Piece, bytes: Rewrite, is_leader_kept: Option<bool>) -> [Option<u64>; 3];
+    /// The lengths that a shrinkable may have in the output, given what is there, and whether its leader was kept.
+    fn lengths(&self, shrinkable: &Shrinkable, bytes: Rewrite, is_leader_kept: Option<bool>) -> [Option<u64>; 3];
 }

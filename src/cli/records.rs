@@ -136,8 +136,6 @@ impl Records {
             }
             write_table::<R>(out, &reader, &records, source_of)?;
         }
-        // The process is about to end, which frees the names faster.
-        std::mem::forget(reader);
         let what = format!("no {} match", R::NAME);
         Ok(QueryStatus::found_if(!records.is_empty(), || self.subject.not_found(&map, &what)))
     }

@@ -41,8 +41,9 @@ impl<'a> Binary<'a> {
         data.starts_with(&elf::ELFMAG)
     }
 
+    /// A file whose header is damaged counts too, so that reading it says what is wrong.
     pub fn is_object(data: &[u8]) -> bool {
-        Binary::identify(data).is_some_and(|heading| heading.kind == FileKind::Object)
+        Binary::identify(data).map_or(Binary::is_known(data), |heading| heading.kind == FileKind::Object)
     }
 
     /// Reads only the file's first bytes.
@@ -237,6 +238,17 @@ impl<'a> Binary<'a> {
     /// Whether the linker takes the section apart, so that no run of the output's bytes stands for it.
     pub fn is_rebuilt(&self, section: &Section) -> bool {
         section.traits.is_merged || super::elf::is_rebuilt(self.section_name(section))
+    }
+
+    /// Whether a linker could have put an input section of this name into this section of its output.
+    pub fn may_hold(&self, output: &Section, input_name: &[u8]) -> bool {
+        super::elf::may_hold(self.section_name(output), input_name)
+    }
+
+    /// Whether a linked file has kept its local symbols.
+    pub fn names_local_symbols(&self) -> bool {
+        // Stripping local symbols takes the names of source files with it. Linkers add a nameless one of their own.
+        self.symbols().any(|(_, symbol)| symbol.kind == SymbolKind::File && !self.symbol_name(&symbol).is_empty())
     }
 
     /// The COMDAT groups of an object.

@@ -1,5 +1,7 @@
 //! A linked file: what is at an address, and where an address is in the file.
 
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::OnceLock;
 
 use anyhow::{Result, ensure};
@@ -116,6 +118,20 @@ impl<'a> Image<'a> {
 
     pub fn build_id(&self) -> Option<&'a [u8]> {
         self.note(b"GNU", elf::NT_GNU_BUILD_ID.0)
+    }
+
+    /// Whether a shared library holds this path as its own name, for want of a soname.
+    pub fn names_itself(&self, path: &Path) -> bool {
+        let file = &self.file;
+        let Some((strings, _)) = file.sections_named(b".dynstr").next() else { return false };
+        let mut strings = file.contents(strings).unwrap_or_default().split(|byte| *byte == 0);
+        file.sections_named(b".gnu.version_d").next().is_some()
+            && strings.any(|text| text == path.as_os_str().as_bytes())
+    }
+
+    /// Whether more symbols would move the code, because the table of sections comes before it.
+    pub fn has_headers_before_code(&self) -> bool {
+        self.code_sections().any(|(_, section)| self.file.section_headers_offset() < section.offset)
     }
 
     /// Where a slice of this file starts in it.

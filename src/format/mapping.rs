@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use memmap2::{Mmap, UncheckedAdvice};
+use memmap2::Mmap;
 
 /// What makes two paths the same file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,11 +40,6 @@ impl Mapping {
         let file = File::open(path)?;
         // SAFETY: like the linker, we rely on nobody truncating a file while it is being read.
         Ok(Mapping(unsafe { Mmap::map(&file) }?))
-    }
-
-    pub fn release_pages(&self) {
-        // SAFETY: the mapping is shared and read-only, so the next read gets the same bytes from the file.
-        let _ = unsafe { self.0.unchecked_advise(UncheckedAdvice::DontNeed) };
     }
 }
 

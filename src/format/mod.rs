@@ -11,6 +11,8 @@ pub use binary::Binary;
 pub use elf::DynamicRelocations;
 #[cfg(feature = "programs")]
 pub use elf::GOT_SYMBOL;
+#[cfg(feature = "programs")]
+pub use elf::disguise::{disguise, reveal};
 pub use elf::reservation::reservation;
 pub use elf::room::{Room, TABLE_SECTION};
 pub use image::Image;
@@ -26,3 +28,5 @@ pub use mapping::{FileId, Mapping};
 pub fn is_bitcode(data: &[u8]) -> bool {
     data.starts_with(b"BC\xc0\xde")
 }
+#[cfg(test)]
+pub use elf::toy_linker;

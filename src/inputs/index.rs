@@ -8,7 +8,7 @@ use super::ids::{NameId, ObjectIndex, SectionId};
 use super::indexed_object::{IndexedObject, SECTION_PREFIX};
 use super::input::Input;
 use super::object::Object;
-use crate::format::{Binary, Binding, Group, Section, SectionIndex, Symbol, SymbolKind};
+use crate::format::{Binding, Group, Section, SectionIndex, Symbol, SymbolKind};
 use crate::map::readable;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -198,9 +198,20 @@ impl<'a> Index<'a> {
         self.object(id.object)?.group(id.section)
     }
 
+    /// The symbols of a section that would say where it is, if they were found in the output.
+    pub fn names_in(&self, id: SectionId) -> impl Iterator<Item = (NameId, Symbol)> {
+        self.object(id.object).into_iter().flat_map(move |indexed| {
+            indexed.object.symbols_in(id.section).filter_map(|(_, index, symbol)| Some((indexed.name(index)?, symbol)))
+        })
+    }
+
+    pub fn describe_object(&self, object: ObjectIndex) -> String {
+        readable(&self.input(object).name).into_owned()
+    }
+
     /// The section as a linker would print it.
     pub fn describe(&self, id: SectionId) -> String {
-        format!("{}:({})", readable(&self.input(id.object).name), readable(self.section_name(id)))
+        format!("{}:({})", self.describe_object(id.object), readable(self.section_name(id)))
     }
 
     pub fn name_count(&self) -> usize {
@@ -214,20 +225,6 @@ impl<'a> Index<'a> {
     pub fn find(&self, name: &[u8]) -> Option<NameId> {
         let version = memchr::memchr(b'@', name).unwrap_or(name.len());
         self.ids.get(&name[..version]).copied()
-    }
-
-    /// Finds the name of an output symbol. Linkers list symbols much as they first meet them, and so names are
-    /// numbered: trying those after the `previous` symbol's spares most lookups their cache misses.
-    pub fn find_after(&self, previous: Option<NameId>, file: &Binary, symbol: &Symbol) -> Option<NameId> {
-        const GUESSES: usize = 8;
-        if let Some(previous) = previous {
-            for position in previous.index() + 1..self.names.len().min(previous.index() + 1 + GUESSES) {
-                if file.is_named(symbol, self.names[position]) {
-                    return Some(NameId::new(position));
-                }
-            }
-        }
-        self.ids.get(file.unversioned_name(symbol).0).copied()
     }
 
     #[inline]

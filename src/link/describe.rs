@@ -6,12 +6,12 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
-use super::evidence::PlacedMarks;
 use super::options::Options;
+use super::proof::Proof;
 use super::report::{Outcome, Report, Tally};
 use crate::format::{Address, Image, Room};
+use crate::inputs::tidy;
 use crate::linker::Invocation;
-use crate::linker::inputs::tidy;
 use crate::map::binary::Layout;
 use crate::map::embedded::{Form, without_names};
 use crate::map::{Chunks, Document, Status, Strings, Tables, Text, compact, identity};
@@ -53,11 +53,11 @@ impl Description {
     pub fn new(
         invocation: &Invocation,
         options: &Options,
-        proof: PlacedMarks,
+        proof: Proof,
         image: &Image,
         report: &mut Report,
     ) -> Result<Description> {
-        let PlacedMarks { survey, placement, mut shortfalls } = proof;
+        let Proof { survey, placement, mut shortfalls } = proof;
         for problem in &survey.problems {
             shortfalls.push(format!("{problem}; any marks there are missing"));
         }
@@ -86,8 +86,6 @@ impl Description {
         marks.append(&mut selected);
         let reserving_macro = survey.reserving_macro;
         let has_reservation = reserving_macro.is_some() || Room::find(image).is_some();
-        // The process is about to end, which frees them faster.
-        std::mem::forget((survey, placement));
         if marks.is_empty() && !options.analyses_code() && !has_reservation {
             return Ok(Description { shortfalls, ..Description::default() });
         }

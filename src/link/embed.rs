@@ -1,6 +1,5 @@
 //! The table inside the program: making room for it, and patching it in.
 
-use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
@@ -12,10 +11,9 @@ use super::describe::Description;
 use super::options::Options;
 use super::report::Report;
 use super::run::{FinishedLink, Session, Streams, run_linker};
-use crate::format::{Address, Binary, Image, Mapping, Room, Section};
-use crate::linker::arguments::{INPUT, Item, with_path};
-use crate::linker::inputs::ScriptEffects;
-use crate::linker::{Arguments, Family, MemoryFile, RemoveOnDrop, cache};
+use crate::format::{Address, Image, Room};
+use crate::inputs::Inputs;
+use crate::linker::{Arguments, MemoryFile, RemoveOnDrop, cache};
 use crate::map::Tables;
 use crate::map::embedded::{self, Form};
 
@@ -58,22 +56,15 @@ pub(super) fn missing_room(description: &Description, options: &Options, relinks
 /// Repeats the link that made `image`, with an object that adds `size` bytes of room.
 pub(super) fn relink_with_room<'s>(
     session: Session<'s>,
-    scripts: &ScriptEffects,
+    inputs: &Inputs,
     image: &Image,
     size: u64,
     report: &mut Report,
 ) -> Result<FinishedLink<'s>> {
     let invocation = session.invocation;
     let object = lasting_file(session, ".o", &embedded::reservation(image, size)?)?;
-    // The user's list of dependencies must not name our object.
-    let arguments = invocation.parse(invocation.arguments.without(|item| item.is(&["dependency-file", "reproduce"])));
-    let mut words = arguments.words.clone();
-    words.insert(place_for_an_object(&arguments), OsString::from(object));
-    if invocation.identity.family == Family::Lld
-        && let Some(script) = script_to_follow_the_code(scripts, image)
-    {
-        words.push(with_path("--script=", &lasting_file(session, ".ld", &script)?));
-    }
+    let keep_file = |suffix: &str, contents: &[u8]| lasting_file(session, suffix, contents);
+    let words = invocation.dialect.with_room(invocation, inputs, image, &object, &keep_file)?;
 
     report.say("linking again, with room for the table");
     // The user has seen this link's messages once.
@@ -98,34 +89,6 @@ pub(super) fn file_for_stdout(options: &Options, arguments: &Arguments) -> Resul
     let prints_layout = arguments.has(&["M", "print-map", "cref", "print-memory-usage"])
         || arguments.last(&["Map"]).is_some_and(|item| matches!(item.bytes(), b"-" | b"/dev/stdout"));
     Ok(if options.embed && prints_layout { Some(MemoryFile::new()?) } else { None })
-}
-
-/// lld puts a section that the user's script does not name after one like it. Where there is none, and no memory
-/// region to keep to, it goes before the code, and takes the address that the script meant for that.
-fn script_to_follow_the_code(scripts: &ScriptEffects, image: &Image) -> Option<Vec<u8>> {
-    let is_constant_data =
-        |section: &Section| section.has_program_bytes() && !section.is_code() && !section.is_writable();
-    if !scripts.has_layout || scripts.has_regions || image.loaded.iter().any(|(_, section)| is_constant_data(section)) {
-        return None;
-    }
-    let (_, code) = image.code_sections().last()?;
-    let name = image.file.section_name(code);
-    Some([b"SECTIONS { ldmark_table : { KEEP(*(ldmark_table)) } } INSERT AFTER ", name, b";"].concat())
-}
-
-/// The position among the words at which one more object is read as an object, and linked for certain. Options and
-/// scripts can switch to raw data or to optional objects, so that is right after the first plain object. Going before
-/// it would change the file from which some linkers take the program's flags.
-fn place_for_an_object(arguments: &Arguments) -> usize {
-    let is_object = |item: &Item| {
-        let file = Mapping::open(&arguments.locate(item.path()));
-        file.is_ok_and(|file| Binary::is_object(&file))
-    };
-    match arguments.items.iter().find(|item| item.is(&[INPUT, "library", "format", "start-lib"])) {
-        Some(first) if first.key == INPUT && is_object(first) => first.words.end,
-        Some(first) => first.words.start,
-        None => arguments.words.len(),
-    }
 }
 
 /// Writes the table into its room, if there is one. Returns the program's build ID as it is afterwards.

@@ -1,22 +1,17 @@
 //! The wrapper's pipeline: what happens between a call of `ld` and its exit.
 //!
-//! 1. Calls that make no program go straight to the real linker.
-//! 2. The linker runs, and meanwhile the inputs are searched for marks (`run`, `survey`).
-//! 3. The marked sections are placed, with a private second link as the last resort (`evidence`, `private`).
-//! 4. The marks and tables are worked out (`describe`).
-//! 5. They are written into the program, after linking again if it lacks the room (`embed`), and beside it (`sidecar`).
+//! [`link`] sorts out the calls that make no program, and the rest is [`link_and_publish`] and then [`publish`].
 
 mod describe;
 mod effects;
 mod embed;
-mod evidence;
-mod facts;
 mod guard;
 pub mod options;
 pub mod out_of_memory;
 mod parallel_write;
 mod partial;
 mod private;
+mod proof;
 mod report;
 mod run;
 mod side_files;
@@ -40,10 +35,9 @@ pub use self::report::{Outcome, Report, Tally};
 use self::run::{FinishedLink, Session, Streams};
 use self::sidecar::Sidecar;
 use crate::format::{Image, Mapping};
-use crate::linker::arguments::OptionNames;
+use crate::inputs::InputFiles;
 use crate::linker::cleanup::UnfinishedOutput;
-use crate::linker::inputs::InputFiles;
-use crate::linker::{Arguments, Invocation, Linker, Scratch, process, response};
+use crate::linker::{Arguments, Invocation, Linker, OptionNames, Scratch, dialect, process, response};
 
 /// A link can change how much room its own table needs, but not for long.
 const MOST_RELINKS: u32 = 3;
@@ -57,7 +51,8 @@ pub fn link(called_as: &Path, words: Vec<OsString>, must_return: bool, report: &
     let is_verbatim = linkers_words.len() == expansion.words.len() && !expansion.consumed_a_pipe;
     let verbatim = is_verbatim.then_some(words);
     let linker = Linker::find(called_as, options.linker.as_deref())?;
-    let arguments = Arguments::parse(linkers_words, &OptionNames::default());
+    let dialect = dialect::of(&linker.path, &linkers_words);
+    let arguments = dialect.parse(linkers_words, &OptionNames::default());
     let scratch = Scratch::default();
 
     if Linker::depth() > 0 || arguments.is_probe() {
@@ -66,33 +61,29 @@ pub fn link(called_as: &Path, words: Vec<OsString>, must_return: bool, report: &
     report.output = Some(arguments.output());
     report.settings.clone_from(&options.settings);
     report.note_effects(|setting| setting.names_output(&arguments.output()));
-    if let Some(outcome) = reason_to_pass_through(&arguments, &options) {
+    if let Some(outcome) = reason_to_pass_through(&linker, &arguments, &options) {
         report.outcome = outcome;
         return pass_through(&linker, &verbatim.unwrap_or(arguments.words), must_return, &scratch);
     }
-    let invocation = Invocation::new(linker, arguments, verbatim)?;
+    let invocation = Invocation::new(linker, dialect, arguments, verbatim)?;
     report.output = Some(invocation.arguments.output());
     out_of_memory::prepare(&invocation, &options);
     report.is_verbose = options.verbose;
     report.say(format_args!("the real linker is {}", invocation.linker.path.display()));
     report.say(format_args!("it calls itself {:?}", invocation.identity.version));
 
-    let files = InputFiles::new(&invocation.pipes);
+    let files = InputFiles::new(invocation.pipes.all());
     let session = Session { invocation: &invocation, options: &options, files: &files, scratch: &scratch };
-    let status = if invocation.arguments.is_partial() {
+    if invocation.arguments.is_partial() {
         report.outcome = Outcome::Partial;
-        partial::link(&invocation, &options, &files, &scratch, report)
-    } else {
-        link_and_publish(session, report)
-    };
-    // The process is about to end, which unmaps thousands of files faster.
-    std::mem::forget(files);
-    status
+        return partial::link(session, report);
+    }
+    link_and_publish(session, report)
 }
 
-fn reason_to_pass_through(arguments: &Arguments, options: &Options) -> Option<Outcome> {
+fn reason_to_pass_through(linker: &Linker, arguments: &Arguments, options: &Options) -> Option<Outcome> {
     let output = arguments.output();
-    if arguments.is_partial() && !arguments.collects() && !options.checks_partial_links() {
+    if arguments.is_partial() && !partial::may_collect(linker, arguments) && !options.checks_partial_links() {
         Some(Outcome::Partial)
     } else if output.metadata().is_ok_and(|metadata| !metadata.is_file()) {
         Some(Outcome::NoProgram)
@@ -130,7 +121,7 @@ fn link_and_publish(session: Session, report: &mut Report) -> Result<ExitStatus>
         }
     } else if !is_linked_file(&output)? {
         if session.options.insists() {
-            report.warn("this is not a linked ELF file, so it has no map; link to ELF, and convert that with objcopy");
+            report.warn("this is raw code or of an unknown format, so it has no map; link to the usual format, and convert that with objcopy");
         }
     } else {
         let published = run.and_then(|run| guarded(|| publish(session, run, &sidecar, old_maps, report)));
@@ -162,12 +153,12 @@ fn publish<'s>(
     for relinks in 0..=MOST_RELINKS {
         let file = Mapping::open(&output)?;
         let image = Image::parse(&file)?;
-        let opened = run.opened.take().unwrap_or_default();
-        let scripts = run.survey.inputs.scripts.clone();
-        let proof = evidence::gather(session, run, !opened.is_empty(), &image, report)?;
+        let opened = std::mem::take(&mut run.opened);
+        let inputs = run.survey.inputs.clone();
+        let proof = proof::prove(session, run, &image, report)?;
         let mut description = Description::new(invocation, options, proof, &image, report)?;
         if let Some(missing) = embed::missing_room(&description, options, relinks)? {
-            run = embed::relink_with_room(session, &scripts, &image, missing, report)?;
+            run = embed::relink_with_room(session, &inputs, &image, missing, report)?;
             continue;
         }
         description.judge(options, report)?;
@@ -176,23 +167,16 @@ fn publish<'s>(
         if description.has_content(options) {
             description.set_build_id(&build_id);
             sidecar.warn_if_nameless(report);
+            // Freeing the pages of a large old map takes long, so it is held open until there is other work to do
+            // meanwhile. That takes 16% off the benchmark `llvm/everything`.
             let mut write = || sidecar.write(&mut description, &opened);
             if options.analyses_code() {
-                // These would otherwise hold up the process's exit, when only one core can work.
-                let release = || {
-                    drop(old_maps);
-                    files.release_pages();
-                    file.release_pages();
-                };
-                rayon::join(release, write).1?;
+                rayon::join(|| drop(old_maps), write).1?;
             } else {
-                drop(old_maps);
                 write()?;
             }
             report.lap("writing the map");
         }
-        // The process is about to end, and that frees a large map faster than dropping it.
-        std::mem::forget((description, image));
         return Ok(());
     }
     bail!("the linker does not keep the table's section; add KEEP(*(ldmark_table)) to the script")

@@ -192,8 +192,12 @@ impl Options {
     /// The globs of `require` that match no live mark.
     pub fn unmet_requirements(&self, map: &Document) -> Vec<&str> {
         let mut unmet = Vec::new();
+        if self.required.is_empty() {
+            return unmet;
+        }
+        let live = map.live_marks().iter().map(|mark| map.bytes(mark.name)).collect();
         for (text, globs) in &self.required {
-            if !map.live_marks().iter().any(|mark| globs.matches(map.bytes(mark.name))) {
+            if !globs.matches_any(&live) {
                 unmet.push(text.as_str());
             }
         }

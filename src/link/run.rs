@@ -10,11 +10,9 @@ use super::guard::guarded;
 use super::options::Options;
 use super::report::Report;
 use super::survey::Survey;
-use super::{embed, facts, workers};
+use super::{embed, workers};
 use crate::format::{Binary, Mapping};
-use crate::inputs::Index;
-use crate::linker::dependency_file::DependencyFile;
-use crate::linker::inputs::{InputFiles, Inputs, confirm, predict};
+use crate::inputs::{InputFiles, Inputs, confirm};
 use crate::linker::lto::{self, Capture, Catch};
 use crate::linker::{AddedFlags, Arguments, Invocation, MemoryFile, Scratch, process};
 
@@ -38,8 +36,10 @@ pub(super) struct FinishedLink<'s> {
     /// As the user gave them, or with our reservation.
     pub arguments: Arguments,
     pub survey: Survey<'s>,
-    /// The linker's own list of the files that it read, if it gave one.
-    pub opened: Option<Vec<PathBuf>>,
+    /// The linker's own list of the files that it read.
+    pub opened: Vec<PathBuf>,
+    /// Whether it gave that list.
+    pub has_input_list: bool,
     pub catch: Catch,
 }
 
@@ -51,15 +51,16 @@ pub(super) fn run_linker<'s>(
     report: &mut Report,
 ) -> Result<(ExitStatus, Result<FinishedLink<'s>>)> {
     let Session { invocation, options, files, scratch } = session;
+    let dialect = invocation.dialect;
     // How to keep the objects of link-time optimisation depends on the bitcode, so that cannot wait.
     let mut predicted = None;
     if lto::may_read_bitcode(invocation) {
         workers::start();
-        predicted = Some(guarded(|| Ok(predict(&arguments, files)))?);
+        predicted = Some(guarded(|| Ok(dialect.predict_inputs(&arguments, files)))?);
     }
     let mut added = AddedFlags::default();
     let capture = Capture::plan(invocation, &arguments, predicted.as_ref(), &mut added, scratch)?;
-    let dependency_file = DependencyFile::request(invocation, &arguments, &mut added);
+    let input_list = dialect.request_input_list(invocation, &arguments, &mut added);
     let mut command = invocation.command(&capture.words, &added, scratch)?;
     if let Streams::Logged(log) = streams {
         command.stdout(log.writer()?).stderr(log.writer()?);
@@ -71,18 +72,14 @@ pub(super) fn run_linker<'s>(
     report.lap("before the link");
 
     let take_survey = |inputs: Inputs<'s>| {
-        let facts = facts::of(&arguments, &invocation.identity, &inputs);
+        let facts = dialect.facts(invocation, &arguments, &inputs);
         Survey::new(inputs, options, &facts)
     };
     let (status, early) = process::run_beside(&mut command, |linker| {
         workers::start_beside(linker);
         guarded(|| {
-            let inputs = predicted.unwrap_or_else(|| predict(&arguments, files));
+            let inputs = predicted.unwrap_or_else(|| dialect.predict_inputs(&arguments, files));
             let survey = take_survey(inputs.clone());
-            // Placing a few marks needs few of the pages that finding them took.
-            if survey.as_ref().is_ok_and(|survey| !survey.index().is_some_and(Index::is_whole)) {
-                files.release_pages();
-            }
             Ok((inputs, survey))
         })
     })?;
@@ -94,10 +91,17 @@ pub(super) fn run_linker<'s>(
     let run = guarded(|| {
         anyhow::ensure!(status.success(), "the link failed");
         let (mut inputs, survey) = early?;
-        let opened = dependency_file.read(invocation);
+        let opened = input_list.and_then(|list| list.read(invocation, files));
         let (has_changed, catch) = correct_inputs(session, &capture, opened.as_deref(), &mut inputs)?;
         let survey = if has_changed { take_survey(inputs)? } else { Survey { inputs, ..survey? } };
-        Ok(FinishedLink { arguments: arguments.clone(), survey, opened, catch })
+        let has_input_list = opened.is_some();
+        Ok(FinishedLink {
+            arguments: arguments.clone(),
+            survey,
+            opened: opened.unwrap_or_default(),
+            has_input_list,
+            catch,
+        })
     });
     Ok((status, run))
 }

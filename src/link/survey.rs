@@ -5,8 +5,7 @@ use rayon::prelude::*;
 
 use super::options::Options;
 use crate::format::Binary;
-use crate::inputs::{Index, Input, Linkage, Object, ObjectIndex, SectionId};
-use crate::linker::inputs::Inputs;
+use crate::inputs::{Index, Input, Inputs, Linkage, Object, ObjectIndex, SectionId};
 use crate::map::{Tables, embedded, readable};
 use crate::place::{Extent, Facts, Goal, Scope};
 use crate::scan::Site;
@@ -83,13 +82,24 @@ impl<'f> Survey<'f> {
         self.goal.extent != Extent::MarkedSections || !self.marks.is_empty()
     }
 
-    /// Makes the index cover every input. Returns false if it did already.
-    pub fn widen_index(&mut self) -> bool {
-        if self.index().is_some_and(Index::is_whole) {
-            return false;
+    pub fn is_whole(&self) -> bool {
+        self.index().is_some_and(Index::is_whole)
+    }
+
+    /// Makes the index cover every input.
+    pub fn widen(&mut self) {
+        match &mut self.scope {
+            Some(scope) => scope.widen(),
+            None => self.scope = Some(Scope::whole(&self.inputs.objects)),
         }
-        self.scope = Some(Scope::whole(&self.inputs.objects));
-        true
+    }
+
+    /// With no list of the inputs, only the output can show that none was missed.
+    pub fn require_every_byte(&mut self) {
+        if self.goal.extent == Extent::MarkedSections {
+            self.goal.extent = Extent::EveryByte;
+        }
+        self.widen();
     }
 }
 

@@ -8,8 +8,9 @@
 use std::ffi::OsString;
 use std::process::Stdio;
 
-use super::arguments::{Arguments, OptionNames, split_flavor, with_path};
+use super::arguments::{Arguments, split_flavor, with_path};
 use super::cache::CacheEntry;
+use super::option_names::OptionNames;
 use super::process::started_as_for_a_link;
 use super::real::Linker;
 use super::stamp::FileStamp;
@@ -83,7 +84,9 @@ impl Identity {
     }
 
     pub fn can_fold(&self) -> bool {
-        self.options.is_empty() || self.options.contains("icf")
+        // wild lists the option and ignores it, and so has no way to print what it folds.
+        let ignores_it = self.family == Family::Wild && !self.options.contains("print-icf-sections");
+        self.options.is_empty() || self.options.contains("icf") && !ignores_it
     }
 }
 

@@ -6,6 +6,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use super::arguments::{Arguments, split_flavor};
+use super::dialect::Dialect;
 use super::identity::Identity;
 use super::pipes::Pipes;
 use super::real::Linker;
@@ -13,6 +14,7 @@ use super::temporary::Scratch;
 
 pub struct Invocation {
     pub linker: Linker,
+    pub dialect: &'static dyn Dialect,
     pub identity: Identity,
     pub arguments: Arguments,
     pub pipes: Pipes,
@@ -29,17 +31,22 @@ pub struct AddedFlags {
 }
 
 impl Invocation {
-    /// Asks the linker what it is, and reads `arguments` again in its dialect.
-    pub fn new(linker: Linker, arguments: Arguments, verbatim: Option<Vec<OsString>>) -> Result<Invocation> {
+    /// Asks the linker what it is, and reads `arguments` again with the options that it has.
+    pub fn new(
+        linker: Linker,
+        dialect: &'static dyn Dialect,
+        arguments: Arguments,
+        verbatim: Option<Vec<OsString>>,
+    ) -> Result<Invocation> {
         let identity = Identity::of(&linker, &arguments);
-        let arguments = Arguments::parse(arguments.words, &identity.options);
+        let arguments = dialect.parse(arguments.words, &identity.options);
         let pipes = Pipes::drain(&arguments)?;
-        Ok(Invocation { linker, identity, arguments, pipes, verbatim })
+        Ok(Invocation { linker, dialect, identity, arguments, pipes, verbatim })
     }
 
     /// Reads an edited command line.
     pub fn parse(&self, words: Vec<OsString>) -> Arguments {
-        Arguments::parse(words, &self.identity.options)
+        self.dialect.parse(words, &self.identity.options)
     }
 
     /// Whether the linker saves its command line, in the output or beside it, so that any flag of ours would show.

@@ -38,6 +38,10 @@ impl Pipes {
         Ok(pipes)
     }
 
+    pub fn all(&self) -> &[(PathBuf, Arc<[u8]>)] {
+        &self.0
+    }
+
     pub fn contents(&self, path: &Path) -> Option<&[u8]> {
         let (_, contents) = self.0.iter().find(|(known, _)| known == path)?;
         Some(contents)

@@ -105,7 +105,7 @@ impl Linker {
     }
 
     /// The program's text, if it is a script.
-    pub(super) fn script_text(&self) -> Option<Vec<u8>> {
+    pub fn script_text(&self) -> Option<Vec<u8>> {
         if !is_script(&self.path) {
             return None;
         }

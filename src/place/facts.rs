@@ -13,7 +13,7 @@ pub enum Folding {
     Requested,
 }
 
-/// What the command line and the linker say. Each fact only narrows what the output's bytes leave open.
+/// What the command line and the linker say. `Guarantees` works out what follows from that.
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
     pub folding: Folding,
@@ -27,43 +27,16 @@ pub struct Facts {
     pub wrapped: Vec<Vec<u8>>,
     /// Names that the command line or a script sets, so that they say nothing about their definitions.
     pub assigned: Vec<Vec<u8>>,
-    /// The symbol at which the program starts, if it is not `_start`.
+    /// The symbol at which the program starts, where that is known.
     pub entry: Option<Vec<u8>>,
     /// A wrapper, or a linker that we do not know, may act on options that we have not seen.
     pub has_hidden_options: bool,
     /// The linker's list has the inputs in the order of the command line, so no hidden option changed that.
     pub is_order_confirmed: bool,
+    /// The linker lists each object's global symbols together.
+    pub lists_globals_by_object: bool,
     /// Some input could not be read, so any section may have a rival that we do not know.
     pub has_unknown_inputs: bool,
-}
-
-impl Facts {
-    pub(super) fn may_fold(&self) -> bool {
-        match self.folding {
-            Folding::Impossible => false,
-            Folding::Possible => self.has_hidden_options,
-            Folding::Requested => true,
-        }
-    }
-
-    /// Whether a script may decide the layout, be it one that a wrapper added.
-    pub(super) fn may_be_scripted(&self) -> bool {
-        self.scripted || self.has_hidden_options
-    }
-
-    /// Whether a name may have been set to another, by a statement or an option that we did not recognise.
-    pub(super) fn may_redirect(&self) -> bool {
-        self.may_be_scripted() || !self.assigned.is_empty()
-    }
-
-    pub(super) fn entry(&self) -> &[u8] {
-        self.entry.as_deref().unwrap_or(b"_start")
-    }
-
-    /// Whether every section of a linked object, outside a COMDAT group, has its own place in the output.
-    pub(super) fn keeps_every_section(&self) -> bool {
-        !(self.collects || self.may_be_scripted() || self.may_fold())
-    }
 }
 
 /// How much of the output's code has to be explained.

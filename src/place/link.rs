@@ -1,74 +1,99 @@
 //! The givens of one placement. Every step reads them, and none changes them.
 
-use anyhow::{Context, Result};
 use foldhash::HashSet;
 
-use super::evidence::Claim;
 use super::facts::{Extent, Facts, Goal};
-use super::fingerprints::Fingerprints;
-use super::masked::MaskedSection;
-use super::rivals::Scope;
+use super::guarantees::Guarantees;
+use super::linker_map::{LinkerMap, ResolvedMap};
+use super::placement::Placement;
 use crate::arch::{self, Arch};
-use crate::format::{Address, Binding, Image, SymbolKind};
+use crate::format::{Binary, Binding, Image, SectionIndex};
 use crate::inputs::{Definition, Index, Linkage, NameId, Provenance, SectionId};
-use crate::map::readable;
+
+/// What a private link tells about the user's. Its sections have the same addresses, and its code the same bytes.
+pub struct SecondLink<'s> {
+    pub output: &'s Binary<'s>,
+    pub map: Option<LinkerMap<'s>>,
+    /// If its data differs anywhere, the linker is not repeating itself, and no address of data carries over.
+    pub has_same_data: bool,
+}
 
 pub(super) struct Link<'l> {
     pub index: &'l Index<'l>,
-    pub fingerprints: Option<&'l Fingerprints<'l>>,
+    /// The user's own output. Bytes are compared with this and no other.
     pub image: &'l Image<'l>,
-    pub facts: &'l Facts,
+    pub second: Option<&'l SecondLink<'l>>,
+    pub map: Option<ResolvedMap<'l>>,
+    pub guarantees: Guarantees,
     pub goal: &'l Goal,
     pub arch: &'static dyn Arch,
-    /// The output names every function that is in it, local ones included.
-    pub has_all_symbols: bool,
+    pub entry: Option<NameId>,
     /// Names whose address in the output says nothing about their definitions.
     assigned: HashSet<NameId>,
     wrapped: HashSet<NameId>,
 }
 
 impl<'l> Link<'l> {
-    /// `distrusted` names count as assigned.
     pub fn new(
-        scope: &'l Scope<'l>,
+        index: &'l Index<'l>,
         image: &'l Image<'l>,
-        facts: &'l Facts,
+        second: Option<&'l SecondLink<'l>>,
+        facts: &Facts,
         goal: &'l Goal,
-        distrusted: &[NameId],
     ) -> Link<'l> {
-        let index = &scope.index;
-        let file = &image.file;
-        // Stripping local symbols takes the names of source files with it. Linkers add a nameless one of their own.
-        let names_a_source =
-            file.symbols().any(|(_, symbol)| symbol.kind == SymbolKind::File && !file.symbol_name(&symbol).is_empty());
-        let mut assigned: HashSet<NameId> = facts.assigned.iter().filter_map(|name| index.find(name)).collect();
-        assigned.extend(distrusted);
+        let symbols = second.map_or(&image.file, |second| second.output);
+        let guarantees = Guarantees::of(facts, symbols.names_local_symbols());
+        let map = second.and_then(|second| second.map.as_ref());
         Link {
             index,
-            fingerprints: scope.fingerprints.as_ref(),
             image,
-            facts,
+            second,
+            map: map.map(|map| ResolvedMap::new(map, index, guarantees.all_inputs)),
+            guarantees,
             goal,
-            arch: arch::of(file),
-            has_all_symbols: names_a_source && !facts.strips,
-            assigned,
+            arch: arch::of(&image.file),
+            entry: facts.entry.as_ref().and_then(|name| index.find(name)),
+            assigned: facts.assigned.iter().filter_map(|name| index.find(name)).collect(),
             wrapped: facts.wrapped.iter().filter_map(|name| index.find(name)).collect(),
         }
     }
 
-    pub fn masked(&self, id: SectionId) -> Result<MaskedSection<'l>> {
-        let indexed = self.index.object(id.object).context("it is not indexed");
-        let section = indexed.and_then(|indexed| MaskedSection::read(&indexed.object, id.section));
-        section.with_context(|| readable(&self.index.input(id.object).name).into_owned())
+    /// Takes these names to have been set to others.
+    pub fn distrust(&mut self, names: Vec<NameId>) {
+        self.assigned.extend(names);
     }
 
-    /// Whether every section that holds this one's bytes is indexed.
-    pub fn has_all_twins_of(&self, id: SectionId) -> bool {
-        self.index.is_whole() || self.fingerprints.is_some_and(|fingerprints| fingerprints.covers(id))
+    /// The file with the most symbols.
+    pub fn symbols(&self) -> &'l Binary<'l> {
+        self.second.map_or(&self.image.file, |second| second.output)
+    }
+
+    /// The linker's map, if it has any rows.
+    pub fn rows(&self) -> Option<&ResolvedMap<'l>> {
+        self.map.as_ref().filter(|map| map.has_rows())
+    }
+
+    /// Whether an address that the second link gives in this output section holds for the user's link.
+    pub fn carries_over(&self, output: SectionIndex) -> bool {
+        self.second.is_none_or(|second| second.has_same_data)
+            || self.image.file.section(output).is_some_and(|section| section.is_code())
+    }
+
+    /// Whether the linker may have merged this section into a twin.
+    pub fn may_be_folded(&self, id: SectionId) -> bool {
+        match &self.map {
+            Some(map) if map.lists_folds() => map.is_listed_as_folded(id),
+            _ => !self.guarantees.no_folding,
+        }
     }
 
     pub fn is_marked(&self, id: SectionId) -> bool {
         self.goal.marked.binary_search(&id).is_ok()
+    }
+
+    /// Whether the goal needs nothing more than what is placed.
+    pub fn is_done(&self, placement: &Placement) -> bool {
+        self.goal.extent == Extent::MarkedSections && !self.goal.marked.iter().any(|id| placement.is_open(*id))
     }
 
     /// Whether placing the section could help. The tables of a link with symbols have no use for most data, and there
@@ -77,10 +102,9 @@ impl<'l> Link<'l> {
         let Some(indexed) = self.index.object(id.object) else { return false };
         indexed.object.is_code(id.section)
             || self.goal.extent == Extent::MarkedSections
-            // A script can put data among the code.
-            || self.facts.scripted
+            || !self.guarantees.no_known_script
             // Without symbols, the way to a function can lead through a table of pointers.
-            || (self.goal.code_pointers || !self.has_all_symbols) && indexed.object.has_relocations(id.section)
+            || (self.goal.code_pointers || !self.guarantees.all_symbols) && indexed.object.has_relocations(id.section)
             || self.is_marked(id)
     }
 
@@ -91,16 +115,6 @@ impl<'l> Link<'l> {
     /// Whether references to the name may lead elsewhere than to its definition.
     pub fn is_redirected(&self, name: NameId) -> bool {
         self.is_assigned(name) || self.wrapped.contains(&name)
-    }
-
-    /// Whether the linker made room at `address` for a copy of a shared library's variable. The archive members that
-    /// make the `claims` have then not been extracted for it, though their zeros would fit that room.
-    pub fn holds_a_copy(&self, address: Address, claims: &[Claim]) -> bool {
-        let may_be_passed_over =
-            |id: SectionId| !self.index.is_code(id) && self.index.input(id.object).linkage == Linkage::IfNeeded;
-        claims.iter().any(|claim| may_be_passed_over(claim.id))
-            && (self.image.dynamic_relocations().at(address))
-                .is_some_and(|reloc| arch::is_copy_relocation(self.image.file.machine(), reloc.kind))
     }
 
     /// Whether a common symbol may have won over the name's definitions, and one of them would fit the room it got.
@@ -117,7 +131,7 @@ impl<'l> Link<'l> {
 
     /// A script's `SUBALIGN` can lower a section's alignment.
     pub fn least_alignment(&self, declared: u64) -> u64 {
-        if self.facts.scripted { 1 } else { declared.max(1) }
+        if self.guarantees.no_known_script { declared.max(1) } else { 1 }
     }
 
     /// The global definition that every linker would choose, when the command line leaves them no choice.
@@ -130,15 +144,14 @@ impl<'l> Link<'l> {
         let is_foreseen = |definition: &Definition| {
             !definition.is_versioned && self.index.input(definition.id.object).provenance == Provenance::Predicted
         };
-        if self.facts.has_unknown_inputs || !globals.clone().all(is_foreseen) {
+        if !self.guarantees.all_inputs || !globals.clone().all(is_foreseen) {
             return None;
         }
-        let is_order_known = !self.facts.scripted && (!self.facts.has_hidden_options || self.facts.is_order_confirmed);
         let mut strong =
             globals.clone().filter(|one| one.binding == Binding::Global && self.index.group(one.id).is_none());
         let chosen = match strong.next() {
             Some(only) if strong.next().is_none() => only,
-            _ if !is_order_known => return None,
+            _ if !self.guarantees.input_order => return None,
             Some(first_strong) => first_strong,
             None if globals.clone().all(|definition| definition.binding == first.binding) => first,
             None => return None,

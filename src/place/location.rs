@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use crate::format::{Address, SectionIndex};
 
-/// Input bytes that the linker deleted from the end of a piece of code.
+/// Input bytes that the linker deleted from the end of a shrinkable run of instructions.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Cut {
-    /// Where the piece starts.
-    pub piece: u64,
+    /// Where the run starts.
+    pub run: u64,
     /// Where its deleted part starts and ends.
     pub start: u64,
     pub end: u64,
@@ -24,8 +24,8 @@ pub struct Location {
     pub size: u64,
     /// Identical code folding merged the section into another.
     pub folded: bool,
-    /// The bytes are certain, but another object's copy may be the one that was linked.
-    pub one_of_copies: bool,
+    /// The bytes are certain, but they may have come from a twin in another object.
+    pub one_of_twins: bool,
     /// The linker changed bytes that no relocation lets it, in a way that we know.
     pub is_patched: bool,
     cuts: Box<[Cut]>,
@@ -34,11 +34,11 @@ pub struct Location {
 impl Location {
     pub(super) fn new(output: SectionIndex, address: Address, input_size: u64, cuts: Vec<Cut>) -> Location {
         let size = input_size - cuts.last().map_or(0, |cut| cut.deleted);
-        Location { output, address, size, folded: false, one_of_copies: false, is_patched: false, cuts: cuts.into() }
+        Location { output, address, size, folded: false, one_of_twins: false, is_patched: false, cuts: cuts.into() }
     }
 
-    pub(super) fn with_one_of_copies(&self, one_of_copies: bool) -> Location {
-        Location { one_of_copies, ..self.clone() }
+    pub(super) fn with_one_of_twins(&self, one_of_twins: bool) -> Location {
+        Location { one_of_twins, ..self.clone() }
     }
 
     pub fn range(&self) -> Range<Address> {
@@ -55,7 +55,7 @@ impl Location {
         if self.cuts.is_empty() {
             return None;
         }
-        self.cuts[..self.cuts.partition_point(|cut| cut.piece <= offset)].last()
+        self.cuts[..self.cuts.partition_point(|cut| cut.run <= offset)].last()
     }
 
     /// The address of an input offset. A deleted byte has the address of the next one that remains.
@@ -73,7 +73,7 @@ impl Location {
 
     /// Whether the linker shortened the instructions that start at `offset`.
     pub fn is_shortened(&self, offset: u64) -> bool {
-        self.cut_before(offset).is_some_and(|cut| cut.piece == offset)
+        self.cut_before(offset).is_some_and(|cut| cut.run == offset)
     }
 }
 
@@ -83,8 +83,7 @@ mod tests {
 
     #[test]
     fn offsets_after_a_cut_move_down_and_those_in_it_go_to_what_follows() {
-        let cuts =
-            vec![Cut { piece: 4, start: 8, end: 12, deleted: 4 }, Cut { piece: 16, start: 16, end: 20, deleted: 8 }];
+        let cuts = vec![Cut { run: 4, start: 8, end: 12, deleted: 4 }, Cut { run: 16, start: 16, end: 20, deleted: 8 }];
         let location = Location::new(SectionIndex(1), Address(0x100), 24, cuts);
         let addresses = [0, 4, 8, 10, 12, 16, 20, 24].map(|offset| location.address_of(offset).0);
         assert_eq!(addresses, [0x100, 0x104, 0x108, 0x108, 0x108, 0x10c, 0x10c, 0x110]);

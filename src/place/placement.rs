@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use foldhash::HashSet;
 use rayon::prelude::*;
 
 use super::location::Location;
+use super::question::Question;
 use super::refusal::Refusal;
 use crate::format::{Address, SectionIndex};
 use crate::inputs::{Index, Linkage, NameId, ObjectIndex, Provenance, SectionId};
@@ -46,10 +48,20 @@ pub enum GapKind {
     /// Code that the linker wrote.
     Stub,
     Data,
-    /// One of several unmarked input sections, which have the same bytes.
+    /// One of several unmarked twins.
     Ambiguous,
     Unknown,
 }
+
+impl GapKind {
+    pub(super) fn may_be_input_code(self) -> bool {
+        matches!(self, GapKind::Ambiguous | GapKind::Unknown)
+    }
+}
+
+/// How much of a placement a reader has seen.
+#[derive(Default)]
+pub(super) struct Progress(usize);
 
 impl Gap {
     pub fn size(&self) -> u64 {
@@ -57,11 +69,11 @@ impl Gap {
     }
 }
 
-/// What is known of a COMDAT group, of which a link uses one object's copy.
+/// What is known of a COMDAT group, which a link takes from one object.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum GroupState {
     Unseen,
-    /// Some copy is in the output.
+    /// Some object's is in the output.
     Present,
     Won(ObjectIndex),
 }
@@ -80,8 +92,10 @@ pub struct Placement {
     pub gaps: Vec<Gap>,
     /// There was a linker's map, and its rows account for all of the code.
     pub has_whole_map: bool,
-    /// The first thing that more evidence could settle.
-    pub open_question: Option<String>,
+    /// What more evidence could settle.
+    pub question: Option<Question>,
+    /// The archive members that a linked object asks for, though nothing shows that they were linked.
+    pub(super) wanted: HashSet<ObjectIndex>,
 }
 
 impl Placement {
@@ -93,10 +107,11 @@ impl Placement {
             locations: Vec::new(),
             is_linked: index.inputs.iter().map(|input| input.linkage == Linkage::Always).collect(),
             groups: vec![GroupState::Unseen; index.name_count()],
-            globals: Vec::new(),
+            globals: vec![None; index.name_count()],
             gaps: Vec::new(),
             has_whole_map: false,
-            open_question: None,
+            question: None,
+            wanted: HashSet::default(),
         }
     }
 
@@ -125,7 +140,16 @@ impl Placement {
 
     /// In no particular order, but the same each time.
     pub fn placed(&self) -> impl Iterator<Item = (SectionId, &Location)> {
-        (0..).zip(&self.locations).filter_map(|(number, (id, location))| {
+        self.placed_since(&mut Progress::default())
+    }
+
+    /// The sections that were placed since the last call with this `progress`.
+    pub(super) fn placed_since<'p>(
+        &'p self,
+        progress: &mut Progress,
+    ) -> impl Iterator<Item = (SectionId, &'p Location)> + use<'p> {
+        let first = std::mem::replace(&mut progress.0, self.locations.len());
+        (first as u32..).zip(&self.locations[first..]).filter_map(|(number, (id, location))| {
             (self.stored(*id) == StoredFate::Placed(LocationIndex(number))).then_some((*id, location))
         })
     }
@@ -146,6 +170,11 @@ impl Placement {
         self.is_linked[object.index()]
     }
 
+    /// Whether the object's marks belong in the map even where they are not in the output.
+    pub fn is_wanted(&self, object: ObjectIndex) -> bool {
+        self.is_linked(object) || self.wanted.contains(&object)
+    }
+
     #[inline]
     pub fn global_address(&self, name: NameId) -> Option<Address> {
         *self.globals.get(name.index())?
@@ -156,7 +185,7 @@ impl Placement {
         self.stored(id) == StoredFate::Open
     }
 
-    /// Whether the link uses another object's copy of the section's group. The loser's symbols then mean nothing, but
+    /// Whether the link takes the section's group from another object. The loser's symbols then mean nothing, but
     /// its bytes may remain: wild keeps them unless it collects sections.
     #[inline]
     pub(super) fn has_lost(&self, index: &Index, id: SectionId) -> bool {
@@ -164,7 +193,7 @@ impl Placement {
         matches!(self.groups[group.index()], GroupState::Won(winner) if winner != id.object)
     }
 
-    /// Whether some object's copy of the section's group is in the output.
+    /// Whether the output has the section's group, from any object.
     pub(super) fn is_group_present(&self, index: &Index, id: SectionId) -> bool {
         competing_group(index, id).is_some_and(|group| self.groups[group.index()] != GroupState::Unseen)
     }
@@ -187,7 +216,7 @@ impl Placement {
     }
 
     pub(super) fn place(&mut self, index: &Index, id: SectionId, location: Location) {
-        self.is_linked[id.object.index()] |= !location.one_of_copies;
+        self.is_linked[id.object.index()] |= !location.one_of_twins;
         if let Some(group) = competing_group(index, id)
             && self.groups[group.index()] == GroupState::Unseen
         {

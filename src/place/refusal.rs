@@ -5,6 +5,7 @@ use crate::format::{Binary, Section};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
     NotLoaded,
+    KeptUnloaded,
     ThreadLocal,
     Rebuilt,
     NoSectionHeaders,
@@ -18,12 +19,13 @@ pub enum Refusal {
 impl Refusal {
     /// Whether the section is of a kind that has no one address, so that no evidence would help.
     pub fn is_inherent(self) -> bool {
-        matches!(self, Refusal::NotLoaded | Refusal::ThreadLocal | Refusal::Rebuilt)
+        matches!(self, Refusal::NotLoaded | Refusal::KeptUnloaded | Refusal::ThreadLocal | Refusal::Rebuilt)
     }
 
     pub fn reason(self) -> &'static str {
         match self {
             Refusal::NotLoaded => "its section is not loaded into memory",
+            Refusal::KeptUnloaded => "the linker script keeps its section, but does not load it (INFO, NOLOAD)",
             Refusal::ThreadLocal => "it is thread-local, so each thread has another address for it",
             Refusal::Rebuilt => "the linker merges or rebuilds its section",
             Refusal::NoSectionHeaders => "the output has no section headers; remove them after the link instead",

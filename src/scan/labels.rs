@@ -13,9 +13,9 @@ pub(super) fn matching<'a>(file: &'a Binary, globs: &'a Globs) -> impl Iterator<
 }
 
 fn is_match(file: &Binary, symbol: &Symbol, globs: &Globs) -> bool {
-    // The prefixes rule out most symbols without the cost of finding where their names end.
+    // Their common start rules out most symbols without the cost of finding where their names end.
     symbol.names_a_place()
-        && globs.prefixes().any(|prefix| file.symbol_name_starts_with(symbol, prefix))
+        && file.symbol_name_starts_with(symbol, globs.common_start())
         && globs.matches(file.symbol_name(symbol))
 }
 

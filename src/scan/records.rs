@@ -15,7 +15,7 @@ use super::spelling;
 use crate::format::Reloc;
 use crate::inputs::{Object, Place};
 
-pub const SECTION: &[u8] = b".ldmark";
+pub const SECTION: &[u8; 7] = b".ldmark";
 const VERSION: u8 = 1;
 const ALIGNMENT: usize = 8;
 const PLACE_OFFSET: u64 = 16;

@@ -226,7 +226,7 @@ impl<'w> ObjectWork<'w> {
         let object = self.source.object();
         let Some(header) = object.file.section(member.id.section) else { return };
         let mut flags = Placed::alignment_flags(header.align);
-        if member.location.one_of_copies {
+        if member.location.one_of_twins {
             flags |= Placed::ONE_OF_COPIES;
         }
         let mut named_after = None;

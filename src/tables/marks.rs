@@ -199,11 +199,9 @@ fn in_link<'d>(
             }
         }
         Fate::Open => draft.refuse("nothing proves where its section went, or that it was dropped"),
-        Fate::Refused(refusal) if placement.is_linked(index) || !refusal.is_inherent() => {
-            draft.refuse(refusal.reason())
-        }
-        Fate::Discarded if placement.is_linked(index) => draft.discard(),
-        Fate::Refused(_) | Fate::Discarded => return None,
+        Fate::Refused(refusal) => draft.refuse(refusal.reason()),
+        Fate::Discarded if placement.is_wanted(index) => draft.discard(),
+        Fate::Discarded => return None,
     }
     Some(draft)
 }

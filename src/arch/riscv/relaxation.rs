@@ -1,4 +1,4 @@
-//! RISC-V: the pieces of code that a linker may shorten or delete.
+//! RISC-V: the instructions that a linker may shorten or delete.
 //!
 //! | Input | May become |
 //! |---|---|
@@ -14,7 +14,7 @@ use object::elf::{self, RelocationType};
 use super::instructions::{AUIPC, JAL, JALR, LUI, is_all_padding};
 use crate::arch::bits::{bits, half_at, word_at};
 use crate::arch::relocation::Rewrite;
-use crate::arch::shrinker::{Piece, Shrinker};
+use crate::arch::shrinker::{Shrinkable, Shrinker};
 use crate::format::Reloc;
 
 const TLSDESC_HIGH: RelocationType = RelocationType(62);
@@ -28,12 +28,12 @@ const NOP: u32 = ADDI;
 pub struct Relaxation;
 
 impl Shrinker for Relaxation {
-    fn pieces(&self, relocs: &[Reloc], bytes: &[u8]) -> Vec<Piece> {
-        let mut pieces: Vec<Piece> = Vec::new();
+    fn shrinkables(&self, relocs: &[Reloc], bytes: &[u8]) -> Vec<Shrinkable> {
+        let mut shrinkables: Vec<Shrinkable> = Vec::new();
         let mut last_of_descriptor = None;
         let mut free_from = 0;
         for (position, reloc) in relocs.iter().enumerate() {
-            let Some(length) = piece_length(&relocs[position..]) else { continue };
+            let Some(length) = shrinkable_length(&relocs[position..]) else { continue };
             let end = reloc.offset.saturating_add(length);
             if reloc.offset < free_from || end > bytes.len() as u64 {
                 continue;
@@ -45,20 +45,20 @@ impl Shrinker for Relaxation {
             if matches!(reloc.kind, TLSDESC_HIGH | TLSDESC_LOAD) {
                 last_of_descriptor = Some(reloc.offset);
             }
-            pieces.push(Piece { offset: reloc.offset, length, kind: reloc.kind, leader });
+            shrinkables.push(Shrinkable { offset: reloc.offset, length, kind: reloc.kind, leader });
             free_from = end;
         }
-        pieces
+        shrinkables
     }
 
-    fn lengths(&self, piece: &Piece, bytes: Rewrite, is_leader_kept: Option<bool>) -> [Option<u64>; 3] {
+    fn lengths(&self, shrinkable: &Shrinkable, bytes: Rewrite, is_leader_kept: Option<bool>) -> [Option<u64>; 3] {
         let before = word_at(bytes.input, 0).unwrap_or(0);
         let after = word_at(bytes.output, 0).unwrap_or(0);
         let is_same_upper = matches!(opcode(after), LUI | AUIPC) && destination(after) == destination(before);
-        match piece.kind {
+        match shrinkable.kind {
             elf::R_RISCV_ALIGN => [padding_length(bytes), None, None],
             elf::R_RISCV_CALL | elf::R_RISCV_CALL_PLT | elf::R_RISCV_JAL => jump_lengths(bytes),
-            elf::R_RISCV_GOT_HI20 if piece.length == 8 => {
+            elf::R_RISCV_GOT_HI20 if shrinkable.length == 8 => {
                 let loaded = destination(word_at(bytes.input, 4).unwrap_or(0));
                 [
                     (is_same_upper && bytes.output.len() >= 8).then_some(8),
@@ -81,8 +81,8 @@ impl Shrinker for Relaxation {
     }
 }
 
-/// The length of the piece at `relocs[0]`, if it may shrink.
-fn piece_length(relocs: &[Reloc]) -> Option<u64> {
+/// The length of the shrinkable at `relocs[0]`, if it may shrink.
+fn shrinkable_length(relocs: &[Reloc]) -> Option<u64> {
     let first = relocs.first()?;
     let may_relax = relocs.get(1).is_some_and(|next| next.kind == elf::R_RISCV_RELAX && next.offset == first.offset);
     let is_loaded_next = relocs

@@ -148,7 +148,12 @@ impl AnswerWriter<'_> {
                 ("block", format!("{}: {size}, {fixups}", self.shown(reader, block.address)))
             }
             Found::Section(placed) => {
-                ("object", format!("{} {}", map.string(placed.object), map.string(placed.section)))
+                let doubt = if PlacedRow::of(map, placed).one_of_copies {
+                    ", or one of its twins in other objects"
+                } else {
+                    ""
+                };
+                ("object", format!("{} {}{doubt}", map.string(placed.object), map.string(placed.section)))
             }
             Found::Call(call) => ("call", self.callee(reader, call)),
             Found::Return(call) => {

@@ -1,11 +1,15 @@
 //! ELF, of either class and byte order.
 
+#[cfg(feature = "programs")]
+pub mod disguise;
 mod dynamic;
 pub(super) mod headers;
 mod identity;
 pub mod packed;
 pub(super) mod reservation;
 pub(super) mod room;
+#[cfg(test)]
+pub mod toy_linker;
 #[cfg(feature = "programs")]
 pub mod unwind;
 
@@ -51,4 +55,9 @@ impl Section {
 pub(super) fn is_rebuilt(section_name: &[u8]) -> bool {
     const REBUILT: [&[u8]; 6] = [b".eh_frame", b".sframe", b".ARM.exidx", b".ctors", b".dtors", b".note.gnu."];
     REBUILT.iter().any(|start| section_name.starts_with(start))
+}
+
+/// The tails of `.init` and `.fini` are identical, and every script keeps the two apart.
+pub(super) fn may_hold(output_name: &[u8], input_name: &[u8]) -> bool {
+    !matches!((input_name, output_name), (b".init", b".fini") | (b".fini", b".init"))
 }

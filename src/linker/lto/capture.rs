@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use super::gcc::GccCapture;
 use super::llvm::LlvmCapture;
+use crate::inputs::{InputFiles, Inputs};
 use crate::linker::arguments::Arguments;
-use crate::linker::inputs::{InputFiles, Inputs};
 use crate::linker::invocation::{AddedFlags, Invocation};
 use crate::linker::temporary::Scratch;
 

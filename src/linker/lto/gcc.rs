@@ -13,10 +13,10 @@ use anyhow::{Context, Result, bail};
 use foldhash::HashSet;
 
 use crate::format::FileId;
+use crate::inputs::Inputs;
 use crate::inputs::Linkage;
 use crate::linker::arguments::{Arguments, Item, with_path};
 use crate::linker::identity::{Family, Identity};
-use crate::linker::inputs::Inputs;
 use crate::linker::response;
 use crate::linker::temporary::Scratch;
 

@@ -16,11 +16,11 @@ use anyhow::Result;
 
 use super::gcc::names_lto_wrapper;
 use crate::format::{Binary, Mapping};
+use crate::inputs::Inputs;
 use crate::inputs::{Input, Linkage, Provenance};
 use crate::linker::arguments::{Arguments, Item, with_path};
 use crate::linker::bitcode::{self, Module};
 use crate::linker::identity::Family;
-use crate::linker::inputs::Inputs;
 use crate::linker::invocation::{AddedFlags, Invocation};
 use crate::linker::temporary::Scratch;
 

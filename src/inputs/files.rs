@@ -1,0 +1,118 @@
+//! The input files of one link, each mapped once.
+
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use anyhow::{Context, Result, ensure};
+use elsa::sync::{FrozenMap, FrozenVec};
+
+use crate::format::{FileId, Mapping};
+
+/// Owns the bytes that inputs, marks and placements borrow.
+pub struct InputFiles<'p> {
+    /// What was read from the inputs that are pipes.
+    piped: &'p [(PathBuf, Arc<[u8]>)],
+    by_id: FrozenMap<FileId, Box<Mapping>>,
+    /// Every path by which a file was asked for.
+    names: FrozenVec<Box<Path>>,
+    /// Each mapped file, as it was then.
+    opened: FrozenVec<Box<(PathBuf, Revision)>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct InputFile<'f> {
+    pub id: FileId,
+    pub data: &'f [u8],
+}
+
+/// What changes when a file is written or replaced, but not when it gains or loses a hard link.
+#[derive(PartialEq, Eq)]
+struct Revision {
+    id: FileId,
+    size: u64,
+    modified: (i64, i64),
+}
+
+impl Revision {
+    fn of(file: &Metadata) -> Revision {
+        Revision { id: FileId::from(file), size: file.size(), modified: (file.mtime(), file.mtime_nsec()) }
+    }
+}
+
+impl<'p> InputFiles<'p> {
+    pub fn new(piped: &'p [(PathBuf, Arc<[u8]>)]) -> InputFiles<'p> {
+        survive_truncation();
+        InputFiles { piped, by_id: FrozenMap::new(), names: FrozenVec::new(), opened: FrozenVec::new() }
+    }
+
+    pub fn open(&self, path: &Path) -> Result<InputFile<'_>> {
+        let metadata = path.metadata().with_context(|| path.display().to_string())?;
+        let id = FileId::from(&metadata);
+        self.names.push(path.into());
+        if let Some((_, data)) = self.piped.iter().find(|(pipe, _)| pipe == path) {
+            return Ok(InputFile { id, data });
+        }
+        if let Some(data) = self.by_id.get(&id) {
+            return Ok(InputFile { id, data });
+        }
+        let data = self.by_id.insert(id, Box::new(Mapping::open(path)?));
+        self.opened.push(Box::new((path.to_owned(), Revision::of(&metadata))));
+        Ok(InputFile { id, data })
+    }
+
+    /// Every path by which a file was asked for.
+    pub fn names(&self) -> impl Iterator<Item = &Path> {
+        self.names.iter()
+    }
+
+    /// Fails if an input has changed since we opened it: we may then have read other bytes than the linker did.
+    /// A link may overwrite one of its own inputs with its `output`.
+    pub fn check_unchanged(&self, output: &Path) -> Result<()> {
+        let output = FileId::of(output);
+        for (path, opened) in &self.opened {
+            // A file that was removed stays whole for as long as it is mapped.
+            let Ok(now) = path.metadata() else { continue };
+            ensure!(
+                Revision::of(&now) == *opened || Some(FileId::from(&now)) == output,
+                "{} changed during the link; link again",
+                path.display()
+            );
+        }
+        ensure!(!WAS_TRUNCATED.load(Relaxed), "a file was truncated during the link; link again");
+        Ok(())
+    }
+}
+
+/// Set by the signal handler, which has nowhere else to report to.
+static WAS_TRUNCATED: AtomicBool = AtomicBool::new(false);
+
+/// Reading a mapped file past its new end raises SIGBUS. The handler puts a page of zeros there instead, so that the
+/// work goes on to where [`InputFiles::check_unchanged`] refuses it by name.
+fn survive_truncation() {
+    extern "C" fn on_bus_error(_: libc::c_int, cause: *mut libc::siginfo_t, _: *mut libc::c_void) {
+        use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
+        WAS_TRUNCATED.store(true, Relaxed);
+        let size = rustix::param::page_size();
+        // SAFETY: the kernel passes a valid cause. The page that is replaced has lost its contents already.
+        unsafe {
+            let page = (*cause).si_addr().map_addr(|address| address & !(size - 1));
+            let is_past_the_end = (*cause).si_code == libc::BUS_ADRERR;
+            if !is_past_the_end
+                || mmap_anonymous(page, size, ProtFlags::READ, MapFlags::PRIVATE | MapFlags::FIXED).is_err()
+            {
+                libc::signal(libc::SIGBUS, libc::SIG_DFL);
+                libc::raise(libc::SIGBUS);
+            }
+        }
+    }
+    // SAFETY: a zeroed `sigaction` is valid, and the handler makes only system calls.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        action.sa_sigaction = on_bus_error as *const () as usize;
+        action.sa_flags = libc::SA_SIGINFO;
+        libc::sigaction(libc::SIGBUS, &action, std::ptr::null_mut());
+    }
+}
