@@ -15,7 +15,7 @@ const MOLD: &str = "mold --no-fork";
 const MARKED: &str = "LDMARK(\"here\");";
 /// This gives `main` enough bytes of its own to be found by them.
 const MARKED_LONGER: &str = "LDMARK(\"here\"); volatile int number = 7; number = number * 1000003 + 11;";
-/// Nothing refers to this function of one byte, and only a linker's map can show that it is gone.
+/// Nothing refers to this function of one byte, and only a private link can show that it is gone.
 const MARKED_UNUSED: &str = r#"__asm__(".pushsection .text.unused, \"ax\"\n" LDMARK_ASM("here") "ret\n.popsection");"#;
 const STRIP: &str = "-s --gc-sections";
 const CALLS: &str = "--ldmark-emit=calls --ldmark-format=binary";

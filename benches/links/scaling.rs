@@ -2,7 +2,7 @@
 
 use crate::Row;
 use crate::measure::{Line, compare};
-use crate::support::{GCC, Scratch, crowds};
+use crate::support::{GCC, Scratch, same_names};
 
 const NEEDS: &[&str] = &["gcc", "clang-22", "ld.lld-22"];
 
@@ -10,8 +10,12 @@ pub const ROWS: &[Row] = &[
     Row { name: "scaling/10k", needs: NEEDS, measure: |dir| link_marks(dir, 1) },
     Row { name: "scaling/100k", needs: NEEDS, measure: |dir| link_marks(dir, 10) },
     Row { name: "scaling/1m", needs: NEEDS, measure: |dir| link_marks(dir, 100) },
-    Row { name: "scaling/same-sections", needs: NEEDS, measure: |dir| link_crowd(dir, crowds::write_sections) },
-    Row { name: "scaling/same-members", needs: NEEDS, measure: |dir| link_crowd(dir, crowds::write_members) },
+    Row {
+        name: "scaling/same-sections",
+        needs: NEEDS,
+        measure: |dir| link_same_names(dir, same_names::write_sections),
+    },
+    Row { name: "scaling/same-members", needs: NEEDS, measure: |dir| link_same_names(dir, same_names::write_members) },
 ];
 
 const FUNCTIONS_PER_OBJECT: usize = 1000;
@@ -31,11 +35,11 @@ fn link_marks(dir: &Scratch, objects: usize) -> String {
 }
 
 /// The worst case: stripped, with two marked twins that only the map of a second link tells apart.
-fn link_crowd(dir: &Scratch, write_crowd: fn(&Scratch, usize) -> String) -> String {
-    let crowd = write_crowd(dir, 100_000);
+fn link_same_names(dir: &Scratch, write_inputs: fn(&Scratch, usize) -> String) -> String {
+    let inputs = write_inputs(dir, 100_000);
     let twin = |name| format!(".section .text.{name},\"ax\"\nLDMARK(\"{name}\")\nxor %eax, %eax\nret\n");
     GCC.compile(dir, "twins.S", &format!("#include \"ldmark.h\"\n{}{}", twin("first"), twin("second")), "");
-    let arguments = format!("-s -e 0 twins.o {crowd} -o app");
+    let arguments = format!("-s -e 0 twins.o {inputs} -o app");
     let bare = Line::split(&format!("ld.lld-22 {arguments}"));
     let wrapped = Line::split(&format!("ldmark-ld --ldmark-linker=ld.lld-22 --ldmark-strict {arguments}"));
     compare(dir, &bare, &wrapped, 5).to_string()

@@ -52,8 +52,11 @@ fn trial(seed: u64) -> support::Trial {
     let links: Vec<_> = (0..LINKS_PER_PROGRAM).map(|_| Link::choose(&mut rng, &build, &program)).collect();
     support::trial(format!("seed_{seed}::{build}"), build.needs(), move |dir| {
         build.compile(dir, &program);
-        let faults: Vec<_> = links.iter().flat_map(|link| link_and_judge(dir, &program, link)).collect();
-        assert!(faults.is_empty(), "{}", faults.join("\n"));
+        for link in &links {
+            // Stopping here leaves this link's files in the folder.
+            let faults = link_and_judge(dir, &program, link);
+            assert!(faults.is_empty(), "{}", faults.join("\n"));
+        }
         if dir.exists("app") {
             assert_equals_a_plain_link(dir, links.last().unwrap());
         }
@@ -75,7 +78,7 @@ fn link_and_judge(dir: &Scratch, program: &Program, link: &Link) -> Vec<String> 
     let map =
         if dir.exists("app.ldmark.json") { Map::parse(&dir.read_text("app.ldmark.json")) } else { Map::default() };
 
-    let second_links = outcome.stderr.matches("linking again in private").count();
+    let second_links = usize::from(outcome.stderr.contains("linking again in private"));
     let mut tally = Tally { links: 1, second_links, ..Tally::default() };
     let mut faults = Vec::new();
     for verdict in oracle::judge(dir, program, link, &output, &map) {

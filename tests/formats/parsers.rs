@@ -4,11 +4,11 @@ use std::path::Path;
 
 use ldmark::format::{Binary, Image, SectionIndex, archive};
 use ldmark::inputs::Object;
-use ldmark::linker::arguments::OptionNames;
-use ldmark::linker::{Arguments, bitcode, dependency_file, response, script};
+use ldmark::linker::dialect::Dialect;
+use ldmark::linker::dialect::gnu::{Gnu, dependency_file, map, script};
+use ldmark::linker::{OptionNames, bitcode, response};
 use ldmark::map::binary::{self, Layout};
 use ldmark::map::{Address, Document, Tables, compact, embedded, json};
-use ldmark::place::linker_map::LinkerMap;
 use ldmark::scan::unlinked::NamedObject;
 use ldmark::scan::{Import, Wanted, spelling};
 use ldmark::tables;
@@ -20,11 +20,11 @@ pub fn feed_all(bytes: &[u8]) {
     let words = response::split(bytes);
     let whole: Vec<_> = words.iter().filter(|word| !word.as_encoded_bytes().contains(&0)).cloned().collect();
     assert_eq!(response::split(&response::join(&whole)), whole);
-    Arguments::parse(words, &OptionNames::from_help(&String::from_utf8_lossy(bytes), true)).output();
+    Gnu.parse(words, &OptionNames::from_help(&String::from_utf8_lossy(bytes), true)).output();
     dependency_file::names_in(bytes);
     archive::members(Path::new("lib.a"), bytes);
     script::directives(bytes);
-    LinkerMap::parse(bytes, Some(bytes), &|_, _| Some(SectionIndex(1)));
+    map::parse(bytes, Some(bytes), &|_, _| Some(SectionIndex(1)));
     let _ = (spelling::decode(bytes), bitcode::modules(bytes), Import::parse(&String::from_utf8_lossy(bytes)));
     if let Ok(map) = binary::read(bytes).or_else(|_| json::read(bytes)) {
         use_map(&map);

@@ -220,3 +220,21 @@ fn no_room_for_a_large_map(dir: &Scratch, tools: Toolchain) {
     dir.attempt(format!("trap '' XFSZ; ulimit -f 8000; {link}")).assert_refused(&["app.ldmark"]);
     assert_eq!(dir.files(), before);
 }
+
+scenario!(the_order_of_symbols_tells_static_twins_apart, on[GCC, CLANG]);
+/// Nothing refers to the twins, so only their neighbours in the symbol table show whose each is.
+fn the_order_of_symbols_tells_static_twins_apart(dir: &Scratch, tools: Toolchain) {
+    for name in ["a", "b"] {
+        let source = format!(
+            "#include \"beacon.h\"\nstatic __attribute__((used)) void twin(void) {{ MARKED(\"{name}\", 1); }}\n\
+             static __attribute__((used)) int only_in_{name}(void) {{ return '{name}'; }}"
+        );
+        tools.compile(dir, &format!("{name}.c"), &source, "-ffunction-sections");
+    }
+    tools.compile(dir, "main.c", "int main(void) { return 0; }", "");
+    let outcome = tools.link_wrapped(dir, "--verbose --strict", "main.o b.o a.o");
+    assert!(!outcome.stderr.contains("linking again"), "{outcome}");
+    let truth: Vec<_> = beacon::find(&dir.read("app"), tools.cpu, 1).iter().map(|place| place.address).collect();
+    let map = dir.map("app");
+    assert_eq!([map.addresses("b"), map.addresses("a")].concat(), truth);
+}

@@ -15,9 +15,9 @@
 #![allow(dead_code, unused_imports, unused_macros)]
 
 pub mod beacon;
-pub mod crowds;
 pub mod map;
 pub mod objdump;
+pub mod same_names;
 mod scenario;
 pub mod schema;
 mod scratch;

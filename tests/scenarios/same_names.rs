@@ -1,7 +1,7 @@
 //! Thousands of sections or members with one name must not cost the square of their number.
 
 use crate::fixtures::{assert_main_is_marked, compile_main, compile_twins, wrapper};
-use crate::support::{CLANG, Scratch, Toolchain, crowds, scenario};
+use crate::support::{CLANG, Scratch, Toolchain, same_names, scenario};
 
 const COUNT: usize = 10_000;
 
@@ -17,10 +17,10 @@ fn link_in_little_memory(dir: &Scratch, tools: Toolchain, inputs: &str) {
 
 scenario!(sections_with_one_name, on[CLANG]);
 fn sections_with_one_name(dir: &Scratch, tools: Toolchain) {
-    link_in_little_memory(dir, tools, &crowds::write_sections(dir, COUNT));
+    link_in_little_memory(dir, tools, &same_names::write_sections(dir, COUNT));
 }
 
 scenario!(members_with_one_name, on[CLANG]);
 fn members_with_one_name(dir: &Scratch, tools: Toolchain) {
-    link_in_little_memory(dir, tools, &crowds::write_members(dir, COUNT));
+    link_in_little_memory(dir, tools, &same_names::write_members(dir, COUNT));
 }

@@ -6,7 +6,7 @@ use super::{CLANG, GCC, Scratch};
 pub fn write_sections(dir: &Scratch, count: usize) -> String {
     let section = |n| format!(".section .text,\"ax\",@progbits,unique,{n}\n.globl f{n}\nf{n}: mov ${n}, %eax\nret\n");
     // GNU as takes minutes over so many sections of one name.
-    CLANG.compile(dir, "crowd.s", &(0..count).map(section).collect::<String>(), "-Wa,--noexecstack")
+    CLANG.compile(dir, "same.s", &(0..count).map(section).collect::<String>(), "-Wa,--noexecstack")
 }
 
 /// An archive of `count` members named `same.o`, each with a function of its own.
@@ -25,6 +25,6 @@ pub fn write_members(dir: &Scratch, count: usize) -> String {
         archive.extend(member);
         archive.resize(archive.len().next_multiple_of(2), b'\n');
     }
-    dir.write("libcrowd.a", archive);
-    "--whole-archive libcrowd.a --no-whole-archive".into()
+    dir.write("libsame.a", archive);
+    "--whole-archive libsame.a --no-whole-archive".into()
 }
