@@ -65,6 +65,25 @@ fn a_version_1_compact_table_opens_whole() {
 }
 
 #[test]
+fn version_1_pieces_open_whole() {
+    let frozen = |name: &str| -> Value { serde_json::from_slice(&std::fs::read(fixture(name)).unwrap()).unwrap() };
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["sample", "copy"] {
+        let expected = frozen(&format!("pieces-v1/{name}.ldmark.json"));
+        let alone = folder.path().join(name);
+        std::fs::copy(fixture(&format!("pieces-v1/{name}")), &alone).unwrap();
+        let table = as_json(&MapFile::find(&alone, None).unwrap());
+        assert!(table["pieces"].as_array().unwrap().len() > 5);
+        assert_eq!(table["pieces"], expected["pieces"], "{name}");
+        assert_eq!(table["shuffling"]["original_code_hash"], expected["shuffling"]["original_code_hash"]);
+        let sidecar = as_json(&MapFile::find(&fixture(&format!("pieces-v1/{name}")), None).unwrap());
+        assert_eq!([&sidecar["pieces"], &sidecar["shuffling"]], [&expected["pieces"], &expected["shuffling"]]);
+    }
+    let binary = MapFile::find(&fixture("pieces-v1/sample"), Some(&fixture("pieces-v1/sample.ldmark"))).unwrap();
+    assert_eq!(as_json(&binary)["pieces"], frozen("pieces-v1/sample.ldmark.json")["pieces"]);
+}
+
+#[test]
 fn version_1_records_open_whole() {
     let bytes = std::fs::read(fixture("v1/sample.o")).unwrap();
     let object = Object::new(Binary::parse(&bytes).unwrap()).unwrap();
@@ -100,7 +119,8 @@ fn damaged(original: &[u8], random: &mut fastrand::Rng) -> Vec<u8> {
 #[test]
 fn damaged_files_never_make_a_parser_panic() {
     let mut random = fastrand::Rng::with_seed(1);
-    for name in ["v1/sample.o", "v1/sample", "v1/sample.ldmark", "v1/sample.ldmark.json", "compact-v1/sample"] {
+    let names = ["v1/sample.o", "v1/sample", "v1/sample.ldmark", "v1/sample.ldmark.json", "compact-v1/sample"];
+    for name in names.into_iter().chain(["pieces-v1/copy"]) {
         let original = std::fs::read(fixture(name)).unwrap();
         for _ in 0..300 {
             parsers::feed_all(&damaged(&original, &mut random));

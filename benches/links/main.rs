@@ -8,6 +8,7 @@ mod llvm;
 mod measure;
 mod profile;
 mod scaling;
+mod shuffle;
 mod small;
 #[path = "../../tests/support/mod.rs"]
 mod support;
@@ -31,8 +32,10 @@ fn main() {
     let is_wanted = |row: &&Row| filters.is_empty() || filters.iter().any(|filter| row.name.contains(*filter));
 
     println!("Heap and resident memory are the peaks of ldmark's own processes, sampled in a run that is not timed.");
-    for row in
-        [small::ROWS, scaling::ROWS, growth::ROWS, profile::ROWS, llvm::ROWS].into_iter().flatten().filter(is_wanted)
+    for row in [small::ROWS, scaling::ROWS, growth::ROWS, profile::ROWS, shuffle::ROWS, llvm::ROWS]
+        .into_iter()
+        .flatten()
+        .filter(is_wanted)
     {
         let result = match row.needs.iter().find(|need| !is_installed(need)) {
             Some(need) if row.name.starts_with("llvm") => format!("needs {need}; install {}", llvm::PACKAGES),

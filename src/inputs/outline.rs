@@ -62,6 +62,9 @@ impl Outline {
                 if let Some(contents) = arch::mapping_symbol(file.symbol_name(&symbol)) {
                     outline.mapping.push((offset, contents));
                 }
+            } else if symbol.kind == SymbolKind::Data && file.symbol_name_starts_with(&symbol, b"__typeid_") {
+                // clang names an entry of its table of checked jumps as if that were data.
+                continue;
             } else if symbol.kind == SymbolKind::Data {
                 outline.add_data(offset..offset + size);
             } else {
@@ -71,7 +74,7 @@ impl Outline {
                     size: if is_sized { size } else { room },
                     symbol: index,
                     is_sized,
-                    standing: standing(&symbol),
+                    standing: standing(file, &symbol),
                     set: if symbol.is_function() { arch.instruction_set(&symbol) } else { InstructionSet::Main },
                 });
             }
@@ -137,8 +140,10 @@ impl Outline {
     }
 }
 
-fn standing(symbol: &Symbol) -> Standing {
-    if symbol.is_function() {
+fn standing(file: &Binary, symbol: &Symbol) -> Standing {
+    // clang gives a size but no type to a basic block that has a section of its own.
+    let is_block = || symbol.size > 0 && memchr::memmem::find(file.symbol_name(symbol), b".__part.").is_some();
+    if symbol.is_function() || is_block() {
         Standing::Function
     } else if symbol.binding == Binding::Local {
         Standing::LocalLabel

@@ -17,6 +17,7 @@ use crate::map::embedded::{Form, without_names};
 use crate::map::{Chunks, Document, Status, Strings, Tables, Text, compact, identity};
 use crate::scan;
 use crate::scan::unlinked::ObjectFile;
+use crate::tables::pieces::ScriptUse;
 use crate::tables::{self, Analysis, Linked, Request};
 
 /// How many unresolved marks a link names.
@@ -72,10 +73,17 @@ impl Description {
         {
             let linked = Linked { index, placement, image };
             if options.analyses_code() {
+                let facts = invocation.dialect.facts(invocation, &invocation.arguments, &survey.inputs);
                 let request = Request {
                     tables: options.tables,
                     selectors: &options.selectors,
                     wrapped: &invocation.arguments.wrapped_symbols(),
+                    script: ScriptUse {
+                        has_layout: facts.scripted,
+                        assigned: &facts.assigned,
+                        provided: &facts.provided,
+                        operands: &facts.operands,
+                    },
                 };
                 analysis = tables::of_link(linked, &request, &mut strings)?;
                 report.lap("decoding");

@@ -14,7 +14,6 @@ use super::run::{FinishedLink, Session, Streams, run_linker};
 use crate::format::{Address, Image, Room};
 use crate::inputs::Inputs;
 use crate::linker::{Arguments, MemoryFile, RemoveOnDrop, cache};
-use crate::map::Tables;
 use crate::map::embedded::{self, Form};
 
 const SCRIPT_LINE: &str = "`ldmark_table : { KEEP(*(ldmark_table)) }`";
@@ -28,10 +27,12 @@ pub(super) fn missing_room(description: &Description, options: &Options, relinks
     let needed = description.layout(Address(0))?.size();
     // Making room moves the data, and so changes the table a little. A compact one changes more, as the distances that it
     // packs grow, and packs less well again once the code is shuffled.
-    let may_be_shuffled = options.tables.has(Tables::BLOCKS) && options.tables.has(Tables::FIXUPS);
+    let pieces = description.document.pieces.len() as u64;
     let spare = match options.table {
-        Form::Compact if may_be_shuffled => needed / 12 + 256,
+        Form::Compact if pieces > 0 => needed / 12 + 4 * pieces + 384,
         Form::Compact => needed / 32 + 64,
+        // A shuffled copy's table names the original.
+        Form::Plain | Form::Full if pieces > 0 => needed / 256 + 192,
         Form::Plain | Form::Full => needed / 256 + 64,
     };
     // Each attempt that fell short makes the next four times as generous.

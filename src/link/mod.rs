@@ -15,7 +15,7 @@ mod proof;
 mod report;
 mod run;
 mod side_files;
-mod sidecar;
+pub mod sidecar;
 mod survey;
 pub mod workers;
 

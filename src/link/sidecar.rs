@@ -12,7 +12,7 @@ use super::parallel_write;
 use super::report::Report;
 use crate::format::{Address, FileId, Mapping};
 use crate::linker::{Arguments, RemoveOnDrop};
-use crate::map::{Format, binary, json, store};
+use crate::map::{Chunks, Document, Format, binary, json, store};
 
 pub(super) struct Sidecar {
     /// Absent if the user wants none.
@@ -114,14 +114,20 @@ fn file_in_store(path: &Path, description: &mut Description) -> Result<()> {
 /// A rename is atomic, so parallel links and queries need no lock.
 fn replace(path: &Path, format: Format, description: &mut Description) -> Result<()> {
     let (draft, file) = RemoveOnDrop::file_beside(path)?;
-    if format != Format::Binary || !was_written_in_parallel(description, &file)? {
-        format.write(&mut description.document, &mut description.chunks, &file)?;
-    }
+    write_map(&file, format, &mut description.document, &mut description.chunks)?;
     Ok(fs::rename(draft.path(), path)?)
 }
 
-fn was_written_in_parallel(description: &Description, file: &File) -> Result<bool> {
-    let layout = binary::Layout::with_chunks(&description.document, &description.chunks, Address(0))?;
+/// Fills a new file.
+pub fn write_map(file: &File, format: Format, document: &mut Document, chunks: &mut Chunks) -> Result<()> {
+    if format != Format::Binary || !was_written_in_parallel(document, chunks, file)? {
+        format.write(document, chunks, file)?;
+    }
+    Ok(())
+}
+
+fn was_written_in_parallel(document: &Document, chunks: &Chunks, file: &File) -> Result<bool> {
+    let layout = binary::Layout::with_chunks(document, chunks, Address(0))?;
     Ok(layout.size() >= parallel_write::WORTH_IT && parallel_write::write(&layout, file).is_ok())
 }
 
@@ -160,11 +166,11 @@ fn behind_symbolic_link(path: &Path) -> PathBuf {
 }
 
 /// `mktemp` and build systems make an empty file to be filled.
-fn may_replace(path: &Path) -> bool {
+pub fn may_replace(path: &Path) -> bool {
     path.metadata().ok().is_none_or(|metadata| metadata.len() == 0) || is_our_map(path)
 }
 
-fn is_our_map(path: &Path) -> bool {
+pub fn is_our_map(path: &Path) -> bool {
     let Ok(contents) = Mapping::open(path) else { return false };
     if contents.starts_with(&binary::MAGIC) || contents.starts_with(br#"{"format":"ldmark""#) {
         return true;

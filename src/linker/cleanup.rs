@@ -26,6 +26,12 @@ pub(super) fn leftovers() -> MutexGuard<'static, Leftovers> {
     LEFTOVERS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Runs `steps` whole or not at all, whatever signal comes. They must make no temporary file, and drop none.
+pub fn without_interruption<T>(steps: impl FnOnce() -> T) -> T {
+    let _lock = leftovers();
+    steps()
+}
+
 fn is_ignored(signal: i32) -> bool {
     // SAFETY: a zeroed `sigaction` is valid, and with no new action the call only reads.
     unsafe {

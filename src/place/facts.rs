@@ -27,6 +27,10 @@ pub struct Facts {
     pub wrapped: Vec<Vec<u8>>,
     /// Names that the command line or a script sets, so that they say nothing about their definitions.
     pub assigned: Vec<Vec<u8>>,
+    /// Names that a script sets if no object defines them.
+    pub provided: Vec<Vec<u8>>,
+    /// The words in the expressions of scripts, among which are the symbols that they read.
+    pub operands: Vec<Vec<u8>>,
     /// The symbol at which the program starts, where that is known.
     pub entry: Option<Vec<u8>>,
     /// A wrapper, or a linker that we do not know, may act on options that we have not seen.

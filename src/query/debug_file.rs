@@ -6,11 +6,42 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::format::{Binary, Image, Mapping};
-use crate::map::identity::build_id_of;
+use crate::map::Document;
+use crate::map::identity::{build_id_of, code_hash};
 
 /// A list of folders like `PATH`, which are searched before the system's.
 const FOLDERS_VARIABLE: &str = "LDMARK_DEBUG_PATH";
 const SYSTEM_FOLDER: &str = "/usr/lib/debug";
+
+/// The file that has the source lines of `image`, which is at `path`: that same file, or its debug file.
+pub fn holder_of_lines(path: &Path, image: &Image) -> Option<PathBuf> {
+    if has_lines(&image.file) { Some(path.to_owned()) } else { of(path, image) }
+}
+
+/// The same for the program from which a shuffled copy was made. `map` is that of the copy at `path`.
+pub fn of_original(path: &Path, map: &Document) -> Option<PathBuf> {
+    let shuffling = map.shuffling?;
+    let build_id = map.string(shuffling.original_build_id);
+    let recorded = Path::new(OsStr::from_bytes(map.bytes(shuffling.original_path)));
+    // An entry of the list of folders may be the file itself.
+    let mut candidates = debug_folders();
+    candidates.push(recorded.to_owned());
+    if let Some(name) = recorded.file_name() {
+        candidates.push(path.with_file_name(name));
+        candidates.extend(debug_folders().iter().map(|folder| folder.join(name)));
+    }
+    candidates.extend(by_build_id(&build_id));
+    candidates.into_iter().find_map(|candidate| {
+        let contents = Mapping::open(&candidate).ok()?;
+        let image = Image::parse(&contents).ok()?;
+        let has_code = if image.is_debug_file() {
+            !build_id.is_empty()
+        } else {
+            code_hash(&image).as_bytes() == map.bytes(shuffling.original_code_hash)
+        };
+        if has_code && build_id_of(&image) == build_id { holder_of_lines(&candidate, &image) } else { None }
+    })
+}
 
 /// The debug file of `image`, which is at `path`. A file of another link does not count.
 pub fn of(path: &Path, image: &Image) -> Option<PathBuf> {

@@ -13,9 +13,13 @@ use super::debug_file;
 use super::dwarf::{self, Bytes};
 use crate::code::sources::ObjectSource;
 use crate::format::{Address, Image, Mapping};
+use crate::map::{Document, MapFile};
 
 const NO_LINES: &str = "no source lines, and no debug file of this link; compile with -g (in Cargo, set `debug = true`), \
                         or name the folder of debug files in LDMARK_DEBUG_PATH";
+
+const NO_ORIGINAL: &str = "this is a shuffled copy, whose source lines are in the program that it was made from; name that \
+                           program or its debug file in LDMARK_DEBUG_PATH";
 
 /// A row of a line table: address, size and source.
 pub type LineRow<'a> = (u64, u64, addr2line::Location<'a>);
@@ -42,24 +46,40 @@ pub fn frames_in<R: gimli::Reader>(mut found: addr2line::FrameIter<R>) -> Vec<So
 pub struct SourceLines {
     context: addr2line::Context<Bytes>,
     package: Option<DwarfPackage<Bytes>>,
+    /// For a shuffled copy, whose DWARF is the original's: the part of its map that says where each piece came from.
+    moves: Document<'static>,
 }
 
 impl SourceLines {
-    /// From the program itself, or else from its debug file.
+    /// From the program itself or its debug file, or if it is a shuffled copy, from the original or its debug file.
     pub fn load(program: &Path) -> Result<SourceLines> {
+        SourceLines::load_with(program, None)
+    }
+
+    /// `map` is the program's, if that is open already.
+    pub fn load_with(program: &Path, map: Option<&MapFile>) -> Result<SourceLines> {
         let contents = Mapping::open(program)?;
         let image = Image::parse(&contents)?;
-        let path = if debug_file::has_lines(&image.file) {
-            program.to_owned()
-        } else {
-            debug_file::of(program, &image).context(NO_LINES)?
+        let mut moves = Document::default();
+        let path = match debug_file::holder_of_lines(program, &image) {
+            Some(path) => path,
+            None => {
+                let found = if map.is_none() { MapFile::load(program, None).ok() } else { None };
+                let map =
+                    map.or(found.as_ref()).map(MapFile::document).filter(Document::is_of_a_copy).context(NO_LINES)?;
+                moves.pieces = map.pieces.to_vec().into();
+                moves.code = map.code.to_vec().into();
+                moves.shuffling = map.shuffling;
+                debug_file::of_original(program, &map).context(NO_ORIGINAL)?
+            }
         };
         let context = addr2line::Context::from_dwarf(dwarf::load(&path)?);
         let context = context.with_context(|| format!("cannot read the DWARF in {}", path.display()))?;
-        Ok(SourceLines { context, package: dwarf::package_of(&path)? })
+        Ok(SourceLines { context, package: dwarf::package_of(&path)?, moves })
     }
 
     pub fn frames(&self, address: Address) -> Result<Vec<SourceFrame>> {
+        let Some(address) = self.moves.original_address(address) else { return Ok(Vec::new()) };
         let mut search = self.context.find_frames(address.0);
         loop {
             search = match search {
@@ -73,7 +93,34 @@ impl SourceLines {
 
     /// The rows of the line table that cover `range`.
     pub fn within(&self, range: Range<Address>) -> impl Iterator<Item = LineRow<'_>> {
-        self.context.find_location_range(range.start.0, range.end.0).into_iter().flatten()
+        self.parts_of(range).into_iter().flat_map(|(part, original)| {
+            let end = original + part.end.since(part.start);
+            let rows = self.context.find_location_range(original.0, end.0).into_iter().flatten();
+            let is_moved = self.moves.is_of_a_copy();
+            rows.map(move |(address, size, location)| {
+                if !is_moved {
+                    return (address, size, location);
+                }
+                // A row can reach over the border of a piece.
+                let start = Address(address).max(original);
+                ((part.start + start.since(original)).0, (Address(address) + size).min(end).since(start), location)
+            })
+        })
+    }
+
+    /// Cuts `range` into parts that moved whole, each with the address at which the link put it.
+    fn parts_of(&self, range: Range<Address>) -> Vec<(Range<Address>, Address)> {
+        if !self.moves.is_of_a_copy() {
+            return vec![(range.clone(), range.start)];
+        }
+        let pieces = &self.moves.pieces;
+        let later = &pieces[pieces.partition_point(|piece| piece.range().end <= range.start)..];
+        let overlapping = later.iter().take_while(|piece| piece.address < range.end);
+        let parts = overlapping.map(|piece| {
+            let start = piece.address.max(range.start);
+            (start..piece.range().end.min(range.end), piece.original + start.since(piece.address))
+        });
+        parts.collect()
     }
 
     /// The source of the instruction that holds `address`, as `file.c:12`.

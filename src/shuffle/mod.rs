@@ -1,4 +1,4 @@
-//! `ldmark shuffle`: a copy of a program with its functions in another order.
+//! `ldmark shuffle`: a copy of a program with its code in another order.
 //!
 //! Moving a function is easy. The hard part is every field that holds its address, or a distance to it or from it:
 //!
@@ -9,86 +9,146 @@
 //! 0x4010      .quad g       50 11 00 00 ...         0x4010      .quad g       30 11 00 00 ...
 //! ```
 //!
-//! The map's fixups list those fields, so no instruction is decoded here. The steps are:
+//! The link has decided what may move (`tables::pieces`), and the map's fixups list the fields. Nothing here decodes an
+//! instruction or reads a name, so one seed gives one file from any form of the map. The steps are:
 //!
-//! 1. `chunks` cuts the code into what can move on its own: mostly one function, or several that fall into each other.
-//! 2. `pins` finds the chunks that must stay, because a fixup of theirs cannot be proven right after a move.
-//! 3. `layout` draws a new order. No section grows, so everything but the code stays where it is.
-//! 4. `patch` moves the bytes and rewrites each fixup, and `remap` makes the map of the result.
+//! 1. `layout` draws a new order. No section grows, so everything but the code stays where it is.
+//! 2. `patch` moves the bytes and rewrites each fixup.
+//! 3. `container` writes anew what is not loaded: the symbols, and the sections that are still true.
+//! 4. `remap` makes the map of the result, and `table` puts that into the copy.
 
-mod chunks;
-mod fields;
+mod container;
 mod layout;
+mod moves;
 mod patch;
-mod pins;
 mod remap;
+mod seed;
+mod symbols;
+mod table;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use self::chunks::Chunks;
-use self::layout::Moves;
+pub use self::layout::Unit;
+use self::moves::Moves;
+use self::remap::Remapper;
+pub use self::seed::Seed;
 use crate::arch;
 use crate::format::Image;
-use crate::map::Document;
+use crate::map::{Document, Shuffling};
+use crate::tables::pieces::{movable_sections, rewriter_for};
+
+pub struct Settings<'s> {
+    pub seed: &'s Seed,
+    pub unit: Unit,
+    /// The fewest bits of entropy that will do.
+    pub min_entropy: u64,
+    pub drops_table: bool,
+    /// Absent if the copy gets no sidecar.
+    pub sidecar: Option<SidecarPaths<'s>>,
+}
+
+/// What the copy's sidecar calls the two files.
+pub struct SidecarPaths<'s> {
+    pub copy: &'s [u8],
+    pub original: &'s [u8],
+}
 
 pub struct Shuffled {
     pub bytes: Vec<u8>,
-    pub map: Document<'static>,
-    pub moved_functions: usize,
-    pub moved_bytes: u64,
-    /// The functions that could not be proven movable.
-    pub pinned_functions: usize,
-    /// The names of the sections that were emptied, since they describe the old order.
+    pub sidecar: Option<Document<'static>>,
+    pub tally: Tally,
+    /// The names of the sections that were left out, since they describe the old order.
     pub dropped: Vec<String>,
 }
 
-/// `map` must have blocks and fixups. `path` is what the new map calls its file.
-pub fn shuffle(image: &Image, map: &Document, seed: u64, path: &[u8]) -> Result<Shuffled> {
-    let arch = arch::of(&image.file);
-    let rewriter = arch.rewriter();
-    let rewriter = rewriter.with_context(|| format!("ldmark cannot rewrite {} code", arch::name(&image.file)))?;
+#[derive(serde::Serialize)]
+pub struct Tally {
+    pub functions: usize,
+    /// These two count functions.
+    pub moved: usize,
+    pub pinned: usize,
+    /// These three count the bytes of pieces.
+    pub bytes: u64,
+    pub moved_bytes: u64,
+    pub pinned_bytes: u64,
+    /// Those that may move.
+    pub pieces: usize,
+    /// A lower bound on the logarithm of the number of layouts that the seed chose among.
+    pub entropy_bits: u64,
+}
+
+/// `map` must have blocks and fixups.
+pub fn shuffle(image: &Image, map: &Document, settings: &Settings) -> Result<Shuffled> {
+    let rewriter = rewriter_for(image).with_context(|| {
+        format!("ldmark shuffles only 64-bit little-endian x86-64 and AArch64, and this is {}", arch::name(&image.file))
+    })?;
+    let shuffling = check(image, map)?;
+    let mut random = settings.seed.generator(map.bytes(map.output.code_hash));
+    let layout = layout::draw(image, map, rewriter, settings.unit, &mut random);
+    let entropy_bits = layout.entropy_bits;
     ensure!(
-        image.file.pointer_size() == 8 && image.file.endian == object::Endianness::Little,
-        "only 64-bit little-endian files can be shuffled"
-    );
-    ensure!(!image.loaded.is_empty(), "it has no section headers; shuffle it before removing them");
-    ensure!(
-        image.file.sections_named(b".go.buildinfo").next().is_none(),
-        "it has Go code, whose runtime keeps a table of its functions that no relocation describes"
-    );
-    if let Some(span) = map.uncovered.first() {
-        bail!("the code at {} is not covered, so its references are unknown: {}", span.address, map.string(span.text));
-    }
-    ensure!(is_in_order(map), "its map is out of order; link again");
-    // Maps from before the linker's fixups were listed have no alignments either.
-    ensure!(
-        !map.sections.is_empty() && map.sections.iter().all(|section| section.alignment().is_some()),
-        "its map does not list what the linker made; link again with this release of ldmark"
+        entropy_bits >= settings.min_entropy,
+        "its layouts have {entropy_bits} bits of entropy, and {} were asked for; --explain shows what holds its code",
+        settings.min_entropy
     );
 
-    let mut chunks = Chunks::of(image, map, rewriter)?;
-    pins::pin(image, map, rewriter, &mut chunks);
-    let moves = Moves::draw(map, &chunks, rewriter, seed);
+    let moves = Moves::new(&map.pieces, &layout);
     let mut bytes = patch::move_code(image, &moves, rewriter)?;
     patch::rewrite_fixups(image, map, &moves, rewriter, &mut bytes)?;
     patch::rewrite_loose_ends(image, &moves, &mut bytes);
-    let dropped = patch::drop_stale_sections(image, &mut bytes);
-    let new_map = remap::finish(map, &moves, seed, path, &mut bytes)?;
+    let dropped = container::rebuild(image, &moves, map.bytes(shuffling.stale_sections), &mut bytes)?;
 
-    let moved = map.functions.iter().filter(|function| moves.of(function.address) != function.address);
-    Ok(Shuffled {
-        moved_functions: moved.clone().count(),
-        moved_bytes: moves.moved_bytes(),
-        pinned_functions: map.functions.iter().filter(|function| chunks.is_pinned_at(function.address)).count(),
-        bytes,
-        map: new_map,
-        dropped,
-    })
+    let copy = Image::parse(&bytes)?;
+    let remapper = Remapper::new(image, &copy, &moves, settings.unit);
+    let (table, sidecar) = rayon::join(
+        || table::for_the_copy(image, &remapper, settings.drops_table),
+        || settings.sidecar.as_ref().map(|paths| remapper.sidecar(map, paths)).transpose(),
+    );
+    let build_id = image.build_id().map(|old| (image.offset_of(old).0 as usize, remapper.build_id));
+    for (offset, patch) in table?.into_iter().chain(build_id) {
+        bytes.get_mut(offset..offset + patch.len()).context("its table is not loaded")?.copy_from_slice(&patch);
+    }
+
+    let pinned = layout.pinned.iter().zip(map.pieces.iter()).filter(|(is_pinned, _)| **is_pinned);
+    let is_pinned = |address| moves.piece_at(address).is_some_and(|piece| layout.pinned[piece]);
+    let tally = Tally {
+        functions: map.functions.len(),
+        moved: map.functions.iter().filter(|function| moves.of(function.address) != function.address).count(),
+        pinned: map.functions.iter().filter(|function| is_pinned(function.address)).count(),
+        bytes: map.pieces.iter().map(|piece| piece.size).sum(),
+        moved_bytes: moves
+            .pieces()
+            .filter(|(old, new)| old.start != *new)
+            .map(|(old, _)| old.end.since(old.start))
+            .sum(),
+        pinned_bytes: pinned.map(|(_, piece)| piece.size).sum(),
+        pieces: layout.movable_count,
+        entropy_bits,
+    };
+    Ok(Shuffled { bytes, sidecar: sidecar?, tally, dropped })
 }
 
-fn is_in_order(map: &Document) -> bool {
-    map.functions.is_sorted_by_key(|function| function.address)
-        && map.sections.is_sorted_by_key(|section| section.address)
-        && map.blocks.is_sorted_by_key(|block| block.address)
-        && map.fixups.is_sorted_by_key(|fixup| fixup.address)
+/// Fails unless the map has pieces that can be acted on.
+fn check(image: &Image, map: &Document) -> Result<Shuffling> {
+    let Some(shuffling) = map.shuffling else {
+        bail!("its map does not say which code can move safely; link it again with this release of ldmark");
+    };
+    ensure!(
+        shuffling.version == Shuffling::VERSION,
+        "its pieces have version {}, and this ldmark reads version {}",
+        shuffling.version,
+        Shuffling::VERSION
+    );
+    ensure!(map.bytes(shuffling.refusal).is_empty(), "{}", map.string(shuffling.refusal));
+    ensure!(!image.loaded.is_empty(), "it has no section headers; shuffle it before removing them");
+
+    let sections = movable_sections(image);
+    let is_in_code = map.pieces.iter().all(|piece| {
+        let section = sections.iter().find(|section| section.contains(&piece.address));
+        section.is_some_and(|section| (1..=section.end.since(piece.address)).contains(&piece.size))
+    });
+    let is_in_order = map.pieces.is_sorted_by(|one, next| one.range().end <= next.address)
+        && map.fixups.is_sorted_by_key(|fixup| fixup.address);
+    ensure!(is_in_code && is_in_order, "the pieces or the fixups of its map are damaged; link it again");
+    Ok(shuffling)
 }

@@ -1,55 +1,38 @@
-//! The bytes of the shuffled file.
+//! The loaded bytes of the shuffled file.
 
 use anyhow::{Context, Result, bail};
-use object::elf::SHT_SYMTAB;
 use rayon::prelude::*;
 
-use super::fields::{self, FieldChange, store};
-use super::layout::Moves;
+use super::moves::Moves;
 use crate::arch::Rewriter;
 use crate::format::elf::unwind;
-use crate::format::{Address, Image, SymbolKind};
-use crate::map::{Document, Fixup, readable};
+use crate::format::{Address, Image};
+use crate::map::{Document, Fixup};
+use crate::tables::pieces::fields::{self, FieldChange};
 
-/// Sections that describe code by its address, in formats that nothing here rewrites.
-const STALE_SECTIONS: [&[u8]; 12] = [
-    b".debug_",
-    b".zdebug_",
-    b".gdb_index",
-    b".gnu_debuglink",
-    b".gnu_debugdata",
-    b".stab",
-    b".note.stapsdt",
-    b".llvm_bb_addr_map",
-    b".stack_sizes",
-    b".gnu.build.attributes",
-    b".rela.",
-    b".sframe",
-];
+const FIXUPS_PER_TASK: usize = 1 << 14;
 
 fn offset_of(image: &Image, address: Address) -> Result<usize> {
     Ok(image.file_offset(address).with_context(|| format!("{address} is not in the file"))?.0 as usize)
 }
 
-/// A copy of the file with the chunks at their new addresses, and traps between them.
+/// A copy of the file with the pieces at their new addresses, and traps between them.
 pub fn move_code(image: &Image, moves: &Moves, rewriter: &dyn Rewriter) -> Result<Vec<u8>> {
+    const CUT_SHORT: &str = "its code is cut short";
     let old = image.file.data;
-    let mut new = old.to_vec();
-    let trap = rewriter.trap();
-    for window in &moves.windows {
-        let start = offset_of(image, window.start)?;
-        let room = start..start + window.end.since(window.start) as usize;
-        let (Some(from), Some(to)) = (old.get(room.clone()), new.get_mut(room)) else { bail!("its code is cut short") };
-        for (byte, filler) in to.iter_mut().zip(trap.iter().cycle()) {
-            *byte = *filler;
-        }
-        let first = moves.chunks.all.partition_point(|chunk| chunk.range.start < window.start);
-        let later = moves.chunks.all[first..].iter().zip(&moves.starts[first..]);
-        for (chunk, start) in later.take_while(|(chunk, _)| chunk.range.start < window.end) {
-            let bytes =
-                &from[chunk.range.start.since(window.start) as usize..chunk.range.end.since(window.start) as usize];
-            to[start.since(window.start) as usize..][..bytes.len()].copy_from_slice(bytes);
-        }
+    // Most of the cost is the kernel's, at the first touch of each page, so the threads share the copying.
+    let mut new = Vec::with_capacity(old.len() + old.len() / 16);
+    new.par_extend(old.par_iter().with_min_len(1 << 20).copied());
+    for range in moves.refilled {
+        let start = offset_of(image, range.start)?;
+        let room = new.get_mut(start..start + range.end.since(range.start) as usize).context(CUT_SHORT)?;
+        room.fill(rewriter.trap());
+    }
+    for (range, start) in moves.pieces() {
+        let size = range.end.since(range.start) as usize;
+        let bytes = image.bytes_from(range.start).and_then(|rest| rest.get(..size)).context(CUT_SHORT)?;
+        let offset = offset_of(image, start)?;
+        new.get_mut(offset..offset + size).context(CUT_SHORT)?.copy_from_slice(bytes);
     }
     Ok(new)
 }
@@ -67,20 +50,29 @@ pub fn rewrite_fixups(
     rewriter: &dyn Rewriter,
     bytes: &mut [u8],
 ) -> Result<()> {
-    let writes = map.fixups.par_iter().filter_map(|fixup| write_for(image, moves, rewriter, fixup).transpose());
-    for Write { offset, size, value } in writes.collect::<Result<Vec<Write>>>()? {
-        store(bytes, offset as u64, size, value).context("a fixup lies outside the file")?;
+    let tasks = map
+        .fixups
+        .par_chunks(FIXUPS_PER_TASK)
+        .map(|fixups| fixups.iter().filter_map(|fixup| write_for(image, moves, rewriter, fixup).transpose()).collect());
+    for Write { offset, size, value } in tasks.collect::<Result<Vec<Vec<Write>>>>()?.into_iter().flatten() {
+        store(bytes, offset, size, value).context("a fixup lies outside the file")?;
     }
     Ok(())
 }
 
+#[inline]
 fn write_for(image: &Image, moves: &Moves, rewriter: &dyn Rewriter, fixup: &Fixup) -> Result<Option<Write>> {
     if fixup.target().is_none() {
         return Ok(None);
     }
     let field = moves.of(fixup.address);
-    let target = moves.of_target(fixup);
-    if target == fixup.target && (field == fixup.address || !fixup.has(Fixup::PC_RELATIVE)) {
+    let target = moves.of(fixup.target);
+    let is_unchanged = if fields::is_plain_distance(fixup.encoding()) {
+        target.since(field) == fixup.target.since(fixup.address)
+    } else {
+        target == fixup.target && (field == fixup.address || !fixup.has(Fixup::PC_RELATIVE))
+    };
+    if is_unchanged {
         return Ok(None);
     }
     match fields::change(image, rewriter, fixup, field, target) {
@@ -94,60 +86,26 @@ fn write_for(image: &Image, moves: &Moves, rewriter: &dyn Rewriter, fixup: &Fixu
     }
 }
 
-/// What has no address, and so no fixup: the symbol table, and an ELF header that is not loaded. And the order of the
-/// table that unwinders search.
+/// Returns `None` if the file is too short.
+fn store(bytes: &mut [u8], offset: usize, size: u8, value: u64) -> Option<()> {
+    let field = bytes.get_mut(offset..)?.get_mut(..usize::from(size))?;
+    field.copy_from_slice(value.to_le_bytes().get(..field.len())?);
+    Some(())
+}
+
+/// The entry point, which has no fixup if the file's header is not loaded, and the order of the table that unwinders search.
 pub fn rewrite_loose_ends(image: &Image, moves: &Moves, bytes: &mut [u8]) {
-    const ENTRY_OFFSET: u64 = 24;
+    const ENTRY_OFFSET: usize = 24;
     let file = &image.file;
-    store(bytes, ENTRY_OFFSET, 8, moves.of(file.entry()).0);
-    if let Some((_, table)) = file.sections().find(|(_, section)| section.elf_type() == SHT_SYMTAB) {
-        for (index, symbol) in file.symbols() {
-            let is_in_code =
-                symbol.section.and_then(|section| file.section(section)).is_some_and(|section| section.is_code());
-            if is_in_code && symbol.kind != SymbolKind::Section {
-                store(
-                    bytes,
-                    table.offset.0 + file.symbol_value_offset(index),
-                    8,
-                    moves.of_label(Address(symbol.value)).0,
-                );
-            }
-        }
+    // A library has no entry point, and says so with 0.
+    if file.entry() != Address(0) {
+        store(bytes, ENTRY_OFFSET, 8, moves.of(file.entry()).0);
     }
     for (index, section) in file.sections_named(b".eh_frame_hdr") {
         let rows = unwind::index_rows(file, file.contents(index).unwrap_or_default());
         let start = section.offset.0 as usize;
         let Some(table) = bytes.get_mut(start + rows.start..start + rows.end) else { continue };
         let (rows, _) = table.as_chunks_mut::<{ unwind::INDEX_ROW_SIZE }>();
-        rows.sort_by_key(|row| i32::from_le_bytes([row[0], row[1], row[2], row[3]]));
+        rows.par_sort_by_key(|row| i32::from_le_bytes([row[0], row[1], row[2], row[3]]));
     }
-}
-
-/// Empties the sections that would mislead a debugger or a profiler, and returns their names.
-pub fn drop_stale_sections(image: &Image, bytes: &mut [u8]) -> Vec<String> {
-    // Of a 64-bit file.
-    const HEADERS_OFFSET: u64 = 0x28;
-    const HEADER_SIZE: u64 = 64;
-    let file = &image.file;
-    let headers = file.number(file.data, HEADERS_OFFSET, 8).unwrap_or_default();
-    let mut dropped = Vec::new();
-    for (index, section) in file.sections() {
-        let name = file.section_name(&section);
-        // Of the loaded ones, only `.sframe` is optional. Without its first bytes, readers pass over it.
-        if !STALE_SECTIONS.iter().any(|prefix| name.starts_with(prefix)) || section.is_loaded() && name != b".sframe" {
-            continue;
-        }
-        let length = file.contents(index).map_or(0, <[u8]>::len);
-        if let Some(contents) = bytes.get_mut(section.offset.0 as usize..).and_then(|rest| rest.get_mut(..length)) {
-            contents.fill(0);
-        }
-        // A header of zeros is an unused one, and the others keep their numbers.
-        if !section.is_loaded() {
-            for field in (0..HEADER_SIZE).step_by(8) {
-                store(bytes, headers + u64::from(index.0) * HEADER_SIZE + field, 8, 0);
-            }
-        }
-        dropped.push(readable(name).into_owned());
-    }
-    dropped
 }

@@ -10,12 +10,13 @@ use super::assemble::{self, span};
 use super::batch::{self, RowBatch, SectionDraft};
 use super::linked::Linked;
 use super::names::SharedNames;
+use super::pieces::{self, ObjectUnits, PieceRequest, ScriptUse};
 use super::runs::{self, PlacedSection, SectionRun};
 use super::select::{self, Selector};
 use crate::arch;
 use crate::code::sources::{LinkContext, PlacedSource, UnplacedPointers};
 use crate::code::{Model, Name, Region, TableExtent};
-use crate::format::{Address, Binding};
+use crate::format::{Address, Binding, Image};
 use crate::inputs::NameId;
 use crate::map::{Alias, Document, Placed, Strings, Tables, Text, readable};
 use crate::place::{Gap, GapKind};
@@ -25,9 +26,14 @@ pub struct Request<'a> {
     pub selectors: &'a [Selector],
     /// The symbols given to `--wrap`.
     pub wrapped: &'a [Vec<u8>],
+    pub script: ScriptUse<'a>,
 }
 
 impl Request<'_> {
+    fn wants_pieces(&self, image: &Image) -> bool {
+        self.tables.has(Tables::BLOCKS) && self.tables.has(Tables::FIXUPS) && pieces::rewriter_for(image).is_some()
+    }
+
     fn is_calls_alone(&self) -> bool {
         !self.tables.has(Tables::BLOCKS) && !self.tables.has(Tables::FIXUPS) && self.selectors.is_empty()
     }
@@ -38,6 +44,7 @@ impl Request<'_> {
 struct ObjectRows<'n> {
     batches: Vec<(usize, RowBatch<'n>)>,
     warning: Option<String>,
+    units: ObjectUnits,
 }
 
 pub fn of_link(linked: Linked, request: &Request, strings: &mut Strings) -> Result<Analysis> {
@@ -57,9 +64,11 @@ pub fn of_link(linked: Linked, request: &Request, strings: &mut Strings) -> Resu
 
     let mut ranked = Vec::with_capacity(runs.len());
     let mut warnings = Vec::new();
+    let mut units = Vec::new();
     for mut rows in rows.collect::<Result<Vec<_>>>()? {
         ranked.append(&mut rows.batches);
         warnings.extend(rows.warning);
+        units.push(rows.units);
     }
     ranked.sort_by_cached_key(|(rank, _)| *rank);
     let mut batches: Vec<RowBatch> = ranked.into_iter().map(|(_, batch)| batch).collect();
@@ -80,6 +89,11 @@ pub fn of_link(linked: Linked, request: &Request, strings: &mut Strings) -> Resu
         analysis.add_table_entries(&image.file, strings);
         add_unplaced_pointers(linked, &context, &mut analysis, strings);
         analysis.flag_taken_functions(&image.file);
+    }
+    if request.wants_pieces(image) {
+        let Request { script, wrapped, .. } = *request;
+        let request = PieceRequest { linked, script, wrapped, unwind_entries: context.unwind_entries() };
+        pieces::decide(&request, units, &mut analysis, strings);
     }
     Ok(analysis)
 }
@@ -155,6 +169,9 @@ fn of_object<'n>(
         let regions = runs.iter().flat_map(SectionRun::decoded).map(|member| work.region(member));
         let models = Model::together(&source, regions.collect::<Result<_>>()?);
         work.jump_tables = Model::all_jump_tables(&models);
+        if request.wants_pieces(linked.image) {
+            rows.units = ObjectUnits::of(linked, object, runs, &models, &work.jump_tables);
+        }
         let mut later = &models[..];
         let mut jobs = Vec::with_capacity(runs.len());
         for run in runs {

@@ -7,6 +7,7 @@
 //! Model --batch--> rows whose names are only numbers     in parallel
 //!       --assemble--> whole tables, and a string table of the names in use
 //!       --whole--> the fixups that the linker made, and the functions whose address is taken
+//!       --pieces--> at the end of a link only: the code that a shuffle may move
 //! ```
 
 mod analysis;
@@ -18,6 +19,7 @@ mod linked;
 pub mod marks;
 mod names;
 mod objects;
+pub mod pieces;
 mod runs;
 mod select;
 mod whole;

@@ -19,7 +19,7 @@ impl Analysis {
     }
 
     /// From `address` to the end of their chunk.
-    fn fixups_from(&self, address: Address) -> &[Fixup] {
+    pub(super) fn fixups_from(&self, address: Address) -> &[Fixup] {
         let chunks = &self.chunks.fixups;
         let earlier = chunks.partition_point(|chunk| chunk.last().is_some_and(|last| last.address < address));
         let Some(chunk) = chunks.get(earlier) else { return &[] };

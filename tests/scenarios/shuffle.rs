@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use crate::fixtures::{GOLD, MOLD, compile_program};
+use crate::shuffle_pieces::functions;
 use crate::support::{CLANG, Cpu, EVERY_LINKER, GCC, Linker, Scratch, Toolchain, beacon, objdump, scenario};
 
-const EMIT: &str = "--emit=calls,blocks,fixups --format=binary";
+pub const EMIT: &str = "--emit=calls,blocks,fixups --format=binary";
 const BOTH_CPUS: [Toolchain; 8] = [
     GCC,
     Cpu::Aarch64.clang(Linker::Lld),
@@ -19,7 +20,7 @@ const BOTH_CPUS: [Toolchain; 8] = [
 
 /// Shuffles `app` with several seeds. The last copy is left in `mixed`.
 #[track_caller]
-fn assert_shuffles(dir: &Scratch, tools: Toolchain, least_moved: f64) {
+pub fn assert_shuffles(dir: &Scratch, tools: Toolchain, least_moved: f64) {
     let original = dir.read("app");
     let expected = tools.execute(dir, "app");
     let mut copies = BTreeSet::new();
@@ -54,6 +55,17 @@ fn assert_map_is_true(dir: &Scratch, tools: Toolchain) {
     assert_eq!(tools.execute(dir, "twice"), tools.execute(dir, "app"));
 }
 
+/// How far the median function of `mixed` has moved, as a share of the code. A uniform order gives 29%.
+pub fn median_move(dir: &Scratch, tools: Toolchain) -> f64 {
+    let functions = dir.map("app").functions;
+    let before = objdump::symbols(dir, tools.cpu, "app");
+    let after = objdump::symbols(dir, tools.cpu, "mixed");
+    let names = functions.iter().map(|function| &function.name).filter(|name| before.contains_key(*name));
+    let mut distances: Vec<u64> = names.map(|name| before[name].start.abs_diff(after[name].start)).collect();
+    distances.sort_unstable();
+    distances[distances.len() / 2] as f64 / (functions[functions.len() - 1].address - functions[0].address) as f64
+}
+
 scenario!(a_c_program_of_each_kind, on BOTH_CPUS);
 fn a_c_program_of_each_kind(dir: &Scratch, tools: Toolchain) {
     for (flags, kind) in [("", "-pie"), ("-fno-pic -ffunction-sections", "-no-pie"), ("-Os", "-static")] {
@@ -83,6 +95,7 @@ fn sqlite_in_one_section(dir: &Scratch, tools: Toolchain) {
     compile_program(dir, tools, "database.c", "");
     tools.link_wrapped(dir, EMIT, "database.o -l:libsqlite3.a -lm");
     assert_shuffles(dir, tools, 0.95);
+    assert!(median_move(dir, tools) > 0.25);
 }
 
 scenario!(assembly_with_tables, on [GCC, CLANG], needs "/usr/include/openssl/aes.h /usr/lib/x86_64-linux-gnu/libgmp.a");
@@ -166,14 +179,15 @@ fn what_cannot_be_rewritten_stays(dir: &Scratch, tools: Toolchain) {
             return printf("%u\n", function() + run_machine(3)) < 0;
         }"#;
     compile_program(dir, tools, "machine.c", "");
-    tools.compile(dir, "main.c", source, "-fno-pic");
+    tools.compile(dir, "main.c", &(source.to_owned() + &functions(40, "")), "-fno-pic");
     tools.link_wrapped(dir, EMIT, "main.o machine.o -no-pie");
     assert_shuffles(dir, tools, 0.5);
     assert_eq!(
         objdump::symbols(dir, tools.cpu, "mixed")["anchored"],
         objdump::symbols(dir, tools.cpu, "app")["anchored"]
     );
-    assert!(dir.run("ldmark shuffle app --seed 1 -o mixed").stdout.ends_with("; 1 pinned\n"));
+    let report = dir.run("ldmark shuffle app --seed 1 -o mixed --explain").stdout;
+    assert!(report.contains("; 1 pinned\n") && report.contains("anchored (8 bytes)  pinned: a reference"), "{report}");
 }
 
 scenario!(an_end_label_stays_with_its_function, on[GCC]);

@@ -1,8 +1,9 @@
 //! AArch64: moving functions.
 
 use super::instructions::low_half_scale;
-use crate::arch::bits::sign_extend;
+use crate::arch::bits::{sign_extend, word_at};
 use crate::arch::encoding::Encoding;
+use crate::arch::instruction::Code;
 use crate::arch::rewriter::Rewriter;
 use crate::format::Address;
 
@@ -14,8 +15,8 @@ impl Rewriter for A64Rewriter {
     }
 
     /// `udf #0`
-    fn trap(&self) -> &'static [u8] {
-        &[0; 4]
+    fn trap(&self) -> u8 {
+        0
     }
 
     fn aim(&self, encoding: Encoding, word: u64, field: Address, target: Address) -> Option<u64> {
@@ -34,6 +35,27 @@ impl Rewriter for A64Rewriter {
             }
             _ => None,
         }
+    }
+
+    /// Cortex-A53 erratum 843419: an `adrp`, a load or store, perhaps one more instruction, and then a load or store that
+    /// counts from the `adrp`'s register. Linkers exempt some of these, each its own, and we exempt none.
+    fn erratum_sites(&self, code: Code) -> Vec<Address> {
+        let code = code.from(Address(code.address.0.next_multiple_of(4)));
+        let mut sites = Vec::new();
+        for offset in (0..code.bytes.len()).step_by(4) {
+            let word = |number: usize| word_at(code.bytes, offset + 4 * number).unwrap_or(0);
+            let is_adrp = word(0) & 0x9f00_0000 == 0x9000_0000;
+            let is_load_or_store = |word: u32| word & 0x0a00_0000 == 0x0800_0000;
+            let uses_page = |other: u32| other & 0x3b00_0000 == 0x3900_0000 && other >> 5 & 31 == word(0) & 31;
+            if is_adrp && is_load_or_store(word(1)) && (uses_page(word(2)) || uses_page(word(3))) {
+                sites.push(code.address + offset as u64);
+            }
+        }
+        sites
+    }
+
+    fn trips_erratum(&self, address: Address) -> bool {
+        address.0 & 0xfff >= 0xff8
     }
 }
 

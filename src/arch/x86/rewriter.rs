@@ -5,13 +5,12 @@ use crate::arch::rewriter::Rewriter;
 pub struct X86Rewriter;
 
 impl Rewriter for X86Rewriter {
-    /// A pointer to a C++ member function uses its lowest bit to say "virtual".
     fn granule(&self) -> u64 {
-        2
+        1
     }
 
     /// `int3`
-    fn trap(&self) -> &'static [u8] {
-        &[0xcc]
+    fn trap(&self) -> u8 {
+        0xcc
     }
 }

@@ -49,7 +49,7 @@ impl Lookup {
             return self.answer_all(out, &basis, &|_| Ok(Vec::new()));
         }
         if !matches!(basis, Basis::Objects) {
-            let lines = basis.with_image(&self.subject, |_, path| SourceLines::load(path))?;
+            let lines = basis.with_image(&self.subject, |_, path| SourceLines::load_with(path, basis.map()))?;
             return self.answer_all(out, &basis, &|address| lines.frames(address));
         }
         let file = ObjectFile::open(&self.subject.file)?;

@@ -12,6 +12,9 @@ use crate::format::Address;
 use crate::format::Binary;
 use crate::format::Image;
 
+/// In place of an encoding: the field is absent.
+const OMITTED: u8 = 0xff;
+
 type Bytes<'a> = EndianSlice<'a, RunTimeEndian>;
 
 /// The code that one entry of an unwind table covers.
@@ -193,14 +196,17 @@ fn read_call_sites(
     function: Address,
     pads: &mut Vec<Address>,
 ) -> Option<()> {
-    const OMITTED: u8 = 0xff;
-    const PC_RELATIVE: u8 = 0x10;
     let loaded = file.loaded_bytes(table)?;
     let mut bytes = Bytes::new(&loaded[..room.min(loaded.len() as u64) as usize], endian(file.file()));
-    let base = match bytes.read_u8().ok()? {
-        OMITTED => function,
-        encoding if encoding & 0x70 == PC_RELATIVE => table + 1 + read_number(file.file(), &mut bytes, encoding)?,
-        encoding => Address(read_number(file.file(), &mut bytes, encoding)?),
+    let stated_base = read_base(file.file(), &mut bytes, table)?;
+    let base = stated_base.unwrap_or(function);
+    // A linker may drop the unwind entry of an empty part, and then only its own header shows where its table starts.
+    let starts_another_table = |address: Address| {
+        let start = Address(address.0.next_multiple_of(4));
+        let Some(rest) = loaded.get(start.since(table) as usize..) else { return false };
+        stated_base.is_some()
+            && rest.first() == loaded.first()
+            && read_base(file.file(), &mut Bytes::new(rest, endian(file.file())), start) == Some(stated_base)
     };
     let has_types = bytes.read_u8().ok()? != OMITTED;
     if has_types {
@@ -209,7 +215,7 @@ fn read_call_sites(
     let encoding = bytes.read_u8().ok()?;
     let length = bytes.read_uleb128().ok()?;
     let mut sites = bytes.split(length.min(bytes.len() as u64) as usize).ok()?;
-    while !sites.is_empty() {
+    while !sites.is_empty() && !starts_another_table(table + (sites.as_ptr().addr() - loaded.as_ptr().addr()) as u64) {
         let _start = read_number(file.file(), &mut sites, encoding)?;
         let _length = read_number(file.file(), &mut sites, encoding)?;
         let pad = read_number(file.file(), &mut sites, encoding)?;
@@ -219,6 +225,16 @@ fn read_call_sites(
         }
     }
     Some(())
+}
+
+/// Reads the start of the `table` of handlers: the address from which its landing pads count, if it states one.
+fn read_base(file: &Binary, bytes: &mut Bytes, table: Address) -> Option<Option<Address>> {
+    const PC_RELATIVE: u8 = 0x10;
+    Some(match bytes.read_u8().ok()? {
+        OMITTED => None,
+        encoding if encoding & 0x70 == PC_RELATIVE => Some(table + 1 + read_number(file, bytes, encoding)?),
+        encoding => Some(Address(read_number(file, bytes, encoding)?)),
+    })
 }
 
 /// Reads a number in one of DWARF's `DW_EH_PE_` formats.

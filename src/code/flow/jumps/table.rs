@@ -107,7 +107,9 @@ impl JumpTable {
     fn read_as(code: &Disassembly, function: &FunctionBounds, shape: TableShape) -> Option<JumpTable> {
         let mut table = JumpTable { shape, entries: Vec::new(), may_go_on: false };
         let mut is_own = false;
-        let mut end = table.end_of_inline_data(code);
+        // Zeros pass for entries that count from a label, and the next section may hold a great many.
+        let end_of_section = code.source.memory(shape.address).map(|memory| shape.address + memory.bytes.len() as u64);
+        let mut end = table.end_of_inline_data(code).or(end_of_section);
         for index in 0..shape.count.unwrap_or(MOST_ENTRIES).min(MOST_ENTRIES) {
             let place = shape.address + index.wrapping_mul(shape.stride);
             if end.is_some_and(|end| place + shape.width.size.into() > end) {

@@ -63,6 +63,11 @@ impl<'a> LinkContext<'a> {
         LinkContext { index, placement, helpers, wrapped: wrapped.collect(), loaded }
     }
 
+    /// Sorted.
+    pub fn unwind_entries(&self) -> &[UnwindEntry] {
+        self.loaded.unwind_entries()
+    }
+
     /// The references that the linker made, sorted.
     pub fn linker_references(&self) -> Vec<UnnamedReference> {
         let stubs = self.placement.gaps.iter().filter(|gap| gap.kind == GapKind::Stub);

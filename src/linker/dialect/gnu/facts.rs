@@ -23,6 +23,8 @@ pub(super) fn of(arguments: &Arguments, identity: &Identity, inputs: &Inputs) ->
         scripted: scripts.has_layout || arguments.has(&["script", "dT", "default-script", "mri-script"]),
         wrapped: arguments.wrapped_symbols(),
         assigned: scripts.assigned,
+        provided: scripts.provided,
+        operands: scripts.operands,
         entry: entry.or(scripts.entry).or_else(|| Some(b"_start".to_vec())),
         has_hidden_options: identity.is_wrapper || identity.family == Family::Unknown,
         is_order_confirmed: inputs.is_order_confirmed,

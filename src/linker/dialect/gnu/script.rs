@@ -18,6 +18,10 @@ pub enum Directive<'a> {
     SearchFolder(&'a [u8]),
     /// A symbol that the script sets, over any object's definition.
     Assigned(&'a [u8]),
+    /// A symbol that the script sets if no object defines it.
+    Provided(&'a [u8]),
+    /// A word in an expression whose value is stored or assigned. It may be a symbol.
+    Operand(&'a [u8]),
     /// The symbol at which the program starts.
     Entry(&'a [u8]),
     /// `SECTIONS`
@@ -32,6 +36,8 @@ pub(super) struct Effects {
     pub has_layout: bool,
     pub has_regions: bool,
     pub assigned: Vec<Vec<u8>>,
+    pub provided: Vec<Vec<u8>>,
+    pub operands: Vec<Vec<u8>>,
     pub entry: Option<Vec<u8>>,
 }
 
@@ -44,6 +50,8 @@ impl Effects {
                 Directive::Layout => effects.has_layout = true,
                 Directive::Regions => effects.has_regions = true,
                 Directive::Assigned(name) => effects.assigned.push(name.to_vec()),
+                Directive::Provided(name) => effects.provided.push(name.to_vec()),
+                Directive::Operand(word) => effects.operands.push(word.to_vec()),
                 Directive::Entry(name) => effects.entry = Some(name.to_vec()),
                 _ => {}
             }
@@ -74,11 +82,36 @@ pub fn directives(text: &[u8]) -> Vec<Directive<'_>> {
             b"MEMORY" if next == b"{" => directives.push(Directive::Regions),
             b"SECTIONS" => directives.push(Directive::Layout),
             _ if next == b"=" && token != b"." && !is_provided => directives.push(Directive::Assigned(token)),
+            _ if next == b"=" && is_provided => directives.push(Directive::Provided(token)),
             _ if is_file_name(token) && !is_included => directives.push(Directive::Mentioned(token)),
             _ => {}
         }
     }
+    directives.extend(operands(&tokens).into_iter().map(Directive::Operand));
     directives
+}
+
+/// The words on the right of each assignment, and in each `QUAD(...)` and its kin.
+fn operands<'t>(tokens: &[&'t [u8]]) -> Vec<&'t [u8]> {
+    let is_separator = |byte: &u8| !byte.is_ascii_alphanumeric() && byte.is_ascii() && !b"_.$".contains(byte);
+    let mut words = Vec::new();
+    // How many parentheses are open in the expression, if we are in one.
+    let mut depth = None;
+    for (index, &token) in tokens.iter().enumerate() {
+        let next = tokens.get(index + 1).copied().unwrap_or_default();
+        match (token, depth) {
+            (b"=" | b"QUAD" | b"SQUAD" | b"LONG" | b"SHORT" | b"BYTE", None) => depth = Some(0),
+            (b";" | b"{" | b"}", _) | (b")", Some(0)) => depth = None,
+            (b"(", Some(open)) => depth = Some(open + 1),
+            (b")", Some(open)) => depth = Some(open - 1),
+            // Data and fillers need no semicolon after them, so the next assignment may have begun.
+            (_, Some(_)) if next == b"=" && tokens.get(index + 2).is_none_or(|after| *after != b"=") => {}
+            (_, Some(_)) => words.extend(token.split(is_separator)),
+            (_, None) => {}
+        }
+    }
+    words.retain(|word| *word != b"." && word.first().is_some_and(|first| !first.is_ascii_digit()));
+    words
 }
 
 /// Section names start with a dot, and patterns load nothing.
@@ -152,6 +185,8 @@ mod tests {
             Layout,
             Mentioned(b"s.c.obj"),
             Assigned(b"f"),
+            Provided(b"h"),
+            Operand(b"g"),
         ];
         assert_eq!(directives(text), expected);
     }
@@ -159,7 +194,14 @@ mod tests {
     #[test]
     fn finds_an_assignment_however_it_is_spelled() {
         for text in ["f = g;", "f=/* alias */g;", "f/* alias */ = g;", "\"f\" = g;", "f += 4;", "HIDDEN(f = g);"] {
-            assert_eq!(directives(text.as_bytes()), [Assigned(b"f")], "{text}");
+            assert_eq!(directives(text.as_bytes())[0], Assigned(b"f"), "{text}");
         }
+    }
+
+    #[test]
+    fn finds_the_symbols_that_a_script_computes_with() {
+        let found = directives(b"ENTRY(a) .v : { QUAD(b) LONG((c-d)/4 + 1) e = ALIGN(8) + f; } g = .;");
+        let operands: Vec<_> = found.into_iter().filter(|directive| matches!(directive, Operand(_))).collect();
+        assert_eq!(operands, ["b", "LONG", "c", "d", "ALIGN", "f"].map(|word| Operand(word.as_bytes())));
     }
 }

@@ -13,6 +13,12 @@ pub enum FieldChange {
     Impossible,
 }
 
+/// Whether a field means the same as long as it and its target move together.
+#[inline]
+pub fn is_plain_distance(encoding: Encoding) -> bool {
+    encoding.reach().is_some() && !encoding.is_page()
+}
+
 /// The field's new contents, once it is at `field` and its target at `target`.
 pub fn change(image: &Image, rewriter: &dyn Rewriter, fixup: &Fixup, field: Address, target: Address) -> FieldChange {
     let bytes = image.bytes_from(fixup.address).unwrap_or_default();
@@ -47,11 +53,4 @@ fn is_filled_by_loader(image: &Image, field: Address) -> bool {
 fn add_signed(old: u64, bits: u32, added: i64) -> Option<u64> {
     let new = sign_extend(old, bits).wrapping_add(added);
     (sign_extend(new as u64, bits) == new).then_some(new as u64)
-}
-
-/// Returns `None` if the file is too short.
-pub fn store(bytes: &mut [u8], offset: u64, size: u8, value: u64) -> Option<()> {
-    let field = bytes.get_mut(usize::try_from(offset).ok()?..)?.get_mut(..usize::from(size))?;
-    field.copy_from_slice(value.to_le_bytes().get(..field.len())?);
-    Some(())
 }
