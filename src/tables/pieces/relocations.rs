@@ -173,8 +173,9 @@ impl<'a> Audit<'_, 'a> {
         let is_fixed = survey.image.file.kind() == FileKind::FixedImage;
         for reloc in relocs {
             let is_pointer = Some(reloc.kind) == object.arch.pointer_relocation(8);
-            if !is_linked && !(is_pointer && is_fixed) || name.starts_with(b".rodata") && self.is_of_folded_code(reloc)
-            {
+            // A pointer pins only if the output holds it, so it does no harm to count one that may not be linked.
+            let counts = is_linked || is_pointer && is_fixed;
+            if !counts || name.starts_with(b".rodata") && self.is_of_folded_code(reloc) {
                 continue;
             }
             let is_by_section = object.local_symbol(reloc.symbol).is_some_and(|symbol| !symbol.names_a_place());
