@@ -20,6 +20,8 @@ pub struct Stub {
     pub goal: StubTarget,
     /// It does nothing but compute its goal and jump there, unlike a function that starts with a call or a jump.
     is_bare: bool,
+    /// How many of its instructions before the jump compute nothing that is known.
+    idle: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -126,11 +128,12 @@ pub fn slot_resolver(loaded: &LoadedImage, slot: Address) -> Option<Address> {
     Some(loaded.arch.code_address(Address(pointer)))
 }
 
-/// Bytes in the wrong instruction set may look like a jump, but never like the load of a slot.
+/// Bytes in the wrong instruction set may look like a jump, but never like the load of a slot. They may also run on
+/// into a later stub, but then the first of them are of no use to it.
 fn stub_at(loaded: &LoadedImage, code: Code) -> Option<Stub> {
     let sets = loaded.arch.decoder()?.conventions().instruction_sets;
     let readings = sets.iter().filter_map(|set| run(loaded, code.in_set(*set).take(LONGEST_STUB)));
-    readings.min_by_key(|stub| matches!(stub.goal, StubTarget::Code(_)))
+    readings.min_by_key(|stub| (matches!(stub.goal, StubTarget::Code(_)), stub.idle))
 }
 
 fn run(loaded: &LoadedImage, code: Code) -> Option<Stub> {
@@ -143,12 +146,14 @@ fn run(loaded: &LoadedImage, code: Code) -> Option<Stub> {
     let mut end = code.address;
     let mut steps = Vec::new();
     let mut has_other_effects = false;
+    let mut idle = 0;
     for instruction in decoder.instructions(code) {
         end = end.max(instruction.end());
         steps.clear();
         decoder.steps(code.of(&instruction), &mut steps);
         let arguments = decoder.conventions().results;
         has_other_effects |= decoder.effect(code.of(&instruction)).writes.0 & arguments.0 != 0;
+        let last_known = registers.known.last().copied();
         for step in &steps {
             match *step {
                 Step::Assign { to, value } => registers.set(to, registers.sum(value)),
@@ -186,8 +191,10 @@ fn run(loaded: &LoadedImage, code: Code) -> Option<Stub> {
                 set: code.set,
                 goal,
                 is_bare,
+                idle,
             });
         }
+        idle += usize::from(registers.known.last().copied() == last_known);
     }
     None
 }
