@@ -6,6 +6,7 @@
 #   trampoline                a block that is copied at run time, and still reaches a block that stays
 #   relocate                  a function that is copied far away, and runs after its original no longer can
 #   return-check              a return-address check over a program and a shared library
+#   return-hook               a program whose every return is checked, and stopped when one is overwritten (x86-64 gcc)
 #   tagged-loads              AArch64 loads tagged by your own pass, in an unchanged program (those two, and a cross gcc)
 #
 # For another CPU: make trampoline CC=aarch64-linux-gnu-gcc RUN='qemu-aarch64 -L /usr/aarch64-linux-gnu'
@@ -27,7 +28,7 @@ FLAGS = $(CFLAGS) -I../include $(if $(filter no,$(PIE)),-fno-pie -no-pie,-fpie -
 BUILD_PASS = $(MAKE) -C ../llvm-plugin LLVM_CONFIG=$(LLVM_CONFIG)
 BUILD_PACKET = $(CLANG) --target=aarch64-linux-gnu $(FLAGS) -g -s -Wl,--build-id=none tagged-loads/packet.c
 
-.PHONY: first return-addresses virtual-return-addresses blocks trampoline relocate return-check tagged-loads setup
+.PHONY: first return-addresses virtual-return-addresses blocks trampoline relocate return-check return-hook tagged-loads setup
 
 first: setup
 	$(LDMARK) run -- $(CC) $(FLAGS) -ffunction-sections -Wl,--gc-sections first.c -o $(OUT)/first
@@ -63,6 +64,13 @@ return-check: setup
 	$(LDMARK) run --emit=calls --embed -- $(CC) $(FLAGS) return-check/program.c -o $(OUT)/return-check \
 	    -L$(OUT) -ltwice -Wl,-rpath,'$$ORIGIN'
 	$(RUN) $(OUT)/return-check
+
+return-hook: setup
+	$(CC) $(FLAGS) -pg -mfentry -minstrument-return=call -c return-hook/commonest.c -o $(OUT)/commonest.o
+	$(CC) $(FLAGS) -mgeneral-regs-only -c return-hook/hook.c -o $(OUT)/hook.o
+	$(LDMARK) run --emit=returns --embed -- $(CC) $(FLAGS) -s $(OUT)/commonest.o $(OUT)/hook.o -o $(OUT)/commonest
+	$(OUT)/commonest <../LICENSE
+	! $(OUT)/commonest overwrite <../LICENSE 2>&1
 
 tagged-loads: setup
 	$(BUILD_PASS) SOURCE='$(CURDIR)/tagged-loads/TagFields.cpp' OUT=$(abspath $(OUT))/tag-fields.so

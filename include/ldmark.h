@@ -72,15 +72,27 @@ extern "C" {
 
 #include "ldmark/table.h"
 
+#include "ldmark/functions.h"
+
+#include "ldmark/returns.h"
+
+#include "ldmark/open.h"
+
 #include "ldmark/modules.h"
 
 #if (defined(__x86_64__) || defined(__AARCH64EL__)) && defined(__LP64__)
 
+#include "ldmark/status.h"
+
 #include "ldmark/flow.h"
+
+#include "ldmark/range.h"
 
 #include "ldmark/move.h"
 
 #include "ldmark/frames.h"
+
+#include "ldmark/veneers.h"
 
 #include "ldmark/relocate.h"
 

@@ -14,6 +14,7 @@ fn main() {
     let mut trials = vec![
         GCC.trial("return_addresses", ["make", "c++"], return_addresses),
         CLANG.trial("virtual_return_addresses", PASS_TOOLS, virtual_return_addresses),
+        GCC.trial("return_hook", ["make"], return_hook),
         GCC.trial("blocks", ["make"], blocks),
         Cpu::Aarch64.clang(Linker::Bfd).trial("tagged_loads", PASS_TOOLS, tagged_loads),
     ];
@@ -93,6 +94,20 @@ fn return_check(_: &Scratch, output: &str) {
     let libc = "libc: unknown, since its module has no table";
     let verdicts: Vec<_> = output.lines().filter_map(|line| line.strip_prefix("a return to ")).collect();
     assert_eq!(verdicts, [program, earlier, library, earlier, library, earlier, libc]);
+}
+
+fn return_hook(dir: &Scratch, _: Toolchain) {
+    let root = support::repository().display();
+    dir.run(format!("gcc -O2 '{root}/examples/return-hook/commonest.c' -o plain"));
+    let expected = dir.run(format!("./plain <'{root}/LICENSE'")).stdout;
+    assert!(expected.contains(" the\n"), "{expected}");
+    for pie in ["yes", "no"] {
+        let output = make(dir, &format!("return-hook PIE={pie}"));
+        assert!(
+            output.strip_prefix(&expected).is_some_and(|rest| rest.starts_with("stopped: the function")),
+            "{output}"
+        );
+    }
 }
 
 fn return_addresses(dir: &Scratch, tools: Toolchain) {

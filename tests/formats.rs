@@ -84,6 +84,21 @@ fn version_1_pieces_open_whole() {
 }
 
 #[test]
+fn version_1_return_sets_open_whole() {
+    let expected: Value =
+        serde_json::from_slice(&std::fs::read(fixture("returns-v1/sample.ldmark.json")).unwrap()).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let alone = folder.path().join("sample");
+    std::fs::copy(fixture("returns-v1/sample"), &alone).unwrap();
+    for program in [alone, fixture("returns-v1/sample")] {
+        let map = as_json(&MapFile::find(&program, None).unwrap());
+        for key in ["return_sets", "return_sites", "module"] {
+            assert!(map[key] == expected[key] && map[key][0].is_object(), "{key} of {program:?}");
+        }
+    }
+}
+
+#[test]
 fn version_1_records_open_whole() {
     let bytes = std::fs::read(fixture("v1/sample.o")).unwrap();
     let object = Object::new(Binary::parse(&bytes).unwrap()).unwrap();
@@ -120,7 +135,7 @@ fn damaged(original: &[u8], random: &mut fastrand::Rng) -> Vec<u8> {
 fn damaged_files_never_make_a_parser_panic() {
     let mut random = fastrand::Rng::with_seed(1);
     let names = ["v1/sample.o", "v1/sample", "v1/sample.ldmark", "v1/sample.ldmark.json", "compact-v1/sample"];
-    for name in names.into_iter().chain(["pieces-v1/copy"]) {
+    for name in names.into_iter().chain(["pieces-v1/copy", "returns-v1/sample", "returns-v1/sample.ldmark.json"]) {
         let original = std::fs::read(fixture(name)).unwrap();
         for _ in 0..300 {
             parsers::feed_all(&damaged(&original, &mut random));

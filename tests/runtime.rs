@@ -18,6 +18,9 @@ fn main() {
         GCC.trial("rust::debug", ["rustc"], |dir, tools| rust(dir, tools, "-Copt-level=0")),
         GCC.trial("rust::release", ["rustc"], |dir, tools| rust(dir, tools, "-Copt-level=3 -Clto")),
         GCC.trial("rust::compact", ["rustc"], rust_with_a_compact_table),
+        GCC.trial("rust::returns_and_functions", ["rustc"], rust_returns_and_functions),
+        GCC.trial("damage::full", [], |dir, tools| damage(dir, tools, "full")),
+        GCC.trial("damage::compact", [], |dir, tools| damage(dir, tools, "compact")),
         GCC.trial("rust::no_table", ["rustc"], rust_with_no_table),
         GCC.trial("rust::too_little_room", ["rustc"], rust_with_too_little_room),
         CLANG.trial("readers::block_ids", [], |dir, tools| compact_readers(dir, tools, "-fbasic-block-address-map")),
@@ -229,6 +232,15 @@ fn compact_table(dir: &Scratch) -> Map {
     table
 }
 
+fn damage(dir: &Scratch, tools: Toolchain, form: &str) {
+    let sanitizers = "-fsanitize=address,undefined -fno-sanitize-recover=all";
+    tools.compile(dir, "main.c", include_str!("runtime/damage.c"), &format!("-Os -fno-pic {sanitizers}"));
+    let options = format!("{EVERY_TABLE},returns --embed --table={form}");
+    tools.link_wrapped(dir, &options, &format!("main.o -no-pie {sanitizers}"));
+    let counts = dir.run("ASAN_OPTIONS=detect_leaks=0 ./app").stdout;
+    assert!(counts.split_whitespace().all(|count| count.parse::<u32>().unwrap() > 100), "opened and refused: {counts}");
+}
+
 /// Builds the crate, and returns the command that builds `app` from `main.rs`.
 fn rustc(dir: &Scratch, flags: &str) -> String {
     let library = support::repository().join("runtime/src/lib.rs");
@@ -250,6 +262,21 @@ fn rust_with_a_compact_table(dir: &Scratch, tools: Toolchain) {
     dir.write("main.rs", include_str!("runtime/dump.rs"));
     dir.run(format!("ldmark run {EVERY_TABLE} --table=compact -- {}", rustc(dir, "-O")));
     assert_dump(dir, tools, RUST_TABLES, compact_table(dir));
+}
+
+fn rust_returns_and_functions(dir: &Scratch, tools: Toolchain) {
+    dir.write("main.rs", include_str!("runtime/returns.rs"));
+    tools.compile(dir, "callees.c", include_str!("runtime/callees.c"), "-fvisibility=hidden");
+    for form in ["plain", "compact"] {
+        let build = rustc(dir, "-O -Clink-arg=callees.o");
+        dir.run(format!("ldmark run --emit=blocks,returns --embed --table={form} -- {build}"));
+        let mut functions = dir.map("app").functions;
+        assert!(functions.iter().any(|function| function.name == "split.cold"));
+        functions.retain(|function| function.name != "split.cold" && function.size > 0);
+        functions.dedup_by_key(|function| function.address);
+        let expected: String = functions.iter().map(|it| format!("{:x} {}\n", it.address, it.size)).collect();
+        assert_eq!(tools.execute(dir, "app"), expected);
+    }
 }
 
 fn rust_with_no_table(dir: &Scratch, tools: Toolchain) {

@@ -26,6 +26,12 @@ static inline void ldmark_align_(struct ldmark_room_ *room, size_t alignment) {
     while ((LDMARK_BITS_(uintptr_t, room->start) + room->used) % alignment) ldmark_put_number_(room, 0, 1);
 }
 
+/* Pads the room until what comes next is aligned as `original` is, up to 16 bytes. */
+static inline void ldmark_align_as_(struct ldmark_room_ *room, const void *original) {
+    uintptr_t distance = LDMARK_BITS_(uintptr_t, room->start) - LDMARK_BITS_(uintptr_t, original);
+    while ((distance + room->used) % 16) ldmark_put_number_(room, 0, 1);
+}
+
 #if LDMARK_HAS_LOADER_
 
 /* These are the unwinder's, in libgcc or libunwind. No header declares them. */
@@ -98,7 +104,7 @@ static inline char *ldmark_copy_cie_(struct ldmark_room_ *room, const unsigned c
 }
 
 /* Copies the FDE of the function at `pc`, after its CIE. Returns the FDE's copy, or null. */
-static inline char *ldmark_copy_frame_(const struct ldmark_range_ *range, struct ldmark_room_ *room, const char *pc) {
+static inline char *ldmark_copy_frame_(const struct ldmark_span_ *part, struct ldmark_room_ *room, const char *pc) {
     struct ldmark_frame_bases_ bases;
     struct ldmark_encodings_ encodings;
     const unsigned char *fde = ldmark_find_frame_(pc, &bases), *at;
@@ -108,7 +114,7 @@ static inline char *ldmark_copy_frame_(const struct ldmark_range_ *range, struct
     cie = ldmark_copy_cie_(room, fde + 4 - ldmark_u32_(fde, 4), &encodings);
     at = fde + 8;
     if (!cie || !ldmark_read_pointer_(&at, encodings.code, &start)) return LDMARK_NULL_;
-    if (!ldmark_read_pointer_(&at, encodings.code & 15, &size) || pc + size > range->end) return LDMARK_NULL_;
+    if (!ldmark_read_pointer_(&at, encodings.code & 15, &size) || pc + size > part->end) return LDMARK_NULL_;
     at++; /* the size of what the letters add */
     if (encodings.landing_pads != LDMARK_OMITTED_) {
         if (!ldmark_read_pointer_(&at, encodings.landing_pads, &landing_pads)) return LDMARK_NULL_;
@@ -118,7 +124,7 @@ static inline char *ldmark_copy_frame_(const struct ldmark_range_ *range, struct
 
     copy = ldmark_put_number_(room, 0, 4);
     ldmark_put_number_(room, LDMARK_CAST_(uint64_t, copy + 4 - cie), 4);
-    ldmark_put_number_(room, LDMARK_BITS_(uintptr_t, room->start + (pc - range->begin)), 8);
+    ldmark_put_number_(room, LDMARK_BITS_(uintptr_t, ldmark_copy_of_(part, pc)), 8);
     ldmark_put_number_(room, size, 8);
     ldmark_put_number_(room, encodings.landing_pads == LDMARK_OMITTED_ ? 0 : 8, 1);
     if (encodings.landing_pads != LDMARK_OMITTED_) ldmark_put_number_(room, landing_pads, 8);
@@ -129,20 +135,25 @@ static inline char *ldmark_copy_frame_(const struct ldmark_range_ *range, struct
 /* Returns what to register with the unwinder; or null, unless every function of the range could be described. */
 static inline char *ldmark_copy_frames_(const struct ldmark_range_ *range, struct ldmark_room_ *room) {
     const struct ldmark_table *table = range->table;
-    size_t index = ldmark_below_(table, LDMARK_FUNCTIONS_, ldmark_linked_(table, range->begin)), used = room->used;
+    size_t used = room->used;
     struct ldmark_row_ function;
     char *first = LDMARK_NULL_, *copy;
     if (!range->is_whole) return LDMARK_NULL_;
     ldmark_align_(room, 8);
-    for (; ldmark_read_(table, LDMARK_FUNCTIONS_, index, &function); index++) {
-        const char *pc = LDMARK_CAST_(const char *, ldmark_loaded_(table, function.address));
-        if (pc >= range->end) break;
-        copy = ldmark_copy_frame_(range, room, pc);
-        if (!copy) {
-            room->used = used;
-            return LDMARK_NULL_;
+    for (const struct ldmark_span_ *part = range->parts; part < range->parts + range->part_count; part++) {
+        size_t index = ldmark_below_(table, LDMARK_FUNCTIONS_, ldmark_linked_(table, part->begin));
+        for (const char *last = LDMARK_NULL_; ldmark_read_(table, LDMARK_FUNCTIONS_, index, &function); index++) {
+            const char *pc = LDMARK_CAST_(const char *, ldmark_loaded_(table, function.address));
+            if (pc >= part->end) break;
+            if (pc == last || !function.second) continue; /* a folded function, or an empty one */
+            last = pc;
+            copy = ldmark_copy_frame_(part, room, pc);
+            if (!copy) {
+                room->used = used;
+                return LDMARK_NULL_;
+            }
+            if (!first) first = copy;
         }
-        if (!first) first = copy;
     }
     ldmark_put_number_(room, 0, 4);
     return first;

@@ -58,7 +58,7 @@ static inline size_t ldmark_readable_(const struct ldmark_module_ *loaded, uintp
 
 /* The module's table, if it starts at `at`. A table states its own address, which a stray magic number does not. */
 static inline const struct ldmark_table *ldmark_table_at_(const struct ldmark_module_ *loaded, uintptr_t at) {
-    const struct ldmark_table *table = ldmark_open(LDMARK_BITS_(const void *, at), ldmark_readable_(loaded, at));
+    const struct ldmark_table *table = ldmark_trust_(LDMARK_BITS_(const void *, at), ldmark_readable_(loaded, at));
     return table && ldmark_bias_(table) == loaded->bias ? table : LDMARK_NULL_;
 }
 

@@ -20,277 +20,177 @@ enum { LDMARK_MOST_TABLES_ = 32 };
 struct ldmark_builder_ {
     struct ldmark_range_ range;
     struct ldmark_room_ room;
-    /* The tables of labels that were copied. */
+    /* The room right after the part that is being fixed, which even a short jump may reach. */
+    struct ldmark_room_ nearby;
+    /* The jump tables that were copied. */
     struct ldmark_span_ tables[LDMARK_MOST_TABLES_];
-    const char *table_copies[LDMARK_MOST_TABLES_];
     size_t table_count;
 };
 
-/* Where an address of the original is for the copy. */
-static inline const char *ldmark_in_copy_(const struct ldmark_builder_ *builder, const void *address) {
-    const char *original = LDMARK_CAST_(const char *, address);
-    return ldmark_is_in_(&builder->range, address) ? builder->room.start + (original - builder->range.begin) : original;
+/* Where the copy goes for an address that the original jumps to. */
+static inline const void *ldmark_in_copy_(const struct ldmark_range_ *range, const void *address) {
+    const struct ldmark_span_ *part = ldmark_part_at_(range, address);
+    return part ? ldmark_copy_of_(part, address) : address;
 }
 
-static inline const char *ldmark_add_address_(struct ldmark_builder_ *builder, uintptr_t address) {
-    ldmark_align_(&builder->room, 8);
-    return ldmark_put_number_(&builder->room, address, 8);
-}
-
-/* Rewrites the copy of a PC-relative field, which led to `from`, so that it leads to `to`. */
-static inline enum ldmark_move_status ldmark_redirect_(struct ldmark_builder_ *builder,
-                                                       const struct ldmark_fixup *fixup, const void *to) {
-    size_t offset = LDMARK_CAST_(size_t, LDMARK_CAST_(const char *, fixup->address) - builder->range.begin);
-    uintptr_t shift = LDMARK_BITS_(uintptr_t, to) - LDMARK_BITS_(uintptr_t, fixup->target);
-    if (!to) return LDMARK_OUT_OF_REACH;
-    return ldmark_rewrite_(fixup, builder->room.start + offset, LDMARK_BITS_(uintptr_t, fixup->address) + shift);
-}
-
-#ifdef __x86_64__
-
-/* Adds a jump to `target`, and returns its address. */
-static inline const char *ldmark_add_jump_(struct ldmark_builder_ *builder, const void *target) {
-    const char *jump = ldmark_put_(&builder->room, "\x3e\xff\x25\0\0\0\0", 7); /* notrack jmp *0(%rip) */
-    ldmark_put_number_(&builder->room, LDMARK_BITS_(uintptr_t, target), 8);
-    return jump;
-}
-
-/* Whether the field, which has `before` bytes before it, is surely that of a 64-bit lea. The only other instruction with
- * that opcode is vpermb, whose EVEX prefix can end in what looks like a REX, and which no linker makes by relaxing. */
-static inline int ldmark_is_lea_(const struct ldmark_fixup *fixup, const char *field, long before) {
-    int may_be_vpermb = before >= 6 && field[-6] == 0x62 && (field[-5] & 7) == 2 && (field[-4] & 3) == 1;
-    return before >= 3 && field[-2] == '\x8d' && (field[-3] & 0xf8) == 0x48 && (fixup->relaxed || !may_be_vpermb);
-}
-
-/* Lets an operand that is too far from its data take an address from the room instead. */
-static inline enum ldmark_move_status ldmark_reach_data_(struct ldmark_builder_ *builder,
-                                                         const struct ldmark_fixup *fixup, char *field) {
-    uintptr_t address = LDMARK_BITS_(uintptr_t, fixup->target);
-    long before = field - builder->room.start;
-    if (ldmark_is_lea_(fixup, field, before)) field[-2] = '\x8b'; /* mov */
-    /* Any other lea wants the address too, and not a copy of what is there. */
-    else if (before < 2 || field[-2] == '\x8d') return LDMARK_OUT_OF_REACH;
-    /* What a linker relaxes into a read of memory is a thread-local offset in the GOT. */
-    else if (fixup->via_got || fixup->relaxed) address = ldmark_word_(fixup->target, 0);
-    else return LDMARK_OUT_OF_REACH;
-    return ldmark_redirect_(builder, fixup, ldmark_add_address_(builder, address));
-}
-
-#else
-
-/* Adds a jump to `target`, and returns its address; or null. A long jump takes x16, which is free only on the way into
- * a function. `ret` does what `br` does, but the target need not be a landing place for branch protection. */
-static inline const char *ldmark_add_jump_(struct ldmark_builder_ *builder, const void *target) {
-    uint64_t word = 0x14000000; /* b . */
-    const char *jump;
-    uintptr_t distance;
-    ldmark_align_(&builder->room, 4);
-    jump = builder->room.start + builder->room.used;
-    distance = LDMARK_BITS_(uintptr_t, target) - LDMARK_BITS_(uintptr_t, jump);
-    if (ldmark_aim_(&word, LDMARK_BRANCH26_, distance, 0) == LDMARK_MOVED)
-        return ldmark_put_number_(&builder->room, word, 4);
-    if (ldmark_is_label_(builder->range.table, target)) return LDMARK_NULL_;
-    ldmark_put_number_(&builder->room, 0x58000050, 4); /* ldr x16, . + 8 */
-#ifdef __ARM_FEATURE_BTI_DEFAULT
-    ldmark_put_number_(&builder->room, 0xd65f0200, 4); /* ret x16 */
-#else
-    ldmark_put_number_(&builder->room, 0xd61f0200, 4); /* br x16 */
-#endif
-    ldmark_put_number_(&builder->room, LDMARK_BITS_(uintptr_t, target), 8);
-    return jump;
-}
-
-/* Turns an adr or an adrp into a load of `value` from the room. */
-static inline enum ldmark_move_status ldmark_load_instead_(struct ldmark_builder_ *builder, char *field,
-                                                           uintptr_t value) {
-    uint64_t word = 0x58000000 | (ldmark_u32_(field, 0) & 31); /* ldr xN, . */
-    uintptr_t slot = LDMARK_BITS_(uintptr_t, ldmark_add_address_(builder, value));
-    enum ldmark_move_status status = ldmark_aim_(&word, LDMARK_IMM19_, slot, LDMARK_BITS_(uintptr_t, field));
-    __builtin_memcpy(field, &word, 4);
-    return status;
-}
-
-/* What the original adr or adrp gives. */
-static inline uintptr_t ldmark_computed_address_(const struct ldmark_fixup *fixup) {
-    uintptr_t word = ldmark_u32_(fixup->address, 0), place = LDMARK_BITS_(uintptr_t, fixup->address);
-    uintptr_t distance = (((word >> 5 & 0x7ffff) << 2 | (word >> 29 & 3)) ^ 0x100000) - 0x100000;
-    return fixup->encoding == LDMARK_PAGE21_ ? ((place >> 12) + distance) << 12 : place + distance;
-}
-
-static inline enum ldmark_move_status ldmark_reach_data_(struct ldmark_builder_ *builder,
-                                                         const struct ldmark_fixup *fixup, char *field) {
-    if (fixup->encoding != LDMARK_PAGE21_ && fixup->encoding != LDMARK_ADR21_) return LDMARK_OUT_OF_REACH;
-    return ldmark_load_instead_(builder, field, ldmark_computed_address_(fixup));
-}
-
-#endif
-
-/* Adds `shift` to the absolute address in a field of 4 or 8 bytes. The CPU may extend a short one's top bit. */
-static inline enum ldmark_move_status ldmark_shift_absolute_(char *field, size_t size, uintptr_t shift) {
-    uint64_t address = 0;
-    if (size != 4 && size != 8) return LDMARK_UNKNOWN_ENCODING;
-    __builtin_memcpy(&address, field, size);
-    address += shift;
-    __builtin_memcpy(field, &address, size);
-    return size == 8 || address <= 0x7fffffff ? LDMARK_MOVED : LDMARK_OUT_OF_REACH;
+/* Stores an address in a field of 4 or 8 bytes. The CPU may extend a short one's top bit. */
+static inline enum ldmark_move_status ldmark_store_address_(char *field, size_t size, const void *address) {
+    uintptr_t number = LDMARK_BITS_(uintptr_t, address);
+    __builtin_memcpy(field, &number, size == 8 ? 8 : 4);
+    return size == 8 || number <= 0x7fffffff ? LDMARK_MOVED : LDMARK_OUT_OF_REACH;
 }
 
 /* Makes the address of a label, which ldmark_move would leave as it is, that of the label's copy. */
 static inline enum ldmark_move_status ldmark_follow_label_(struct ldmark_builder_ *builder,
-                                                           const struct ldmark_fixup *fixup, char *field) {
-    uintptr_t shift = LDMARK_BITS_(uintptr_t, builder->room.start) - LDMARK_BITS_(uintptr_t, builder->range.begin);
+                                                           const struct ldmark_operand_ *operand, char *field) {
+    const struct ldmark_fixup *fixup = &operand->fixup;
+    const void *copy = ldmark_in_copy_(&builder->range, fixup->target);
 #ifdef __aarch64__
+    uintptr_t low_bits = LDMARK_BITS_(uintptr_t, fixup->target) & 0xfff;
     if (fixup->encoding == LDMARK_PAGE21_)
-        return ldmark_load_instead_(builder, field, ldmark_computed_address_(fixup) + shift);
+        return ldmark_load_instead_(&builder->room, field, LDMARK_BITS_(uintptr_t, copy) - low_bits);
     if (fixup->encoding == LDMARK_LOW_) return LDMARK_MOVED;
 #endif
-    if (fixup->encoding != LDMARK_ABSOLUTE_) return LDMARK_REENTERED;
-    return ldmark_shift_absolute_(field, fixup->size, shift);
+    if (!ldmark_is_plain_address_(fixup, operand->is_in_data)) return LDMARK_REENTERED;
+    return ldmark_store_address_(field, fixup->size, copy);
 }
 
-/* -- Jump tables. On AArch64 they count from a label, and so work as they are. -- */
+/* -- Jump tables. Those of AArch64 count from a label, and so work as they are. -- */
 
-#ifdef __x86_64__
-
-static inline int ldmark_fixup_at_(const struct ldmark_table *table, const char *address, struct ldmark_fixup *fixup) {
-    return ldmark_get_fixup(table, ldmark_seek(table, LDMARK_FIXUPS, address), fixup) && fixup->address == address;
+/* Finds the jump table that holds the fixup's target, among those of the function that holds the fixup. */
+static inline int ldmark_find_table_(const struct ldmark_table *table, const struct ldmark_fixup *fixup,
+                                     struct ldmark_annex_ *annex) {
+    uintptr_t target = ldmark_linked_(table, fixup->target), entry;
+    struct ldmark_row_ part;
+    size_t first, count, below;
+    if (!ldmark_holding_(table, LDMARK_FUNCTIONS_, fixup->address, &part)) return 0;
+    entry = ldmark_entry_of_(table, part.address);
+    first = ldmark_first_annex_(table, entry);
+    if (!ldmark_get_annex_(table, entry, first, annex)) return 0;
+    count = ldmark_first_annex_(table, entry + 1) - first;
+    below = ldmark_bisect_(ldmark_record_(table, LDMARK_ANNEXES_, first) + 8, count,
+                           ldmark_record_size_(table, LDMARK_ANNEXES_), target + 1);
+    if (!below || !ldmark_get_annex_(table, entry, first + below - 1, annex)) return 0;
+    return target - annex->address < annex->size &&
+           (annex->kind == LDMARK_ADDRESS_TABLE_ || annex->kind == LDMARK_DISTANCE_TABLE_);
 }
 
-/* An entry of 8 bytes is an address, and one of 4 counts from the table's start. */
-static inline const char *ldmark_entry_target_(const char *start, const char *entry, size_t size) {
-    if (size == 8) return LDMARK_BITS_(const char *, ldmark_word_(entry, 0));
-    return start + LDMARK_CAST_(int32_t, ldmark_u32_(entry, 0));
-}
-
-/* Whether `address` holds an entry of the table at `start`. */
-static inline int ldmark_is_entry_(const struct ldmark_table *table, const char *start, const char *address,
-                                   size_t size, struct ldmark_fixup *entry) {
-    if (!ldmark_fixup_at_(table, address, entry) || entry->size != size || entry->by_linker) return 0;
-    if (size == 8) return entry->encoding == LDMARK_ABSOLUTE_;
-    return size == 4 && ldmark_entry_target_(start, address, size) == entry->target;
-}
-
-/* The table that `start` is in, if it has a label of the range; otherwise an empty span. Nothing says where a table of
- * addresses begins and ends, so that is taken to be the whole run of them. */
-static inline struct ldmark_span_ ldmark_table_of_labels_(const struct ldmark_range_ *range, const char *start,
-                                                          size_t size) {
-    struct ldmark_span_ table = {start, start};
-    struct ldmark_fixup entry;
-    int has_label = 0;
-    while (size == 8 && ldmark_is_entry_(range->table, start, table.begin - 8, 8, &entry)) table.begin -= 8;
-    for (table.end = table.begin; ldmark_is_entry_(range->table, start, table.end, size, &entry); table.end += size)
-        has_label |= ldmark_is_own_label_(range, entry.target);
-    if (!has_label) table.end = table.begin;
-    return table;
-}
-
-static inline const char *ldmark_copy_table_(struct ldmark_builder_ *builder, struct ldmark_span_ table, size_t size) {
-    struct ldmark_room_ entries = builder->room;
-    const char *copy;
-    ldmark_align_(&entries, 8);
-    copy = entries.start + entries.used;
-    /* Veneers go after the table. */
-    builder->room.used = entries.used + LDMARK_CAST_(size_t, table.end - table.begin);
-    for (const char *at = table.begin; at < table.end; at += size) {
-        uint64_t value;
-        const char *target = ldmark_entry_target_(table.begin, at, size);
-        if (ldmark_is_own_label_(&builder->range, target)) target = ldmark_in_copy_(builder, target);
-        value = LDMARK_BITS_(uintptr_t, target);
-        if (size == 4 && value - LDMARK_BITS_(uintptr_t, copy) + 0x80000000 > 0xffffffff)
-            value = LDMARK_BITS_(uintptr_t, ldmark_add_jump_(builder, target));
-        ldmark_put_number_(&entries, size == 8 ? value : value - LDMARK_BITS_(uintptr_t, copy), size);
-    }
-    return copy;
-}
-
-/* If the fixup leads to a table of the range's labels, leads it to a copy of that instead and returns 1. */
-static inline int ldmark_follow_table_(struct ldmark_builder_ *builder, const struct ldmark_fixup *fixup, char *field,
-                                       enum ldmark_move_status *status) {
-    const char *start = LDMARK_CAST_(const char *, fixup->target), *copy;
-    struct ldmark_fixup first;
-    struct ldmark_span_ table;
-    size_t index = 0;
-    if (!start || ldmark_is_in_(&builder->range, start) || !ldmark_fixup_at_(builder->range.table, start, &first))
-        return 0;
-    table = ldmark_table_of_labels_(&builder->range, start, first.size);
-    if (table.begin == table.end || start >= table.end) return 0;
-    while (index < builder->table_count && builder->tables[index].begin != table.begin) index++;
-    /* A variable may lie next to a table of addresses, and must not be copied with it. */
-    if (index == LDMARK_MOST_TABLES_ || (first.size == 8 && !ldmark_is_label_(builder->range.table, first.target))) {
-        *status = LDMARK_REENTERED;
-        return 1;
-    }
-    if (index == builder->table_count) {
-        builder->tables[builder->table_count++] = table;
-        builder->table_copies[index] = ldmark_copy_table_(builder, table, first.size);
-    }
-    copy = builder->table_copies[index] + (start - table.begin);
-    if (fixup->encoding != LDMARK_ABSOLUTE_) *status = ldmark_redirect_(builder, fixup, copy);
-    else *status = ldmark_shift_absolute_(field, fixup->size, LDMARK_CAST_(uintptr_t, copy - start));
-    return 1;
-}
-
-#endif
-
-static inline enum ldmark_move_status ldmark_relocate_fixup_(struct ldmark_builder_ *builder,
-                                                             const struct ldmark_fixup *fixup) {
+/* An entry of 8 bytes is an address, and one of 4 counts from the table's start. Whatever else it holds stays. */
+static inline enum ldmark_move_status ldmark_copy_table_(struct ldmark_builder_ *builder, struct ldmark_span_ *table,
+                                                         size_t entry_size) {
     const struct ldmark_range_ *range = &builder->range;
-    char *field = builder->room.start + (LDMARK_CAST_(const char *, fixup->address) - range->begin);
-    enum ldmark_move_status status = ldmark_apply_(range, fixup, builder->room.start);
-    struct ldmark_row_ data;
-    if (status != LDMARK_MOVED && status != LDMARK_OUT_OF_REACH) return status;
-    if (ldmark_is_own_label_(range, fixup->target) && !ldmark_moves_along_(fixup))
-        return ldmark_follow_label_(builder, fixup, field);
-    if (ldmark_holding_(range->table, LDMARK_DATA_, fixup->address, &data)) return status;
-    if (ldmark_use_of_(fixup) != LDMARK_ADDRESSES_) {
-        if (status == LDMARK_MOVED || !fixup->target) return status;
-        return ldmark_redirect_(builder, fixup, ldmark_add_jump_(builder, fixup->target));
-    }
-#ifdef __x86_64__
-    if (ldmark_follow_table_(builder, fixup, field, &status)) return status;
-    if (!fixup->target) return status;
-#endif
-    return status == LDMARK_MOVED ? status : ldmark_reach_data_(builder, fixup, field);
-}
-
-/* Short branches go first, so that their veneers are nearest. */
-static inline enum ldmark_move_status ldmark_relocate_fixups_(struct ldmark_builder_ *builder,
-                                                              struct ldmark_fixup *fixup) {
-    const struct ldmark_table *table = builder->range.table;
-    size_t first = ldmark_seek(table, LDMARK_FIXUPS, builder->range.begin);
-    size_t past_last = ldmark_seek(table, LDMARK_FIXUPS, builder->range.end);
-    for (int short_ones = 1; short_ones >= 0; short_ones--)
-        for (size_t i = first; i < past_last && ldmark_get_fixup(table, i, fixup); i++) {
-            enum ldmark_move_status status = LDMARK_MOVED;
-            if ((fixup->encoding == LDMARK_REL8_) == short_ones) status = ldmark_relocate_fixup_(builder, fixup);
-            if (status != LDMARK_MOVED) return status;
+    struct ldmark_room_ *room = &builder->room;
+    ldmark_align_as_(room, table->begin);
+    table->copy = ldmark_put_(room, table->begin, ldmark_length_(table));
+    if (room->used > room->size) return LDMARK_MOVED; /* that is reported at the end, with the size that is needed */
+    for (size_t at = 0; at + entry_size <= ldmark_length_(table); at += entry_size) {
+        const void *target = table->begin + LDMARK_CAST_(int32_t, ldmark_u32_(table->begin, at));
+        uintptr_t base = entry_size == 8 ? 0 : LDMARK_BITS_(uintptr_t, table->copy), value;
+        if (entry_size == 8) target = LDMARK_BITS_(const void *, ldmark_word_(table->begin, at));
+        if (ldmark_is_own_label_(range, target)) target = ldmark_in_copy_(range, target);
+        if (entry_size == 4 && LDMARK_BITS_(uintptr_t, target) - base + 0x80000000 > 0xffffffff) {
+            target = ldmark_add_jump_(range->table, room, target);
+            if (!target) return LDMARK_OUT_OF_REACH;
         }
+        value = LDMARK_BITS_(uintptr_t, target) - base;
+        __builtin_memcpy(table->copy + at, &value, entry_size);
+    }
     return LDMARK_MOVED;
 }
 
-/* Copies the instructions from `begin` up to `end` to the start of `room`, where they will run, and uses the rest of
- * its `size` bytes for what they need. On any status but LDMARK_MOVED the copy must not run. */
-static inline enum ldmark_move_status ldmark_relocate(const struct ldmark_table *table, const void *begin,
-                                                      const void *end, void *room, size_t size,
-                                                      struct ldmark_copy *copy) {
+/* Leads a fixup to the copy of its table. */
+static inline enum ldmark_move_status ldmark_follow_table_(struct ldmark_builder_ *builder,
+                                                           const struct ldmark_annex_ *annex,
+                                                           const struct ldmark_fixup *fixup, char *field) {
+    const char *begin = LDMARK_CAST_(const char *, ldmark_loaded_(builder->range.table, annex->address));
+    const struct ldmark_span_ *table = ldmark_find_span_(builder->tables, builder->table_count, begin);
+    if (!table) {
+        struct ldmark_span_ *added = builder->tables + builder->table_count;
+        enum ldmark_move_status status;
+        if (builder->table_count == LDMARK_MOST_TABLES_) return LDMARK_TOO_MANY_PARTS;
+        builder->table_count++;
+        ldmark_set_span_(added, begin, begin + annex->size);
+        status = ldmark_copy_table_(builder, added, annex->kind == LDMARK_ADDRESS_TABLE_ ? 8 : 4);
+        if (status != LDMARK_MOVED) return status;
+        table = added;
+    }
+    if (fixup->encoding == LDMARK_REL32_) return ldmark_redirect_(fixup, field, ldmark_copy_of_(table, fixup->target));
+    return ldmark_store_address_(field, fixup->size, ldmark_copy_of_(table, fixup->target));
+}
+
+/* -- The code. -- */
+
+static inline enum ldmark_move_status ldmark_relocate_operand_(struct ldmark_builder_ *builder,
+                                                               const struct ldmark_span_ *part,
+                                                               const struct ldmark_operand_ *operand) {
+    const struct ldmark_range_ *range = &builder->range;
+    const struct ldmark_fixup *fixup = &operand->fixup;
+    char *field = ldmark_copy_of_(part, fixup->address);
+    enum ldmark_move_status status = ldmark_apply_(range, part, operand);
+    struct ldmark_annex_ annex;
+    if (status != LDMARK_MOVED && status != LDMARK_OUT_OF_REACH) return status;
+    if (operand->use != LDMARK_ADDRESSES_) {
+        struct ldmark_room_ *room = fixup->encoding == LDMARK_REL8_ ? &builder->nearby : &builder->room;
+        const void *target = ldmark_in_copy_(range, fixup->target);
+        if (status == LDMARK_MOVED) return status;
+        return ldmark_redirect_(fixup, field, ldmark_add_jump_(range->table, room, target));
+    }
+    if (ldmark_is_own_label_(range, fixup->target)) {
+        if (!ldmark_moves_along_(range, operand)) return ldmark_follow_label_(builder, operand, field);
+        return ldmark_may_be_base_(range, operand) ? LDMARK_REENTERED : status;
+    }
+    if ((fixup->encoding == LDMARK_REL32_ || ldmark_is_plain_address_(fixup, operand->is_in_data)) &&
+        ldmark_find_table_(range->table, fixup, &annex))
+        return ldmark_follow_table_(builder, &annex, fixup, field);
+    return status == LDMARK_MOVED || operand->is_in_data ? status : ldmark_reach_data_(&builder->room, fixup, field);
+}
+
+static inline enum ldmark_move_status ldmark_relocate_part_(struct ldmark_builder_ *builder,
+                                                            const struct ldmark_span_ *part,
+                                                            struct ldmark_fixup *culprit) {
+    const struct ldmark_range_ *range = &builder->range;
+    struct ldmark_walk_ walk;
+    struct ldmark_operand_ operand;
+    builder->nearby.start = part->copy + ldmark_length_(part);
+    builder->nearby.size = (part->falls_through + part->short_exits) * LDMARK_CAST_(size_t, LDMARK_LONGEST_JUMP_);
+    builder->nearby.used = 0;
+    if (part->falls_through && !ldmark_add_jump_(range->table, &builder->nearby, ldmark_in_copy_(range, part->end)))
+        return LDMARK_FALLS_THROUGH;
+    for (ldmark_start_walk_(&walk, range, part); ldmark_next_operand_(&walk, &operand);) {
+        enum ldmark_move_status status = ldmark_relocate_operand_(builder, part, &operand);
+        *culprit = operand.fixup;
+        if (status != LDMARK_MOVED) return status;
+    }
+    return walk.status;
+}
+
+static inline enum ldmark_move_status ldmark_relocate_parts_(const struct ldmark_table *table,
+                                                             struct ldmark_span_ *parts, size_t count, void *room,
+                                                             size_t size, struct ldmark_copy *copy) {
     struct ldmark_builder_ builder;
-    enum ldmark_move_status status = ldmark_check_range_(&builder.range, table, begin, end, room, &copy->culprit);
+    enum ldmark_move_status status;
     char *frames;
-    copy->size = 0;
-    copy->unwinds = 0;
-    copy->frames_ = LDMARK_NULL_;
+    builder.range.table = table;
+    builder.range.parts = parts;
+    builder.range.part_count = count;
+    status = ldmark_survey_(&builder.range, room, &copy->culprit);
     if (status != LDMARK_MOVED) return status;
+
     builder.room.start = LDMARK_CAST_(char *, room);
     builder.room.size = size;
     builder.room.used = builder.table_count = 0;
-    copy->size = LDMARK_CAST_(size_t, builder.range.end - builder.range.begin);
+    for (struct ldmark_span_ *part = parts; part < parts + count; part++) {
+        if (part != parts) ldmark_align_as_(&builder.room, part->begin);
+        part->copy = ldmark_put_(&builder.room, part->begin, ldmark_length_(part));
+        builder.room.used += (part->falls_through + part->short_exits) * LDMARK_CAST_(size_t, LDMARK_LONGEST_JUMP_);
+    }
+    copy->size = builder.room.used;
     if (copy->size > size) return LDMARK_NO_ROOM;
 
-    ldmark_put_(&builder.room, begin, copy->size);
-    if (builder.range.falls_through && !ldmark_add_jump_(&builder, end)) return LDMARK_FALLS_THROUGH;
-    status = ldmark_relocate_fixups_(&builder, &copy->culprit);
+    for (size_t i = 0; i < count && status == LDMARK_MOVED; i++)
+        status = ldmark_relocate_part_(&builder, &parts[i], &copy->culprit);
     if (status != LDMARK_MOVED) return status;
-    if (ldmark_find_reentry_(&builder.range, builder.tables, builder.table_count, 1, &copy->culprit))
+    if (ldmark_find_reentry_(&builder.range, builder.tables, builder.table_count, &copy->culprit))
         return LDMARK_REENTERED;
     frames = ldmark_copy_frames_(&builder.range, &builder.room);
     copy->size = builder.room.used;
@@ -301,6 +201,36 @@ static inline enum ldmark_move_status ldmark_relocate(const struct ldmark_table 
     copy->frames_ = frames;
     copy->unwinds = frames != LDMARK_NULL_;
     return LDMARK_MOVED;
+}
+
+/* Copies the instructions from `begin` up to `end` to the start of `room`, where they will run, and uses the rest of
+ * its `size` bytes for what they need. On any status but LDMARK_MOVED the copy must not run. */
+static inline enum ldmark_move_status ldmark_relocate(const struct ldmark_table *table, const void *begin,
+                                                      const void *end, void *room, size_t size,
+                                                      struct ldmark_copy *copy) {
+    struct ldmark_span_ part;
+    __builtin_memset(copy, 0, sizeof *copy);
+    ldmark_set_span_(&part, begin, end);
+    return ldmark_relocate_parts_(table, &part, 1, room, size, copy);
+}
+
+/* The same for a function with all its parts. The copy's entry is at `room`. */
+static inline enum ldmark_move_status ldmark_relocate_function(const struct ldmark_table *table,
+                                                               const struct ldmark_function *function, void *room,
+                                                               size_t size, struct ldmark_copy *copy) {
+    uintptr_t entry = ldmark_linked_(table, function->address);
+    struct ldmark_span_ parts[LDMARK_MOST_PARTS_];
+    struct ldmark_annex_ annex;
+    size_t count = 1;
+    __builtin_memset(copy, 0, sizeof *copy);
+    ldmark_set_span_(parts, function->address, LDMARK_CAST_(const char *, function->address) + function->size);
+    for (size_t i = ldmark_first_annex_(table, entry); ldmark_get_annex_(table, entry, i, &annex); i++) {
+        const char *begin = LDMARK_CAST_(const char *, ldmark_loaded_(table, annex.address));
+        if (annex.kind != LDMARK_COLD_PART_) continue;
+        if (count == LDMARK_MOST_PARTS_) return LDMARK_TOO_MANY_PARTS;
+        ldmark_set_span_(&parts[count++], begin, begin + annex.size);
+    }
+    return ldmark_relocate_parts_(table, parts, count, room, size, copy);
 }
 
 /* Makes the unwinder forget a copy. Call it before the room is freed or used again. */

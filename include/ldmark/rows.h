@@ -5,7 +5,8 @@ struct ldmark_table;
 /* The entries of the map's directory. */
 enum ldmark_part_ {
     LDMARK_STRINGS_, LDMARK_MARKS_, LDMARK_NAMES_, LDMARK_CALLS_, LDMARK_BLOCKS_, LDMARK_SUCCESSORS_, LDMARK_FIXUPS_,
-    LDMARK_FUNCTIONS_, LDMARK_SECTIONS_, LDMARK_UNCOVERED_, LDMARK_DATA_, LDMARK_CODE_
+    LDMARK_FUNCTIONS_, LDMARK_SECTIONS_, LDMARK_UNCOVERED_, LDMARK_DATA_, LDMARK_CODE_,
+    LDMARK_RETURNS_ = 19, LDMARK_ANNEXES_, LDMARK_UNLISTED_
 };
 enum { LDMARK_DIRECTORY_ = 88, LDMARK_ENTRY_SIZE_ = 16, LDMARK_HEADER_SIZE_ = 280 };
 
@@ -45,10 +46,16 @@ static inline uintptr_t ldmark_linked_(const struct ldmark_table *table, const v
     return table ? address - ldmark_bias_(table) : address;
 }
 
+/* The directory goes on past the header, up to the strings. A part that it does not reach is empty. */
+static inline int ldmark_is_listed_(const struct ldmark_table *table, enum ldmark_part_ part) {
+    size_t end = LDMARK_DIRECTORY_ + LDMARK_ENTRY_SIZE_ * (LDMARK_CAST_(size_t, part) + 1);
+    return table && (part <= LDMARK_CODE_ || end <= ldmark_word_(table, LDMARK_DIRECTORY_));
+}
+
 /* Only live marks have an address. They come first, and each has an entry among the names. */
 static inline size_t ldmark_rows_(const struct ldmark_table *table, enum ldmark_part_ part) {
-    size_t entry = part == LDMARK_MARKS_ ? LDMARK_NAMES_ : part;
-    return table ? ldmark_u32_(table, LDMARK_DIRECTORY_ + LDMARK_ENTRY_SIZE_ * entry + 8) : 0;
+    size_t entry = LDMARK_CAST_(size_t, part == LDMARK_MARKS_ ? LDMARK_NAMES_ : part);
+    return ldmark_is_listed_(table, part) ? ldmark_u32_(table, LDMARK_DIRECTORY_ + LDMARK_ENTRY_SIZE_ * entry + 8) : 0;
 }
 
 static inline const char *ldmark_start_of_(const struct ldmark_table *table, enum ldmark_part_ part) {
@@ -68,7 +75,8 @@ static inline const char *ldmark_record_(const struct ldmark_table *table, enum 
 
 static inline const char *ldmark_text_(const struct ldmark_table *table, const void *record, size_t offset) {
     uint32_t start = ldmark_u32_(record, offset);
-    return start ? ldmark_record_(table, LDMARK_STRINGS_, start) : "";
+    const char *text = start ? ldmark_record_(table, LDMARK_STRINGS_, start) : "";
+    return text ? text : "";
 }
 
 /* How many of `count` entries, which lie `stride` bytes apart and start with an address, are below `address`. */
@@ -109,7 +117,8 @@ struct ldmark_stream_ {
     const struct ldmark_table *table;
     enum ldmark_part_ part;
     const char *header, *bits;
-    size_t position;
+    size_t position, size;  /* in bits and in bytes; the size is that of the rest of the table */
+    int is_damaged;         /* a number or a template was not there */
     size_t successors_left; /* of the last block that was read */
     uintptr_t end, last_target;
 };
@@ -139,17 +148,24 @@ static inline void ldmark_enter_(struct ldmark_stream_ *stream, const struct ldm
     stream->header = ldmark_start_of_(table, part);
     stream->bits = groups + ldmark_group_count_(table, part) * LDMARK_GROUP_ENTRY_SIZE_;
     stream->position = ldmark_u32_(groups, group * LDMARK_GROUP_ENTRY_SIZE_ + 8);
+    stream->size = ldmark_word_(table, 16) - LDMARK_CAST_(size_t, stream->bits - LDMARK_BITS_(const char *, table));
+    stream->is_damaged = 0;
     stream->successors_left = 0;
     stream->end = stream->last_target = ldmark_word_(groups, group * LDMARK_GROUP_ENTRY_SIZE_);
 }
 
+/* Past the end it gives ones, which end any number. */
 static inline unsigned ldmark_bit_(struct ldmark_stream_ *stream) {
     size_t position = stream->position++;
+    if (position >> 3 >= stream->size) {
+        stream->is_damaged = 1;
+        return 1;
+    }
     return LDMARK_BITS_(const unsigned char *, stream->bits)[position >> 3] >> (position & 7) & 1;
 }
 
 static inline uint64_t ldmark_number_(struct ldmark_stream_ *stream, enum ldmark_column_ column) {
-    int width = stream->header[4 + column], zeros = 0;
+    size_t width = LDMARK_BITS_(const unsigned char *, stream->header)[4 + column], zeros = 0;
     uint64_t number = 0;
     while (!ldmark_bit_(stream)) zeros++;
     if (zeros) {
@@ -164,6 +180,15 @@ static inline uintptr_t ldmark_small_number_(struct ldmark_stream_ *stream, enum
     return ldmark_number_(stream, column) & __UINTPTR_MAX__;
 }
 
+/* Reads the number of one of a part's templates. In place of one that is missing, any readable bytes will do. */
+static inline const char *ldmark_next_template_(struct ldmark_stream_ *stream, enum ldmark_part_ part,
+                                                enum ldmark_column_ column) {
+    size_t index = ldmark_small_number_(stream, column), count = ldmark_u32_(ldmark_start_of_(stream->table, part), 0);
+    if (index < count) return ldmark_template_(stream->table, part, index);
+    stream->is_damaged = 1;
+    return LDMARK_BITS_(const char *, stream->table);
+}
+
 static inline void ldmark_pass_target_(struct ldmark_stream_ *stream, const char *rule) {
     uint64_t folded; /* 0, 1, 2, 3 stand for 0, -1, 1, -2 */
     uintptr_t half;
@@ -175,8 +200,7 @@ static inline void ldmark_pass_target_(struct ldmark_stream_ *stream, const char
 
 /* Reads the next successor of a block, and returns its rule. */
 static inline const char *ldmark_next_successor_(struct ldmark_stream_ *stream) {
-    size_t index = ldmark_small_number_(stream, LDMARK_SUCCESSOR_);
-    const char *rule = ldmark_template_(stream->table, LDMARK_SUCCESSORS_, index);
+    const char *rule = ldmark_next_template_(stream, LDMARK_SUCCESSORS_, LDMARK_SUCCESSOR_);
     ldmark_pass_target_(stream, rule);
     stream->successors_left--;
     return rule;
@@ -185,7 +209,7 @@ static inline const char *ldmark_next_successor_(struct ldmark_stream_ *stream) 
 /* Reads the next record, but leaves its target to ldmark_target_, so that a search does not touch the code. */
 static inline void ldmark_next_(struct ldmark_stream_ *stream, struct ldmark_row_ *row) {
     while (stream->successors_left) ldmark_next_successor_(stream);
-    row->fields = ldmark_template_(stream->table, stream->part, ldmark_small_number_(stream, LDMARK_TEMPLATE_));
+    row->fields = ldmark_next_template_(stream, stream->part, LDMARK_TEMPLATE_);
     row->address = stream->end += ldmark_small_number_(stream, LDMARK_GAP_);
     row->second = 0;
     if (stream->part == LDMARK_CALLS_ || stream->part == LDMARK_FIXUPS_) {
@@ -236,16 +260,6 @@ static inline int ldmark_read_(const struct ldmark_table *table, enum ldmark_par
     row->address = ldmark_word_(row->fields, 0);
     row->second = part == LDMARK_BLOCKS_ ? ldmark_u32_(row->fields, 8) : ldmark_word_(row->fields, 8);
     return 1;
-}
-
-/* The link-time target of a fixup, for a walk through all of them in order. Reading each by itself would be slower. */
-static inline uintptr_t ldmark_next_target_(struct ldmark_stream_ *stream, const struct ldmark_table *table,
-                                            size_t index) {
-    struct ldmark_row_ row;
-    if (!ldmark_is_packed_(table, LDMARK_FIXUPS_)) return ldmark_word_(ldmark_record_(table, LDMARK_FIXUPS_, index), 8);
-    if (index % LDMARK_GROUP_ == 0) ldmark_enter_(stream, table, LDMARK_FIXUPS_, index >> 6);
-    ldmark_next_(stream, &row);
-    return ldmark_target_(stream, row.fields);
 }
 
 /* The link-time address of a successor of the block with this index. */

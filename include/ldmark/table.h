@@ -10,8 +10,8 @@
  *       printf("%p\n", call.return_address);
  */
 
-/* The bits of ldmark_tables(). */
-enum ldmark_kind { LDMARK_MARKS = 1, LDMARK_CALLS = 2, LDMARK_BLOCKS = 4, LDMARK_FIXUPS = 8 };
+/* The bits of ldmark_tables(). The first four are kinds of record. */
+enum ldmark_kind { LDMARK_MARKS = 1, LDMARK_CALLS = 2, LDMARK_BLOCKS = 4, LDMARK_FIXUPS = 8, LDMARK_RETURNS = 16 };
 
 struct ldmark_mark {
     const void *address, *end; /* `end` is null unless the mark is a range */
@@ -47,9 +47,8 @@ struct ldmark_fixup {
     int pc_relative, by_assembler, relaxed, via_got, by_linker;
 };
 
-/* The table in `size` bytes of memory. Null if they hold none, or one of another version. The contents are trusted.
- * A compact table refers to its code, so it must be where the program has it. */
-static inline const struct ldmark_table *ldmark_open(const void *bytes, size_t size) {
+/* The table of a loaded module, which is trusted as its code is. Null if there is none, or one of another version. */
+static inline const struct ldmark_table *ldmark_trust_(const void *bytes, size_t size) {
     if (size < LDMARK_HEADER_SIZE_) return LDMARK_NULL_;
     if (ldmark_u32_(bytes, 0) != 0x4d444c7f || ldmark_u32_(bytes, 4) != 0x004b5241) return LDMARK_NULL_;
     if (ldmark_u32_(bytes, 8) != 1 && ldmark_u32_(bytes, 8) != LDMARK_COMPACT_) return LDMARK_NULL_;
@@ -64,7 +63,7 @@ extern const char __stop_ldmark_table[] __attribute__((__weak__, __visibility__(
 /* The table of the program or shared library that holds the caller. */
 static inline const struct ldmark_table *ldmark_own_table(void) {
     size_t size = LDMARK_BITS_(uintptr_t, __stop_ldmark_table) - LDMARK_BITS_(uintptr_t, __start_ldmark_table);
-    return ldmark_open(__start_ldmark_table, size);
+    return ldmark_trust_(__start_ldmark_table, size);
 }
 
 /* A bit of enum ldmark_kind for each table present. It tells "no" from "no table". */
@@ -87,12 +86,12 @@ static inline enum ldmark_part_ ldmark_part_of_(enum ldmark_kind kind) {
 }
 
 static inline size_t ldmark_count(const struct ldmark_table *table, enum ldmark_kind kind) {
-    return ldmark_rows_(table, ldmark_part_of_(kind));
+    return kind == LDMARK_RETURNS ? 0 : ldmark_rows_(table, ldmark_part_of_(kind));
 }
 
 /* The index of the first record at or after `pc`, which is in the table's module. */
 static inline size_t ldmark_seek(const struct ldmark_table *table, enum ldmark_kind kind, const void *pc) {
-    return ldmark_below_(table, ldmark_part_of_(kind), ldmark_linked_(table, pc));
+    return kind == LDMARK_RETURNS ? 0 : ldmark_below_(table, ldmark_part_of_(kind), ldmark_linked_(table, pc));
 }
 
 static inline int ldmark_get_mark(const struct ldmark_table *table, size_t index, struct ldmark_mark *mark) {

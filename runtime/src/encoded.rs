@@ -31,6 +31,13 @@ pub(crate) enum Array {
     Blocks = 4,
     Successors = 5,
     Fixups = 6,
+    Functions = 7,
+    /// The 32-bit words of the index of return sets.
+    Returns = 19,
+    /// What belongs to each function from outside its extent, sorted by function.
+    Annexes = 20,
+    /// The indices of the functions that are cold parts or repeat an address, and last the number of functions.
+    Unlisted = 21,
 }
 
 /// Every record starts with two words, which the compact form keeps apart from the rest.
@@ -39,7 +46,7 @@ pub(crate) struct Row<'a> {
     pub index: usize,
     /// At run time.
     pub address: usize,
-    /// A block's end, a range's end, or the target of a call or a fixup; at run time.
+    /// The end of a block, a function or a range, or the target of a call or a fixup; at run time.
     pub other_address: usize,
     pub fields: Fields<'a>,
 }
@@ -111,7 +118,7 @@ impl<'a> EncodedMap<'a> {
             fields = stream.template;
             address = stream.address;
             other_address = match array {
-                Array::Blocks => stream.end,
+                Array::Blocks | Array::Functions => stream.end,
                 // SAFETY: only `in_place` accepts the compact form.
                 _ => unsafe { stream.target(fields, self.load_bias) },
             };
@@ -120,6 +127,7 @@ impl<'a> EncodedMap<'a> {
             address = fields.u64(0) as usize;
             other_address = match array {
                 Array::Blocks => address.wrapping_add(fields.u32(8) as usize),
+                Array::Functions => address.wrapping_add(fields.u64(8) as usize),
                 _ => fields.u64(8) as usize,
             };
         }
@@ -164,7 +172,12 @@ impl<'a> EncodedMap<'a> {
         end
     }
 
-    fn loaded(self, address: usize) -> usize {
+    /// The link-time address of a run-time one.
+    pub fn linked(self, address: usize) -> usize {
+        address.wrapping_sub(self.load_bias)
+    }
+
+    pub fn loaded(self, address: usize) -> usize {
         address.wrapping_add(self.load_bias)
     }
 
@@ -173,12 +186,13 @@ impl<'a> EncodedMap<'a> {
             return None;
         }
         let successors = match array {
-            Array::Calls | Array::Fixups => None,
+            Array::Calls | Array::Fixups | Array::Functions => None,
             Array::Blocks => Some(self.record(Array::Successors, 0)),
             _ => return None,
         };
         let record_size = self.directory_entry(array).u32(12) as usize;
-        Some(PackedArray { start: self.record(array, 0), count: self.count(array), record_size, successors })
+        let has_sizes = matches!(array, Array::Blocks | Array::Functions);
+        Some(PackedArray { start: self.record(array, 0), count: self.count(array), record_size, has_sizes, successors })
     }
 
     /// The string that a record's field refers to.
@@ -189,8 +203,10 @@ impl<'a> EncodedMap<'a> {
         }
     }
 
+    /// The directory ends where the strings start. An array that it does not reach is empty.
     fn directory_entry(self, array: Array) -> Fields<'a> {
-        Fields(self.bytes).skip(DIRECTORY_OFFSET + DIRECTORY_ENTRY_SIZE * array as usize)
+        let directory = self.bytes.get(..Fields(self.bytes).u64(DIRECTORY_OFFSET) as usize).unwrap_or_default();
+        Fields(directory).skip(DIRECTORY_OFFSET + DIRECTORY_ENTRY_SIZE * array as usize)
     }
 }
 

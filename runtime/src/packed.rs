@@ -27,6 +27,8 @@ pub(crate) struct PackedArray<'a> {
     pub start: Fields<'a>,
     pub count: usize,
     pub record_size: usize,
+    /// Whether a record has a size after its address, rather than a target.
+    pub has_sizes: bool,
     /// For the array of blocks, the array whose templates are the rules of successors.
     pub successors: Option<Fields<'a>>,
 }
@@ -77,7 +79,7 @@ pub(crate) struct Stream<'a> {
     array: PackedArray<'a>,
     bits: &'a [u8],
     position: usize,
-    /// These three are of the record that was read last. Only a block's end differs from its address.
+    /// These three are of the record that was read last. Only a block's or a function's end differs from its address.
     pub template: Fields<'a>,
     pub address: usize,
     pub end: usize,
@@ -94,7 +96,7 @@ impl<'a> Stream<'a> {
         self.template = self.array.template(index);
         self.address = self.end.wrapping_add(self.number(Column::Gap) as usize);
         self.end = self.address;
-        if self.array.successors.is_none() {
+        if !self.array.has_sizes {
             return self.pass_target(self.template);
         }
         self.end = self.address.wrapping_add(self.number(Column::Size) as usize);
@@ -102,7 +104,9 @@ impl<'a> Stream<'a> {
         if has_id {
             self.number(Column::Size);
         }
-        self.successors_left = self.template.u32(28);
+        if self.array.successors.is_some() {
+            self.successors_left = self.template.u32(28);
+        }
     }
 
     /// Reads a successor of the last block, and returns its rule.

@@ -2,7 +2,7 @@
 
 use core::ffi::CStr;
 
-use crate::encoded::{EncodedMap, Row};
+use crate::encoded::{Array, EncodedMap, Row};
 
 /// One copy of a live mark.
 #[derive(Clone, Copy, Debug)]
@@ -110,6 +110,51 @@ impl<'a> Call<'a> {
             slot: (flags & Self::HAS_SLOT != 0).then_some(record.u16(28)),
             class: map.text(record, 24),
         }
+    }
+}
+
+/// A function, known by its entry. Its cold parts belong to it.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Function<'a> {
+    /// Its entry.
+    pub address: usize,
+    /// The size of the part at `address`.
+    pub size: usize,
+    /// Its symbol.
+    pub name: &'a CStr,
+    /// How many parts it has, with that one.
+    pub parts: usize,
+    /// The size of them all.
+    pub total_size: usize,
+}
+
+impl<'a> Function<'a> {
+    /// The kinds of annex that lead from a function to a cold part, and back.
+    const PART: u32 = 1;
+    const ENTRY: u32 = 2;
+
+    pub(crate) fn read(map: EncodedMap<'a>, row: Row) -> Self {
+        let size = row.other_address.wrapping_sub(row.address);
+        let name = map.text(row.fields, 16);
+        let mut function = Function { address: row.address, size, name, parts: 1, total_size: size };
+        for part in Self::annexes(map, row.address, Self::PART) {
+            function.parts += 1;
+            function.total_size = function.total_size.wrapping_add(part.fields.u32(16) as usize);
+        }
+        function
+    }
+
+    /// The entry of the function that has a part at `start`.
+    pub(crate) fn entry_of(map: EncodedMap<'a>, start: usize) -> usize {
+        Self::annexes(map, start, Self::ENTRY).next().map_or(start, |annex| annex.other_address)
+    }
+
+    fn annexes(map: EncodedMap<'a>, function: usize, kind: u32) -> impl Iterator<Item = Row<'a>> {
+        (map.count_below(Array::Annexes, function)..map.count(Array::Annexes))
+            .map(move |index| map.row(Array::Annexes, index))
+            .take_while(move |annex| annex.address == function)
+            .filter(move |annex| annex.fields.u32(20) == kind)
     }
 }
 

@@ -3,7 +3,8 @@
 use core::ops::Range;
 
 use crate::encoded::{partition_point, Array, EncodedMap, Row};
-use crate::records::{Block, Call, Fixup, Mark};
+use crate::records::{Block, Call, Fixup, Function, Mark};
+use crate::returns::ReturnIndex;
 
 /// Which tables are present.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -70,6 +71,42 @@ impl<'a> Table<'a> {
     pub fn tables(self) -> Tables {
         let bits = self.map.tables_present();
         Tables { marks: bits & 1 != 0, calls: bits & 2 != 0, blocks: bits & 4 != 0, fixups: bits & 8 != 0 }
+    }
+
+    /// Whether the link had `emit=returns`.
+    pub fn has_returns(self) -> bool {
+        ReturnIndex::of(self.map).is_some()
+    }
+
+    /// Whether the function that holds `from` may return to `to`. An address outside the module is allowed if the
+    /// function can be entered from there. False without return sets.
+    pub fn may_return(self, from: usize, to: usize) -> bool {
+        let [from, to] = [from, to].map(|pc| self.map.linked(without_thumb_bit(pc)));
+        ReturnIndex::of(self.map).is_some_and(|index| index.allows(from, to))
+    }
+
+    /// Every function of an embedded table that has blocks or fixups. Cold parts are not listed, and folded functions
+    /// count as one.
+    pub fn functions(self) -> impl ExactSizeIterator<Item = Function<'a>> {
+        let map = self.map;
+        let unlisted = map.count(Array::Unlisted);
+        let count = unlisted.checked_sub(1).map_or(0, |hidden| map.count(Array::Functions).saturating_sub(hidden));
+        let listed_before = move |place| (map.record(Array::Unlisted, place).u32(0) as usize).saturating_sub(place);
+        (0..count).map(move |index| {
+            let hidden = partition_point(unlisted, |place| listed_before(place) <= index);
+            Function::read(map, map.row(Array::Functions, index + hidden))
+        })
+    }
+
+    /// The function that holds `pc`, in any of its parts.
+    pub fn function_at(self, pc: usize) -> Option<Function<'a>> {
+        let pc = without_thumb_bit(pc);
+        let part = self.last_record_below(Array::Functions, pc.saturating_add(1))?;
+        if pc >= part.other_address || self.map.count(Array::Unlisted) == 0 {
+            return None;
+        }
+        let entry = Function::entry_of(self.map, part.address);
+        Some(Function::read(self.map, self.last_record_below(Array::Functions, entry.saturating_add(1))?))
     }
 
     /// The live marks.

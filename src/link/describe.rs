@@ -75,7 +75,7 @@ impl Description {
             if options.analyses_code() {
                 let facts = invocation.dialect.facts(invocation, &invocation.arguments, &survey.inputs);
                 let request = Request {
-                    tables: options.tables,
+                    tables: tables::returns::with_ingredients(options.tables),
                     selectors: &options.selectors,
                     wrapped: &invocation.arguments.wrapped_symbols(),
                     script: ScriptUse {
@@ -119,9 +119,17 @@ impl Description {
         let room = if wants_table { Room::find(image).or_else(|| Room::between_symbols(image)) } else { None };
         identity::record(&mut document, image, room, has_fixed_build_id(invocation));
         report.lap("resolving marks, and hashing the program");
+        if options.tables.has(Tables::RETURNS) {
+            chunks.move_into(&mut document);
+            tables::returns::add_to(&mut document, image)?;
+            report.lap("working out the return sets");
+        }
+        if wants_table {
+            chunks.move_into(&mut document);
+            tables::annexes::add_to(&mut document, image);
+        }
         let mut table = Table::WholeDocument;
         if wants_table && options.table != Form::Full {
-            chunks.move_into(&mut document);
             table = match options.table {
                 Form::Compact => Table::Compact(compact::encode(&document, image)?),
                 _ => Table::Plain(without_names(document.clone())?.into()),

@@ -25,7 +25,7 @@ pub struct Key {
 pub const KEYS: [Key; 14] = [
     Key { name: "linker", value: Some("PATH"), help: "The real linker [default: the compiler driver's]" },
     Key { name: "label", value: Some("GLOBS"), help: "Symbols that count as marks [default: __ldmark_*]" },
-    Key { name: "emit", value: Some("TABLES"), help: "Tables besides marks: calls, blocks, fixups" },
+    Key { name: "emit", value: Some("TABLES"), help: "Tables besides marks: calls, blocks, fixups, returns" },
     Key { name: "select", value: Some("KIND[:GLOB]"), help: "Mark every load, store, call, return or branch" },
     Key { name: "import", value: Some("SOURCES"), help: "pcsections:SECTION[:SCHEMA], usdt, patchable" },
     Key { name: "map", value: Some("PATH"), help: "The sidecar, or `none` [default: OUTPUT.ldmark.json]" },
@@ -296,9 +296,12 @@ fn table(name: &str) -> Result<Tables> {
     if name == "marks" {
         return Ok(Tables::MARKS);
     }
+    if name == "returns" {
+        return Ok(Tables::RETURNS);
+    }
     match Tables::ANALYSES.iter().find(|(_, known)| *known == name) {
         Some((table, _)) => Ok(*table),
-        None => bail!("{name:?} is not a table; write calls, blocks or fixups"),
+        None => bail!("{name:?} is not a table; write calls, blocks, fixups or returns"),
     }
 }
 

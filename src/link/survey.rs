@@ -35,7 +35,7 @@ impl<'f> Survey<'f> {
         let goal = Goal {
             marked: Vec::new(),
             extent: if options.analyses_code() { Extent::EverySection } else { Extent::MarkedSections },
-            code_pointers: options.tables.has(Tables::FIXUPS),
+            code_pointers: options.tables.has(Tables::FIXUPS) || options.tables.has(Tables::RETURNS),
         };
         let problems = inputs.problems.iter().map(|(path, cause)| format!("{}: {cause}", path.display())).collect();
         let mut survey = Survey { inputs, marks: Vec::new(), goal, problems, reserving_macro: None, scope: None };

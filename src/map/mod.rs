@@ -28,11 +28,13 @@ pub mod json;
 mod vectored;
 mod view;
 
+pub use document::annexes::Annex;
 pub use document::chunks::Chunks;
 pub use document::encoding::{Encoding, Part};
 pub use document::origin::Origin;
 pub use document::pieces::{Join, Piece, Pin, Shuffling};
 pub use document::records::{Alias, Block, Call, Extent, Fixup, Function, Identity, Mark, Placed, Span, Status};
+pub use document::returns::{ReturnSet, ReturnSets, ReturnSite};
 pub use document::strings::{Strings, Text, readable};
 pub use document::{Coverage, Document, Output, Tables};
 pub use error::{Error, FormatError, Stale};

@@ -94,6 +94,28 @@ pub fn of_a_copy(ties: &[Tie]) -> Freedom {
         .fold(Freedom::Unlimited, Freedom::and)
 }
 
+/// How far a copy of `code` may be placed, for the sake of its other `parts`, whose copies lie right after it.
+pub fn of_parts_that_follow(map: &Document, code: &Range<Address>, parts: &[Range<Address>]) -> Freedom {
+    /// Each byte may be half of a short jump, which gets a veneer.
+    const MOST_GROWTH: u64 = 9;
+    let all = || parts.iter().chain([code]);
+    let room: u64 = all().map(|part| MOST_GROWTH * part.end.since(part.start) + 32).sum();
+    let mut freedom = Freedom::Unlimited;
+    for part in parts {
+        let mut leaving = ties(map, part, map.fixups_in(part.clone()));
+        leaving.retain(|tie| !all().any(|own| own.contains(&tie.fixup.target)));
+        let head_start = code.start.since(part.start) as i64;
+        freedom = freedom.and(match of_a_copy(&leaving) {
+            Freedom::Limited { down, up } => Freedom::Limited {
+                down: down.saturating_add_signed(head_start),
+                up: up.saturating_add_signed(-head_start).saturating_sub(room),
+            },
+            other => other,
+        });
+    }
+    freedom
+}
+
 pub fn of_a_move(ties: &[Tie]) -> Freedom {
     ties.iter().map(|tie| tie.freedom).fold(Freedom::Unlimited, Freedom::and)
 }

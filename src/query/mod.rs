@@ -16,7 +16,6 @@ mod pattern;
 mod places;
 pub mod profile;
 pub mod readings;
-pub mod returns;
 mod symbol_filter;
 pub mod vtables;
 

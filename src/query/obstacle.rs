@@ -1,8 +1,8 @@
-//! Why a copy of some code would go astray, however near it is. These are the rules of `ldmark_move` in `ldmark.h`.
+//! Why a copy of some code would go astray, however near it is. These are the rules of `ldmark_move` and of
+//! `ldmark_relocate_function` in `ldmark.h`, which read the same annexes.
 //!
-//! A copy ends where the range does, so the last instruction must not run on. And once control has left the copy by a
-//! jump, nothing may lead it back to a *label* of the original: an address in one of its functions other than the
-//! start. A jump table does that, and so does a function's `.cold` part.
+//! Once control has left a copy by a jump, nothing may lead it back to a *label* of the original: an address in one of
+//! its functions other than the entry. A jump table does that, and so does a cold part, unless they are copied too.
 
 use std::ops::Range;
 
@@ -11,7 +11,12 @@ use serde::Serialize;
 use crate::arch::{self, Code, Decoder, Encoding, Flow, Instruction, InstructionSet};
 use crate::format::Image;
 use crate::map::rows::Hex;
-use crate::map::{Address, Document, Fixup, Function};
+use crate::map::{Address, Annex, Document, Fixup, Function};
+use crate::tables::annexes;
+
+/// What `ldmark_relocate_function` has room for on its stack.
+const MOST_PARTS: usize = 64;
+const MOST_TABLES: usize = 32;
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "kebab-case", tag = "kind")]
@@ -21,54 +26,104 @@ pub enum Obstacle {
     Reentered {
         address: Hex,
     },
+    TooManyParts,
     /// The linked file is not in sight, or the range is not whole instructions.
     Unknown,
 }
 
-pub fn find(map: &Document, image: &Image, range: &Range<Address>, touching: &[Fixup]) -> Option<Obstacle> {
-    let Some(decoder) = arch::of(&image.file).decoder() else { return Some(Obstacle::Unknown) };
-    let program = LinkedCode { map, image, decoder };
-    let Some(instructions) = program.instructions_in(range) else { return Some(Obstacle::Unknown) };
-    // A compiler ends a function with a call only if that does not return.
-    let stops = instructions
-        .iter()
-        .rfind(|last| last.flow == Flow::Trap || !program.is_padding(last))
-        .is_some_and(|last| !last.falls_through() || (last.is_call() && !program.is_label(range.end)));
-    if !stops {
-        return Some(Obstacle::FallsThrough);
-    }
-
-    let copy = CopiedRange {
-        program,
-        range: range.clone(),
-        is_whole: !program.is_label(range.start) && !program.is_label(range.end),
-        // A jump through one slot, as to a function of another module, is as good as a direct one.
-        has_computed_jump: instructions.iter().any(|one| one.flow == Flow::IndirectJump && one.operand.is_none()),
-    };
-    let jumps_out = instructions
-        .iter()
-        .any(|one| one.flow == Flow::Jump && one.target().is_some_and(|target| !range.contains(&target)));
-    if !jumps_out && !copy.has_computed_jump {
-        return None;
-    }
-    let reentry = touching.iter().find(|fixup| copy.is_reentered_by(fixup))?;
-    Some(Obstacle::Reentered { address: Hex(reentry.address.0) })
-}
-
-#[derive(Clone, Copy)]
-struct LinkedCode<'a> {
+pub struct LinkedCode<'a> {
     map: &'a Document<'a>,
     image: &'a Image<'a>,
     decoder: &'a dyn Decoder,
+    annexes: Vec<Annex>,
 }
 
-impl LinkedCode<'_> {
+impl<'a> LinkedCode<'a> {
+    /// `None` for a CPU that ldmark cannot decode.
+    pub fn new(map: &'a Document, image: &'a Image) -> Option<LinkedCode<'a>> {
+        let decoder = arch::of(&image.file).decoder()?;
+        Some(LinkedCode { map, image, decoder, annexes: annexes::of(map, image, &annexes::parts(map)) })
+    }
+
+    /// What makes `ldmark_move` refuse the range.
+    pub fn obstacle_to_range(&self, range: &Range<Address>) -> Option<Obstacle> {
+        let Some(copy) = CopiedCode::new(self, vec![range.clone()]) else { return Some(Obstacle::Unknown) };
+        if copy.falls_through {
+            return Some(Obstacle::FallsThrough);
+        }
+        if !copy.is_left {
+            return None;
+        }
+        // A table may count from a label, which moves, to others that do not.
+        let may_be_base = |fixup: &Fixup| copy.has_computed_jump && !copy.is_whole && !self.is_branch(fixup);
+        if let Some(fixup) = copy.references_to_own_labels().find(|fixup| !moves_along(fixup) || may_be_base(fixup)) {
+            return Some(reentered_by(fixup));
+        }
+        let holder = self.map.function_at(range.start);
+        let mut entries: Vec<Address> = holder
+            .into_iter()
+            .chain(self.map.functions_in(range.clone()))
+            .map(|it| self.entry_of(it.address))
+            .collect();
+        entries.dedup();
+        let extents = entries
+            .into_iter()
+            .flat_map(|entry| self.annexes_of(entry).iter().map(extent).chain(self.extent_at(entry)));
+        copy.reentry_from(extents)
+    }
+
+    /// What makes `ldmark_relocate_function` refuse the function that has a part at `start`.
+    pub fn obstacle_to_function(&self, start: Address) -> Option<Obstacle> {
+        let annexes = self.annexes_of(self.entry_of(start));
+        let parts = self.parts_of(start);
+        let tables = annexes.iter().filter(|annex| matches!(annex.kind, Annex::ADDRESS_TABLE | Annex::DISTANCE_TABLE));
+        if parts.len() > MOST_PARTS || tables.count() > MOST_TABLES {
+            return Some(Obstacle::TooManyParts);
+        }
+        let Some(copy) = CopiedCode::new(self, parts) else { return Some(Obstacle::Unknown) };
+        let can_follow = |fixup: &Fixup| {
+            moves_along(fixup)
+                || matches!(fixup.encoding(), Encoding::Absolute | Encoding::LowHalf)
+                || fixup.encoding().is_page()
+        };
+        if let Some(fixup) = copy.references_to_own_labels().find(|fixup| !can_follow(fixup)) {
+            return Some(reentered_by(fixup));
+        }
+        copy.reentry_from(annexes.iter().filter(|annex| copy.is_left && annex.kind == Annex::REFERENCES).map(extent))
+    }
+
+    /// All the parts of the function that has one at `start`, with its entry first.
+    pub fn parts_of(&self, start: Address) -> Vec<Range<Address>> {
+        let entry = self.entry_of(start);
+        let cold = self.annexes_of(entry).iter().filter(|annex| annex.kind == Annex::PART).map(extent);
+        std::iter::once(self.extent_at(entry).unwrap_or(entry..entry)).chain(cold).collect()
+    }
+
+    fn annexes_of(&self, function: Address) -> &[Annex] {
+        let later = &self.annexes[self.annexes.partition_point(|annex| annex.function < function)..];
+        &later[..later.partition_point(|annex| annex.function == function)]
+    }
+
+    fn entry_of(&self, start: Address) -> Address {
+        self.annexes_of(start).first().filter(|annex| annex.kind == Annex::ENTRY).map_or(start, |annex| annex.address)
+    }
+
+    fn extent_at(&self, address: Address) -> Option<Range<Address>> {
+        self.map.function_at(address).map(|function| function.address..function.address + function.size)
+    }
+
     fn is_label(&self, address: Address) -> bool {
+        self.map.function_at(address).is_some_and(|function| self.entry_of(function.address) != address)
+    }
+
+    /// Whether `address` is in a function or a cold part, and not at its start.
+    fn is_inner(&self, address: Address) -> bool {
         self.map.function_at(address).is_some_and(|function| function.address != address)
     }
 
     fn is_padding(&self, instruction: &Instruction) -> bool {
-        self.decoder.padding(self.image.bytes_from(instruction.address).unwrap_or_default()) > 0
+        let code = Code::new(self.image.bytes_from(instruction.address).unwrap_or_default(), instruction.address);
+        self.decoder.padding(code.of(instruction).bytes) > 0
     }
 
     /// Those between the pieces of data. `None` if any does not decode.
@@ -95,39 +150,87 @@ impl LinkedCode<'_> {
     }
 }
 
-struct CopiedRange<'a> {
-    program: LinkedCode<'a>,
-    range: Range<Address>,
+fn extent(annex: &Annex) -> Range<Address> {
+    annex.address..annex.address + annex.size.into()
+}
+
+fn reentered_by(fixup: &Fixup) -> Obstacle {
+    Obstacle::Reentered { address: Hex(fixup.address.0) }
+}
+
+/// Whether the fixup is a distance, which leads to the copy of a label by itself.
+fn moves_along(fixup: &Fixup) -> bool {
+    let encoding = fixup.encoding();
+    encoding == Encoding::TableEntry || (encoding.reach().is_some() && !encoding.is_page())
+}
+
+struct CopiedCode<'a> {
+    program: &'a LinkedCode<'a>,
+    parts: Vec<Range<Address>>,
     /// It cuts no function.
     is_whole: bool,
     has_computed_jump: bool,
+    falls_through: bool,
+    /// Control can leave it other than by a call or a return.
+    is_left: bool,
 }
 
-impl CopiedRange<'_> {
+impl<'a> CopiedCode<'a> {
+    /// `None` if it does not decode.
+    fn new(program: &'a LinkedCode, parts: Vec<Range<Address>>) -> Option<CopiedCode<'a>> {
+        let is_whole = parts.iter().all(|part| !program.is_inner(part.start) && !program.is_inner(part.end));
+        let mut copy =
+            CopiedCode { program, parts, is_whole, has_computed_jump: false, falls_through: false, is_left: false };
+        for part in copy.parts.clone() {
+            let instructions = program.instructions_in(&part)?;
+            // A compiler ends a function with a call only if that does not return.
+            let stops = instructions
+                .iter()
+                .rfind(|last| last.flow == Flow::Trap || !program.is_padding(last))
+                .is_some_and(|last| !last.falls_through() || (last.is_call() && !program.is_inner(part.end)));
+            copy.falls_through |= !stops;
+            for jump in instructions.iter().filter(|one| matches!(one.flow, Flow::Jump | Flow::IndirectJump)) {
+                // A jump through one slot, as to a function of another module, uses no table.
+                copy.has_computed_jump |= jump.flow == Flow::IndirectJump && jump.operand.is_none();
+                copy.is_left |= jump.target().is_none_or(|target| !copy.holds(target));
+            }
+        }
+        copy.is_left |= copy.falls_through;
+        Some(copy)
+    }
+
+    fn holds(&self, address: Address) -> bool {
+        self.parts.iter().any(|part| part.contains(&address))
+    }
+
+    fn leads_to_own_label(&self, fixup: &Fixup) -> bool {
+        fixup.target().is_some_and(|target| self.holds(target) && self.program.is_label(target))
+    }
+
+    fn references_to_own_labels(&self) -> impl Iterator<Item = &Fixup> {
+        let fixups = self.parts.iter().flat_map(|part| self.program.map.fixups_in(part.clone()));
+        fixups.filter(|fixup| self.leads_to_own_label(fixup))
+    }
+
+    fn reentry_from(&self, extents: impl Iterator<Item = Range<Address>>) -> Option<Obstacle> {
+        let mut fixups = extents.flat_map(|extent| self.program.map.fixups_in(extent));
+        fixups.find(|fixup| self.is_reentered_by(fixup)).map(reentered_by)
+    }
+
     fn is_reentered_by(&self, fixup: &Fixup) -> bool {
-        let program = self.program;
-        if !fixup.target().is_some_and(|target| self.range.contains(&target) && program.is_label(target)) {
+        if self.holds(fixup.address) || !self.leads_to_own_label(fixup) {
             return false;
         }
-        let encoding = fixup.encoding();
-        if self.range.contains(&fixup.address) {
-            let moves_along = encoding == Encoding::TableEntry || (encoding.reach().is_some() && !encoding.is_page());
-            // A table may count from this label, which moves, to others that do not.
-            return !moves_along || (self.has_computed_jump && !self.is_whole && !program.is_branch(fixup));
-        }
-        if encoding == Encoding::TableEntry && fixup.has(Fixup::BY_ASSEMBLER) {
+        if fixup.encoding() == Encoding::TableEntry && fixup.has(Fixup::BY_ASSEMBLER) {
             return !self.is_whole;
         }
-        // Running the range again, from its start, is up to the code around it.
-        if fixup.target == self.range.start && !self.has_computed_jump {
+        // Running the code again, from its start, is up to the code around it.
+        if fixup.target == self.parts[0].start && !self.has_computed_jump {
             return false;
         }
-        if program.map.code.iter().any(|section| fixup.address.since(section.address) < section.size) {
-            // Another function may take a label's address, but has no way to hand it to this one's jumps.
-            !self.is_whole || program.is_branch(fixup)
-        } else {
-            // The loader's tables only repeat what the data says.
-            !fixup.has(Fixup::BY_LINKER)
-        }
+        let is_in_code =
+            self.program.map.code.iter().any(|section| fixup.address.since(section.address) < section.size);
+        // Another function may take a label's address, but has no way to hand it to this one's jumps.
+        !is_in_code || !self.is_whole || self.program.is_branch(fixup)
     }
 }

@@ -10,7 +10,11 @@ use super::moves::Moves;
 use super::{SidecarPaths, Unit};
 use crate::arch::{self, Code};
 use crate::format::{Address, FileOffset, Image};
-use crate::map::{Alias, Block, Call, Document, Fixup, Function, Mark, Piece, Placed, Shuffling, Span, Text, identity};
+use crate::map::{
+    Alias, Block, Call, Document, Fixup, Function, Mark, Piece, Placed, ReturnSets, ReturnSite, Shuffling, Span,
+    Tables, Text, identity,
+};
+use crate::tables::annexes;
 use crate::tables::marks::InstructionText;
 
 pub struct Remapper<'r> {
@@ -92,12 +96,43 @@ impl<'r> Remapper<'r> {
             pieces: self.reordered(&old.pieces, |piece| piece.address, |piece| self.moved_piece(old, piece)).into(),
             shuffling: old.shuffling,
             aliases: Default::default(),
+            returns: self.moved_returns(old)?.into(),
+            annexes: Default::default(),
+            unlisted: Default::default(),
         };
         map.set_aliases(old.aliases.iter().map(|alias| Alias { address: moves.of(alias.address), ..*alias }).collect());
         self.sort_unwind_index(map.fixups.to_mut());
         map.set_marks(old.marks.iter().map(|mark| self.moved_mark(*mark)).collect());
+        if !old.unlisted.is_empty() {
+            let mut parts: Vec<_> =
+                annexes::parts(old).iter().map(|(part, entry)| (moves.of(*part), moves.of(*entry))).collect();
+            parts.sort_unstable();
+            annexes::set(&mut map, self.copy, &parts);
+        }
         self.renew_identity(old, &mut map)?;
         Ok(map)
+    }
+
+    fn moved_returns(&self, old: &Document) -> Result<Vec<u32>> {
+        if !old.tables.has(Tables::RETURNS) {
+            return Ok(Vec::new());
+        }
+        let mut returns = ReturnSets::decode(&old.returns).context("its return sets are damaged")?;
+        for set in &mut returns.sets {
+            set.address = self.moves.of(set.address);
+        }
+        // Between two pieces, an address may be both the end of a call and the start of a function.
+        for site in std::mem::take(&mut returns.sites) {
+            if site.planted {
+                returns.sites.push(ReturnSite { address: self.moves.of(site.address), group: 0, ..site });
+            }
+            if !site.planted || site.group != 0 {
+                let address = self.moves.of(site.address.offset(-1)) + 1;
+                returns.sites.push(ReturnSite { address, planted: false, ..site });
+            }
+        }
+        returns.sort();
+        returns.encode(&old.code)
     }
 
     fn renew_identity(&self, old: &Document, map: &mut Document) -> Result<()> {

@@ -8,9 +8,11 @@
 //!       --assemble--> whole tables, and a string table of the names in use
 //!       --whole--> the fixups that the linker made, and the functions whose address is taken
 //!       --pieces--> at the end of a link only: the code that a shuffle may move
+//!       --returns, annexes--> from the finished map: what a running program needs to check returns and move functions
 //! ```
 
 mod analysis;
+pub mod annexes;
 mod assemble;
 mod batch;
 mod file;
@@ -20,6 +22,7 @@ pub mod marks;
 mod names;
 mod objects;
 pub mod pieces;
+pub mod returns;
 mod runs;
 mod select;
 mod whole;

@@ -8,7 +8,8 @@
 
 #include "beacon.h"
 
-LDMARK_RESERVE(1 << 16);
+#define ROOM (1 << 18)
+LDMARK_RESERVE(ROOM);
 
 static uintptr_t bias;
 static const struct ldmark_table *table;
@@ -74,8 +75,10 @@ static void fixups(void) {
 }
 
 static void other_versions_read_as_empty(void) {
-    size_t size = 1 << 16;
+    size_t size = ROOM;
     char *copy = memcpy(malloc(size), table, size);
+    assert(ldmark_open(table, size) == table && (copy[9] == 0) == (ldmark_open(copy, size) != NULL));
+    if (copy[9]) return; /* a compact table opens only in place */
     assert(ldmark_open(copy, size) && !ldmark_open(copy, 300));
     copy[8]++;
     assert(!ldmark_open(copy, size));

@@ -7,6 +7,9 @@ int uses_every_reader(const struct ldmark_table *table, const void *pc) {
     struct ldmark_mark mark;
     struct ldmark_block block;
     struct ldmark_fixup fixup;
+    struct ldmark_function function;
+    if (ldmark_may_return(pc, pc) && ldmark_open(pc, 1000) && ldmark_function_at(table, pc, &function))
+        return ldmark_get_function(table, 1, &function);
     return ldmark_tables() && ldmark_find("x", &pc, 1) && ldmark_is_return_address(pc) && ldmark_covers(table, pc) &&
            ldmark_mark_at(table, pc, &mark) && ldmark_block_at(table, pc, &block) &&
            ldmark_successor(table, &block, 0) && ldmark_get_fixup(table, ldmark_count(table, LDMARK_CALLS), &fixup);

@@ -10,7 +10,8 @@ int main(void) {
         const unsigned char *at = ldmark_loaded_(table, function.address), *end = at + function.second;
         while (at < end) {
             const unsigned char *instruction = at;
-            if (ldmark_step_(&at) == LDMARK_UNDECODED_) return printf("undecoded %p\n", (void *)instruction);
+            struct ldmark_field_ field;
+            if (ldmark_step_(&at, &field) == LDMARK_UNDECODED_) return printf("undecoded %p\n", (void *)instruction);
             printf("%lx %ld\n", (unsigned long)instruction, (long)(at - instruction));
         }
     }

@@ -4,7 +4,7 @@
 #define FUNCTION(name) .globl name; .hidden name; .type name, %function; name:
 #define END(name) .globl name##_end; .hidden name##_end; name##_end:
 
-LDMARK_RESERVE(65536)
+LDMARK_RESERVE(1 << 18)
 
         .text
 #ifdef __x86_64__

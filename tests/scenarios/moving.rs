@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use crate::fixtures::compile_program;
 use crate::support::objdump::disassemble;
 use crate::support::{CLANG, Cpu, GCC, Linker, Scratch, Toolchain, scenario};
 
@@ -44,6 +45,43 @@ fn a_copy_runs_without_its_original(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(a_copy_is_of_the_code_as_it_is_now, on MOVERS);
+fn a_copy_is_of_the_code_as_it_is_now(dir: &Scratch, tools: Toolchain) {
+    for (flags, form) in [("-fPIE -pie", "plain"), ("-fno-pic -no-pie", "compact")] {
+        dir.write("main.c", include_str!("../runtime/patched.c"));
+        tools.link_wrapped(dir, &format!("--emit=fixups --embed --table={form}"), &format!("-O2 {flags} main.c"));
+        tools.execute(dir, "app");
+    }
+}
+
+scenario!(a_program_runs_from_copies_of_its_functions, on MOVERS, needs "c++");
+fn a_program_runs_from_copies_of_its_functions(dir: &Scratch, tools: Toolchain) {
+    for (compiling, linking) in [("-fPIC", "-pie"), ("-fno-pic", "-no-pie")] {
+        tools.compile(dir, "mover.c", include_str!("../runtime/from_copies.c"), compiling);
+        for program in ["machine.c", "c_library.c", "shapes.cc"] {
+            compile_program(dir, tools, program, compiling);
+        }
+        for objects in ["machine.o c_library.o", "shapes.o -lstdc++"] {
+            dir.run(tools.link_command(&format!("{linking} {objects}")));
+            let expected = tools.execute(dir, "app");
+            tools.link_wrapped(
+                dir,
+                "--emit=blocks,fixups --embed --table=full",
+                &format!("{linking} mover.o {objects}"),
+            );
+            assert_eq!(tools.execute(dir, "app"), expected);
+            // AArch64 reaches a table of addresses in two halves, and that is not followed.
+            let stayed = dir.read_text("stayed");
+            assert!(
+                stayed.lines().count() <= usize::from(tools.cpu == Cpu::Aarch64),
+                "{compiling} {objects}: {stayed}"
+            );
+        }
+        let has_cold_part = dir.map("app").functions.iter().any(|function| function.name.ends_with(".cold"));
+        assert!(has_cold_part || tools != GCC, "the test is broken: there is no cold part");
+    }
+}
+
 scenario!(the_header_finds_the_instructions_of_libc, on[GCC]);
 fn the_header_finds_the_instructions_of_libc(dir: &Scratch, tools: Toolchain) {
     tools.compile(dir, "main.c", include_str!("../runtime/lengths.c"), "");
@@ -63,10 +101,11 @@ fn movable_agrees_on_every_function_of_libc(dir: &Scratch, tools: Toolchain) {
     let reports: Vec<Value> = serde_json::from_str(&dir.run("ldmark movable app -f '*' --json").stdout).unwrap();
     assert_eq!(at_run_time.lines().count(), reports.len());
     for (line, report) in at_run_time.lines().zip(&reports) {
-        assert_eq!(line, format!("{} {}", report["address"], report["obstacle"]["kind"]), "{}", report["name"]);
+        let [of_function, of_range] = ["obstacle", "range_obstacle"].map(|field| &report[field]["kind"]);
+        assert_eq!(line, format!("{} {of_function} {of_range}", report["address"]), "{}", report["name"]);
         assert_eq!(report["copy"]["reach"] == "none", report["obstacle"].is_object());
     }
-    assert!(at_run_time.contains("reentered") && at_run_time.matches("null").count() > 500);
+    assert!(at_run_time.contains("reentered") && at_run_time.matches("null null").count() > 500);
 }
 
 scenario!(a_relaxed_load_is_not_taken_for_a_vector_instruction, on[GCC]);

@@ -13,7 +13,7 @@ use crate::map::rows::{FixupRow, Hex};
 use crate::map::{Address, Document, Fixup, Mark, Tables, Text};
 use crate::query::mobility::{self, Direction, Freedom, Tie};
 use crate::query::names::Names;
-use crate::query::obstacle::{self, Obstacle};
+use crate::query::obstacle::{LinkedCode, Obstacle};
 use crate::query::{Pattern, counted, functions_matching, meaning, position};
 
 /// List what leaves and enters some code, and how far the code may move (link with emit=fixups)
@@ -45,7 +45,19 @@ struct CodeToMove {
     code: Range<Address>,
     /// Those that lie in the code or lead into it.
     fixups: Vec<Fixup>,
+    is_function: bool,
+    /// The other parts of a function.
+    parts: Vec<Range<Address>>,
+    /// To `ldmark_relocate_function` for a function, and to `ldmark_move` for a range.
     obstacle: Option<Obstacle>,
+    /// To `ldmark_move`.
+    range_obstacle: Option<Obstacle>,
+}
+
+#[derive(Serialize)]
+struct JsonPart {
+    address: Hex,
+    size: u64,
 }
 
 #[derive(Serialize)]
@@ -57,6 +69,10 @@ struct JsonCodeToMove<'a> {
     r#move: Freedom,
     #[serde(skip_serializing_if = "Option::is_none")]
     obstacle: Option<Obstacle>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    range_obstacle: Option<Obstacle>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    parts: Vec<JsonPart>,
     references: Vec<JsonTie<'a>>,
 }
 
@@ -80,8 +96,8 @@ impl Movable {
         }
         if file.program.is_some() {
             self.subject.with_image(&file, |image, _| {
-                for candidate in &mut candidates {
-                    candidate.obstacle = obstacle::find(map, image, &candidate.code, &candidate.fixups);
+                if let Some(program) = LinkedCode::new(map, image) {
+                    candidates.iter_mut().for_each(|candidate| candidate.examine(&program));
                 }
                 Ok(())
             })?;
@@ -101,7 +117,8 @@ impl Movable {
     fn candidates(&self, map: &Document) -> Vec<CodeToMove> {
         let mut candidates = Vec::new();
         for function in functions_matching(map, &self.function) {
-            candidates.push(CodeToMove::new(function.name, function.address..function.address + function.size));
+            let code = function.address..function.address + function.size;
+            candidates.push(CodeToMove { is_function: true, ..CodeToMove::new(function.name, code) });
         }
         if let Some(pattern) = &self.range {
             for mark in map.live_marks() {
@@ -132,19 +149,44 @@ impl Movable {
 
 impl CodeToMove {
     fn new(name: Text, code: Range<Address>) -> CodeToMove {
-        CodeToMove { name, code, fixups: Vec::new(), obstacle: Some(Obstacle::Unknown) }
+        let unknown = Some(Obstacle::Unknown);
+        CodeToMove {
+            name,
+            code,
+            fixups: Vec::new(),
+            is_function: false,
+            parts: Vec::new(),
+            obstacle: unknown,
+            range_obstacle: unknown,
+        }
     }
 
-    fn freedom_of_a_copy(&self, ties: &[Tie]) -> Freedom {
+    fn examine(&mut self, program: &LinkedCode) {
+        self.range_obstacle = program.obstacle_to_range(&self.code);
+        self.obstacle = self.range_obstacle;
+        if self.is_function {
+            self.obstacle = program.obstacle_to_function(self.code.start);
+            self.parts = program.parts_of(self.code.start);
+            self.parts.retain(|part| part.start != self.code.start);
+        }
+    }
+
+    fn freedom_of_a_copy(&self, map: &Document, ties: &[Tie]) -> Freedom {
         match self.obstacle {
-            Some(Obstacle::FallsThrough | Obstacle::Reentered { .. }) => Freedom::Tied,
-            Some(Obstacle::Unknown) | None => mobility::of_a_copy(ties),
+            Some(Obstacle::FallsThrough | Obstacle::Reentered { .. } | Obstacle::TooManyParts) => Freedom::Tied,
+            Some(Obstacle::Unknown) | None => {
+                mobility::of_a_copy(ties).and(mobility::of_parts_that_follow(map, &self.code, &self.parts))
+            }
         }
     }
 
     /// What enters the code is rewritten when it moves, so re-entry is no obstacle.
     fn freedom_of_a_move(&self, ties: &[Tie]) -> Freedom {
-        if matches!(self.obstacle, Some(Obstacle::FallsThrough)) { Freedom::Tied } else { mobility::of_a_move(ties) }
+        if matches!(self.range_obstacle, Some(Obstacle::FallsThrough)) {
+            Freedom::Tied
+        } else {
+            mobility::of_a_move(ties)
+        }
     }
 
     fn size(&self) -> u64 {
@@ -157,9 +199,15 @@ impl CodeToMove {
             name: map.string(self.name).into(),
             address: Hex(self.code.start.0),
             size: self.size(),
-            copy: self.freedom_of_a_copy(&ties),
+            copy: self.freedom_of_a_copy(map, &ties),
             r#move: self.freedom_of_a_move(&ties),
             obstacle: self.obstacle,
+            range_obstacle: self.range_obstacle,
+            parts: self
+                .parts
+                .iter()
+                .map(|it| JsonPart { address: Hex(it.start.0), size: it.end.since(it.start) })
+                .collect(),
             references: ties
                 .iter()
                 .map(|&Tie { fixup, direction, freedom }| JsonTie {
@@ -193,7 +241,11 @@ impl CodeToMove {
                 Direction::Leaves | Direction::Within => cells.push(meaning(names, fixup)),
             }
         })?;
+        for part in &self.parts {
+            writeln!(out, "Its part at {}..{} goes with it.", part.start, part.end)?;
+        }
         match self.obstacle {
+            Some(Obstacle::TooManyParts) => writeln!(out, "The function has too many parts or jump tables.")?,
             Some(Obstacle::FallsThrough) => writeln!(out, "The code does not end in a jump or a return.")?,
             Some(Obstacle::Reentered { address }) => {
                 let address = Address(address.0);
@@ -202,9 +254,12 @@ impl CodeToMove {
             Some(Obstacle::Unknown) => {
                 writeln!(out, "Its instructions could not be read, so only its reach is known.")?
             }
+            None if self.range_obstacle.is_some() => {
+                writeln!(out, "A copy needs ldmark_relocate_function; ldmark_move would refuse it.")?
+            }
             None => {}
         }
-        let copy = self.freedom_of_a_copy(&ties);
+        let copy = self.freedom_of_a_copy(map, &ties);
         for (what, freedom) in [("A copy", copy), ("The code itself", self.freedom_of_a_move(&ties))] {
             match freedom {
                 Freedom::Unlimited => writeln!(out, "{what} may go anywhere."),

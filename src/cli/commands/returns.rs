@@ -2,22 +2,22 @@
 
 use std::borrow::Cow;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use crate::cli::output::{Out, QueryStatus, table, write_json_array, write_json_rows_by};
 use crate::cli::subject::Subject;
 use crate::map::rows::Hex;
-use crate::map::{Address, Document, Function, Tables};
+use crate::map::{Address, Call, Document, Function, MapFile, ReturnSets, ReturnSite, Tables};
 use crate::query::names::Names;
-use crate::query::returns::{CallGraph, Returns};
 use crate::query::vtables::VirtualCallers;
 use crate::query::{Pattern, functions_matching};
+use crate::tables::returns::{CallGraph, INGREDIENTS};
 
 /// A row may list a great many addresses, and some dozens of tasks are in memory at once.
 const ROWS_PER_TASK: usize = 16;
 
-/// List where each function may return to (link with emit=calls,blocks,fixups)
+/// List where each function may return to (link with emit=returns)
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  ldmark returns app --function parse\n  ldmark returns app --shared --json")]
 pub struct ReturnsQuery {
@@ -48,34 +48,73 @@ struct ReturnsRow<'a> {
     virtual_return_addresses: Option<Vec<Hex>>,
 }
 
+/// The sets, ready to be listed.
+struct Lister {
+    sets: ReturnSets,
+    /// The sites again, sorted by group.
+    by_group: Vec<ReturnSite>,
+    virtuals: Option<(VirtualCallers, CallGraph)>,
+}
+
+#[derive(Default)]
+struct Returns {
+    /// Sorted.
+    addresses: Vec<Address>,
+    /// It may also return to any shared address, or to another module.
+    address_taken: bool,
+    /// Where only vtables take its address: the return addresses of the virtual calls that can reach it, sorted.
+    virtual_addresses: Option<Vec<Address>>,
+}
+
+impl Lister {
+    fn new(sets: ReturnSets, virtuals: Option<(VirtualCallers, CallGraph)>) -> Lister {
+        let mut by_group = sets.sites.clone();
+        by_group.sort_by_key(|site| site.group);
+        Lister { sets, by_group, virtuals }
+    }
+
+    fn returns_of(&self, function: &Function) -> Returns {
+        let Some(set) = self.sets.set_at(function.address) else { return Returns::default() };
+        let mut addresses = Vec::new();
+        for groups in &set.groups {
+            let later = &self.by_group[self.by_group.partition_point(|site| site.group < *groups.start())..];
+            addresses.extend(later.iter().take_while(|site| site.group <= *groups.end()).map(|site| site.address));
+        }
+        addresses.sort_unstable();
+        let mut virtual_addresses = None;
+        if let Some((virtuals, graph)) = &self.virtuals
+            && set.shared
+        {
+            virtual_addresses = virtuals.return_addresses(&graph.taken_donors(set));
+        }
+        Returns { addresses, address_taken: set.shared, virtual_addresses }
+    }
+}
+
 impl ReturnsQuery {
     pub(super) fn run(self, out: &mut Out) -> Result<QueryStatus> {
         let file = self.subject.open()?;
         let map = &file.document();
-        self.require_whole(map)?;
+        let lister = self.lister(&file, map)?;
         if self.shared {
-            return self.write_shared(out, &CallGraph::of(map, None).shared_addresses());
-        }
-        let mut virtuals = None;
-        if file.program.is_some() {
-            virtuals = self.subject.with_image(&file, |image, _| Ok(VirtualCallers::of(map, image)))?;
+            let shared = lister.sets.sites.iter().filter(|site| site.shared);
+            return self.write_shared(out, &shared.map(|site| site.address).collect::<Vec<_>>());
         }
         let functions = if self.function.is_empty() {
             map.functions.iter().collect()
         } else {
             functions_matching(map, &self.function)
         };
-        let graph = CallGraph::of(map, virtuals);
         if self.json {
             let row = |function: &&Function, page: &mut Vec<u8>| {
-                Ok(serde_json::to_writer(page, &json_row(map, function, &graph.returns_of(function)))?)
+                Ok(serde_json::to_writer(page, &json_row(map, function, &lister.returns_of(function)))?)
             };
             write_json_rows_by(ROWS_PER_TASK, out, &functions, row)?;
         } else {
             let names = Names::new(map, !self.no_demangle);
             let headings = ["ADDRESS", "FUNCTION", "REMARK", "RETURNS TO", "VIRTUAL"];
             table::write_by(ROWS_PER_TASK, out, &headings, &functions, |function, cells| {
-                let returns = graph.returns_of(function);
+                let returns = lister.returns_of(function);
                 cells.push(function.address);
                 cells.push(names.get(function.name));
                 cells.push_words([(returns.address_taken, "address-taken")]);
@@ -95,22 +134,31 @@ impl ReturnsQuery {
         Ok(QueryStatus::found_if(!addresses.is_empty(), || format!("{}: no return address is shared", self.subject)))
     }
 
-    /// A set that lacks an address would make a check kill a correct program.
-    fn require_whole(&self, map: &Document) -> Result<()> {
+    /// From the link's own sets if it made them, and else from its other tables.
+    fn lister(&self, file: &MapFile, map: &Document) -> Result<Lister> {
         let subject = &self.subject;
-        ensure!(
-            Tables::ANALYSES.iter().all(|(table, _)| map.tables.has(*table))
-                && map.sections.iter().all(|section| section.alignment().is_some()),
-            "{subject}: this needs all three tables; link again with --ldmark-emit=calls,blocks,fixups"
-        );
-        if let Some(span) = map.uncovered.first() {
-            bail!(
-                "{subject}: the code at {} is not covered, so its calls are unknown: {}",
-                span.address,
-                map.string(span.text)
-            );
+        let has_ingredients = map.tables.0 & INGREDIENTS.0 == INGREDIENTS.0
+            && map.sections.iter().all(|section| section.alignment().is_some());
+        let can_work_out = has_ingredients && map.has_names() && file.program.is_some();
+        let has_virtual_calls = map.calls.iter().any(|call| call.has(Call::VIRTUAL));
+        if map.tables.has(Tables::RETURNS) && !(can_work_out && has_virtual_calls) {
+            let sets = ReturnSets::decode(&map.returns);
+            return Ok(Lister::new(sets.with_context(|| format!("{subject}: its return sets are damaged"))?, None));
         }
-        Ok(())
+        ensure!(
+            has_ingredients,
+            "{subject}: the map has no return sets; link again with --ldmark-emit=returns, or with \
+             --ldmark-emit=calls,blocks,fixups"
+        );
+        ensure!(
+            map.has_names(),
+            "{subject}: the embedded table has no return sets, and no names to work them out with; pass the sidecar as \
+             --map, or link again with --ldmark-emit=returns"
+        );
+        subject.with_image(file, |image, _| {
+            let graph = CallGraph::of(map, image)?;
+            Ok(Lister::new(graph.sets.clone(), VirtualCallers::of(map, image).map(|virtuals| (virtuals, graph))))
+        })
     }
 }
 

@@ -8,7 +8,7 @@ use crate::cli::output::{Out, QueryStatus, table, tell};
 use crate::cli::records::Reader;
 use crate::cli::subject::basis::Basis;
 use crate::cli::subject::{ANY_FILE, Subject};
-use crate::map::{Address, Document, Mark, MarkView, OutputView, Status, Tables, json};
+use crate::map::{Address, Document, Mark, MarkView, OutputView, ReturnSets, Status, Tables, json};
 use crate::query::names::printable;
 use crate::query::{Pattern, Places, counted};
 
@@ -131,6 +131,9 @@ fn summary(map: &Document, subject: &Subject) -> String {
         if map.tables.has(table) {
             counts.push(counted(count, noun));
         }
+    }
+    if let Some(returns) = ReturnSets::decode(&map.returns) {
+        counts.push(counted(returns.sets.len(), "return set"));
     }
     let output = OutputView::of(map);
     let path = if map.has_names() { output.path } else { subject.to_string().into() };

@@ -113,6 +113,9 @@ impl<'a> Layout<'a> {
             TableBytes::new(&document.pieces, &[]),
             TableBytes::new(document.shuffling.as_slice(), &[]),
             TableBytes::new(&document.aliases, &[]),
+            TableBytes::new(&document.returns, &[]),
+            TableBytes::new(&document.annexes, &[]),
+            TableBytes::new(&document.unlisted, &[]),
         ];
         let last_in_use = tables.iter().rposition(|table| !table.is_empty()).unwrap_or(0);
         let has_block_flags = !document.open_blocks.is_empty() || !document.landing_pads.is_empty();
@@ -249,6 +252,9 @@ pub fn parse(bytes: &[u8]) -> Result<Document<'_>, FormatError> {
         pieces: later_table(bytes, supplement, 16)?,
         shuffling: later_table(bytes, supplement, 17)?.first().copied(),
         aliases: later_table(bytes, supplement, 18)?,
+        returns: later_table(bytes, supplement, 19)?,
+        annexes: later_table(bytes, supplement, 20)?,
+        unlisted: later_table(bytes, supplement, 21)?,
     })
 }
 

@@ -1,10 +1,12 @@
 //! A whole map, built in memory or borrowed from a file, and the searches over its sorted tables.
 
+pub(super) mod annexes;
 pub(super) mod chunks;
 pub(super) mod encoding;
 pub(super) mod origin;
 pub(super) mod pieces;
 pub(super) mod records;
+pub(super) mod returns;
 pub(super) mod strings;
 
 use std::borrow::Cow;
@@ -12,6 +14,7 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
+use self::annexes::Annex;
 use self::pieces::{Piece, Shuffling};
 use self::records::{Alias, Block, Call, Extent, Fixup, Function, Identity, Mark, Placed, Span};
 use self::strings::{Text, readable};
@@ -27,6 +30,7 @@ impl Tables {
     pub const CALLS: Tables = Tables(2);
     pub const BLOCKS: Tables = Tables(4);
     pub const FIXUPS: Tables = Tables(8);
+    pub const RETURNS: Tables = Tables(16);
     /// The tables that come from decoding all the code, by the names that `emit` takes.
     pub const ANALYSES: [(Tables, &str); 3] =
         [(Tables::CALLS, "calls"), (Tables::BLOCKS, "blocks"), (Tables::FIXUPS, "fixups")];
@@ -36,7 +40,7 @@ impl Tables {
     }
 
     pub fn has_analysis(self) -> bool {
-        Tables::ANALYSES.iter().any(|(table, _)| self.has(*table))
+        self.has(Tables::RETURNS) || Tables::ANALYSES.iter().any(|(table, _)| self.has(*table))
     }
 }
 
@@ -98,6 +102,12 @@ pub struct Document<'a> {
     pub shuffling: Option<Shuffling>,
     /// In the order of [`Document::set_aliases`].
     pub aliases: Cow<'a, [Alias]>,
+    /// The index that [`ReturnSets::decode`](returns::ReturnSets::decode) reads.
+    pub returns: Cow<'a, [u32]>,
+    pub annexes: Cow<'a, [Annex]>,
+    /// The indices of the functions that are cold parts or repeat an address, and last the number of functions. Empty
+    /// in a map that was made without annexes.
+    pub unlisted: Cow<'a, [u32]>,
 }
 
 impl Document<'_> {

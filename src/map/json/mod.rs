@@ -12,6 +12,7 @@ mod from_rows;
 pub(crate) mod hex;
 mod identity;
 mod pieces;
+mod returns;
 pub mod rows;
 pub(crate) mod text;
 
@@ -21,10 +22,11 @@ use serde::Deserialize;
 
 use self::identity::IdentityRow;
 use self::pieces::ShufflingRow;
+use self::returns::{ModuleRow, SetRow, SiteRow};
 use self::rows::{BlockRow, CallRow, FixupRow, FunctionRow, MarkRow, OutputRow, PieceRow, PlacedRow, SpanRow};
 use self::text::JsonText;
 use super::vectored;
-use super::{Chunks, Coverage, Document, FormatError, Status, Strings, Tables};
+use super::{Chunks, Coverage, Document, FormatError, ReturnSets, Status, Strings, Tables};
 use crate::format::Address;
 
 pub const VERSION: u32 = 1;
@@ -65,6 +67,13 @@ pub(super) fn write_with_chunks(map: &Document, chunks: &Chunks, out: &mut impl 
         write_table(out, "uncovered", &map.uncovered, &[], |span| SpanRow::with_reason(map, span))?;
         out.write_all(b",\n\"coverage\":")?;
         serde_json::to_writer(&mut *out, &map.coverage)?;
+    }
+    if map.tables.has(Tables::RETURNS) {
+        let returns =
+            ReturnSets::decode(&map.returns).ok_or_else(|| io::Error::other("its return sets are damaged"))?;
+        write_table(out, "return_sets", &returns.sets, &[], SetRow::of)?;
+        write_table(out, "return_sites", &returns.sites, &[], SiteRow::of)?;
+        write_table(out, "module", &returns.module, &[], ModuleRow::of)?;
     }
     if let Some(shuffling) = &map.shuffling {
         write_table(out, "pieces", &map.pieces, &[], |piece| PieceRow::of(map, piece))?;
@@ -153,6 +162,11 @@ struct JsonMap<'a> {
     #[serde(default)]
     pieces: Vec<PieceRow<'a>>,
     shuffling: Option<ShufflingRow>,
+    return_sets: Option<Vec<SetRow>>,
+    #[serde(default)]
+    return_sites: Vec<SiteRow>,
+    #[serde(default)]
+    module: Vec<ModuleRow>,
 }
 
 impl JsonMap<'_> {
@@ -186,6 +200,9 @@ impl JsonMap<'_> {
         }
         if self.fixups.is_some() {
             tables.0 |= Tables::FIXUPS.0;
+        }
+        if self.return_sets.is_some() {
+            tables.0 |= Tables::RETURNS.0;
         }
         tables
     }
@@ -256,5 +273,9 @@ pub fn parse(bytes: &[u8]) -> Result<Document<'static>, FormatError> {
     };
     document.set_marks(marks);
     document.set_aliases(aliases);
+    if let Some(sets) = &rows.return_sets {
+        let index = returns::from_rows(sets, &rows.return_sites, &rows.module).encode(&document.code);
+        document.returns = index.map_err(|error| FormatError::Corrupt(error.to_string()))?.into();
+    }
     Ok(document)
 }

@@ -41,7 +41,7 @@ fn close(text: &mut Vec<u8>, bracket: u8) {
     text.push(bracket);
 }
 
-fn append_by_serde(text: &mut Vec<u8>, value: &impl serde::Serialize) {
+pub fn append_by_serde(text: &mut Vec<u8>, value: &impl serde::Serialize) {
     serde_json::to_writer(text, value).expect("a plain value can be written to memory");
 }
 

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::{
     BlockView, CallView, Coverage, Document, FixupView, FunctionView, MarkView, OutputView, PieceView, PlacedView,
-    Tables, UncoveredView,
+    ReturnSets, Tables, UncoveredView,
 };
 use crate::format::Address;
 
@@ -71,6 +71,11 @@ impl<'a> MapView<'a> {
     pub fn pieces(&self) -> Option<impl ExactSizeIterator<Item = PieceView>> {
         let pieces = self.map.pieces.iter().map(|piece| PieceView::of(&self.map, piece));
         self.map.shuffling.is_some().then_some(pieces)
+    }
+
+    /// Present if the link had `emit=returns`. Each call decodes them anew.
+    pub fn return_sets(&self) -> Option<ReturnSets> {
+        ReturnSets::decode(&self.map.returns)
     }
 
     /// See [`Document::original_address`].
