@@ -2,17 +2,19 @@
 
 use std::ops::Range;
 
+use anyhow::{Result, bail};
 use object::elf::RelocationType;
 
 use super::bits::sign_extend;
 use super::decoder::Decoder;
 use super::encoding::Encoding;
 use super::instruction::InstructionSet;
+use super::native::NativeSection;
 use super::relocation::{FieldValue, GotAccess, RelocClass, Rewrite, Role};
 use super::rewriter::Rewriter;
 use super::shrinker::Shrinking;
 use crate::format::elf::unwind::{self, UnwindEntry};
-use crate::format::{Address, Binary, Image, Reloc, Symbol};
+use crate::format::{Address, Binary, Image, NativeReloc, Reloc, Symbol};
 
 pub trait Arch: Sync {
     fn classify(&self, kind: RelocationType) -> RelocClass;
@@ -42,6 +44,11 @@ pub trait Arch: Sync {
     /// Where instructions vary in length, a branch's distance is a plain number.
     fn reads_branches_as_words(&self) -> bool {
         false
+    }
+
+    /// Turns the relocations of a COFF or Mach-O section into this CPU's ELF ones, with their addends.
+    fn translate(&self, _section: &NativeSection, _natives: &[NativeReloc]) -> Result<Vec<Reloc>> {
+        bail!("this CPU's relocations are known only in ELF")
     }
 
     /// The addend that a REL relocation keeps in an instruction.
@@ -210,7 +217,7 @@ impl dyn Arch {
         match dynamic.at(place) {
             Some(reloc) if self.is_relative(reloc.kind) => Some(reloc.addend.map_or(stored, |addend| addend as u64)),
             Some(_) => None,
-            None => Some(stored),
+            None => image.pointer_from(stored),
         }
     }
 }

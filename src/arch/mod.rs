@@ -8,6 +8,7 @@
 //! | File | Holds |
 //! |---|---|
 //! | `relocations.rs` | The [`Arch`] |
+//! | `native.rs` | COFF's and Mach-O's relocations, for the CPUs that have them |
 //! | `decoder.rs` | The [`Decoder`], which hands each question to one of the files below |
 //! | `instructions.rs` | Lengths, control flow, and operands that are relative to the PC |
 //! | `effects.rs` | What instructions do to memory and registers |
@@ -26,6 +27,7 @@ mod encoding;
 mod generic;
 mod halves;
 mod instruction;
+mod native;
 pub mod reach;
 mod relocation;
 mod rewriter;
@@ -44,6 +46,7 @@ pub use self::effect::{Effect, Holder, Register, RegisterSet, Step, Sum, Width};
 pub use self::encoding::Encoding;
 pub use self::generic::NoDecoder;
 pub use self::instruction::{Code, Flow, Instruction, InstructionSet, RelativeOperand};
+pub use self::native::NativeSection;
 pub use self::relocation::{FieldValue, GotAccess, RelocClass, Rewrite, Role};
 pub use self::rewriter::Rewriter;
 pub use self::shrinker::{Shrinkable, Shrinker, Shrinking};

@@ -31,7 +31,7 @@ pub fn main() -> ExitCode {
         wrapper::stand_in_for_lto(&words)
     } else if name == "ldmark-cc" {
         driver::run(words)
-    } else if shims::is_linker_name(name.as_bytes()) {
+    } else if shims::is_linker_name(name.as_bytes()) || name == shims::GCC_LINK_DRIVER {
         wrapper::run(&called_as, words)
     } else {
         commands::run()

@@ -1,36 +1,53 @@
-//! One object or linked file, read lazily: parsing touches only the headers, so that scanning thousands of objects pages
-//! in little.
+//! One object or linked file. ELF is read lazily: parsing touches only the headers, so that scanning thousands of objects
+//! pages in little.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use object::read::elf::{FileHeader, NoteIterator};
 use object::{Endian, Endianness, elf};
 
 use super::elf::headers::{self, Headers};
 use super::items::{
-    Address, FileKind, FileOffset, Group, Heading, Machine, Note, Reloc, Section, SectionIndex, Segment, Symbol,
-    SymbolIndex, SymbolKind,
+    Address, FileFormat, FileKind, FileOffset, Group, Heading, Machine, Note, Reloc, Section, SectionIndex, Segment,
+    Symbol, SymbolIndex, SymbolKind,
 };
+use super::tables::{Linked, NativeReloc, Tables};
+use super::{coff, macho};
 
-enum ElfClass<'a> {
+enum Reader<'a> {
     Elf32(Headers<'a, elf::FileHeader32<Endianness>>),
     Elf64(Headers<'a, elf::FileHeader64<Endianness>>),
+    Other(Box<Tables<'a>>, NativeRelocations<'a>),
 }
 
-/// Evaluates one expression for whichever class the file has.
-macro_rules! with_headers {
-    ($class:expr, $headers:ident => $body:expr) => {
-        match &$class {
-            ElfClass::Elf32($headers) => $body,
-            ElfClass::Elf64($headers) => $body,
+enum NativeRelocations<'a> {
+    Coff(coff::Relocations<'a>),
+    MachO(Box<macho::Atoms<'a>>),
+}
+
+/// Evaluates the first expression for ELF of either class, and the second for the other formats.
+macro_rules! read {
+    ($file:expr, $headers:ident => $of_elf:expr, $tables:pat => $of_others:expr) => {
+        match &$file.reader {
+            Reader::Elf32($headers) => $of_elf,
+            Reader::Elf64($headers) => $of_elf,
+            Reader::Other($tables, _) => $of_others,
         }
     };
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Symbols {
+    All,
+    Dynamic,
+    None,
 }
 
 pub struct Binary<'a> {
     pub data: &'a [u8],
     pub endian: Endianness,
     heading: Heading,
-    class: ElfClass<'a>,
+    reader: Reader<'a>,
+    /// ELF's tables of strings.
     section_names: &'a [u8],
     symbol_names: &'a [u8],
 }
@@ -38,48 +55,95 @@ pub struct Binary<'a> {
 impl<'a> Binary<'a> {
     /// Whether the file is of a format that ldmark reads, be it damaged or not.
     pub fn is_known(data: &[u8]) -> bool {
-        data.starts_with(&elf::ELFMAG)
+        let magic_numbers: [&[u8]; 4] = [&elf::ELFMAG, b"\xcf\xfa\xed\xfe", b"\x64\x86", b"\x64\xaa"];
+        // An image of raw code may start with any two bytes, as the Linux kernel's does with `MZ`.
+        magic_numbers.iter().any(|magic| data.starts_with(magic)) || Binary::identify(data).is_some()
     }
 
     /// A file whose header is damaged counts too, so that reading it says what is wrong.
     pub fn is_object(data: &[u8]) -> bool {
-        Binary::identify(data).map_or(Binary::is_known(data), |heading| heading.kind == FileKind::Object)
+        Binary::identify(data).map_or_else(|| Binary::is_known(data), |heading| heading.kind == FileKind::Object)
     }
 
     /// Reads only the file's first bytes.
     pub fn identify(data: &[u8]) -> Option<Heading> {
         headers::heading::<elf::FileHeader64<Endianness>>(data)
             .or_else(|| headers::heading::<elf::FileHeader32<Endianness>>(data))
+            .or_else(|| macho::heading(data))
+            .or_else(|| coff::heading(data))
     }
 
     pub fn parse(data: &'a [u8]) -> Result<Binary<'a>> {
-        Binary::parse_with(data, Some(elf::SHT_SYMTAB))
+        Binary::parse_with(data, Symbols::All)
     }
 
-    /// Reads the file with its dynamic symbol table in place of the full one.
+    /// Reads the file with its dynamic symbol table in place of the full one. Only ELF has such a table.
     pub fn parse_dynamic(data: &'a [u8]) -> Result<Binary<'a>> {
-        Binary::parse_with(data, Some(elf::SHT_DYNSYM))
+        Binary::parse_with(data, Symbols::Dynamic)
     }
 
-    /// Reads the file without looking for a symbol table.
+    /// Reads the file without its symbols. A Mach-O object's sections are then left whole, and so have other numbers.
     pub fn parse_headers(data: &'a [u8]) -> Result<Binary<'a>> {
-        Binary::parse_with(data, None)
+        Binary::parse_with(data, Symbols::None)
     }
 
-    fn parse_with(data: &'a [u8], symbol_table: Option<elf::SectionType>) -> Result<Binary<'a>> {
+    /// Reads no more than it takes to list the sections as [`Binary::parse`] does.
+    pub fn parse_sections(data: &'a [u8]) -> Result<Binary<'a>> {
+        let has_atoms = Binary::identify(data).is_some_and(|heading| heading.format == FileFormat::MachO);
+        Binary::parse_with(data, if has_atoms { Symbols::All } else { Symbols::None })
+    }
+
+    fn parse_with(data: &'a [u8], symbols: Symbols) -> Result<Binary<'a>> {
         let Some(heading) = Binary::identify(data) else {
-            bail!(if Binary::is_known(data) { "its header is damaged" } else { "not an ELF file" });
+            bail!(if Binary::is_known(data) { "its header is damaged" } else { "not an ELF, COFF or Mach-O file" });
         };
-        let class = match heading.pointer_size {
-            4 => ElfClass::Elf32(Headers::parse(data, symbol_table)?),
-            _ => ElfClass::Elf64(Headers::parse(data, symbol_table)?),
+        let table = match symbols {
+            Symbols::All => Some(elf::SHT_SYMTAB),
+            Symbols::Dynamic => Some(elf::SHT_DYNSYM),
+            Symbols::None => None,
         };
-        let mut file = Binary { data, endian: heading.endian, heading, class, section_names: &[], symbol_names: &[] };
-        if let Some(names) = with_headers!(file.class, headers => headers.section_names(data)) {
+        let reader = match heading.format {
+            FileFormat::Elf if heading.pointer_size == 4 => Reader::Elf32(Headers::parse(data, table)?),
+            FileFormat::Elf => Reader::Elf64(Headers::parse(data, table)?),
+            FileFormat::Coff => {
+                let (tables, relocations) = coff::read(data, heading.kind, symbols == Symbols::All)?;
+                Reader::Other(tables.into(), NativeRelocations::Coff(relocations))
+            }
+            FileFormat::MachO => {
+                let (tables, atoms) = macho::read(data, heading.kind, symbols == Symbols::All)?;
+                Reader::Other(tables.into(), NativeRelocations::MachO(atoms.into()))
+            }
+        };
+        let mut file = Binary { data, endian: heading.endian, heading, reader, section_names: &[], symbol_names: &[] };
+        if let Some(names) = read!(file, headers => headers.section_names(data), _ => None) {
             file.section_names = file.contents(names)?;
         }
-        file.symbol_names = file.contents(with_headers!(file.class, headers => headers.symbol_names()))?;
+        file.symbol_names = file.contents(read!(file, headers => headers.symbol_names(), _ => SectionIndex::NULL))?;
         Ok(file)
+    }
+
+    pub fn format(&self) -> FileFormat {
+        self.heading.format
+    }
+
+    /// Whether ldmark can tell the functions, calls, blocks and fixups of a file of this format.
+    pub fn has_code_model(&self) -> bool {
+        self.format() == FileFormat::Elf
+    }
+
+    /// Fails unless the file [has a model](Binary::has_code_model). `what` is the thing that needs it.
+    pub fn require_code_model(&self, what: &str) -> Result<()> {
+        ensure!(
+            self.has_code_model(),
+            "ldmark has {what} only for ELF, and this file is {}; marks do work here",
+            self.format()
+        );
+        Ok(())
+    }
+
+    /// What a PE or Mach-O file says in place of ELF's notes and segments.
+    pub(super) fn linked(&self) -> Option<&Linked<'a>> {
+        read!(self, _headers => None, tables => Some(&tables.linked))
     }
 
     pub fn kind(&self) -> FileKind {
@@ -91,15 +155,15 @@ impl<'a> Binary<'a> {
     }
 
     pub fn section_headers_offset(&self) -> FileOffset {
-        with_headers!(self.class, headers => FileOffset(Into::<u64>::into(headers.file.e_shoff(self.endian))))
+        read!(self, headers => FileOffset(Into::<u64>::into(headers.file.e_shoff(self.endian))), _ => FileOffset(u64::MAX))
     }
 
     pub fn entry(&self) -> Address {
-        with_headers!(self.class, headers => Address(Into::<u64>::into(headers.file.e_entry(self.endian))))
+        read!(self, headers => Address(Into::<u64>::into(headers.file.e_entry(self.endian))), tables => tables.linked.entry)
     }
 
     pub fn flags(&self) -> elf::FileFlags {
-        with_headers!(self.class, headers => headers.file.e_flags(self.endian))
+        read!(self, headers => headers.file.e_flags(self.endian), _ => elf::FileFlags(0))
     }
 
     #[inline]
@@ -132,7 +196,7 @@ impl<'a> Binary<'a> {
     }
 
     pub fn section_count(&self) -> u32 {
-        with_headers!(self.class, headers => headers.sections.len() as u32)
+        read!(self, headers => headers.sections.len() as u32, tables => tables.sections.len() as u32)
     }
 
     /// The index of every section, the null one included.
@@ -142,7 +206,7 @@ impl<'a> Binary<'a> {
 
     #[inline(always)]
     pub fn section(&self, index: SectionIndex) -> Option<Section> {
-        with_headers!(self.class, headers => headers.section(index))
+        read!(self, headers => headers.section(index), tables => tables.sections.get(index.index()).copied())
     }
 
     /// Every section, the null one included.
@@ -154,13 +218,13 @@ impl<'a> Binary<'a> {
     }
 
     pub fn section_name(&self, section: &Section) -> &'a [u8] {
-        string_at(self.section_names, section.name)
+        until_zero(self.name_from(self.section_names, section.name))
     }
 
     pub fn sections_named(&self, name: &[u8]) -> impl Iterator<Item = (SectionIndex, Section)> {
         self.sections().filter(move |(_, section)| {
-            let rest = strings_from(self.section_names, section.name);
-            rest.get(name.len()) == Some(&0) && rest.starts_with(name)
+            let rest = self.name_from(self.section_names, section.name);
+            matches!(rest.get(name.len()), Some(0) | None) && rest.starts_with(name)
         })
     }
 
@@ -172,7 +236,7 @@ impl<'a> Binary<'a> {
         if index == SectionIndex::NULL || !section.has_bytes() {
             return Ok(&[]);
         }
-        self.bytes_at(section.offset, section.size)
+        self.bytes_at(section.offset, section.stored_size)
             .with_context(|| format!("section {index} runs past the end of the file"))
     }
 
@@ -182,12 +246,12 @@ impl<'a> Binary<'a> {
     }
 
     pub fn symbol_count(&self) -> u32 {
-        with_headers!(self.class, headers => headers.symbols.len() as u32)
+        read!(self, headers => headers.symbols.len() as u32, tables => tables.symbols.len() as u32)
     }
 
     #[inline(always)]
     pub fn symbol(&self, index: SymbolIndex) -> Option<Symbol> {
-        with_headers!(self.class, headers => headers.symbol(index))
+        read!(self, headers => headers.symbol(index), tables => tables.symbols.get(index.index()).copied())
     }
 
     /// Where a symbol's value is, from the start of its table.
@@ -205,13 +269,16 @@ impl<'a> Binary<'a> {
     }
 
     pub fn symbol_name(&self, symbol: &Symbol) -> &'a [u8] {
-        string_at(self.symbol_names, symbol.name)
+        until_zero(self.name_from(self.symbol_names, symbol.name))
     }
 
     /// The name up to any `@VERSION`, and whether there is one.
     #[inline]
     pub fn unversioned_name(&self, symbol: &Symbol) -> (&'a [u8], bool) {
-        let rest = strings_from(self.symbol_names, symbol.name);
+        let rest = self.name_from(self.symbol_names, symbol.name);
+        if self.format() != FileFormat::Elf {
+            return (rest, false);
+        }
         let end = memchr::memchr2(0, b'@', rest).unwrap_or(rest.len());
         (&rest[..end], rest.get(end) == Some(&b'@'))
     }
@@ -219,14 +286,46 @@ impl<'a> Binary<'a> {
     /// Whether [`Binary::unversioned_name`] would give `name`, which is quicker to ask than to find out.
     #[inline]
     pub fn is_named(&self, symbol: &Symbol, name: &[u8]) -> bool {
-        let rest = strings_from(self.symbol_names, symbol.name);
-        matches!(rest.get(name.len()), Some(0 | b'@')) && rest.starts_with(name)
+        let rest = self.name_from(self.symbol_names, symbol.name);
+        let ends_there =
+            rest.get(name.len()).is_none_or(|next| *next == 0 || *next == b'@' && self.format() == FileFormat::Elf);
+        ends_there && rest.starts_with(name)
     }
 
     /// Compares without finding the name's end, which is most of the cost of reading a name.
     #[inline]
     pub fn symbol_name_starts_with(&self, symbol: &Symbol, prefix: &[u8]) -> bool {
-        strings_from(self.symbol_names, symbol.name).starts_with(prefix)
+        self.name_from(self.symbol_names, symbol.name).starts_with(prefix)
+    }
+
+    /// A name, and in ELF whatever follows it in its `table` of strings.
+    #[inline]
+    fn name_from(&self, table: &'a [u8], name: u32) -> &'a [u8] {
+        read!(self, _headers => table.get(name as usize..).unwrap_or_default(), tables => tables.name(name))
+    }
+
+    /// A symbol's name as the source spells it. Mach-O puts an underscore before each name from C.
+    pub fn source_spelling<'n>(&self, name: &'n [u8]) -> &'n [u8] {
+        if self.format() == FileFormat::MachO { name.strip_prefix(b"_").unwrap_or(name) } else { name }
+    }
+
+    /// The sections that hold mark records.
+    pub fn record_sections(&self) -> impl Iterator<Item = SectionIndex> {
+        let name = match self.format() {
+            FileFormat::Elf => super::elf::RECORDS_SECTION,
+            FileFormat::Coff => coff::RECORDS_SECTION,
+            FileFormat::MachO => macho::RECORDS_SECTION,
+        };
+        self.sections_named(name).map(|(index, _)| index)
+    }
+
+    /// The name of the section that is reserved for the table.
+    pub fn table_section(&self) -> &'static str {
+        match self.format() {
+            FileFormat::Elf => super::elf::TABLE_SECTION,
+            FileFormat::Coff => coff::TABLE_SECTION,
+            FileFormat::MachO => macho::TABLE_SECTION,
+        }
     }
 
     /// The source file or module that an object was made from.
@@ -253,16 +352,18 @@ impl<'a> Binary<'a> {
 
     /// The COMDAT groups of an object.
     pub fn groups(&self) -> Vec<Group> {
-        with_headers!(self.class, headers => headers.groups(self.data))
+        read!(self, headers => headers.groups(self.data), tables => tables.groups.clone())
     }
 
     /// For each section of an object, what to ask [`Binary::relocations`] for, if it has any.
     pub fn relocation_tables(&self) -> Result<Vec<Option<SectionIndex>>> {
-        with_headers!(self.class, headers => headers.relocation_tables())
+        read!(self, headers => headers.relocation_tables(), _ => {
+            Ok(self.section_indices().map(|index| self.has_native_relocations(index).then_some(index)).collect())
+        })
     }
 
     pub(super) fn has_pie_flag(&self) -> bool {
-        with_headers!(self.class, headers => headers.has_pie_flag(self.data))
+        read!(self, headers => headers.has_pie_flag(self.data), tables => !tables.linked.is_library)
     }
 
     /// The entries of a table of relocations, in file order.
@@ -273,12 +374,37 @@ impl<'a> Binary<'a> {
     }
 
     pub fn append_relocations(&self, index: SectionIndex, relocs: &mut Vec<Reloc>) -> Result<()> {
-        with_headers!(self.class, headers => headers.append_relocations(index, self.data, relocs))
+        read!(self, headers => headers.append_relocations(index, self.data, relocs), _ => Ok(()))
             .with_context(|| format!("relocation section {index}"))
     }
 
+    fn has_native_relocations(&self, section: SectionIndex) -> bool {
+        match &self.reader {
+            Reader::Other(_, NativeRelocations::Coff(relocations)) => relocations.exist_for(section),
+            Reader::Other(_, NativeRelocations::MachO(atoms)) => !atoms.relocations(section).is_empty(),
+            Reader::Elf32(_) | Reader::Elf64(_) => false,
+        }
+    }
+
+    /// The relocations of a COFF section or a Mach-O atom, which have yet to be translated. `None` for ELF.
+    pub fn native_relocations(&self, section: SectionIndex) -> Option<Vec<NativeReloc>> {
+        match &self.reader {
+            Reader::Other(_, NativeRelocations::Coff(relocations)) => Some(relocations.of(section)),
+            Reader::Other(_, NativeRelocations::MachO(atoms)) => Some(atoms.relocations(section).to_vec()),
+            Reader::Elf32(_) | Reader::Elf64(_) => None,
+        }
+    }
+
+    /// Present for a Mach-O object.
+    pub fn atoms(&self) -> Option<&macho::Atoms<'a>> {
+        match &self.reader {
+            Reader::Other(_, NativeRelocations::MachO(atoms)) => Some(atoms),
+            _ => None,
+        }
+    }
+
     pub fn segments(&self) -> Result<Vec<Segment>> {
-        with_headers!(self.class, headers => headers.segments(self.data))
+        read!(self, headers => headers.segments(self.data), tables => Ok(tables.linked.segments.clone()))
     }
 
     /// The notes in `bytes`, up to the first malformed one.
@@ -302,14 +428,6 @@ fn slice(bytes: &[u8], offset: u64, size: u64) -> Option<&[u8]> {
     bytes.get(offset..)?.get(..size)
 }
 
-/// A string table from `offset` to its end.
-#[inline]
-fn strings_from(table: &[u8], offset: u32) -> &[u8] {
-    table.get(offset as usize..).unwrap_or_default()
-}
-
-fn string_at(table: &[u8], offset: u32) -> &[u8] {
-    let rest = strings_from(table, offset);
-    let end = memchr::memchr(0, rest).unwrap_or(rest.len());
-    &rest[..end]
+fn until_zero(rest: &[u8]) -> &[u8] {
+    &rest[..memchr::memchr(0, rest).unwrap_or(rest.len())]
 }

@@ -10,6 +10,7 @@ use object::elf;
 use super::binary::Binary;
 use super::elf::DynamicRelocations;
 use super::items::{Address, FileKind, FileOffset, Section, SectionIndex, Segment};
+use super::macho;
 
 pub struct Image<'a> {
     pub file: Binary<'a>,
@@ -26,7 +27,7 @@ impl<'a> Image<'a> {
     }
 
     pub fn parse(data: &'a [u8]) -> Result<Image<'a>> {
-        ensure!(Image::is_linked(data), "not a linked ELF file");
+        ensure!(Image::is_linked(data), "not a linked file");
         let file = Binary::parse(data)?;
         let mut loaded = Vec::new();
         for (index, section) in file.sections() {
@@ -117,7 +118,25 @@ impl<'a> Image<'a> {
     }
 
     pub fn build_id(&self) -> Option<&'a [u8]> {
-        self.note(b"GNU", elf::NT_GNU_BUILD_ID.0)
+        match self.file.linked() {
+            Some(linked) => linked.build_id,
+            None => self.note(b"GNU", elf::NT_GNU_BUILD_ID.0),
+        }
+    }
+
+    /// The path that a PE file gives for its PDB.
+    pub fn debug_file(&self) -> Option<&'a [u8]> {
+        self.file.linked()?.debug_file
+    }
+
+    /// The address that a pointer in the data stands for, if the loader has no table that says. `None` if the loader
+    /// looks a symbol up.
+    pub fn pointer_from(&self, stored: u64) -> Option<u64> {
+        let Some(base) = self.file.linked().and_then(|linked| linked.chain_base) else { return Some(stored) };
+        let link = object::macho::DyldChainedPtr64(stored);
+        // One form of chain holds addresses, and the other distances from the base, which are all smaller than it.
+        let target = link.rebase().target();
+        (!link.is_bind() && stored != 0).then(|| if target < base.0 { base.0 + target } else { target })
     }
 
     /// Whether a shared library holds this path as its own name, for want of a soname.
@@ -156,14 +175,15 @@ impl<'a> Image<'a> {
 
     /// Whether the address is in the global offset table. Only a script can give that table's section another name.
     pub fn is_in_got(&self, address: Address) -> bool {
-        self.sections_at(address).any(|(_, section)| is_got(self.file.section_name(section)))
+        let mut names = self.sections_at(address).map(|(_, section)| self.file.section_name(section));
+        names.any(|name| is_got(name) || macho::is_got(name))
     }
 
     /// Whether the section holds the linker's own call stubs.
     pub fn is_plt(&self, section: &Section) -> bool {
         const STUB_SECTIONS: [&[u8]; 4] = [b".plt", b".iplt", b".glink", b".stubs"];
         let name = self.file.section_name(section);
-        STUB_SECTIONS.iter().any(|stem| has_stem(name, stem))
+        STUB_SECTIONS.iter().any(|stem| has_stem(name, stem)) || macho::holds_stubs(name)
     }
 }
 

@@ -94,6 +94,8 @@ pub struct Section {
     pub address: Address,
     pub offset: FileOffset,
     pub size: u64,
+    /// How much of it is in the file, if any is. A PE section can end in zeros that are not.
+    pub stored_size: u64,
     pub align: u64,
     pub(super) holds: Holds,
     pub(super) traits: Traits,
@@ -128,6 +130,26 @@ pub(super) struct Traits {
 }
 
 impl Section {
+    pub(super) const NULL: Section = Section {
+        name: 0,
+        address: Address(0),
+        offset: FileOffset(0),
+        size: 0,
+        stored_size: 0,
+        align: 0,
+        holds: Holds::Table,
+        traits: Traits {
+            is_loaded: false,
+            is_executable: false,
+            is_writable: false,
+            is_thread_local: false,
+            is_merged: false,
+            is_in_a_group: false,
+            is_retained: false,
+        },
+        elf: ElfFields::NONE,
+    };
+
     pub fn is_loaded(&self) -> bool {
         self.traits.is_loaded
     }
@@ -245,9 +267,28 @@ pub enum FileKind {
     Other,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileFormat {
+    Elf,
+    /// With PE, its form for linked files.
+    Coff,
+    MachO,
+}
+
+impl fmt::Display for FileFormat {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(match self {
+            FileFormat::Elf => "ELF",
+            FileFormat::Coff => "PE/COFF",
+            FileFormat::MachO => "Mach-O",
+        })
+    }
+}
+
 /// What the first bytes of a file say.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Heading {
+    pub format: FileFormat,
     pub kind: FileKind,
     pub machine: Machine,
     pub pointer_size: u8,
@@ -255,6 +296,7 @@ pub struct Heading {
 }
 
 /// Sections that several objects may define under one name, of which a link uses one object's (COMDAT).
+#[derive(Clone)]
 pub struct Group {
     pub signature: SymbolIndex,
     pub sections: Vec<SectionIndex>,
@@ -278,6 +320,14 @@ pub struct Segment {
     pub load_address: Address,
     pub file_size: u64,
     pub align: u64,
+}
+
+impl Segment {
+    /// A part of the file that is mapped into memory.
+    pub(super) fn loading(address: Address, offset: FileOffset, file_size: u64, is_code: bool) -> Segment {
+        let flags = if is_code { elf::PF_R | elf::PF_X } else { elf::PF_R };
+        Segment { kind: elf::PT_LOAD, flags, offset, address, load_address: address, file_size, align: 1 << 12 }
+    }
 }
 
 /// One entry of a note section.

@@ -3,13 +3,13 @@
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, ensure};
 use elsa::sync::{FrozenMap, FrozenVec};
 
-use crate::format::{FileId, Mapping};
+use crate::format::{FileId, Mapping, slice_for};
 
 /// Owns the bytes that inputs, marks and placements borrow.
 pub struct InputFiles<'p> {
@@ -18,6 +18,8 @@ pub struct InputFiles<'p> {
     by_id: FrozenMap<FileId, Box<Mapping>>,
     /// Every path by which a file was asked for.
     names: FrozenVec<Box<Path>>,
+    /// The CPU whose part of a universal file is read.
+    slice: OnceLock<Vec<u8>>,
     /// Each mapped file, as it was then.
     opened: FrozenVec<Box<(PathBuf, Revision)>>,
 }
@@ -45,10 +47,26 @@ impl Revision {
 impl<'p> InputFiles<'p> {
     pub fn new(piped: &'p [(PathBuf, Arc<[u8]>)]) -> InputFiles<'p> {
         survive_truncation();
-        InputFiles { piped, by_id: FrozenMap::new(), names: FrozenVec::new(), opened: FrozenVec::new() }
+        InputFiles {
+            piped,
+            by_id: FrozenMap::new(),
+            names: FrozenVec::new(),
+            slice: OnceLock::new(),
+            opened: FrozenVec::new(),
+        }
+    }
+
+    /// From now on, a universal file is taken for its part that `-arch NAME` picks.
+    pub fn choose_slice(&self, name: &[u8]) {
+        self.slice.get_or_init(|| name.to_vec());
     }
 
     pub fn open(&self, path: &Path) -> Result<InputFile<'_>> {
+        let file = self.open_whole(path)?;
+        Ok(InputFile { data: self.slice.get().map_or(file.data, |name| slice_for(file.data, name)), ..file })
+    }
+
+    fn open_whole(&self, path: &Path) -> Result<InputFile<'_>> {
         let metadata = path.metadata().with_context(|| path.display().to_string())?;
         let id = FileId::from(&metadata);
         self.names.push(path.into());

@@ -224,7 +224,8 @@ impl<'a> Index<'a> {
 
     pub fn find(&self, name: &[u8]) -> Option<NameId> {
         let version = memchr::memchr(b'@', name).unwrap_or(name.len());
-        self.ids.get(&name[..version]).copied()
+        // Microsoft's mangled names have an `@` of their own.
+        self.ids.get(name).or_else(|| self.ids.get(&name[..version])).copied()
     }
 
     #[inline]

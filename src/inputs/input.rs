@@ -1,5 +1,9 @@
 //! The objects that the linker may have used.
 
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 
 use super::object::Object;
@@ -10,6 +14,8 @@ use crate::map::readable;
 pub struct Input<'a> {
     /// As the map shows it: `dir/x.o` or `dir/libx.a(x.o)`.
     pub name: Vec<u8>,
+    /// By which the linker knows it, or its archive.
+    pub path: Arc<Path>,
     pub data: &'a [u8],
     /// The file that holds its bytes.
     pub file: FileId,
@@ -18,7 +24,17 @@ pub struct Input<'a> {
     pub provenance: Provenance,
 }
 
+/// The archive's name without its extension, if there is an archive, and the object's name. Neither has a folder.
+pub type ShortName<'n> = (Option<&'n [u8]>, &'n [u8]);
+
 impl<'a> Input<'a> {
+    /// All that Microsoft's style of map says of it.
+    pub fn short_name(&self) -> ShortName<'_> {
+        let Some(member) = &self.member else { return (None, self.path.file_name().unwrap_or_default().as_bytes()) };
+        let name = member.in_numbered_copy.as_ref().map_or(member.name, |(_, name)| name);
+        (Some(self.path.file_stem().unwrap_or_default().as_bytes()), base_name(name))
+    }
+
     pub fn load(&self) -> Result<Object<'a>> {
         Binary::parse(self.data).and_then(Object::new).with_context(|| readable(&self.name).into_owned())
     }
@@ -52,4 +68,9 @@ pub enum Provenance {
     Unforeseen,
     /// Link-time optimisation made it, and the linker knew it by another name.
     Generated,
+}
+
+/// The last part of a path.
+pub fn base_name(path: &[u8]) -> &[u8] {
+    path.rsplit(|byte| *byte == b'/').next().unwrap_or(path)
 }

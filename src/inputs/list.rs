@@ -1,6 +1,7 @@
 //! The objects and bitcode in a link's files.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use foldhash::HashSet;
 use object::Endianness;
@@ -10,7 +11,7 @@ use super::files::{InputFile, InputFiles};
 use super::input::{Input, Linkage, Membership, Provenance};
 use super::names;
 use crate::format::archive::{self, MemberContents};
-use crate::format::{self, Binary, FileId, Heading, is_bitcode};
+use crate::format::{self, Binary, FileFormat, FileId, Heading, is_bitcode};
 
 /// An object, a bitcode file or an archive that the linker is given.
 pub struct NamedFile<'f> {
@@ -20,14 +21,16 @@ pub struct NamedFile<'f> {
     pub provenance: Provenance,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Bitcode<'f> {
     pub data: &'f [u8],
     pub linkage: Linkage,
     /// The file that holds its bytes.
     pub(super) file: FileId,
     /// The file that the linker was given: this one, or its archive.
-    pub(super) container: FileId,
+    pub container: FileId,
+    pub path: Arc<Path>,
+    pub member_name: Option<&'f [u8]>,
 }
 
 #[derive(Clone)]
@@ -45,6 +48,8 @@ pub struct Inputs<'f> {
     pub texts: Vec<&'f [u8]>,
     /// The linker read the files in the order that was predicted.
     pub is_order_confirmed: bool,
+    /// The command line names a library that we could not find.
+    pub lacks_a_library: bool,
     /// Why the list may be incomplete, each with the file that it is about.
     pub problems: Vec<(PathBuf, String)>,
     pub archives: Vec<Archive<'f>>,
@@ -55,6 +60,7 @@ pub struct Inputs<'f> {
 /// What an object must have in common with the output for a linker to use it.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Machine {
+    format: FileFormat,
     pointer_size: u8,
     endian: Endianness,
     family: format::Machine,
@@ -62,8 +68,8 @@ pub(super) struct Machine {
 
 impl Machine {
     pub fn of(file: &[u8]) -> Option<Machine> {
-        let Heading { machine, pointer_size, endian, .. } = Binary::identify(file)?;
-        Some(Machine { pointer_size, endian, family: crate::arch::family_of(machine) })
+        let Heading { format, machine, pointer_size, endian, .. } = Binary::identify(file)?;
+        Some(Machine { format, pointer_size, endian, family: crate::arch::family_of(machine) })
     }
 }
 
@@ -92,6 +98,8 @@ impl<'f> Inputs<'f> {
                         linkage: input.linkage,
                         file: input.file,
                         container: named.file.id,
+                        path: input.path,
+                        member_name: input.member.map(|member| member.name),
                     });
                 } else {
                     self.objects.push(input);
@@ -115,6 +123,7 @@ impl<'f> Inputs<'f> {
             if Binary::is_object(file.data) {
                 generated.push(Input {
                     name: names::after_source(file.data),
+                    path: path.as_path().into(),
                     data: file.data,
                     file: file.id,
                     member: None,
@@ -136,6 +145,7 @@ fn unpack<'f>(named: &NamedFile<'f>, files: &'f InputFiles) -> Unpacked<'f> {
     } else {
         unpacked.inputs.push(Input {
             name: names::of_object(&named.path, named.file.data),
+            path: named.path.as_path().into(),
             data: named.file.data,
             file: named.file.id,
             member: None,
@@ -153,6 +163,7 @@ impl<'f> Unpacked<'f> {
             return;
         }
         self.archives.push(Archive { path: path.to_owned(), file: archive });
+        let shared_path = Arc::from(path);
         let archive_name = names::of_archive(path);
         for member in archive::members(path, archive.data) {
             let member = match member {
@@ -178,6 +189,7 @@ impl<'f> Unpacked<'f> {
             if Binary::is_object(file.data) || is_bitcode(file.data) {
                 self.inputs.push(Input {
                     name: [&archive_name[..], b"(", member.name, b")"].concat(),
+                    path: Arc::clone(&shared_path),
                     data: file.data,
                     file: file.id,
                     member: Some(Membership {

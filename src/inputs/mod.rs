@@ -23,7 +23,7 @@ pub use self::files::InputFiles;
 pub use self::ids::{NameId, ObjectIndex, SectionId};
 pub use self::index::{Definition, Index, is_evidence};
 pub use self::indexed_object::{IndexedObject, SECTION_PREFIX};
-pub use self::input::{Input, Linkage, Membership, Provenance};
+pub use self::input::{Input, Linkage, Membership, Provenance, ShortName, base_name};
 pub use self::list::{Archive, Bitcode, Inputs, NamedFile};
 pub use self::names::tidy;
 pub use self::object::{Meaning, Object};

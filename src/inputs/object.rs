@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::outline::Outline;
 use super::symbols::{DefinedSymbols, Place, is_real_name};
-use crate::arch::{self, Arch, Role};
+use crate::arch::{self, Arch, NativeSection, Role};
 use crate::format::{Binary, Binding, Reloc, SectionIndex, Symbol, SymbolIndex, SymbolKind};
 
 /// What a relocation means to a reader: this far past this symbol.
@@ -97,7 +97,13 @@ impl<'a> Object<'a> {
     /// A section's relocations, sorted by offset, each with its addend.
     pub fn relocations(&self, section: SectionIndex) -> Result<Vec<Reloc>> {
         let Some(index) = self.relocation_section(section) else { return Ok(Vec::new()) };
-        let mut relocs = self.file.relocations(index)?;
+        let mut relocs = match self.file.native_relocations(section) {
+            Some(natives) => {
+                let native = NativeSection { file: &self.file, index: section, bytes: self.bytes(section) };
+                self.arch.translate(&native, &natives)?
+            }
+            None => self.file.relocations(index)?,
+        };
         if !relocs.is_sorted_by_key(|reloc| reloc.offset) {
             relocs.sort_by_key(|reloc| reloc.offset);
         }

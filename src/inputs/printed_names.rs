@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::ids::{ObjectIndex, SectionId};
 use super::index::Index;
-use super::input::Provenance;
+use super::input::{Provenance, ShortName, base_name};
 use crate::format::{FileId, SectionIndex};
 
 /// The object that a section comes from.
@@ -19,6 +19,8 @@ pub enum ObjectName<'m> {
     Printed(&'m [u8]),
     /// The member whose bytes start at this offset.
     Member { archive: &'m [u8], offset: usize },
+    /// Only the last part of an object's or a member's path, and that of its archive without the extension.
+    Short { archive: Option<&'m [u8]>, object: &'m [u8] },
 }
 
 /// Which of an object's sections is meant.
@@ -26,6 +28,8 @@ pub enum ObjectName<'m> {
 pub enum SectionKey<'m> {
     Name(&'m [u8]),
     Index(SectionIndex),
+    /// The section that defines this symbol.
+    Symbol(&'m [u8]),
 }
 
 /// An input section, as a linker names it.
@@ -72,16 +76,13 @@ pub struct PrintedNames<'i, 'm> {
     /// By archive, and the last part of the member's name.
     by_member: HashMap<(FileId, &'i [u8]), Vec<ObjectIndex>>,
     by_member_offset: HashMap<(FileId, usize), Vec<ObjectIndex>>,
+    by_short_name: HashMap<ShortName<'i>, Vec<ObjectIndex>>,
     /// The objects of link-time optimisation, each with the names that the linker is seen to have for it.
     generated: Vec<(ObjectIndex, HashSet<ObjectName<'m>>)>,
     // A map repeats its names, and thousands of sections can share one. So every answer is kept.
     origins: HashMap<ObjectName<'m>, Origin>,
     sections: HashMap<ObjectIndex, HashMap<&'i [u8], Vec<SectionIndex>>>,
     meanings: HashMap<SectionName<'m>, Meanings>,
-}
-
-fn base_name(path: &[u8]) -> &[u8] {
-    path.rsplit(|byte| *byte == b'/').next().unwrap_or(path)
 }
 
 fn as_path(bytes: &[u8]) -> &Path {
@@ -93,6 +94,7 @@ impl<'i, 'm> PrintedNames<'i, 'm> {
         let mut by_file: HashMap<_, Vec<_>> = HashMap::default();
         let mut by_member: HashMap<_, Vec<_>> = HashMap::default();
         let mut by_member_offset: HashMap<_, Vec<_>> = HashMap::default();
+        let mut by_short_name: HashMap<_, Vec<_>> = HashMap::default();
         let mut generated = Vec::new();
         for (position, input) in index.inputs.iter().enumerate() {
             let object = ObjectIndex::new(position);
@@ -100,6 +102,7 @@ impl<'i, 'm> PrintedNames<'i, 'm> {
                 generated.push((object, HashSet::default()));
                 continue;
             }
+            by_short_name.entry(input.short_name()).or_default().push(object);
             let Some(member) = &input.member else {
                 by_file.entry(input.file).or_default().push(object);
                 continue;
@@ -127,6 +130,7 @@ impl<'i, 'm> PrintedNames<'i, 'm> {
             by_file,
             by_member,
             by_member_offset,
+            by_short_name,
             generated,
             origins: HashMap::default(),
             sections: HashMap::default(),
@@ -135,18 +139,20 @@ impl<'i, 'm> PrintedNames<'i, 'm> {
     }
 
     /// The linker's names for the objects of link-time optimisation are not ours. But where only one of those objects
-    /// has code in a section of some name, the `rows` show what the linker calls it. It then goes by no other name.
+    /// has code under some name, the `rows` show what the linker calls it. It then goes by no other name.
     pub fn learn_generated(&mut self, rows: impl Iterator<Item = SectionName<'m>>) {
-        let mut holders: HashMap<&[u8], Option<usize>> = HashMap::default();
+        let mut holders: HashMap<SectionKey, Option<usize>> = HashMap::default();
         for (position, (object, _)) in self.generated.iter().enumerate() {
             for id in self.index.sections_of(*object).filter(|id| self.index.is_code(*id)) {
-                let holder = holders.entry(self.index.section_name(id)).or_insert(Some(position));
-                *holder = holder.filter(|holder| *holder == position);
+                let symbols = self.index.names_in(id).map(|(name, _)| SectionKey::Symbol(self.index.name(name)));
+                for key in symbols.chain([SectionKey::Name(self.index.section_name(id))]) {
+                    let holder = holders.entry(key).or_insert(Some(position));
+                    *holder = holder.filter(|holder| *holder == position);
+                }
             }
         }
         for row in rows {
-            if let SectionKey::Name(name) = row.section
-                && let Some(Some(position)) = holders.get(name)
+            if let Some(Some(position)) = holders.get(&row.section)
                 && !self.origin(row.origin).is_known_file
             {
                 self.generated[*position].1.insert(row.origin);
@@ -200,6 +206,7 @@ impl<'i, 'm> PrintedNames<'i, 'm> {
             ObjectName::Member { archive, offset } => {
                 self.by_member_offset.get(&(FileId::of(as_path(archive))?, offset)).cloned()
             }
+            ObjectName::Short { archive, object } => self.by_short_name.get(&(archive, object)).cloned(),
             ObjectName::Printed(text) => {
                 // Any `(` may start a member's name.
                 let mut members = memchr::memchr_iter(b'(', text).filter_map(|open| {
@@ -230,6 +237,16 @@ impl<'i, 'm> PrintedNames<'i, 'm> {
                 vec![section]
             }
             SectionKey::Index(_) => Vec::new(),
+            SectionKey::Symbol(name) => {
+                let definitions = self.index.find(name).map_or(&[][..], |name| self.index.definitions(name));
+                // They are in the order of the inputs.
+                let first = definitions.partition_point(|definition| definition.id.object < object);
+                let own = definitions[first..].iter().take_while(|definition| definition.id.object == object);
+                let mut sections: Vec<_> = own.map(|definition| definition.id.section).collect();
+                sections.sort_unstable();
+                sections.dedup();
+                sections
+            }
             SectionKey::Name(name) => {
                 let by_name = self.sections.entry(object).or_insert_with(|| {
                     let mut by_name: HashMap<_, Vec<_>> = HashMap::default();

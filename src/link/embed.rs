@@ -11,7 +11,7 @@ use super::describe::Description;
 use super::options::Options;
 use super::report::Report;
 use super::run::{FinishedLink, Session, Streams, run_linker};
-use crate::format::{Address, Image, Room};
+use crate::format::{self, Address, Image, Mapping, Room};
 use crate::inputs::Inputs;
 use crate::linker::{Arguments, MemoryFile, RemoveOnDrop, cache};
 use crate::map::embedded::{self, Form};
@@ -122,6 +122,9 @@ pub(super) fn patch(description: &Description, output: &Path, image: &Image) -> 
         table.write(&file)?;
         for (offset, bytes) in &small_patches {
             file.write_all_at(bytes, offset.0)?;
+        }
+        for (offset, bytes) in format::seal(&Mapping::open(hidden.path())?)? {
+            file.write_all_at(&bytes, offset.0)?;
         }
         drop(file);
         fs::rename(hidden.path(), path)?;

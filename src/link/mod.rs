@@ -2,6 +2,7 @@
 //!
 //! [`link`] sorts out the calls that make no program, and the rest is [`link_and_publish`] and then [`publish`].
 
+mod call;
 mod describe;
 mod effects;
 mod embed;
@@ -27,6 +28,7 @@ use std::process::ExitStatus;
 
 use anyhow::{Context, Result, bail};
 
+use self::call::Call;
 use self::describe::Description;
 pub use self::effects::Setting;
 use self::guard::guarded;
@@ -37,7 +39,8 @@ use self::sidecar::Sidecar;
 use crate::format::{Image, Mapping};
 use crate::inputs::InputFiles;
 use crate::linker::cleanup::UnfinishedOutput;
-use crate::linker::{Arguments, Invocation, Linker, OptionNames, Scratch, dialect, process, response};
+use crate::linker::dialect::Style;
+use crate::linker::{Arguments, Invocation, Linker, Scratch, process};
 
 /// A link can change how much room its own table needs, but not for long.
 const MOST_RELINKS: u32 = 3;
@@ -45,25 +48,18 @@ const MOST_RELINKS: u32 = 3;
 /// Links as `ld` would with these words, and returns the linker's status. A link that needs nothing of us replaces this
 /// process, unless the caller `must_return` to record it.
 pub fn link(called_as: &Path, words: Vec<OsString>, must_return: bool, report: &mut Report) -> Result<ExitStatus> {
-    let expansion = response::expand(&words)?;
-    let mut linkers_words = expansion.words.clone();
-    let options = Options::take_from(&mut linkers_words)?;
-    let is_verbatim = linkers_words.len() == expansion.words.len() && !expansion.consumed_a_pipe;
-    let verbatim = is_verbatim.then_some(words);
-    let linker = Linker::find(called_as, options.linker.as_deref())?;
-    let dialect = dialect::of(&linker.path, &linkers_words);
-    let arguments = dialect.parse(linkers_words, &OptionNames::default());
+    let Call { linker, dialect, arguments, verbatim, options } = Call::read(called_as, words)?;
     let scratch = Scratch::default();
 
     if Linker::depth() > 0 || arguments.is_probe() {
-        return pass_through(&linker, &verbatim.unwrap_or(arguments.words), false, &scratch);
+        return pass_through(&linker, &verbatim.unwrap_or(arguments.words), dialect.style(), false, &scratch);
     }
     report.output = Some(arguments.output());
     report.settings.clone_from(&options.settings);
     report.note_effects(|setting| setting.names_output(&arguments.output()));
-    if let Some(outcome) = reason_to_pass_through(&linker, &arguments, &options) {
+    if let Some(outcome) = reason_to_pass_through(&linker, dialect.style(), &arguments, &options) {
         report.outcome = outcome;
-        return pass_through(&linker, &verbatim.unwrap_or(arguments.words), must_return, &scratch);
+        return pass_through(&linker, &verbatim.unwrap_or(arguments.words), dialect.style(), must_return, &scratch);
     }
     let invocation = Invocation::new(linker, dialect, arguments, verbatim)?;
     report.output = Some(invocation.arguments.output());
@@ -81,9 +77,9 @@ pub fn link(called_as: &Path, words: Vec<OsString>, must_return: bool, report: &
     link_and_publish(session, report)
 }
 
-fn reason_to_pass_through(linker: &Linker, arguments: &Arguments, options: &Options) -> Option<Outcome> {
+fn reason_to_pass_through(linker: &Linker, style: Style, arguments: &Arguments, options: &Options) -> Option<Outcome> {
     let output = arguments.output();
-    if arguments.is_partial() && !partial::may_collect(linker, arguments) && !options.checks_partial_links() {
+    if arguments.is_partial() && !partial::may_drop_marks(linker, style, arguments) && !options.checks_partial_links() {
         Some(Outcome::Partial)
     } else if output.metadata().is_ok_and(|metadata| !metadata.is_file()) {
         Some(Outcome::NoProgram)
@@ -94,8 +90,14 @@ fn reason_to_pass_through(linker: &Linker, arguments: &Arguments, options: &Opti
     }
 }
 
-fn pass_through(linker: &Linker, words: &[OsString], must_return: bool, scratch: &Scratch) -> Result<ExitStatus> {
-    let mut command = linker.command_with(words, scratch)?;
+fn pass_through(
+    linker: &Linker,
+    words: &[OsString],
+    style: Style,
+    must_return: bool,
+    scratch: &Scratch,
+) -> Result<ExitStatus> {
+    let mut command = linker.command_with(words, style, scratch)?;
     // A response file of ours has to be removed afterwards.
     if must_return || !scratch.is_unused() {
         return process::run(&mut command);
@@ -153,6 +155,9 @@ fn publish<'s>(
     for relinks in 0..=MOST_RELINKS {
         let file = Mapping::open(&output)?;
         let image = Image::parse(&file)?;
+        if options.analyses_code() {
+            image.file.require_code_model("calls, blocks, fixups and selections")?;
+        }
         let opened = std::mem::take(&mut run.opened);
         let inputs = run.survey.inputs.clone();
         let proof = proof::prove(session, run, &image, report)?;

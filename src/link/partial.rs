@@ -16,9 +16,9 @@ use super::workers;
 use crate::format::{self, Binary, FileId, Mapping};
 use crate::inputs::{Input, Inputs, Linkage};
 use crate::linker::arguments::INPUT;
+use crate::linker::dialect::Style;
 use crate::linker::substitutes::Substitutes;
 use crate::linker::{AddedFlags, Arguments, Family, Linker, RemoveOnDrop, process};
-use crate::scan::records;
 
 pub(super) fn link(session: Session, report: &mut Report) -> Result<ExitStatus> {
     let Session { invocation, options, files, scratch } = session;
@@ -33,12 +33,19 @@ pub(super) fn link(session: Session, report: &mut Report) -> Result<ExitStatus> 
         return Ok(status);
     }
     if may_collect(&invocation.linker, arguments)
+        && invocation.dialect.style() == Style::Gnu
         && matches!(invocation.identity.family, Family::GnuLd | Family::Unknown)
         && let Err(error) = put_records_back(session, &inputs)
     {
         report.warn(format_args!(
             "this linker drops marks from a partial link, and {error:#}; leave --gc-sections to the final link"
         ));
+    }
+    if invocation.dialect.style() == Style::Apple
+        && inputs.objects.iter().any(|input| input.linkage == Linkage::Always && has_records(input.data))
+        && !Mapping::open(&output).is_ok_and(|file| has_records(&file))
+    {
+        report.warn("this linker drops marks from a partial link; give the marked objects to the final link instead");
     }
     if options.checks_partial_links() {
         let judged = Description::of_object(&output, options).and_then(|marks| marks.judge(options, report));
@@ -51,8 +58,12 @@ pub(super) fn link(session: Session, report: &mut Report) -> Result<ExitStatus> 
     Ok(status)
 }
 
+pub(super) fn may_drop_marks(linker: &Linker, style: Style, arguments: &Arguments) -> bool {
+    style == Style::Apple || may_collect(linker, arguments)
+}
+
 /// Whether the user, or a script in the linker's place, asks for unused sections to be dropped.
-pub(super) fn may_collect(linker: &Linker, arguments: &Arguments) -> bool {
+fn may_collect(linker: &Linker, arguments: &Arguments) -> bool {
     arguments.collects()
         || linker.script_text().is_some_and(|text| memchr::memmem::find(&text, b"gc-sections").is_some())
 }
@@ -88,7 +99,7 @@ fn put_records_back(session: Session, inputs: &Inputs) -> Result<()> {
                 "those of {} cannot be put back, as only a script or a thin archive names it",
                 path.display()
             );
-            format::disguise(&mut bytes[start..][..object.data.len()], records::SECTION);
+            format::disguise(&mut bytes[start..][..object.data.len()]);
         }
         substitutes.add(file.id, path, &bytes, scratch)?;
     }
@@ -99,7 +110,7 @@ fn put_records_back(session: Session, inputs: &Inputs) -> Result<()> {
     run_quietly(invocation.command(&substitutes.apply(invocation.dialect, &arguments), &added, scratch)?)
         .context("a second link was needed to put them back")?;
     let mut relinked = fs::read(draft.path())?;
-    let has_kept_some = format::reveal(&mut relinked, records::SECTION);
+    let has_kept_some = format::reveal(&mut relinked);
     let is_needed = |input: &Input| input.linkage == Linkage::Always && has_records(input.data);
     ensure!(has_kept_some || !inputs.objects.iter().any(is_needed), "a second link dropped them too");
     ensure!(loaded_sections(&relinked)? == loaded_sections(&Mapping::open(&output)?)?, "a second link gave other code");
@@ -108,7 +119,7 @@ fn put_records_back(session: Session, inputs: &Inputs) -> Result<()> {
 }
 
 fn has_records(object: &[u8]) -> bool {
-    Binary::parse_headers(object).is_ok_and(|file| file.sections_named(records::SECTION).next().is_some())
+    Binary::parse_headers(object).is_ok_and(|file| file.record_sections().next().is_some())
 }
 
 /// The name and the bytes of each.

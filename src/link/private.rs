@@ -15,7 +15,7 @@ use crate::inputs::{InputFiles, Inputs, ObjectName, Provenance, add_unforeseen};
 use crate::linker::arguments::Item;
 use crate::linker::dialect::{MapSource, PrivatePlan, Tell};
 use crate::linker::lto::{Capture, Catch};
-use crate::linker::substitutes::{Substitutes, number_duplicate_members};
+use crate::linker::substitutes::{Substitutes, number_duplicates};
 use crate::linker::{Arguments, Invocation, MemoryFile, process};
 use crate::place::LinkerMap;
 
@@ -29,18 +29,27 @@ pub(super) struct FirstLink<'l, 's> {
     pub inputs: Inputs<'s>,
     pub catch: Catch,
     pub image: &'l Image<'l>,
-    /// A private link that kept its symbols gave other code. lld's shuffling depends on them.
-    symbols_move_code: Cell<bool>,
+    /// Keeping the symbols is of no use: it would not give them all, or it gives other code, as when lld shuffles.
+    symbols_are_of_no_use: Cell<bool>,
 }
 
 impl<'l, 's> FirstLink<'l, 's> {
-    pub fn new(arguments: &'l Arguments, inputs: Inputs<'s>, catch: Catch, image: &'l Image<'l>) -> FirstLink<'l, 's> {
-        FirstLink { arguments, inputs, catch, image, symbols_move_code: Cell::new(image.has_headers_before_code()) }
+    pub fn new(
+        invocation: &Invocation,
+        arguments: &'l Arguments,
+        inputs: Inputs<'s>,
+        catch: Catch,
+        image: &'l Image<'l>,
+    ) -> FirstLink<'l, 's> {
+        let strips_anyway =
+            || invocation.dialect.facts(invocation, &invocation.parse(arguments.without(Item::strips)), &inputs).strips;
+        let is_of_no_use = arguments.strips() && (image.has_headers_before_code() || strips_anyway());
+        FirstLink { arguments, inputs, catch, image, symbols_are_of_no_use: Cell::new(is_of_no_use) }
     }
 
     /// Whether the same link without its options to strip could give the same code.
     pub fn can_keep_symbols(&self) -> bool {
-        self.arguments.strips() && !self.symbols_move_code.get()
+        self.arguments.strips() && !self.symbols_are_of_no_use.get()
     }
 }
 
@@ -83,7 +92,7 @@ impl<'s> PrivateLink<'s> {
         if let Some(link) = PrivateLink::attempt(session, first, first_plan, adds_symbols)? {
             return Ok(Some(link));
         }
-        first.symbols_move_code.set(true);
+        first.symbols_are_of_no_use.set(true);
         if adds_symbols
             && tell != Tell::Nothing
             && let Some(link) = PrivateLink::attempt(session, first, plan()?, false)?
@@ -110,7 +119,7 @@ impl<'s> PrivateLink<'s> {
         }
         let mut substitutes = Substitutes::default();
         if lists_folds || !matches!(map, MapSource::None) {
-            substitutes = number_duplicate_members(&mut inputs, scratch)?;
+            substitutes = number_duplicates(&mut inputs, invocation.dialect.shortens_names(invocation), scratch)?;
             arguments = invocation.parse(substitutes.apply(invocation.dialect, &arguments));
         }
         let capture = Capture::plan_privately(invocation, &arguments, &inputs, first.catch, &mut added, scratch)?;
@@ -196,7 +205,7 @@ pub(super) fn add_files_in<'s>(map: &LinkerMap, inputs: &mut Inputs<'s>, files: 
     let mut seen = HashSet::default();
     let mut paths = Vec::new();
     for origin in map.rows.iter().map(|row| row.name.origin).filter(|origin| seen.insert(*origin)) {
-        let (ObjectName::Printed(text) | ObjectName::Member { archive: text, .. }) = origin;
+        let (ObjectName::Printed(text) | ObjectName::Member { archive: text, .. }) = origin else { continue };
         // Any `(` may start a member's name.
         let ends = memchr::memchr_iter(b'(', text).chain([text.len()]);
         paths.extend(ends.map(|end| PathBuf::from(OsStr::from_bytes(&text[..end]))).find(|path| path.is_file()));

@@ -31,7 +31,7 @@ pub(super) fn prove<'s>(
     report: &mut Report,
 ) -> Result<Proof<'s>> {
     let FinishedLink { arguments, survey, has_input_list, catch, .. } = run;
-    let first = FirstLink::new(&arguments, survey.inputs.clone(), catch, image);
+    let first = FirstLink::new(session.invocation, &arguments, survey.inputs.clone(), catch, image);
     let mut prover = Prover { session, first, has_input_list, survey, second: None, tried: Vec::new(), failure: None };
     if !has_input_list {
         report.say("the linker gave no list of its inputs, so all of the code has to be explained");

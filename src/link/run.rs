@@ -91,9 +91,10 @@ pub(super) fn run_linker<'s>(
     let run = guarded(|| {
         anyhow::ensure!(status.success(), "the link failed");
         let (mut inputs, survey) = early?;
-        let opened = input_list.and_then(|list| list.read(invocation, files));
+        let has_generated = capture.add_generated(&mut inputs, files);
+        let opened = input_list.and_then(|list| list.read(invocation, &inputs, files));
         let (has_changed, catch) = correct_inputs(session, &capture, opened.as_deref(), &mut inputs)?;
-        let survey = if has_changed { take_survey(inputs)? } else { Survey { inputs, ..survey? } };
+        let survey = if has_generated || has_changed { take_survey(inputs)? } else { Survey { inputs, ..survey? } };
         let has_input_list = opened.is_some();
         Ok(FinishedLink {
             arguments: arguments.clone(),
@@ -113,11 +114,11 @@ fn correct_inputs<'s>(
     opened: Option<&[PathBuf]>,
     inputs: &mut Inputs<'s>,
 ) -> Result<(bool, Catch)> {
-    let mut has_changed = capture.add_generated(inputs, session.files);
+    let mut has_changed = false;
     if let Ok(output) = Mapping::open(&session.invocation.arguments.output())
         && let Ok(output) = Binary::parse_headers(&output)
     {
-        has_changed |= confirm(inputs, opened, &output, session.files);
+        has_changed = confirm(inputs, opened, &output, session.files);
     }
     let count = inputs.objects.len();
     let catch = capture.finish(session.invocation, inputs);

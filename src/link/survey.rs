@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use super::options::Options;
 use crate::format::Binary;
 use crate::inputs::{Index, Input, Inputs, Linkage, Object, ObjectIndex, SectionId};
-use crate::map::{Tables, embedded, readable};
+use crate::map::{Tables, readable};
 use crate::place::{Extent, Facts, Goal, Scope};
 use crate::scan::Site;
 use crate::tables::marks::{self, Sites};
@@ -120,7 +120,7 @@ fn examine<'f>(input: &Input<'f>, options: &Options) -> Result<Finding<'f>> {
         Err(error) => return Ok(Finding::Unreadable(format!("{}: {error}", readable(&input.name)))),
     };
     let mut reserving_macro = None;
-    if input.linkage == Linkage::Always && file.sections_named(embedded::SECTION.as_bytes()).next().is_some() {
+    if input.linkage == Linkage::Always && file.sections_named(file.table_section().as_bytes()).next().is_some() {
         reserving_macro = Some(if is_from_rustc(&file) { "reserve!" } else { "LDMARK_RESERVE" });
     }
     let mut sites = Vec::new();

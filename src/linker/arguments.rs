@@ -25,6 +25,11 @@ pub struct Item {
 }
 
 impl Item {
+    /// What the linker does unasked, and no word says.
+    pub fn implied(key: &str, value: OsString) -> Item {
+        Item { key: key.to_owned(), value: Some(value), words: 0..0 }
+    }
+
     pub fn is(&self, keys: &[&str]) -> bool {
         keys.contains(&self.key.as_str())
     }
@@ -105,10 +110,10 @@ impl Arguments {
 
     /// Whether the linker will write no linked file. `-v` with inputs is a link.
     pub fn is_probe(&self) -> bool {
-        self.has(&["version", "help", "target-help", "print-sysroot", "run"])
-            || self.has(&["thinlto-index-only", "lto-emit-asm", "lto-emit-llvm"])
+        self.has(&["version", "help", "target-help", "print-sysroot", "run", "lib"])
+            || self.has(&["thinlto-index-only", "lto-emit-asm", "lto-emit-llvm", "lldemit"])
             || self.has_plugin_option(&["thinlto-index-only", "emit-asm", "emit-llvm"])
-            || !self.has(&[INPUT, "library", "script", "mri-script"])
+            || !self.has(&[INPUT, "library", "script", "mri-script", "wholearchive", "filelist", "force_load"])
     }
 
     pub fn is_partial(&self) -> bool {

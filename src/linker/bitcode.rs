@@ -29,6 +29,7 @@ pub enum Module {
 
 /// The file's modules; a split LTO unit has one of each kind. `None` if it is malformed.
 pub fn modules(data: &[u8]) -> Option<Vec<Module>> {
+    let data = crate::format::bitcode_in(data)?;
     let mut bits = Bitstream { data, at: MAGIC_BITS };
     let mut modules = Vec::new();
     // Archives pad their members, so a few stray bytes may follow the last block.
@@ -40,6 +41,17 @@ pub fn modules(data: &[u8]) -> Option<Vec<Module>> {
         bits.at = block.end;
     }
     Some(modules)
+}
+
+/// Whether the bitcode may have debugging information, which it lists under a fixed name. The name's bytes can start at
+/// any bit, so all but the first are sought at each of the eight.
+pub fn may_have_debug_info(data: &[u8]) -> bool {
+    const NAME: &[u8] = b"llvm.dbg.cu";
+    (0..8).any(|shift| {
+        let pairs = NAME.windows(2).map(|pair| u16::from_le_bytes([pair[0], pair[1]]));
+        let shifted: Vec<u8> = pairs.map(|pair| (pair << shift >> 8) as u8).collect();
+        memchr::memmem::find(data, &shifted).is_some()
+    })
 }
 
 fn read_module(bits: &mut Bitstream, entry_width: u64) -> Option<Module> {

@@ -96,5 +96,6 @@ fn is_ours(linker: &Path) -> bool {
 
 /// A shim's name says which linker it stands for: `ld.lld` for `lld`.
 fn flavour_of(shim: &Path) -> Option<&str> {
-    shim.file_name()?.to_str()?.strip_prefix("ld.").filter(|flavour| *flavour != "ldmark")
+    let name = shim.file_name()?.to_str()?;
+    name.strip_prefix("ld.").or(name.strip_prefix("ld64.")).filter(|flavour| *flavour != "ldmark")
 }

@@ -10,9 +10,11 @@ use std::process::Stdio;
 
 use super::arguments::{Arguments, split_flavor, with_path};
 use super::cache::CacheEntry;
+use super::dialect::Style;
 use super::option_names::OptionNames;
 use super::process::started_as_for_a_link;
 use super::real::Linker;
+use super::shims;
 use super::stamp::FileStamp;
 use crate::format::Mapping;
 
@@ -23,6 +25,7 @@ pub enum Family {
     Lld,
     Mold,
     Wild,
+    Ld64,
     #[default]
     Unknown,
 }
@@ -50,8 +53,8 @@ struct Version {
 }
 
 impl Identity {
-    pub fn of(linker: &Linker, arguments: &Arguments) -> Identity {
-        let questioner = Questioner { linker, leading_words: leading_words(arguments) };
+    pub fn of(linker: &Linker, style: Style, arguments: &Arguments) -> Identity {
+        let questioner = Questioner { linker, style, leading_words: leading_words(arguments) };
         let script = linker.script_text();
         // `mold -run` preloads a library that starts mold whenever `ld` is asked for.
         let is_intercepted = std::env::var_os("LD_PRELOAD").is_some_and(|libraries| !libraries.is_empty());
@@ -83,6 +86,11 @@ impl Identity {
         memchr::memmem::find(&self.script, word.as_bytes()).is_some()
     }
 
+    /// The first number of lld's version.
+    pub fn lld_release(&self) -> Option<u32> {
+        self.version.split_once("LLD ")?.1.split('.').next()?.parse().ok()
+    }
+
     pub fn can_fold(&self) -> bool {
         // wild lists the option and ignores it, and so has no way to print what it folds.
         let ignores_it = self.family == Family::Wild && !self.options.contains("print-icf-sections");
@@ -98,11 +106,14 @@ fn leading_words(arguments: &Arguments) -> Vec<OsString> {
         words.push("-m".into());
         words.push(emulation.path().into());
     }
+    // gcc's `collect2` chooses the linker by this one.
+    words.extend(arguments.last(&["fuse-ld"]).map(|choice| with_path("-fuse-ld=", choice.path())));
     words
 }
 
 struct Questioner<'l> {
     linker: &'l Linker,
+    style: Style,
     leading_words: Vec<OsString>,
 }
 
@@ -112,7 +123,9 @@ impl Questioner<'_> {
         let mut command = self.linker.command();
         command.args(&self.leading_words).args(words).env("LC_ALL", "C").stdin(Stdio::null());
         let answer = started_as_for_a_link(&mut command).output().ok().filter(|answer| answer.status.success())?;
-        Some(String::from_utf8_lossy(&answer.stdout).into_owned())
+        // ld64 answers on stderr.
+        let text = if answer.stdout.is_empty() && self.style == Style::Apple { answer.stderr } else { answer.stdout };
+        Some(String::from_utf8_lossy(&text).into_owned())
     }
 
     /// Tries `--dependency-file` on the way, since a wrapper may refuse an option that its linker lists.
@@ -121,7 +134,9 @@ impl Questioner<'_> {
         if let Some(text) = self.ask(&[trial, "--version".into()]) {
             return Some(Version { text, takes_dependency_file: true });
         }
-        let text = self.ask(&["--version".into()])?;
+        let text = self
+            .ask(&["--version".into()])
+            .or_else(|| self.ask(&["-v".into()]).filter(|_| self.style == Style::Apple))?;
         Some(Version { text, takes_dependency_file: false })
     }
 
@@ -146,7 +161,13 @@ impl Questioner<'_> {
         let holds = |text: &str| memchr::memmem::find(&program, text.as_bytes()).is_some();
         // The `ld.lld` that comes with Rust only tells `rust-lld` which linker to be.
         let is_rusts_launcher = self.linker.path.ends_with("gcc-ld/ld.lld") && holds("lld-wrapper");
-        !is_rusts_launcher && !["whole-archive", "gc-sections", "Bsymbolic"].into_iter().all(holds)
+        let is_gccs_launcher = self.linker.name() == shims::GCC_LINK_DRIVER;
+        let options = match self.style {
+            Style::Gnu | Style::MinGw => ["whole-archive", "gc-sections", "Bsymbolic"],
+            Style::Microsoft => ["wholearchive", "nodefaultlib", "alternatename"],
+            Style::Apple => ["force_load", "dead_strip", "exported_symbols_list"],
+        };
+        !is_rusts_launcher && !is_gccs_launcher && !options.into_iter().all(holds)
     }
 
     fn cache_entry(&self, wrappers_version: Option<&Version>) -> Option<CacheEntry> {
@@ -162,6 +183,7 @@ fn family_named_in(version: &str) -> (Family, &str) {
         ("LLD ", Family::Lld),
         ("mold ", Family::Mold),
         ("Wild ", Family::Wild),
+        ("PROJECT:ld64-", Family::Ld64),
         ("GNU gold (", Family::Gold),
         ("GNU ld (", Family::GnuLd),
         ("GNU ld version", Family::GnuLd),
@@ -187,6 +209,7 @@ mod tests {
             ("wrapping ld\nDebian LLD 22.1.8 (compatible with GNU linkers)", Family::Lld),
             ("mold 1.10.1 (compatible with GNU ld)", Family::Mold),
             ("Wild 0.10.0 non-git-build (compatible with GNU linkers)", Family::Wild),
+            ("@(#)PROGRAM:ld  PROJECT:ld64-956.6\nBUILD", Family::Ld64),
             ("eld 1.0 (compatible with GNU ld)", Family::Unknown),
         ] {
             assert_eq!(family_named_in(version).0, family, "{version}");

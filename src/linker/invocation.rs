@@ -38,7 +38,7 @@ impl Invocation {
         arguments: Arguments,
         verbatim: Option<Vec<OsString>>,
     ) -> Result<Invocation> {
-        let identity = Identity::of(&linker, &arguments);
+        let identity = Identity::of(&linker, dialect.style(), &arguments);
         let arguments = dialect.parse(arguments.words, &identity.options);
         let pipes = Pipes::drain(&arguments)?;
         Ok(Invocation { linker, dialect, identity, arguments, pipes, verbatim })
@@ -52,7 +52,8 @@ impl Invocation {
     /// Whether the linker saves its command line, in the output or beside it, so that any flag of ours would show.
     pub fn records_command_line(&self) -> bool {
         let variables = ["LLD_REPRODUCE", "MOLD_REPRO", "MOLD_DEBUG", "WILD_SAVE_DIR", "WILD_SAVE_BASE"];
-        self.arguments.has(&["reproduce", "repro"])
+        // A PDB holds it, and the program holds a hash of its PDB.
+        self.arguments.has(&["reproduce", "repro", "pdb"])
             || self.identity.script_mentions("-repro")
             || variables.iter().any(|variable| std::env::var_os(variable).is_some_and(|value| !value.is_empty()))
     }
@@ -65,6 +66,6 @@ impl Invocation {
         };
         let (flavor, rest) = split_flavor(words);
         self.pipes.refill()?;
-        self.linker.command_with(&[flavor, &added.first, rest, &added.last].concat(), scratch)
+        self.linker.command_with(&[flavor, &added.first, rest, &added.last].concat(), self.dialect.style(), scratch)
     }
 }

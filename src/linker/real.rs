@@ -9,9 +9,10 @@ use std::process::Command;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::arguments::{split_flavor, with_path};
+use super::dialect::Style;
 use super::programs::{SCRIPTS_VARIABLE, find_in, is_ldmark, is_program, search_path};
 use super::temporary::Scratch;
-use super::{driver, response, shims};
+use super::{driver, shims};
 
 /// Counts the ldmarks above this process. A link inside a link (gcc's LTO makes them) passes through.
 const DEPTH_VARIABLE: &str = "_LDMARK_DEPTH";
@@ -33,7 +34,11 @@ fn is_script(path: &Path) -> bool {
 
 /// The linker that the compiler driver or `configure` script above us would have run in place of the shim `name`.
 fn callers_choice(called_as: &Path, name: &str) -> Option<PathBuf> {
-    if let Some(path) = driver::clang_linker() {
+    if name == shims::GCC_LINK_DRIVER {
+        return find_in("COMPILER_PATH", name.as_ref());
+    }
+    // For Windows, clang knows no linker but Microsoft's unless it is told one.
+    if let Some(path) = driver::clang_linker().filter(|path| !path.ends_with("link.exe") || is_program(path)) {
         return Some(path);
     }
     // A wrapper script that calls `ld.bfd` inherits gcc's variables, but gcc did not call it.
@@ -57,8 +62,8 @@ impl Linker {
         std::env::var(DEPTH_VARIABLE).ok().and_then(|depth| depth.parse().ok()).unwrap_or(0)
     }
 
-    /// `called_as` is ldmark's own `argv[0]`, and `chosen` is the `linker` option.
-    pub fn find(called_as: &Path, chosen: Option<&OsStr>) -> Result<Linker> {
+    /// `called_as` is ldmark's own `argv[0]`, `chosen` is the `linker` option, and `style` is that of the arguments.
+    pub fn find(called_as: &Path, chosen: Option<&OsStr>, style: Style) -> Result<Linker> {
         ensure!(
             Linker::depth() < DEEPEST,
             "the real linker keeps calling ldmark back; name another with --ldmark-linker"
@@ -70,7 +75,7 @@ impl Linker {
         }
         let mut name = called_as.file_name().and_then(OsStr::to_str).unwrap_or_default();
         if name.contains("ldmark") || name == "real-ld" {
-            name = "ld";
+            name = style.usual_linker();
         }
         if let Some(path) = callers_choice(called_as, name) {
             return Linker::named(path.as_os_str());
@@ -127,14 +132,14 @@ impl Linker {
     }
 
     /// A command with these arguments, however many they are.
-    pub fn command_with(&self, words: &[OsString], scratch: &Scratch) -> Result<Command> {
+    pub fn command_with(&self, words: &[OsString], style: Style, scratch: &Scratch) -> Result<Command> {
         let mut command = self.command();
         if words.iter().map(|word| word.len() + 9).sum::<usize>() <= LONGEST_COMMAND_LINE {
             command.args(words);
             return Ok(command);
         }
         let (flavor, rest) = split_flavor(words);
-        let file = scratch.new_file(".rsp", &response::join(rest)).context("cannot write a response file")?;
+        let file = scratch.new_file(".rsp", &style.quoting().join(rest)).context("cannot write a response file")?;
         command.args(flavor).arg(with_path("@", &file));
         Ok(command)
     }

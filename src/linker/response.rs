@@ -1,55 +1,88 @@
-//! GNU response files: `@file` stands for the words in the file. Words are split at white space, single and double
-//! quotes group, a backslash takes the next byte as it is, and files nest.
-//!
-//! lld's `--rsp-quoting=windows` has other rules: only double quotes group, and backslashes matter only before them.
+//! Response files: `@file` stands for the words in the file, and files nest.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use foldhash::HashMap;
 
 const DEEPEST: usize = 32;
 /// Each file may name the next twice, so depth alone does not bound the work.
 const MOST_FILES: usize = 2000;
 
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Quoting {
+    /// Single and double quotes group, and a backslash takes the next byte as it is.
+    #[default]
+    Gnu,
+    /// Only double quotes group, and backslashes matter only before them.
+    Windows,
+}
+
+impl Quoting {
+    pub fn split(self, text: &[u8]) -> Vec<OsString> {
+        match self {
+            Quoting::Gnu => split(text),
+            Quoting::Windows => split_like_windows(text),
+        }
+    }
+
+    pub fn join(self, words: &[OsString]) -> Vec<u8> {
+        match self {
+            Quoting::Gnu => join(words),
+            Quoting::Windows => join_like_windows(words),
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Expansion {
-    /// Without `--rsp-quoting`, which has done its work and would misread a response file of ours.
+    /// Without lld's `--rsp-quoting`, which has done its work and would misread a response file of ours.
     pub words: Vec<OsString>,
-    /// A pipe was read, and the linker cannot read it again.
-    pub consumed_a_pipe: bool,
-    quotes_like_windows: bool,
+    /// What was read from pipes. Neither we nor the linker can read it again.
+    piped: HashMap<PathBuf, Vec<u8>>,
+    quoting: Quoting,
     files_read: usize,
 }
 
 pub fn expand(arguments: &[OsString]) -> Result<Expansion> {
-    let mut expansion = Expansion::default();
-    let mut others = Vec::with_capacity(arguments.len());
-    let mut words = arguments.iter();
-    while let Some(word) = words.next() {
-        let style = match word.to_str().and_then(|word| word.trim_start_matches('-').strip_prefix("rsp-quoting")) {
-            Some("") => words.next().and_then(|next| next.to_str()),
-            Some(rest) => rest.strip_prefix('='),
-            None => None,
-        };
-        match style {
-            Some(style) => expansion.quotes_like_windows = style == "windows",
-            None => others.push(word.clone()),
-        }
-    }
-    expansion.add(others, 0)?;
-    Ok(expansion)
+    Expansion::default().again(arguments, Quoting::Gnu)
 }
 
 impl Expansion {
+    /// Expands the same `arguments` for a linker that has this way of `quoting`, unless they tell it another.
+    pub fn again(self, arguments: &[OsString], quoting: Quoting) -> Result<Expansion> {
+        let mut expansion = Expansion { piped: self.piped, quoting, ..Expansion::default() };
+        let mut others = Vec::with_capacity(arguments.len());
+        let mut words = arguments.iter();
+        while let Some(word) = words.next() {
+            let style = match word.to_str().and_then(|word| word.trim_start_matches('-').strip_prefix("rsp-quoting")) {
+                Some("") => words.next().and_then(|next| next.to_str()),
+                Some(rest) => rest.strip_prefix('='),
+                None => None,
+            };
+            match style {
+                Some("windows") => expansion.quoting = Quoting::Windows,
+                Some(_) => expansion.quoting = Quoting::Gnu,
+                None => others.push(word.clone()),
+            }
+        }
+        expansion.add(others, 0)?;
+        Ok(expansion)
+    }
+
+    pub fn consumed_a_pipe(&self) -> bool {
+        !self.piped.is_empty()
+    }
+
     fn add(&mut self, words: Vec<OsString>, depth: usize) -> Result<()> {
         for word in words {
             // What to say about a file that cannot be read is the linker's business.
-            if let Some(path) = word.as_bytes().strip_prefix(b"@")
-                && let Ok(text) = std::fs::read(OsStr::from_bytes(path))
+            if let Some(path) = word.as_bytes().strip_prefix(b"@").map(|path| Path::new(OsStr::from_bytes(path)))
+                && let Some(text) = self.piped.get(path).cloned().or_else(|| std::fs::read(path).ok())
             {
-                self.add_file(Path::new(OsStr::from_bytes(path)), &text, depth)?;
+                self.add_file(path, text, depth)?;
             } else {
                 self.words.push(word);
             }
@@ -57,13 +90,22 @@ impl Expansion {
         Ok(())
     }
 
-    fn add_file(&mut self, path: &Path, text: &[u8], depth: usize) -> Result<()> {
+    fn add_file(&mut self, path: &Path, text: Vec<u8>, depth: usize) -> Result<()> {
         let name = path.display();
         self.files_read += 1;
         ensure!(depth < DEEPEST, "{name}: response files nest more than {DEEPEST} deep; does one name itself?");
         ensure!(self.files_read <= MOST_FILES, "{name}: more than {MOST_FILES} response files in one command");
-        self.consumed_a_pipe |= !path.is_file();
-        let words = if self.quotes_like_windows { split_like_windows(text) } else { split(text) };
+        // rustc and MSBuild write UTF-16 for Microsoft's style of linker, and say so in the first two bytes.
+        let words = match text.strip_prefix(b"\xff\xfe") {
+            Some(wide) => {
+                let units: Vec<u16> = wide.as_chunks().0.iter().copied().map(u16::from_le_bytes).collect();
+                self.quoting.split(String::from_utf16_lossy(&units).as_bytes())
+            }
+            None => self.quoting.split(&text),
+        };
+        if !path.is_file() {
+            self.piped.insert(path.to_owned(), text);
+        }
         self.add(words, depth + 1)
     }
 }
@@ -132,7 +174,7 @@ fn split_like_windows(text: &[u8]) -> Vec<OsString> {
     words
 }
 
-/// The text of a response file that every linker splits into these words.
+/// The text of a response file that GNU tools split into these words.
 pub fn join(words: &[OsString]) -> Vec<u8> {
     let mut text = Vec::new();
     for word in words {
@@ -143,6 +185,24 @@ pub fn join(words: &[OsString]) -> Vec<u8> {
             }
             text.push(byte);
         }
+        text.extend(b"\"\n");
+    }
+    text
+}
+
+fn join_like_windows(words: &[OsString]) -> Vec<u8> {
+    let mut text = Vec::new();
+    for word in words {
+        text.push(b'"');
+        let mut backslashes = 0;
+        for &byte in word.as_bytes() {
+            if byte == b'"' {
+                text.extend(std::iter::repeat_n(b'\\', backslashes + 1));
+            }
+            backslashes = if byte == b'\\' { backslashes + 1 } else { 0 };
+            text.push(byte);
+        }
+        text.extend(std::iter::repeat_n(b'\\', backslashes));
         text.extend(b"\"\n");
     }
     text
@@ -171,7 +231,9 @@ mod tests {
             let mut word =
                 || OsString::from_vec((0..random.usize(..6)).map(|_| b"a \"'\\\n\xff@"[random.usize(..8)]).collect());
             let words = [word(), word(), word()];
-            assert_eq!(split(&join(&words)), words);
+            for quoting in [Quoting::Gnu, Quoting::Windows] {
+                assert_eq!(quoting.split(&quoting.join(&words)), words);
+            }
         }
     }
 }

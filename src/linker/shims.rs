@@ -15,7 +15,11 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::programs::{absolute_path_in, is_ldmark, is_native, search_path};
 
-const NAMES: [&str; 7] = ["ld", "real-ld", "ld.bfd", "ld.gold", "ld.lld", "ld.mold", "ld.ldmark"];
+const NAMES: [&str; 9] =
+    ["ld", "real-ld", "ld.bfd", "ld.gold", "ld.lld", "ld.mold", "ld.ldmark", "lld-link", "ld64.lld"];
+/// gcc runs this program, which runs the linker. Debian's gcc for MinGW has the linker's whole path built into it, so
+/// there ldmark has to come before it.
+pub const GCC_LINK_DRIVER: &str = "collect2";
 /// Every folder of shims has this one, which is how they are recognised.
 const SIGNATURE: &str = "ld.ldmark";
 
@@ -93,7 +97,11 @@ fn install_under(parent: &Path, program: &Path) -> Result<PathBuf> {
         }
         // A cross `configure` runs what `gcc -print-prog-name=ld` prints, and gcc looks in TARGET/VERSION/ first.
         for target_and_version in cross_compilers_beside(&programs) {
-            add_usual_shims(&folder.join(target_and_version), program)?;
+            let for_target = folder.join(&target_and_version);
+            add_usual_shims(&for_target, program)?;
+            if target_and_version.to_string_lossy().contains("mingw") {
+                add_shim(&for_target, GCC_LINK_DRIVER.as_ref(), program)?;
+            }
         }
     }
     Ok(folder)
@@ -136,12 +144,13 @@ fn add_shim(folder: &Path, name: &OsStr, program: &Path) -> io::Result<()> {
     }
 }
 
-/// `ld`, `ld.lld-22`, `aarch64-linux-gnu-ld.bfd` and the like.
+/// `ld`, `ld.lld-22`, `aarch64-linux-gnu-ld.bfd`, `lld-link`, `ld64.lld` and the like.
 pub fn is_linker_name(name: &[u8]) -> bool {
     let name = String::from_utf8_lossy(name);
     let unprefixed = match name.rfind("-ld") {
         Some(dash) => &name[dash + 1..],
         None => &name,
     };
-    unprefixed == "ld" || (unprefixed.starts_with("ld.") && !unprefixed.starts_with("ld.so"))
+    let is_gnu_style = unprefixed == "ld" || (unprefixed.starts_with("ld.") && !unprefixed.starts_with("ld.so"));
+    is_gnu_style || name.starts_with("lld-link") || unprefixed == "ld64" || unprefixed.starts_with("ld64.")
 }

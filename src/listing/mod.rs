@@ -38,6 +38,7 @@ pub fn write(path: &Path, map: Option<&Document>, options: &ListingOptions, out:
     }
     let name = path.display().to_string();
     let image = Image::parse(&contents).context(name.clone())?;
+    image.file.require_code_model("listings").context(name.clone())?;
     let source = LinkedSource::new(&image, map).context(name.clone())?;
     let file = ListedFile::linked(path, &source, map, options).context(name)?;
     write_files(&[file], options, out)
@@ -48,7 +49,11 @@ fn write_objects(path: &Path, options: &ListingOptions, out: &mut impl Write) ->
     let objects = container.objects()?;
     let mut sources = Vec::new();
     for named in &objects {
-        let source = ObjectSource::new(&named.object, FIRST_OBJECT_ADDRESS);
+        let source = named
+            .object
+            .file
+            .require_code_model("listings")
+            .and_then(|()| ObjectSource::new(&named.object, FIRST_OBJECT_ADDRESS));
         let mut source = source.with_context(|| readable(&named.name).into_owned())?;
         if options.blocks {
             // Decoded blocks stand in for a block address map that cannot be read.

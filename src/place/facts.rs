@@ -19,7 +19,7 @@ pub struct Facts {
     pub folding: Folding,
     /// Unused sections are dropped, on request or by default.
     pub collects: bool,
-    /// Symbols are removed from the output.
+    /// Symbols are removed from the output, or it may never have had them all.
     pub strips: bool,
     /// A linker script decides the layout, and perhaps the order of the inputs.
     pub scripted: bool,
@@ -39,6 +39,8 @@ pub struct Facts {
     pub is_order_confirmed: bool,
     /// The linker lists each object's global symbols together.
     pub lists_globals_by_object: bool,
+    /// Of several weak definitions, the linker may prefer a later one, say for its alignment.
+    pub may_prefer_later: bool,
     /// Some input could not be read, so any section may have a rival that we do not know.
     pub has_unknown_inputs: bool,
 }

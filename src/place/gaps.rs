@@ -32,7 +32,7 @@ pub(super) fn unclaimed(
 
 pub(super) fn bytes_of<'a>(image: &Image<'a>, gap: &Gap) -> &'a [u8] {
     let rest = image.section_bytes(gap.output, gap.range.start).unwrap_or_default();
-    rest.get(..gap.size() as usize).unwrap_or_default()
+    rest.get(..gap.size() as usize).unwrap_or(rest)
 }
 
 /// The placement's gaps, with the code that refused sections have given up added as unknown.

@@ -13,7 +13,7 @@ pub(super) struct Guarantees {
     pub all_symbols: bool,
     /// The linker lists each object's global symbols together, as every linker does its local ones.
     pub lists_globals_by_object: bool,
-    /// The linker took the inputs in the order in which we have them.
+    /// Of equal definitions, the linker took the first in the order in which we have the inputs.
     pub input_order: bool,
     /// No script arranged the output, so code is among code, and everything that was kept is loaded.
     pub usual_layout: bool,
@@ -51,7 +51,7 @@ impl Guarantees {
             all_options,
             all_symbols: names_local_symbols && !facts.strips,
             lists_globals_by_object: facts.lists_globals_by_object,
-            input_order: !facts.scripted && (all_options || facts.is_order_confirmed),
+            input_order: !facts.scripted && !facts.may_prefer_later && (all_options || facts.is_order_confirmed),
             usual_layout,
             no_known_script: !facts.scripted,
             no_folding,

@@ -9,8 +9,8 @@ use std::ops::Range;
 use foldhash::{HashMap, HashSet};
 
 use super::placement::{GapKind, Placement};
-use crate::format::{Address, SectionIndex};
-use crate::inputs::{Index, Meanings, PrintedNames, SectionId, SectionName};
+use crate::format::{Address, Binding, SectionIndex, SymbolKind};
+use crate::inputs::{Index, Meanings, ObjectName, PrintedNames, SectionId, SectionKey, SectionName};
 
 /// Past this many sections or local symbols of one name, weighing each against each costs more than following
 /// references.
@@ -21,6 +21,8 @@ pub struct LinkerMap<'m> {
     pub rows: Vec<Row<'m>>,
     /// Absent when the linker was not asked.
     pub folds: Option<Vec<Fold<'m>>>,
+    /// It has a row for each symbol, folded or not, where others have one for each section that was kept.
+    pub is_by_symbol: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -57,6 +59,7 @@ pub(super) struct ResolvedMap<'m> {
     folded: Option<HashSet<SectionId>>,
     /// The sections that may have a row. Of sections that were folded together, only the one that was kept has.
     listed: HashSet<SectionId>,
+    pub is_by_symbol: bool,
     starts: BTreeSet<(SectionIndex, Address)>,
     /// The rows that are not input code, sorted.
     others: Vec<(SectionIndex, Range<Address>, GapKind)>,
@@ -66,9 +69,12 @@ impl<'m> ResolvedMap<'m> {
     pub fn new(map: &'m LinkerMap<'m>, index: &Index, knows_all_inputs: bool) -> ResolvedMap<'m> {
         let mut names = PrintedNames::new(index);
         if knows_all_inputs {
-            names.learn_generated(map.rows.iter().filter(|row| row.maker == Maker::Input).map(|row| row.name));
+            // A map for Apple's systems names such an object now by a path of its own, and now by that of its bitcode.
+            let has_one_name = |row: &&Row| !map.is_by_symbol || matches!(row.name.origin, ObjectName::Short { .. });
+            let rows = map.rows.iter().filter(|row| row.maker == Maker::Input).filter(has_one_name);
+            names.learn_generated(rows.map(|row| row.name));
         }
-        let mut resolved = ResolvedMap::default();
+        let mut resolved = ResolvedMap { is_by_symbol: map.is_by_symbol, ..ResolvedMap::default() };
         let mut listed_names = HashSet::default();
         for row in &map.rows {
             let meanings = names.resolve(row.name);
@@ -138,9 +144,21 @@ impl<'m> ResolvedMap<'m> {
     }
 
     /// Whether the map has lost none of the rows that we can check.
-    pub fn lists_all_placed(&self, placement: &Placement) -> bool {
+    pub fn lists_all_placed(&self, index: &Index, placement: &Placement) -> bool {
         let mut placed = placement.placed().filter(|(_, location)| location.size > 0);
-        self.has_rows() && placed.all(|(_, location)| self.starts.contains(&(location.output, location.address)))
+        self.has_rows()
+            && placed.all(|(id, location)| match self.is_by_symbol {
+                true => self.is_listed(id) || !self.would_list(index, id),
+                false => self.starts.contains(&(location.output, location.address)),
+            })
+    }
+
+    /// Whether the section would have a row if it were in the output. A map by symbol may leave out local labels.
+    pub fn would_list(&self, index: &Index, id: SectionId) -> bool {
+        !self.is_by_symbol
+            || index
+                .names_in(id)
+                .any(|(_, symbol)| symbol.binding != Binding::Local || symbol.kind != SymbolKind::Label)
     }
 }
 
@@ -149,7 +167,7 @@ impl Row<'_> {
     /// optimisation or the linker's own, and the two use the same section names. So there the size has to fit too.
     pub(super) fn could_be(&self, index: &Index, meanings: &Meanings) -> Vec<SectionId> {
         let mut ids = meanings.sections.to_vec();
-        if !meanings.is_known_file {
+        if !meanings.is_known_file && !matches!(self.name.section, SectionKey::Symbol(_)) {
             ids.retain(|id| self.size > 0 && index.section(*id).is_some_and(|section| section.size >= self.size));
         }
         ids

@@ -43,6 +43,7 @@ fn fates(objects: &[&[Function]], output: &[u8], facts: &Facts, marked: &[(usize
 fn input(data: &[u8]) -> Input<'_> {
     Input {
         name: b"a.o".to_vec(),
+        path: std::path::Path::new("a.o").into(),
         data,
         file: FileId::of("/".as_ref()).unwrap(),
         member: None,

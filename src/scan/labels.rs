@@ -8,23 +8,27 @@ use crate::inputs::{Object, Place};
 /// Unless the user gives patterns, the symbols that start with this are marks.
 pub(super) const DEFAULT_PREFIX: &[u8] = b"__ldmark_";
 
-pub(super) fn matching<'a>(file: &'a Binary, globs: &'a Globs) -> impl Iterator<Item = Symbol> + 'a {
-    file.symbols().map(|(_, symbol)| symbol).filter(|symbol| is_match(file, symbol, globs))
-}
-
-fn is_match(file: &Binary, symbol: &Symbol, globs: &Globs) -> bool {
-    // Their common start rules out most symbols without the cost of finding where their names end.
-    symbol.names_a_place()
-        && file.symbol_name_starts_with(symbol, globs.common_start())
-        && globs.matches(file.symbol_name(symbol))
+/// Each symbol that is a mark, with its name.
+pub(super) fn matching<'a>(file: &Binary<'a>, globs: &Globs) -> impl Iterator<Item = (Symbol, &'a [u8])> {
+    let is_decorated = file.source_spelling(b"_") != b"_";
+    file.symbols().filter_map(move |(_, symbol)| {
+        // Their common start rules out most symbols without the cost of finding where their names end.
+        if !symbol.names_a_place() || !is_decorated && !file.symbol_name_starts_with(&symbol, globs.common_start()) {
+            return None;
+        }
+        // A label in assembly has no underscore added to it.
+        let name = file.symbol_name(&symbol);
+        let spellings = [file.source_spelling(name), name];
+        Some((symbol, spellings.into_iter().find(|spelling| globs.matches(spelling))?))
+    })
 }
 
 pub(super) fn sites<'a>(object: &Object<'a>, globs: &Globs) -> Vec<Site<'a>> {
     let mut sites = Vec::new();
-    for symbol in matching(&object.file, globs) {
+    for (symbol, name) in matching(&object.file, globs) {
         sites.push(Site {
             place: symbol.section.map(|section| Place { section, offset: object.arch.symbol_offset(&symbol) }),
-            name: object.file.symbol_name(&symbol).into(),
+            name: name.into(),
             origin: "label",
             ..Site::default()
         });

@@ -15,7 +15,6 @@ use super::spelling;
 use crate::format::Reloc;
 use crate::inputs::{Object, Place};
 
-pub const SECTION: &[u8; 7] = b".ldmark";
 const VERSION: u8 = 1;
 const ALIGNMENT: usize = 8;
 const PLACE_OFFSET: u64 = 16;
@@ -86,7 +85,7 @@ pub struct MarkRecord<'a> {
 /// Every record of the object, in the order written.
 pub fn read<'a>(object: &Object<'a>) -> Result<Vec<MarkRecord<'a>>> {
     let mut records = Vec::new();
-    for (section, _) in object.file.sections_named(SECTION) {
+    for section in object.file.record_sections() {
         let bytes = object.bytes(section);
         let relocs = object.relocations(section)?;
         let mut start = 0;

@@ -59,7 +59,7 @@ impl Default for Wanted {
 impl Wanted {
     /// A quick look, which spares the objects with no marks from being indexed.
     pub fn may_be_in(&self, file: &Binary) -> bool {
-        has_section(file, records::SECTION)
+        file.record_sections().next().is_some()
             || self.imports.iter().any(|import| has_section(file, import.section_name()))
             || labels::matching(file, &self.labels).next().is_some()
     }

@@ -17,6 +17,7 @@ use crate::map::{Alias, Document, Function, Output, Placed, Strings, Tables, ide
 
 /// A map with `tables`, and no marks. `map` is the file's own, if it has one, and adds names and input sections.
 pub fn of_linked_file(path: &Path, image: &Image, map: Option<&Document>, tables: Tables) -> Result<Document<'static>> {
+    image.file.require_code_model("calls, blocks and fixups")?;
     ensure!(arch::of(&image.file).decoder().is_some(), "ldmark cannot decode {}", arch::name(&image.file));
     ensure!(!image.is_debug_file(), "a separate debug file has no machine code; name the linked file");
     let source = LinkedSource::new(image, map)?;
@@ -62,6 +63,7 @@ pub fn of_linked_file(path: &Path, image: &Image, map: Option<&Document>, tables
 
 /// A map of nothing but functions, which takes no decoding. The PLT's entries are among them, as `NAME@plt`.
 pub fn functions_of_linked_file(image: &Image, map: Option<&Document>) -> Result<Document<'static>> {
+    image.file.require_code_model("functions")?;
     let source = LinkedSource::new(image, map)?;
     let mut strings = Strings::default();
     let mut functions = Vec::new();

@@ -75,7 +75,7 @@ impl<'d> Draft<'d> {
             if object.is_code(place.section)
                 && let Some(function) = object.outline(place.section).function_at(place.offset)
             {
-                draft.function = object.symbol_name(function.symbol);
+                draft.function = object.file.source_spelling(object.symbol_name(function.symbol));
             }
         }
         draft
@@ -246,7 +246,7 @@ pub(super) fn set_address(mark: &mut Mark, image: &Image, location: &Location, a
     let Some(section) = image.file.section(location.output).filter(|section| section.has_bytes()) else { return };
     let distance = address.since(section.address);
     // An erratum's veneer may be in another section.
-    let offset = if distance <= section.size {
+    let offset = if distance < section.stored_size || distance == section.size && distance == section.stored_size {
         Some(FileOffset(section.offset.0 + distance))
     } else {
         image.file_offset(address)

@@ -57,6 +57,9 @@ pub fn of_objects(path: &Path, objects: &[NamedObject], tables: Tables, wanted: 
 }
 
 fn source_of<'a>(object: &'a Object<'a>, start: Address, tables: Tables) -> Result<ObjectSource<'a>> {
+    if tables.has_analysis() {
+        object.file.require_code_model("calls, blocks and fixups")?;
+    }
     ensure!(
         object.arch.decoder().is_some() || !tables.has_analysis(),
         "ldmark cannot decode {}",

@@ -4,6 +4,7 @@ mod decoder;
 mod effects;
 mod idioms;
 mod instructions;
+mod native;
 mod relocations;
 mod rewriter;
 mod text;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use anyhow::Result;
 use object::elf::{self, RelocationType};
 
 use super::decoder::A64Decoder;
@@ -12,9 +13,10 @@ use crate::arch::cpu::Arch;
 use crate::arch::decoder::Decoder;
 use crate::arch::encoding::Encoding;
 use crate::arch::instruction::Flow;
+use crate::arch::native::NativeSection;
 use crate::arch::relocation::{FieldValue, RelocClass, Rewrite, Role};
 use crate::arch::rewriter::Rewriter;
-use crate::format::{Address, Image, Reloc};
+use crate::format::{Address, Image, NativeReloc, Reloc};
 
 /// The relocations of the PAuth ABI, in which the loader signs pointers and GOT slots.
 const AUTH_ABS64: RelocationType = RelocationType(580);
@@ -71,6 +73,10 @@ impl Arch for AArch64 {
             AUTH_TLSDESC_LD64_LO12 | AUTH_TLSDESC_ADD_LO12 => Class::absolute(ThreadLocal, 4),
             _ => Class::UNKNOWN,
         }
+    }
+
+    fn translate(&self, section: &NativeSection, natives: &[NativeReloc]) -> Result<Vec<Reloc>> {
+        super::native::translate(section, natives)
     }
 
     fn rewritable(&self, reloc: &Reloc, _input: &[u8]) -> Range<u64> {

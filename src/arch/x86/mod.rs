@@ -7,6 +7,7 @@ mod effects;
 mod idioms;
 mod instructions;
 mod moves;
+mod native;
 mod relocations;
 mod rewriter;
 mod text;

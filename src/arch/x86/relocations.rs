@@ -2,15 +2,17 @@
 
 use std::ops::Range;
 
+use anyhow::Result;
 use object::elf::{self, RelocationType};
 
 use super::decoder::X86Decoder;
 use super::rewriter::X86Rewriter;
 use crate::arch::cpu::Arch;
 use crate::arch::decoder::Decoder;
+use crate::arch::native::NativeSection;
 use crate::arch::relocation::{GotAccess, RelocClass, Rewrite, Role};
 use crate::arch::rewriter::Rewriter;
-use crate::format::{Address, Image, Reloc};
+use crate::format::{Address, Image, NativeReloc, Reloc};
 
 pub struct X86 {
     decoder: X86Decoder,
@@ -172,6 +174,10 @@ impl Arch for X86 {
             [0xe9, field @ .., 0x90] => Some(GotAccess::Branch(after(place + 3, field))),
             _ => None,
         }
+    }
+
+    fn translate(&self, section: &NativeSection, natives: &[NativeReloc]) -> Result<Vec<Reloc>> {
+        super::native::translate(section, natives)
     }
 
     fn rewritable(&self, reloc: &Reloc, input: &[u8]) -> Range<u64> {

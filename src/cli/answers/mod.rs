@@ -46,6 +46,8 @@ pub struct Answerer<'a> {
 
 struct ProgramFacts {
     can_be_decoded: bool,
+    /// Its symbols say where each function ends.
+    declares_functions: bool,
     /// The bit of a pointer to code that is no part of the address.
     mode_bit: u64,
 }
@@ -59,7 +61,8 @@ impl<'a> Answerer<'a> {
         let program = basis.with_image(subject, |image, _| {
             let arch = arch::of(&image.file);
             Ok(ProgramFacts {
-                can_be_decoded: arch.decoder().is_some() && !image.is_debug_file(),
+                can_be_decoded: image.file.has_code_model() && arch.decoder().is_some() && !image.is_debug_file(),
+                declares_functions: image.file.has_code_model(),
                 mode_bit: arch.mode_bit(),
             })
         });
@@ -183,10 +186,10 @@ impl<'a> Answerer<'a> {
 
     fn declared(&self) -> Result<&Document<'_>> {
         get_or_make(&self.declared, || match self.program {
-            Some(_) => {
+            Some(ProgramFacts { declares_functions: true, .. }) => {
                 self.basis.with_image(self.subject, |image, _| tables::functions_of_linked_file(image, Some(&self.map)))
             }
-            None => Ok(Document::default()),
+            _ => Ok(Document::default()),
         })
     }
 

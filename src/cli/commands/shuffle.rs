@@ -85,6 +85,7 @@ struct Explanation {
 impl Shuffle {
     pub(super) fn run(self, out: &mut Out) -> Result<QueryStatus> {
         let file = self.subject.open()?;
+        self.subject.with_image(&file, |image, _| image.file.require_code_model("shuffling"))?;
         let map = file.document();
         ensure!(
             map.tables.has(Tables::BLOCKS) && map.tables.has(Tables::FIXUPS),

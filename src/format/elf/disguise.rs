@@ -1,4 +1,4 @@
-//! Passing a section off as debugging information.
+//! Passing the section of mark records off as debugging information.
 //!
 //! GNU ld's `-r --gc-sections` drops a section that is not loaded and has relocations, or else, if told to keep it, keeps
 //! all the code that it refers to. Only debugging information is kept without keeping anything else. That linker knows
@@ -6,19 +6,20 @@
 
 use object::{Endian, elf};
 
+use super::RECORDS_SECTION;
 use crate::format::Binary;
 
 /// As long as the name that it stands in for, so that nothing in the file has to move.
 const FALSE_NAME: &[u8; 7] = b".debugL";
 
-/// Edits an object in place. Returns whether it has a section of this `name`.
-pub fn disguise(object: &mut [u8], name: &[u8; 7]) -> bool {
-    rename(object, name, FALSE_NAME, false)
+/// Edits an object in place. Returns whether it has mark records.
+pub fn disguise(object: &mut [u8]) -> bool {
+    rename(object, RECORDS_SECTION, FALSE_NAME, false)
 }
 
 /// Undoes [`disguise`] in the output of a partial link.
-pub fn reveal(object: &mut [u8], name: &[u8; 7]) -> bool {
-    rename(object, FALSE_NAME, name, true)
+pub fn reveal(object: &mut [u8]) -> bool {
+    rename(object, FALSE_NAME, RECORDS_SECTION, true)
 }
 
 fn rename(object: &mut [u8], old: &[u8; 7], new: &[u8; 7], is_excluded: bool) -> bool {

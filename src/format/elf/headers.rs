@@ -7,8 +7,8 @@ use object::{Endianness, elf};
 use super::ElfFields;
 use crate::format::items::{Holds, Traits};
 use crate::format::{
-    Address, Binding, FileKind, FileOffset, Group, Heading, Reloc, Section, SectionIndex, Segment, Symbol, SymbolIndex,
-    SymbolKind,
+    Address, Binding, FileFormat, FileKind, FileOffset, Group, Heading, Reloc, Section, SectionIndex, Segment, Symbol,
+    SymbolIndex, SymbolKind,
 };
 
 pub(in crate::format) struct Headers<'a, H: FileHeader> {
@@ -56,6 +56,7 @@ impl<'a, H: FileHeader<Endian = Endianness>> Headers<'a, H> {
             address: Address(raw.sh_addr(endian).into()),
             offset: FileOffset(raw.sh_offset(endian).into()),
             size: raw.sh_size(endian).into(),
+            stored_size: raw.sh_size(endian).into(),
             align: raw.sh_addralign(endian).into(),
             holds: match elf.kind {
                 elf::SHT_PROGBITS => Holds::ProgramBytes,
@@ -192,7 +193,13 @@ pub(in crate::format) fn heading<H: FileHeader<Endian = Endianness>>(data: &[u8]
         elf::ET_DYN => FileKind::MovableImage,
         _ => FileKind::Other,
     };
-    Some(Heading { kind, machine: file.e_machine(endian), pointer_size: if file.is_type_64() { 8 } else { 4 }, endian })
+    Some(Heading {
+        format: FileFormat::Elf,
+        kind,
+        machine: file.e_machine(endian),
+        pointer_size: if file.is_type_64() { 8 } else { 4 },
+        endian,
+    })
 }
 
 #[inline]

@@ -4,10 +4,8 @@
 pub mod disguise;
 mod dynamic;
 pub(super) mod headers;
-mod identity;
 pub mod packed;
 pub(super) mod reservation;
-pub(super) mod room;
 #[cfg(test)]
 pub mod toy_linker;
 #[cfg(feature = "programs")]
@@ -18,17 +16,24 @@ use object::elf;
 pub use self::dynamic::{DynamicRelocations, Packing};
 use super::Section;
 
+pub(super) const RECORDS_SECTION: &[u8; 7] = b".ldmark";
+pub(super) const TABLE_SECTION: &str = "ldmark_table";
+
 /// The symbol from which code counts the slots of the global offset table.
 #[cfg(feature = "programs")]
 pub const GOT_SYMBOL: &[u8] = b"_GLOBAL_OFFSET_TABLE_";
 
 /// The fields of a section's header that no other format has.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct ElfFields {
     kind: elf::SectionType,
     flags: elf::SectionFlags,
     link: u32,
     info: u32,
+}
+
+impl ElfFields {
+    pub const NONE: ElfFields = ElfFields { kind: elf::SHT_NULL, flags: elf::SectionFlags(0), link: 0, info: 0 };
 }
 
 impl Section {

@@ -11,7 +11,8 @@ use anyhow::Result;
 use object::write::elf::{FileHeader, SectionHeader, Writer};
 use object::{Endian, Endianness, elf};
 
-use super::room::{NOTE_OWNER, NOTE_TYPE, TABLE_SECTION};
+use super::TABLE_SECTION;
+use crate::format::room::{NOTE_OWNER, NOTE_TYPE};
 use crate::format::{Binary, Image};
 
 struct NewSection {
@@ -22,7 +23,6 @@ struct NewSection {
     bytes: Vec<u8>,
 }
 
-/// An object that adds `size` bytes of room to the link that made `image`, and changes nothing else about it.
 pub fn reservation(image: &Image, size: u64) -> Result<Vec<u8>> {
     let file = &image.file;
     let mut sections = vec![NewSection {

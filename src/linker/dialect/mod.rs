@@ -1,22 +1,90 @@
 //! Styles of command line. A dialect knows how its linkers are spoken to, and how they answer.
 
+mod apple;
 pub mod gnu;
 mod map_text;
+mod windows;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::arguments::Arguments;
+use super::arguments::{Arguments, split_flavor};
 use super::invocation::{AddedFlags, Invocation};
 use super::option_names::OptionNames;
+use super::response::Quoting;
 use super::temporary::{RemoveOnDrop, Scratch};
 use crate::format::Image;
 use crate::inputs::{InputFiles, Inputs};
 use crate::place::{Facts, LinkerMap};
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Style {
+    /// `-o app`, for ELF.
+    Gnu,
+    /// The same spelling, for Windows.
+    MinGw,
+    /// `/out:app.exe`
+    Microsoft,
+    /// `-arch arm64 -o app`
+    Apple,
+}
+
+impl Style {
+    /// What the `words` alone show, for any linker.
+    pub fn of_words(words: &[OsString]) -> Style {
+        match split_flavor(words).0 {
+            [_, flavor] if flavor == "link" => return Style::Microsoft,
+            [_, flavor] if flavor == "darwin" || flavor == "ld64" => return Style::Apple,
+            _ => {}
+        }
+        if windows::asks_for_pe(words) {
+            Style::MinGw
+        } else if words.iter().any(|word| apple::is_telltale(word)) {
+            Style::Apple
+        } else if words.iter().any(|word| windows::is_telltale(word)) {
+            Style::Microsoft
+        } else {
+            Style::Gnu
+        }
+    }
+
+    /// The linker to run when nobody names one.
+    pub fn usual_linker(self) -> &'static str {
+        match self {
+            Style::Gnu | Style::MinGw => "ld",
+            Style::Microsoft => "lld-link",
+            Style::Apple => "ld64.lld",
+        }
+    }
+
+    /// How the words of a response file are quoted.
+    pub fn quoting(self) -> Quoting {
+        if self == Style::Microsoft { Quoting::Windows } else { Quoting::Gnu }
+    }
+}
+
+/// The dialect in which this linker reads these words.
+pub fn of(linker: &Path, words: &[OsString]) -> &'static dyn Dialect {
+    let name = linker.file_name().unwrap_or_default().to_string_lossy();
+    let style = match Style::of_words(words) {
+        _ if name.contains("lld-link") => Style::Microsoft,
+        _ if name.starts_with("ld64") || name.contains("-apple-") => Style::Apple,
+        Style::Gnu if name.contains("mingw") => Style::MinGw,
+        style => style,
+    };
+    match style {
+        Style::Gnu => &gnu::Gnu,
+        Style::MinGw => &windows::MinGw,
+        Style::Microsoft => &windows::Microsoft,
+        Style::Apple => &apple::Apple,
+    }
+}
+
 pub trait Dialect: Sync {
+    fn style(&self) -> Style;
+
     /// `names` are the options that the linker has, and are empty until it has been asked.
     fn parse(&self, words: Vec<OsString>, names: &OptionNames) -> Arguments;
 
@@ -35,6 +103,11 @@ pub trait Dialect: Sync {
 
     /// The words that make the linker look for libraries in `folder`.
     fn search_folder(&self, folder: &Path) -> OsString;
+
+    /// Whether the linker's map gives only the last part of each path, so that two objects can have one name there.
+    fn shortens_names(&self, _invocation: &Invocation) -> bool {
+        false
+    }
 
     /// The same link, less the options that write a file of the user's or only report.
     fn without_side_outputs(&self, arguments: &Arguments) -> Vec<OsString>;
@@ -71,14 +144,10 @@ pub trait Dialect: Sync {
     ) -> Result<Vec<OsString>>;
 }
 
-pub fn of(_called_as: &Path, _words: &[OsString]) -> &'static dyn Dialect {
-    &gnu::Gnu
-}
-
 /// The linker's own list of the files that it read.
 pub trait InputList {
-    /// After the link: the paths, or `None` if there is no whole list.
-    fn read(self: Box<Self>, invocation: &Invocation, files: &InputFiles) -> Option<Vec<PathBuf>>;
+    /// After the link: the paths, or `None` if there is no whole list. `known` are the predicted and generated inputs.
+    fn read(self: Box<Self>, invocation: &Invocation, known: &Inputs, files: &InputFiles) -> Option<Vec<PathBuf>>;
 }
 
 /// What a private link is asked for, besides its output.

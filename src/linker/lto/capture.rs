@@ -54,6 +54,10 @@ impl Capture {
         let mut capture = Capture::for_gcc(invocation, arguments, scratch)?;
         capture.llvm =
             LlvmCapture::plan_privately(invocation, arguments, inputs, first == Catch::Partial, added, scratch)?;
+        if let Some(llvm) = &capture.llvm {
+            capture.words =
+                llvm.substitutes(inputs, scratch)?.apply(invocation.dialect, &invocation.parse(capture.words));
+        }
         Ok(capture)
     }
 

@@ -5,30 +5,27 @@
 //! | Full, or full and thin | `obj-path`. With only thin modules, it would add a file symbol to the output |
 //! | Thin | A private cache; or the user's, all of whose entries are then candidates |
 //!
+//! For Apple's systems, debug information holds the path of each object, so there `obj-path` is safe only without any. For
+//! Windows its like is safe only with no thin modules, whose objects it would leave beside the user's files.
+//!
 //! A fat object has both machine code and bitcode, and the linker chooses between them object by object. So its machine
 //! code stays among the inputs, as something that may not have been linked.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use foldhash::HashSet;
 
-use super::gcc::names_lto_wrapper;
-use crate::format::{Binary, Mapping};
-use crate::inputs::Inputs;
-use crate::inputs::{Input, Linkage, Provenance};
-use crate::linker::arguments::{Arguments, Item, with_path};
+use super::host::{self, Host};
+use crate::format::Binary;
+use crate::inputs::{Input, Inputs, Linkage, Provenance};
+use crate::linker::arguments::{Arguments, Item};
 use crate::linker::bitcode::{self, Module};
-use crate::linker::identity::Family;
 use crate::linker::invocation::{AddedFlags, Invocation};
-use crate::linker::temporary::Scratch;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Host {
-    Lld,
-    Plugin,
-}
+use crate::linker::substitutes::Substitutes;
+use crate::linker::temporary::{RemoveOnDrop, Scratch};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Method {
@@ -41,7 +38,12 @@ enum Method {
 pub(super) struct LlvmCapture {
     method: Method,
     folder: PathBuf,
+    /// A folder of the user's that has the objects, perhaps among those of other links.
     users_cache: Option<PathBuf>,
+    /// An object that the linker saves elsewhere than in `folder`, and the guard that removes it if we asked for it.
+    elsewhere: Option<(PathBuf, Option<RemoveOnDrop>)>,
+    /// The linker saves objects all over our scratch folder.
+    is_scattered: bool,
     /// A policy may remove this link's own entries from a cache before we read them.
     may_prune: bool,
     reads_fat_objects: bool,
@@ -49,7 +51,7 @@ pub(super) struct LlvmCapture {
 
 /// Whether the bitcode among the inputs has to be looked at before the link starts.
 pub fn may_read_bitcode(invocation: &Invocation) -> bool {
-    host(invocation, &invocation.arguments).is_some()
+    Host::of(invocation, &invocation.arguments).is_some()
 }
 
 /// Whether the option writes LTO's objects, caches or reports where a private link must not.
@@ -70,29 +72,11 @@ pub fn is_side_output(item: &Item) -> bool {
 
 /// For a link with no capture: whether LLVM may have made code all the same.
 pub(super) fn may_have_run_unseen(invocation: &Invocation, inputs: &Inputs) -> bool {
-    if host(invocation, &invocation.arguments).is_none() && !invocation.identity.is_wrapper {
+    if Host::of(invocation, &invocation.arguments).is_none() && !invocation.identity.is_wrapper {
         return false;
     }
     !inputs.bitcode.is_empty()
         || invocation.identity.is_wrapper && inputs.objects.iter().any(|input| embedded_bitcode(input).is_some())
-}
-
-fn host(invocation: &Invocation, arguments: &Arguments) -> Option<Host> {
-    if invocation.identity.family == Family::Lld {
-        return Some(Host::Lld);
-    }
-    // A plugin's options go to the last plugin that was loaded.
-    let last = arguments.items.iter().rposition(|item| item.key == "plugin")?;
-    if arguments.items[last..].iter().any(names_lto_wrapper) {
-        return None;
-    }
-    // Its file can have any name, but holds the names of its options. One that cannot be opened is on the library path.
-    let path = arguments.items[last].path();
-    let is_llvms = match Mapping::open(path) {
-        Ok(plugin) => memchr::memmem::find(&plugin, b"obj-path").is_some(),
-        Err(_) => path.as_os_str().as_bytes().starts_with(b"LLVM"),
-    };
-    is_llvms.then_some(Host::Plugin)
 }
 
 /// The bitcode in a fat object.
@@ -146,17 +130,43 @@ fn user_keeps_files(invocation: &Invocation, arguments: &Arguments) -> bool {
         || invocation.records_command_line()
 }
 
-fn flag(host: Host, method: Method, folder: &Path) -> Option<OsString> {
-    Some(match (method, host) {
-        (Method::ObjectPath, Host::Lld) => with_path("--lto-obj-path=", &folder.join("lto.o")),
-        (Method::ObjectPath, Host::Plugin) => with_path("-plugin-opt=obj-path=", &folder.join("lto.o")),
-        (Method::Cache, Host::Lld) => with_path("--thinlto-cache-dir=", folder),
-        (Method::Cache, Host::Plugin) => with_path("-plugin-opt=cache-dir=", folder),
-        (Method::None, _) => return None,
-    })
+/// Whether the user's link is the same with the option that keeps every object, and leaves nothing behind.
+fn can_keep_objects(host: Host, arguments: &Arguments, inputs: &Inputs, has_thin: bool) -> bool {
+    match host {
+        Host::Lld | Host::Plugin => true,
+        Host::WindowsLld { saves_objects_alone, .. } => {
+            let is_one_object =
+                !has_thin && !arguments.items.iter().any(|item| item.bytes().starts_with(b"lldltopart"));
+            saves_objects_alone && is_one_object && !host::saved_beside(&arguments.output()).exists()
+        }
+        Host::Apple => {
+            arguments.has(&["S"]) || !inputs.bitcode.iter().any(|file| bitcode::may_have_debug_info(file.data))
+        }
+    }
 }
 
 impl LlvmCapture {
+    fn new(method: Method, reads_fat_objects: bool, scratch: &Scratch) -> Result<LlvmCapture> {
+        let folder = scratch.new_folder()?;
+        Ok(LlvmCapture {
+            method,
+            folder,
+            users_cache: None,
+            elsewhere: None,
+            is_scattered: false,
+            may_prune: false,
+            reads_fat_objects,
+        })
+    }
+
+    fn add_flags(&self, host: Host, added: &mut AddedFlags) {
+        match self.method {
+            Method::ObjectPath => added.last.extend(host.keep_objects(&self.folder)),
+            Method::Cache if self.users_cache.is_none() => added.last.extend(host.cache_in(&self.folder)),
+            Method::Cache | Method::None => {}
+        }
+    }
+
     pub fn plan(
         invocation: &Invocation,
         arguments: &Arguments,
@@ -164,7 +174,7 @@ impl LlvmCapture {
         added: &mut AddedFlags,
         scratch: &Scratch,
     ) -> Result<Option<LlvmCapture>> {
-        let Some(host) = host(invocation, arguments) else { return Ok(None) };
+        let Some(host) = Host::of(invocation, arguments) else { return Ok(None) };
         let reads_fat_objects = host == Host::Plugin || arguments.has(&["fat-lto-objects"]);
         let modules = modules(inputs, reads_fat_objects);
         if modules.as_ref().is_some_and(Vec::is_empty) {
@@ -172,27 +182,31 @@ impl LlvmCapture {
         }
         let has_thin =
             !is_forced_full(arguments) && modules.iter().flatten().any(|(module, _)| *module != Module::Full);
+        // clang and Xcode ask for the objects themselves, since `dsymutil` will want them.
+        if host == Host::Apple
+            && let Some(path) = arguments.last(&["lto-obj-path"]).map(|item| item.path().to_owned())
+        {
+            let capture = LlvmCapture::new(Method::ObjectPath, reads_fat_objects, scratch)?;
+            return Ok(Some(LlvmCapture { users_cache: Some(path.clone()), elsewhere: Some((path, None)), ..capture }));
+        }
         let method = match modules {
             _ if user_keeps_files(invocation, arguments) => Method::None,
             None => Method::None,
-            Some(modules) if !has_thin || modules.contains(&(Module::Full, Linkage::Always)) => Method::ObjectPath,
-            Some(_) => Method::Cache,
+            Some(modules) if has_thin && !modules.contains(&(Module::Full, Linkage::Always)) => Method::Cache,
+            Some(_) if can_keep_objects(host, arguments, inputs, has_thin) => Method::ObjectPath,
+            Some(_) => Method::None,
         };
-        let mut capture = LlvmCapture {
-            method,
-            folder: scratch.new_folder()?,
-            users_cache: None,
-            may_prune: false,
-            reads_fat_objects,
-        };
-        if has_thin {
+        let mut capture = LlvmCapture::new(method, reads_fat_objects, scratch)?;
+        if method == Method::ObjectPath && matches!(host, Host::WindowsLld { .. }) {
+            let path = host::saved_beside(&arguments.output());
+            capture.elsewhere = Some((path.clone(), Some(RemoveOnDrop::new(path))));
+        }
+        if has_thin && !(host == Host::Apple && method == Method::ObjectPath) {
             capture.users_cache = users_cache(arguments);
             capture.may_prune = (method == Method::Cache || capture.users_cache.is_some())
                 && (arguments.has(&["thinlto-cache-policy"]) || arguments.has_plugin_option(&["cache-policy="]));
         }
-        if method != Method::Cache || capture.users_cache.is_none() {
-            added.last.extend(flag(host, method, &capture.folder));
-        }
+        capture.add_flags(host, added);
         Ok(Some(capture))
     }
 
@@ -205,7 +219,7 @@ impl LlvmCapture {
         added: &mut AddedFlags,
         scratch: &Scratch,
     ) -> Result<Option<LlvmCapture>> {
-        let host = match host(invocation, arguments) {
+        let host = match Host::of(invocation, arguments) {
             Some(host) => host,
             // Bitcode was linked, so the wrapper loads the plugin.
             None if inputs.bitcode.iter().any(|file| file.linkage == Linkage::Always) => Host::Plugin,
@@ -219,19 +233,41 @@ impl LlvmCapture {
             host == Host::Plugin || arguments.has(&["fat-lto-objects"]) || invocation.identity.is_wrapper;
         // Among thin modules, `obj-path` adds an empty object, which on RISC-V has an ABI that lld then refuses.
         let mut method = Method::ObjectPath;
-        if !has_cache_failed
+        let is_windows = matches!(host, Host::WindowsLld { .. });
+        if (!has_cache_failed || is_windows)
             && !is_forced_full(arguments)
             && modules(inputs, reads_fat_objects).is_some_and(|modules| are_all_cached(&modules))
         {
             method = Method::Cache;
         }
-        let folder = scratch.new_folder()?;
-        added.last.extend(flag(host, method, &folder));
-        Ok(Some(LlvmCapture { method, folder, users_cache: None, may_prune: false, reads_fat_objects }))
+        let mut capture = LlvmCapture::new(method, reads_fat_objects, scratch)?;
+        capture.is_scattered = method == Method::ObjectPath && is_windows;
+        capture.add_flags(host, added);
+        // It saves the objects of like-named thin modules under one name, but its cache keeps them apart.
+        if capture.is_scattered {
+            added.last.extend(host.cache_in(&capture.folder));
+        }
+        Ok(Some(capture))
+    }
+
+    /// For a linker that saves its objects beside the bitcode: other paths to that, which lie in our scratch folder.
+    pub fn substitutes(&self, inputs: &Inputs, scratch: &Scratch) -> Result<Substitutes> {
+        let mut substitutes = Substitutes::default();
+        let mut seen = HashSet::default();
+        for file in inputs.bitcode.iter().filter(|file| self.is_scattered && seen.insert(file.container)) {
+            substitutes.add_link(file.container, &file.path, file.path.file_name().unwrap_or_default(), scratch)?;
+        }
+        Ok(substitutes)
     }
 
     pub fn generated(&self) -> Vec<(PathBuf, Linkage)> {
+        if self.is_scattered {
+            host::gather_saved_objects(&self.folder);
+        }
         let mut objects = files_in(&self.folder, Linkage::Always);
+        objects.extend(
+            self.elsewhere.iter().filter(|(path, _)| path.is_file()).map(|(path, _)| (path.clone(), Linkage::Always)),
+        );
         if let Some(cache) = &self.users_cache {
             objects.extend(files_in(cache, Linkage::IfNeeded));
         }
@@ -255,6 +291,11 @@ impl LlvmCapture {
         match self.method {
             _ if self.may_prune => false,
             Method::None => false,
+            Method::ObjectPath
+                if self.is_scattered && modules.iter().any(|(module, _)| *module == Module::Thin { hashed: false }) =>
+            {
+                false
+            }
             Method::ObjectPath => generated > 0 || certain == 0,
             // An option that we did not see can have thin modules compiled as one, and no cache holds that.
             Method::Cache => generated >= certain && are_all_cached(&modules),

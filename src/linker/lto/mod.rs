@@ -4,6 +4,7 @@
 
 mod capture;
 mod gcc;
+mod host;
 mod llvm;
 
 pub use self::capture::{Capture, Catch};

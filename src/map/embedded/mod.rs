@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::Xxh3;
 pub use self::plain::without_names;
 use super::{binary, compact};
 use crate::format::{FileOffset, Image};
-pub use crate::format::{Room, TABLE_SECTION as SECTION, reservation};
+pub use crate::format::{Room, reservation};
 
 /// What the table holds, and in which layout.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -110,7 +110,7 @@ fn choose_anchors(fixed_runs: impl Iterator<Item = Range<usize>>) -> Vec<Range<u
 
 /// Each anchor's position in the list, with the section and offset at which it occurs.
 fn occurrences_in(finder: &AnchorFinder, object: ObjectIndex, input: &Input) -> Option<Vec<(usize, SectionId, u64)>> {
-    let file = Binary::parse_headers(input.data).ok()?;
+    let file = Binary::parse_sections(input.data).ok()?;
     let mut found = Vec::new();
     for (section, header) in file.sections() {
         if !header.is_code() || !header.has_bytes() {

@@ -46,7 +46,7 @@ pub(super) fn absent(
 
     // A twin that is not placed leaves its bytes unclaimed, which fails the third test.
     let hideable: Vec<SectionId> =
-        open.iter().copied().filter(|id| may_hide_behind_a_twin(link, placement, *id)).collect();
+        open.iter().copied().filter(|id| may_hide_behind_a_twin(link, placement, names, *id)).collect();
     let hidden = find_twins(link, &hideable, placement.placed().collect(), false)?.fitting;
     open.retain(|id| !hidden.contains(id));
 
@@ -64,9 +64,9 @@ pub(super) fn absent(
 
 /// Whether a placed twin could stand for this section. Some linkers drop the symbol of a function that they fold, and
 /// without symbols or rows, a name that was set to another can make us take one twin for the other.
-fn may_hide_behind_a_twin(link: &Link, placement: &Placement, id: SectionId) -> bool {
+fn may_hide_behind_a_twin(link: &Link, placement: &Placement, names: &OutputNames, id: SectionId) -> bool {
     let may_be_mistaken = !link.guarantees.all_symbols && !link.guarantees.names_as_defined && link.rows().is_none();
-    !placement.has_lost(link.index, id) && (link.may_be_folded(id) || may_be_mistaken)
+    !placement.has_lost(link.index, id) && (names.may_be_folded_unseen(id) || may_be_mistaken)
 }
 
 fn whose_bytes_are_missing(
@@ -87,7 +87,7 @@ fn whose_bytes_are_missing(
             if is_named || placement.has_whole_map && !placement.is_linked(id.object) {
                 absent.push(id);
             }
-        } else if !section.header.is_code() && is_named && !link.may_be_folded(id) {
+        } else if !section.header.is_code() && is_named && !names.may_be_folded_unseen(id) {
             // A few bytes of data occur everywhere, so a search would never end in a proof.
             absent.push(id);
         } else {
@@ -125,7 +125,9 @@ impl<'l> Unclaimed<'l> {
         };
         // Where the choice among twins was arbitrary, the true owner may be a marked section.
         let is_certain = |location: &Location| !location.one_of_twins;
-        let has_sound_map = link.rows().is_some_and(|map| map.lists_all_placed(placement));
+        let has_sound_map = link.rows().is_some_and(|map| {
+            map.lists_all_placed(link.index, placement) && sought.iter().all(|id| map.would_list(link.index, *id))
+        });
         let mut code = Vec::new();
         if has_sound_map {
             // A tiny function looks like padding or a thunk. With a row for each section, those are known for sure.

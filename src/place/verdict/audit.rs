@@ -78,6 +78,10 @@ fn judge_overlap(link: &Link, sections: &[(SectionId, &Location)], audit: &mut A
         return;
     }
     audit.folded.extend(folded);
+    // Such a map does not say which one was kept.
+    if map.is_some_and(|map| map.is_by_symbol) {
+        audit.folded.extend(survivor);
+    }
     if map.is_some() {
         return;
     }

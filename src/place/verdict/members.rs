@@ -21,7 +21,7 @@ pub(super) fn settle(link: &Link, names: &OutputNames, placement: &mut Placement
     }
     for &id in &link.goal.marked {
         let has_no_address = matches!(placement.fate(id), Fate::Refused(refusal) if refusal.is_inherent());
-        if has_no_address && !placement.is_linked(id.object) && names.lacks_a_name_of(id) {
+        if has_no_address && !placement.is_linked(id.object) && (names.lacks_a_name_of(id) || names.map_lacks(id)) {
             placement.discard(id);
         }
     }

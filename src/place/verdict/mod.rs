@@ -29,10 +29,10 @@ pub(super) fn judge(link: &Link, scope: &Scope, solution: Solution) -> Result<Pl
     if !audit.refused.is_empty() && link.index.is_whole() {
         placement.gaps = gaps::with_newly_unclaimed(link.image, &placement);
     }
-    placement.has_whole_map = link.rows().is_some_and(|map| map.lists_all_placed(&placement))
+    placement.has_whole_map = link.rows().is_some_and(|map| map.lists_all_placed(link.index, &placement))
         && placement.gaps.iter().all(|gap| gap.kind != GapKind::Unknown);
 
-    let names = OutputNames::new(link);
+    let names = OutputNames::new(link, &placement);
     for id in absence::absent(link, &placement, &names, &possibly_present, &searched)? {
         placement.discard(id);
     }

@@ -7,28 +7,43 @@ use foldhash::HashSet;
 use crate::format::{Binding, SymbolKind};
 use crate::inputs::{NameId, SectionId};
 use crate::place::link::Link;
-use crate::place::linker_map::MOST_RIVALS;
+use crate::place::linker_map::{MOST_RIVALS, ResolvedMap};
+use crate::place::placement::Placement;
 
 pub(super) struct OutputNames<'l> {
     link: &'l Link<'l>,
+    /// The linker's map, if it lists symbols and has lost none that we can check.
+    sound_map: Option<&'l ResolvedMap<'l>>,
     /// Read on first use, since a link whose marks are all placed has no need of them.
     defined: OnceLock<HashSet<NameId>>,
 }
 
 impl<'l> OutputNames<'l> {
-    pub fn new(link: &'l Link<'l>) -> OutputNames<'l> {
-        OutputNames { link, defined: OnceLock::new() }
+    pub fn new(link: &'l Link<'l>, placement: &Placement) -> OutputNames<'l> {
+        let sound_map = link.rows().filter(|map| map.is_by_symbol && map.lists_all_placed(link.index, placement));
+        OutputNames { link, sound_map, defined: OnceLock::new() }
+    }
+
+    /// Whether the linker's map would have a symbol for the section even if it was folded, and has none.
+    pub fn map_lacks(&self, id: SectionId) -> bool {
+        self.sound_map.is_some_and(|map| map.would_list(self.link.index, id) && !map.is_listed(id))
+    }
+
+    /// Whether the section could be in the output as its twin, with no symbol of its own.
+    pub fn may_be_folded_unseen(&self, id: SectionId) -> bool {
+        self.link.may_be_folded(id) && !self.map_lacks(id)
     }
 
     /// Whether the output would have a symbol for the section, and that symbol would have been offered as a slot.
     pub fn would_show(&self, id: SectionId) -> bool {
         let link = self.link;
-        link.guarantees.all_symbols
-            && link.index.names_in(id).any(|(name, symbol)| {
-                let is_passed_over =
-                    symbol.binding == Binding::Local && link.index.definitions(name).len() > MOST_RIVALS;
-                !link.is_assigned(name) && !is_passed_over
-            })
+        self.map_lacks(id)
+            || link.guarantees.all_symbols
+                && link.index.names_in(id).any(|(name, symbol)| {
+                    let is_passed_over =
+                        symbol.binding == Binding::Local && link.index.definitions(name).len() > MOST_RIVALS;
+                    !link.is_assigned(name) && !is_passed_over
+                })
     }
 
     /// Whether the output has no symbol at all of a name that this section would have brought with it.

@@ -17,7 +17,7 @@ use std::path::{Component, Path, PathBuf};
 use foldhash::{HashMap, HashSet};
 
 use crate::format::{FileId, Mapping, archive};
-use crate::inputs::InputFiles;
+use crate::inputs::{InputFiles, Inputs};
 use crate::linker::arguments::{Arguments, with_path};
 use crate::linker::dialect::InputList;
 use crate::linker::identity::Family;
@@ -65,7 +65,7 @@ impl DependencyFile {
 }
 
 impl InputList for DependencyFile {
-    fn read(self: Box<Self>, invocation: &Invocation, files: &InputFiles) -> Option<Vec<PathBuf>> {
+    fn read(self: Box<Self>, invocation: &Invocation, _known: &Inputs, files: &InputFiles) -> Option<Vec<PathBuf>> {
         let text = match *self {
             DependencyFile::Users { path, before_the_link } => {
                 if !path.is_file() || FileStamp::of(&path) == before_the_link {

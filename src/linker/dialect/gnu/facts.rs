@@ -29,6 +29,7 @@ pub(super) fn of(arguments: &Arguments, identity: &Identity, inputs: &Inputs) ->
         has_hidden_options: identity.is_wrapper || identity.family == Family::Unknown,
         is_order_confirmed: inputs.is_order_confirmed,
         lists_globals_by_object: identity.family == Family::Mold,
+        may_prefer_later: false,
         has_unknown_inputs: false,
     }
 }

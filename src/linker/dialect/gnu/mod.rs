@@ -15,10 +15,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use self::dependency_file::DependencyFile;
-use super::{Dialect, InputList, PrivatePlan, Tell};
+use super::{Dialect, InputList, PrivatePlan, Style, Tell};
 use crate::format::Image;
 use crate::inputs::{InputFiles, Inputs};
-use crate::linker::arguments::{Arguments, with_path};
+use crate::linker::arguments::{Arguments, Item, with_path};
 use crate::linker::identity::Family;
 use crate::linker::invocation::{AddedFlags, Invocation};
 use crate::linker::option_names::OptionNames;
@@ -27,7 +27,17 @@ use crate::place::{Facts, LinkerMap};
 
 pub struct Gnu;
 
+impl Gnu {
+    pub(super) fn is_side_output(item: &Item) -> bool {
+        private::is_side_output(item)
+    }
+}
+
 impl Dialect for Gnu {
+    fn style(&self) -> Style {
+        Style::Gnu
+    }
+
     fn parse(&self, words: Vec<OsString>, names: &OptionNames) -> Arguments {
         options::parse(words, names)
     }

@@ -20,6 +20,10 @@ const TAKE_A_VALUE: &[&str] = &[
     "script", "section-ordering-file", "section-start", "soname", "sort-section", "symbol-ordering-file", "sysroot",
     "thinlto-cache-dir", "thinlto-cache-policy", "trace-symbol", "undefined", "undefined-glob", "unresolved-symbols",
     "version-script", "why-extract", "wrap",
+    // These are for Windows.
+    "base-file", "delayload", "exclude-symbols", "file-alignment", "heap", "major-image-version", "major-os-version",
+    "major-subsystem-version", "minor-image-version", "minor-os-version", "minor-subsystem-version", "output-def", "pdb",
+    "section-alignment", "stack", "subsystem",
 ];
 
 /// One-letter options with a value, each with the name that it goes by here.

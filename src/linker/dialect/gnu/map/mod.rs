@@ -25,12 +25,12 @@ pub(super) fn read<'m>(text: &'m [u8], fold_log: Option<&'m [u8]>, image: &Image
 
 pub fn parse<'m>(text: &'m [u8], fold_log: Option<&'m [u8]>, find_output: FindOutput) -> LinkerMap<'m> {
     let rows = columns::rows(text, find_output).unwrap_or_else(|| gnu::rows(text, find_output));
-    LinkerMap { rows, folds: fold_log.map(folds::parse) }
+    LinkerMap { rows, folds: fold_log.map(folds::parse), is_by_symbol: false }
 }
 
 /// `layout` is what wild's `--write-layout` wrote.
 pub(super) fn read_wild_layout<'m>(layout: &'m [u8], image: &Image) -> LinkerMap<'m> {
-    LinkerMap { rows: wild::rows(layout, image), folds: None }
+    LinkerMap { rows: wild::rows(layout, image), ..LinkerMap::default() }
 }
 
 fn row(name: SectionName<'_>, output: SectionIndex, address: Address, size: u64) -> Row<'_> {

@@ -2,9 +2,9 @@
 
 use object::Endian;
 
-use crate::format::{Address, FileOffset, Image};
+use super::elf::TABLE_SECTION;
+use super::{Address, FileFormat, FileOffset, Image};
 
-pub const TABLE_SECTION: &str = "ldmark_table";
 /// The note through which another module finds the table. It holds the distance from its own contents.
 pub(super) const NOTE_OWNER: &[u8] = b"ldmark";
 pub(super) const NOTE_TYPE: u32 = 1;
@@ -19,9 +19,15 @@ pub struct Room {
 
 impl Room {
     pub fn find(image: &Image) -> Option<Room> {
-        let (_, section) =
-            image.file.sections_named(TABLE_SECTION.as_bytes()).find(|(_, section)| section.has_bytes())?;
-        Some(Room { address: section.address, offset: section.offset, size: section.size })
+        let (_, section) = image
+            .file
+            .sections_named(image.file.table_section().as_bytes())
+            .find(|(_, section)| section.has_bytes())?;
+        // A Mach-O linker makes the section for any reader that asks where it is.
+        if section.size == 0 && image.file.format() == FileFormat::MachO {
+            return None;
+        }
+        Some(Room { address: section.address, offset: section.offset, size: section.stored_size })
     }
 
     /// Finds room that a linker script merged into another section, by the symbols that readers use.

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use object::elf;
 
-use super::room::{Room, TABLE_SECTION};
+use super::room::Room;
 use crate::format::{Address, Binary, FileOffset, Image, Section};
 
 impl<'a> Image<'a> {
@@ -23,7 +23,7 @@ impl<'a> Image<'a> {
         let mut ranges = Vec::new();
         for section in self.data_sections().filter(|section| section.has_bytes()) {
             let Some(stored_at) = self.load_address(section.offset) else { continue };
-            if self.file.section_name(section) == TABLE_SECTION.as_bytes() {
+            if self.file.section_name(section) == self.file.table_section().as_bytes() {
                 continue;
             }
             for part in parts_outside(section, &holes) {
@@ -66,7 +66,7 @@ impl<'a> Image<'a> {
 
     /// Whether the link also wrote a debug file, which has the same build ID.
     pub fn names_a_debug_file(&self) -> bool {
-        self.file.sections_named(b".gnu_debuglink").next().is_some()
+        self.debug_file().is_some() || self.file.sections_named(b".gnu_debuglink").next().is_some()
     }
 
     fn data_sections(&self) -> impl Iterator<Item = &Section> {
@@ -86,14 +86,14 @@ impl<'a> Image<'a> {
 
 /// The offsets in a section that none of the `holes` covers. Each hole is a file offset and a size, and they are sorted.
 fn parts_outside(section: &Section, holes: &[(FileOffset, u64)]) -> Vec<Range<u64>> {
-    let in_section = |offset: u64| offset.saturating_sub(section.offset.0).min(section.size);
+    let in_section = |offset: u64| offset.saturating_sub(section.offset.0).min(section.stored_size);
     let mut parts = Vec::new();
     let mut start = 0;
     for (offset, size) in holes {
         parts.push(start..in_section(offset.0));
         start = start.max(in_section(offset.0.saturating_add(*size)));
     }
-    parts.push(start..section.size);
+    parts.push(start..section.stored_size);
     parts.retain(|part| !part.is_empty());
     parts
 }
