@@ -1,6 +1,6 @@
 /* ldmark.h: mark instructions, and read their final addresses at run time.
  *
- * For C99, C++11 and preprocessed assembly, with gcc or clang, on ELF. `ldmark header` prints it as one file.
+ * For C99, C++11 and preprocessed assembly, with gcc or clang, for ELF, Windows and macOS. `ldmark header` prints it as one file.
  * A marked program builds and runs without ldmark: marks add no bytes to it, and its table reads as empty.
  * Define LDMARK_MARKS_ONLY to get only the marking macros, with no functions and no other header.
  * Names that end in an underscore are private.

@@ -18,24 +18,66 @@
 #define LDMARK_QUOTE_(...) #__VA_ARGS__
 #define LDMARK_STRING_(...) LDMARK_QUOTE_(__VA_ARGS__)
 
+/* What separates two statements on a line. For Apple's ARM processors, a semicolon starts a comment. */
+#if defined(__APPLE__) && defined(__aarch64__)
+#define LDMARK_THEN_ %%
+#else
+#define LDMARK_THEN_ ;
+#endif
+
+/* The directives that enter the records' section, and return from it. */
+#if (defined(__APPLE__) || defined(_WIN32) || defined(__CYGWIN__)) && !defined(__x86_64__) && !defined(__aarch64__)
+#define LDMARK_ENTER_ .error "ldmark: for Windows and macOS, marks need x86-64 or ARM64"
+#define LDMARK_LEAVE_
+#elif defined(__APPLE__)
+#define LDMARK_ENTER_ .pushsection __DWARF,__ldmark,regular,debug
+#define LDMARK_LEAVE_ .popsection
+#elif !defined(_WIN32) && !defined(__CYGWIN__)
+#define LDMARK_ENTER_ .pushsection .ldmark,"e?","progbits"
+#define LDMARK_LEAVE_ .popsection
+#elif defined(__clang__) && __clang_major__ >= 17
+#define LDMARK_ENTER_ .pushsection .ldmark,"yn"
+#define LDMARK_LEAVE_ .popsection
+#elif defined(__clang__)
+#define LDMARK_ENTER_ .error "ldmark: for Windows, marks need clang 17 or later"
+#define LDMARK_LEAVE_
+#elif defined(__SEH__) && !defined(__ASSEMBLER__)
+/* GNU as has no stack of sections for Windows. It does know the section of the function whose unwind table it makes. */
+#define LDMARK_ENTER_ .section .ldmark,"yn"
+#define LDMARK_LEAVE_ .seh_code
+#elif defined(__ASSEMBLER__)
+#define LDMARK_ENTER_ .error "ldmark: for Windows, marks in an assembly file need clang; or use a label"
+#define LDMARK_LEAVE_
+#else
+#define LDMARK_ENTER_ .error "ldmark: for Windows, marks need gcc's unwind tables; drop -fno-asynchronous-unwind-tables"
+#define LDMARK_LEAVE_
+#endif
+
+#if defined(__APPLE__)
+#define LDMARK_ROOM_(size)                                                                         \
+    .pushsection __TEXT,__ldmark_table,regular,no_dead_strip LDMARK_THEN_ .balign 8 LDMARK_THEN_   \
+    .zero size LDMARK_THEN_ .popsection
+#elif defined(_WIN32) || defined(__CYGWIN__)
+/* GNU ld collects what nothing refers to. It keeps .jcr, which was for Java and which nothing reads any more. */
+#define LDMARK_ROOM_(size)                                                                         \
+    .pushsection .ldmtab,"dr"; .balign 8; 9902: .zero size; .section .jcr,"dw"; .balign 8; .quad 9902b; .popsection
+#elif LDMARK_HAS_LOADER_
 /* The note leads other modules to the table. Firmware has none, since a stray section can upset its linker script. */
-#if LDMARK_HAS_LOADER_
-#define LDMARK_LOCATOR_                                                                            \
+#define LDMARK_ROOM_(size)                                                                         \
+    .pushsection ldmark_table,"aR","progbits"; .balign 8; .zero size; .popsection;                 \
     .pushsection .note.ldmark,"a","note"; .balign 4; .long 7, 4, 1; .asciz "ldmark"; .balign 4;    \
     .hidden __start_ldmark_table; .long __start_ldmark_table - .; .popsection
 #else
-#define LDMARK_LOCATOR_
+#define LDMARK_ROOM_(size) .pushsection ldmark_table,"aR","progbits"; .balign 8; .zero size; .popsection
 #endif
-#define LDMARK_ROOM_(size)                                                                         \
-    .pushsection ldmark_table,"aR","progbits"; .balign 8; .zero size; .popsection; LDMARK_LOCATOR_
 
 #ifdef __ASSEMBLER__
 
 #define LDMARK_RECORD_(kind, flags, value, name, note)                                             \
-    9901: .pushsection .ldmark,"e?","progbits"; .balign 8;                                         \
-    .byte 1, kind, flags, 0; .long 0, (value) & 0xffffffff, ((value) >> 32) & 0xffffffff;          \
-    .dc.a 9901b; .balign 8; .long __LINE__;                                                        \
-    .asciz LDMARK_STRING_(name), LDMARK_STRING_(note), LDMARK_STRING_(__FILE__), ""; .popsection
+    9901: LDMARK_ENTER_ LDMARK_THEN_ .balign 8 LDMARK_THEN_ .byte 1, kind, flags, 0 LDMARK_THEN_   \
+    .long 0, (value) & 0xffffffff, ((value) >> 32) & 0xffffffff LDMARK_THEN_                       \
+    .dc.a 9901b LDMARK_THEN_ .balign 8 LDMARK_THEN_ .long __LINE__ LDMARK_THEN_                    \
+    .asciz LDMARK_STRING_(name), LDMARK_STRING_(note), LDMARK_STRING_(__FILE__), "" LDMARK_THEN_ LDMARK_LEAVE_
 
 #define LDMARK(name) LDMARK_RECORD_(2, 1, 0, name, "")
 #define LDMARK_VALUE(name, value) LDMARK_RECORD_(2, 3, value, name, "")
@@ -46,8 +88,17 @@
 
 #else
 
+#if defined(_WIN32) || defined(__CYGWIN__)
+/* The same as variables, since GNU as could not return to the section that the compiler was in. */
+#define LDMARK_RESERVE(size) LDMARK_RESERVE_ON_LINE_(size, __LINE__)
+#define LDMARK_RESERVE_ON_LINE_(size, line) LDMARK_RESERVE_NAMED_(size, line)
+#define LDMARK_RESERVE_NAMED_(size, line)                                                          \
+    static const char ldmark_room##line##_[size] __attribute__((__section__(".ldmtab"), __aligned__(8), __used__)) = {0}; \
+    static const char *ldmark_keep##line##_ __attribute__((__section__(".jcr"), __used__)) = ldmark_room##line##_
+#else
 /* The assembler works out the size, so it may hold arithmetic but no `sizeof`. */
 #define LDMARK_RESERVE(size) __asm__(LDMARK_STRING_(LDMARK_ROOM_(size)))
+#endif
 
 /* Without `inline`, gcc counts a record's lines as instructions and stops inlining the function. Linux
  * redefines every spelling of the keyword but this one. */
@@ -62,9 +113,10 @@
 #define LDMARK_OPERAND_(operand) "\"\",\"\",\"\",\"" operand "\""
 
 #define LDMARK_RECORD_(kind, flags, id, value, strings)                                            \
-    "9901: .pushsection .ldmark,\"e?\",\"progbits\"\n.balign 8\n"                                  \
+    "9901: " LDMARK_STRING_(LDMARK_ENTER_) "\n.balign 8\n"                                         \
     ".byte 1," #kind "," flags ",0\n.long " LDMARK_STRING_(id) "," value "\n"                      \
-    ".dc.a 9901b\n.balign 8\n.long " LDMARK_STRING_(__LINE__) "\n.asciz " strings "\n.popsection\n"
+    ".dc.a 9901b\n.balign 8\n.long " LDMARK_STRING_(__LINE__) "\n.asciz " strings "\n"              \
+    LDMARK_STRING_(LDMARK_LEAVE_) "\n"
 
 /* Under -masm=intel clang drops every `$`, even from a string. Then this one vanishes too, and the error fires. */
 #if defined(__clang__) && (defined(__x86_64__) || defined(__i386__))

@@ -56,14 +56,47 @@ static inline const struct ldmark_table *ldmark_trust_(const void *bytes, size_t
     return LDMARK_CAST_(const struct ldmark_table *, bytes);
 }
 
+#if defined(_WIN32) || defined(__CYGWIN__)
+
+/* Linkers for Windows make no symbols for a section's ends, but the module's headers are loaded with it. */
+extern const unsigned char ldmark_module_[] __asm__("__ImageBase");
+
+static inline const void *ldmark_own_room_(size_t *size) {
+    const unsigned char *header = ldmark_module_ + ldmark_u32_(ldmark_module_, 60);
+    const unsigned char *section = header + 24 + (ldmark_u32_(header, 20) & 0xffff);
+    uint32_t count;
+    for (count = ldmark_u32_(header, 4) >> 16; count > 0; count--, section += 40) {
+        if (ldmark_u64_(section, 0) != 0x006261746d646c2eull) continue; /* ".ldmtab" */
+        *size = ldmark_u32_(section, 8);
+        return ldmark_module_ + ldmark_u32_(section, 12);
+    }
+    *size = 0;
+    return LDMARK_NULL_;
+}
+
+#else
+
+#ifdef __APPLE__
+extern const char __start_ldmark_table[] __asm__("section$start$__TEXT$__ldmark_table") __attribute__((__visibility__("hidden")));
+extern const char __stop_ldmark_table[] __asm__("section$end$__TEXT$__ldmark_table") __attribute__((__visibility__("hidden")));
+#else
 /* With no section these are null, or, from gold, equal. */
 extern const char __start_ldmark_table[] __attribute__((__weak__, __visibility__("hidden")));
 extern const char __stop_ldmark_table[] __attribute__((__weak__, __visibility__("hidden")));
+#endif
+
+static inline const void *ldmark_own_room_(size_t *size) {
+    *size = LDMARK_BITS_(uintptr_t, __stop_ldmark_table) - LDMARK_BITS_(uintptr_t, __start_ldmark_table);
+    return __start_ldmark_table;
+}
+
+#endif
 
 /* The table of the program or shared library that holds the caller. */
 static inline const struct ldmark_table *ldmark_own_table(void) {
-    size_t size = LDMARK_BITS_(uintptr_t, __stop_ldmark_table) - LDMARK_BITS_(uintptr_t, __start_ldmark_table);
-    return ldmark_trust_(__start_ldmark_table, size);
+    size_t size;
+    const void *room = ldmark_own_room_(&size);
+    return ldmark_trust_(room, size);
 }
 
 /* A bit of enum ldmark_kind for each table present. It tells "no" from "no table". */

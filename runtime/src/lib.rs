@@ -9,6 +9,7 @@ mod marks;
 mod packed;
 mod records;
 mod returns;
+mod sections;
 mod table;
 #[doc(hidden)]
 pub mod text;

@@ -85,10 +85,7 @@ macro_rules! marked_asm {
 #[macro_export]
 macro_rules! reserve {
     ($size:expr) => {
-        ::core::arch::global_asm!(
-            ".pushsection ldmark_table,\"aR\",\"progbits\"\n.balign 8\n.zero {}\n.popsection",
-            const $size,
-        );
+        ::core::arch::global_asm!($crate::__room!(), const $size);
         // The note leads other modules to the table. Firmware has none: a stray section can upset its linker script.
         #[cfg(target_os = "linux")]
         ::core::arch::global_asm!(
@@ -139,7 +136,7 @@ macro_rules! __raw_asm {
 macro_rules! __record {
     ($kind:literal, $flags:literal, $numbers:literal, $name:literal, $note:literal, $operand:literal) => {
         concat!(
-            "9901: .pushsection .ldmark,\"e?\",\"progbits\"\n.balign 8\n",
+            "9901: .pushsection ", $crate::__records_section!(), "\n.balign 8\n",
             ".byte 1, ", $kind, ", ", $flags, ", 0\n.long ", $numbers, "\n",
             ".dc.a 9901b\n.balign 8\n.long ", line!(), "\n",
             ".asciz ", stringify!($name), ", ", stringify!($note), ", \"", file!(), "\", \"", $operand, "\"\n",

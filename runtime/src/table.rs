@@ -30,31 +30,10 @@ pub struct Table<'a> {
 
 impl Table<'static> {
     /// The table of the module that this crate is linked into. Empty if ldmark did not write one.
-    // Never inlined, so that the directives and the references stay in one object file.
-    #[inline(never)]
     pub fn own() -> Self {
-        extern "C" {
-            static __start_ldmark_table: [u8; 0];
-            static __stop_ldmark_table: [u8; 0];
-        }
-        // SAFETY: these are only directives. Stable Rust has no other way to declare a weak symbol.
-        unsafe {
-            core::arch::asm!(
-                ".weak __start_ldmark_table, __stop_ldmark_table",
-                ".hidden __start_ldmark_table, __stop_ldmark_table",
-                options(nomem, nostack, preserves_flags),
-            );
-        }
-        // The compiler takes two statics to be distinct and not null. With no section they are neither.
-        let [start, stop] = core::hint::black_box([&raw const __start_ldmark_table, &raw const __stop_ldmark_table]);
-        match stop as usize - start as usize {
-            0 => Table::default(),
-            size => {
-                // SAFETY: the linker put these symbols around a read-only section of this module.
-                let map = unsafe { EncodedMap::in_place(core::slice::from_raw_parts(start.cast(), size)) };
-                Table { map: map.unwrap_or_default() }
-            }
-        }
+        // SAFETY: the bytes are where the program has them.
+        let map = unsafe { EncodedMap::in_place(crate::sections::own_room()) };
+        Table { map: map.unwrap_or_default() }
     }
 }
 
