@@ -6,6 +6,7 @@
 mod growth;
 mod llvm;
 mod measure;
+mod other_systems;
 mod profile;
 mod scaling;
 mod shuffle;
@@ -32,7 +33,7 @@ fn main() {
     let is_wanted = |row: &&Row| filters.is_empty() || filters.iter().any(|filter| row.name.contains(*filter));
 
     println!("Heap and resident memory are the peaks of ldmark's own processes, sampled in a run that is not timed.");
-    for row in [small::ROWS, scaling::ROWS, growth::ROWS, profile::ROWS, shuffle::ROWS, llvm::ROWS]
+    for row in [small::ROWS, scaling::ROWS, growth::ROWS, profile::ROWS, shuffle::ROWS, other_systems::ROWS, llvm::ROWS]
         .into_iter()
         .flatten()
         .filter(is_wanted)

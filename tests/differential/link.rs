@@ -2,20 +2,20 @@
 
 use fastrand::Rng;
 
+use crate::attempt::Attempt;
 use crate::build::{Build, LtoFlavour, object};
 use crate::program::{Program, pick};
 use crate::support::{Compiler, Cpu, Linker, Scratch, Toolchain};
 
 pub struct Link {
-    pub tools: Toolchain,
+    tools: Toolchain,
     /// For the compiler driver.
     arguments: Vec<String>,
     wrapper: Option<Wrapper>,
     /// The text of `assign.ld`.
     script: Option<String>,
-    pub is_stripped: bool,
-    /// Units whose machine code the linker is sure to read, so that each of their marks must be listed.
-    pub certain_units: Vec<usize>,
+    is_stripped: bool,
+    certain_units: Vec<usize>,
 }
 
 /// A script that stands where the linker is expected.
@@ -87,12 +87,25 @@ impl Link {
         Some("assign.ld".into())
     }
 
-    pub fn has_wrapper(&self) -> bool {
-        self.wrapper.is_some()
+    /// Writes the files that the link needs.
+    pub fn prepare(&self, dir: &Scratch, options: &str) -> Attempt {
+        let kind = match (&self.wrapper, self.is_stripped) {
+            (Some(_), _) => "behind a wrapper",
+            (None, true) => "stripped",
+            (None, false) => "with symbols",
+        };
+        Attempt {
+            cpu: self.tools.cpu,
+            linker: format!("{} {}", self.tools.cpu, self.tools.linker),
+            kind,
+            command: self.wrapped_command(dir, options),
+            plain_command: self.plain_command(),
+            output: "app",
+            certain_units: self.certain_units.clone(),
+        }
     }
 
-    /// Writes the files that the link needs, and returns the command that makes it through ldmark.
-    pub fn prepare(&self, dir: &Scratch, options: &str) -> String {
+    fn wrapped_command(&self, dir: &Scratch, options: &str) -> String {
         if let Some(script) = &self.script {
             dir.write("assign.ld", script);
         }
@@ -110,8 +123,7 @@ impl Link {
         format!("ldmark run {options} --linker=./wrapper -- {command} # the wrapper: {hidden_flags}; {damage}")
     }
 
-    /// The same link, without ldmark or the wrapper.
-    pub fn plain_command(&self) -> String {
+    fn plain_command(&self) -> String {
         let mut arguments = self.arguments.clone();
         if let Some(wrapper) = &self.wrapper {
             arguments.extend(wrapper.hidden_flags.iter().map(|flag| format!("-Wl,{flag}")));

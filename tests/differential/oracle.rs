@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::link::Link;
+use crate::attempt::Attempt;
 use crate::program::{Evidence, Program, Site};
 use crate::support::beacon::{self, Place};
+use crate::support::target::Code;
 use crate::support::{Cpu, Map, Scratch, map::Mark, objdump};
 
 /// What one record of the map is worth. A record that is missing is wrong too.
@@ -15,12 +16,14 @@ pub enum Verdict {
     Wrong(String),
 }
 
-pub fn judge(dir: &Scratch, program: &Program, link: &Link, output: &[u8], map: &Map) -> Vec<Verdict> {
-    let truth = locate_marks(&Output { dir, cpu: link.tools.cpu, bytes: output }, program);
+pub fn judge(dir: &Scratch, program: &Program, attempt: &Attempt, map: &Map) -> Vec<Verdict> {
+    let bytes = &dir.read(attempt.output);
+    let code = (!bytes.starts_with(b"\x7fELF")).then(|| Code::read(dir, attempt.cpu));
+    let truth = locate_marks(&Output { dir, cpu: attempt.cpu, bytes, code }, program);
     let mut verdicts = Vec::new();
     for (name, places) in &truth {
         let records = map.marks_named(name);
-        let is_certain = |site: &Site| site.name.as_deref() == Some(name) && link.certain_units.contains(&site.unit);
+        let is_certain = |site: &Site| site.name.as_deref() == Some(name) && attempt.certain_units.contains(&site.unit);
         if records.is_empty() && (!places.is_empty() || program.sites.iter().any(is_certain)) {
             verdicts.push(Verdict::Wrong(format!("{name} is not listed; it is at {places:x?}")));
         }
@@ -66,11 +69,16 @@ struct Output<'a> {
     dir: &'a Scratch,
     cpu: Cpu,
     bytes: &'a [u8],
+    /// Present for Windows and macOS, where llvm-objdump is the judge.
+    code: Option<Code>,
 }
 
 impl Output<'_> {
     fn copies(&self, beacon: u32) -> BTreeSet<Place> {
-        beacon::find(self.bytes, self.cpu, beacon).into_iter().collect()
+        match &self.code {
+            Some(code) => code.find(beacon).into_iter().collect(),
+            None => beacon::find(self.bytes, self.cpu, beacon).into_iter().collect(),
+        }
     }
 
     fn locate(&self, site: &Site) -> BTreeSet<Place> {
@@ -91,6 +99,9 @@ impl Output<'_> {
 
     /// The target of the first call after `place`.
     fn next_callee(&self, place: Place) -> u64 {
+        if self.code.is_some() {
+            return Code::next_callee(self.dir, place);
+        }
         let listing = objdump::disassemble_at(self.dir, self.cpu, place, 64);
         let call = listing.iter().find(|instruction| instruction.is_call(self.cpu));
         call.and_then(objdump::Instruction::target).unwrap_or_else(|| panic!("no direct call in {listing:#x?}"))

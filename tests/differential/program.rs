@@ -4,6 +4,14 @@
 
 use fastrand::Rng;
 
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Format {
+    #[default]
+    Elf,
+    Pe,
+    MachO,
+}
+
 /// How the oracle can learn where a mark is.
 #[derive(Clone, Copy)]
 pub enum Evidence {
@@ -43,6 +51,7 @@ pub struct Program {
     pub entries: Vec<String>,
     pub exported_twins: Vec<ExportedTwin>,
     pub uses_lto: bool,
+    format: Format,
     beacons_used: u32,
     /// Most real programs have a few marks. The others here have a mark wherever one can go.
     pub has_few_marks: bool,
@@ -57,6 +66,7 @@ const SHARED_BEACONS: u32 = 16;
 const TWIN: u32 = 0;
 const COMDAT: u32 = 4;
 const WEAK: u32 = 8;
+const SAME_COMDAT: u32 = 9;
 /// Added to a site's beacon, this gives ones that the oracle never looks for.
 const BULK: u32 = 1000;
 
@@ -78,9 +88,9 @@ static __thread int slot;
 "#;
 
 impl Program {
-    pub fn generate(rng: &mut Rng) -> Self {
+    pub fn generate(rng: &mut Rng, format: Format) -> Self {
         let uses_lto = rng.u8(..5) == 0;
-        let mut program = Self { uses_lto, has_few_marks: rng.u8(..3) == 0, ..Self::default() };
+        let mut program = Self { uses_lto, format, has_few_marks: rng.u8(..3) == 0, ..Self::default() };
         program.sites_to_skip = rng.u32(..SPARSENESS);
         program.short_sites = if rng.bool() { rng.u32(..) | rng.u32(..) } else { 0 };
         let count = rng.usize(3..=6);
@@ -128,7 +138,7 @@ impl Program {
         let bulk = format!("BEACON({}); BEACON({});", beacon + BULK, beacon + 2 * BULK).repeat(repeats);
         self.sites_to_skip = self.sites_to_skip.checked_sub(1).unwrap_or(SPARSENESS);
         // All the copies of a shared beacon need their marks, or the oracle could not tell whose each is.
-        if self.sites_to_skip == 0 && beacon != WEAK {
+        if self.sites_to_skip == 0 && beacon != WEAK && beacon != SAME_COMDAT {
             return format!("{} {bulk}", self.marked_beacon(unit, name, beacon, evidence));
         }
         let evidence = if matches!(evidence, Evidence::Witness) { Evidence::Beacon } else { evidence };
@@ -186,7 +196,7 @@ impl Program {
         let name = format!("call_twin_{family}_{unit}");
         self.emit(unit, format!("static int twin_{family}(int) __asm__(\"twin_{family}\");"));
         // Link-time optimisation may send the caller through the global name, and the oracle after it.
-        if family == 0 && !self.uses_lto && rng.bool() {
+        if family == 0 && !self.uses_lto && self.format == Format::Elf && rng.bool() {
             let exported = format!("exported_twin_{unit}");
             // Without a second use, clang would rename the twin, and its caller would go through the global name.
             self.emit(unit, "static int twin_0(int) __attribute__((used));".into());
@@ -203,6 +213,15 @@ impl Program {
 
     fn add_comdat(&mut self, unit: usize, family: u32) -> String {
         let name = format!("comdat_{family}_{unit}");
+        // Only ELF's groups can bring a witness along. Elsewhere, the copies either share their mark or differ.
+        if self.format != Format::Elf {
+            let mark = match family {
+                0 => self.mark(unit, "comdat".into(), SAME_COMDAT, Evidence::Beacon),
+                _ => self.unique_mark(unit, "comdat"),
+            };
+            self.emit(unit, format!("template <class T> NOINLINE T shared_{family}(T x) {{ {mark} return x * 5; }}"));
+            return format!("shared_{family}");
+        }
         // Under LTO, mold can keep an object's group, witness and all, and still call the copy that LTO made.
         let mark = if self.uses_lto {
             self.unique_mark(unit, "comdat")

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use crate::link::Link;
+use crate::attempt::Attempt;
 
 #[derive(Default, Clone, Copy)]
 pub struct Tally {
@@ -24,18 +24,11 @@ enum Group {
 
 static TALLIES: Mutex<BTreeMap<Group, Tally>> = Mutex::new(BTreeMap::new());
 
-pub fn record(link: &Link, has_few_marks: bool, tally: Tally) {
-    let kind = if link.has_wrapper() {
-        "behind a wrapper"
-    } else if link.is_stripped {
-        "stripped"
-    } else {
-        "with symbols"
-    };
+pub fn record(attempt: &Attempt, has_few_marks: bool, tally: Tally) {
+    let Attempt { linker, kind, .. } = attempt;
     let marks = if has_few_marks { "few marks" } else { "many marks" };
-    let toolchain = format!("{} {}", link.tools.cpu, link.tools.linker);
     let mut tallies = TALLIES.lock().unwrap();
-    for group in [Group::Toolchain(toolchain), Group::Kind(format!("{marks}, {kind}")), Group::Total] {
+    for group in [Group::Toolchain(linker.clone()), Group::Kind(format!("{marks}, {kind}")), Group::Total] {
         let sum = tallies.entry(group).or_default();
         sum.links += tally.links;
         sum.second_links += tally.second_links;

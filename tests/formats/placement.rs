@@ -13,6 +13,7 @@ pub fn feed(bytes: &[u8]) {
     let Ok(image) = Image::parse(program) else { return };
     let inputs = [Input {
         name: b"a.o".into(),
+        path: std::path::Path::new("a.o").into(),
         data: object,
         file: FileId::of("/".as_ref()).unwrap(),
         member: None,

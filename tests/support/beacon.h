@@ -26,7 +26,12 @@
 /* A beacon that is unmarked, marked by a macro, and marked by a label. */
 #define BEACON(n) __asm__ volatile(BEACON_ASM(n) : : : BEACON_CLOBBERS)
 #define MARKED(name, n) __asm__ volatile(LDMARK_ASM(name) BEACON_ASM(n) : : : BEACON_CLOBBERS)
-#define LABELLED(name, n) __asm__ volatile(name ":\n" BEACON_ASM(n) : : : BEACON_CLOBBERS)
+#ifdef __APPLE__
+#define LABEL(name) ".alt_entry " name "\n" name ":\n" /* or the linker would take it for another function */
+#else
+#define LABEL(name) name ":\n"
+#endif
+#define LABELLED(name, n) __asm__ volatile(LABEL(name) BEACON_ASM(n) : : : BEACON_CLOBBERS)
 
 #define NOINLINE __attribute__((noinline))
 #define INLINE static inline __attribute__((always_inline))

@@ -21,6 +21,7 @@ pub mod same_names;
 mod scenario;
 pub mod schema;
 mod scratch;
+pub mod target;
 mod toolchain;
 pub mod trace;
 mod trial;
