@@ -149,6 +149,11 @@ pub trait Decoder: Sync {
     /// The comparison that decides whether the last instruction of `run` branches.
     fn range_check(&self, code: Code, run: &[Instruction]) -> Option<RangeCheck>;
 
+    /// Whether the instruction loads a literal of twice the usual [`Conventions::literal_size`].
+    fn loads_double_literal(&self, _code: Code) -> bool {
+        false
+    }
+
     /// Whether the instruction is one that data often decodes as, and that ordinary code does not use.
     fn is_unlikely(&self, _code: Code) -> bool {
         false

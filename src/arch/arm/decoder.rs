@@ -67,6 +67,10 @@ impl Decoder for ArmDecoder {
         idioms::range_check(code, run)
     }
 
+    fn loads_double_literal(&self, code: Code) -> bool {
+        idioms::loads_double_literal(code)
+    }
+
     /// What libgcc has for Thumb-1, which lacks `tbb`, and on old CPUs `blx` too.
     fn helper(&self, name: &[u8]) -> Option<Helper> {
         if let Some(register) = name.strip_prefix(b"_call_via_") {

@@ -11,6 +11,15 @@ use crate::arch::instruction::{Code, Flow, Instruction, InstructionSet};
 use crate::arch::text::Part;
 use crate::format::Address;
 
+/// `vldr` of a `d` register, and `ldrd`, from an address that counts from the PC.
+pub fn loads_double_literal(code: Code) -> bool {
+    let Some(word) = word_at(code.bytes, 0) else { return false };
+    match code.set {
+        A32 => word & 0x0f3f_0f00 == 0x0d1f_0b00 || word & 0x0f7f_00f0 == 0x014f_00d0,
+        THUMB => word.rotate_left(16) & 0xff3f_0f00 == 0xed1f_0b00 || word & 0xff7f == 0xe95f,
+    }
+}
+
 pub fn padding(bytes: &[u8]) -> usize {
     match (word_at(bytes, 0), half_at(bytes, 0)) {
         (Some(0xe320_f000 | 0xe1a0_0000 | 0x8000_f3af), _) => 4,

@@ -89,8 +89,19 @@ impl<'j> Judge<'j> {
         match instruction.flow {
             Flow::Jump => _ = self.pending.insert(operand.target, instruction.set),
             Flow::Call => self.reach(operand.target),
-            _ if self.decoder.effect(self.region.code.of(instruction)).loads => _ = self.loaded.insert(operand.target),
+            _ if self.decoder.effect(self.region.code.of(instruction)).loads => {
+                self.note_load(instruction, operand.target)
+            }
             _ => _ = self.taken.insert(operand.target),
+        }
+    }
+
+    fn note_load(&mut self, load: &Instruction, target: Address) {
+        self.loaded.insert(target);
+        if let Some(size) = self.decoder.conventions().literal_size
+            && self.decoder.loads_double_literal(self.region.code.of(load))
+        {
+            self.loaded.insert(target + size.into());
         }
     }
 

@@ -13,6 +13,15 @@ fn what_an_instruction_loads_is_data() {
 }
 
 #[test]
+fn both_words_of_a_double_literal_are_data() {
+    // vldr d0,[pc] and ldrd r0,r1,[pc], each before bx lr. The literal's second word reads as bx lr too.
+    for load in ["ed9f0b00", "e1cf00d0"] {
+        let program = Program::arm(&format!("f: {load} e12fff1e   .Lvalue: 3ff00000 e12fff1e   g: e12fff1e"));
+        assert_eq!((program.data(), program.block_starts()), (".Lvalue g".into(), "f g".into()));
+    }
+}
+
+#[test]
 fn a_table_among_the_code_is_data_and_its_targets_are_code() {
     let program = Program::x86(
         "f:      83 ff 01  77 rel8=.L1

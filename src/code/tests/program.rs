@@ -40,6 +40,10 @@ impl Program {
         Program::new(Architecture::Aarch64, listing)
     }
 
+    pub fn arm(listing: &str) -> Program {
+        Program::new(Architecture::Arm, listing)
+    }
+
     fn new(architecture: Architecture, listing: &str) -> Program {
         let assembly = Assembly::of(listing);
         let bytes = assembly.object(architecture);
