@@ -19,7 +19,7 @@ type FunctionFilter = fn(&Disassembly, &FunctionBounds) -> bool;
 pub struct Model<'a> {
     disassembly: Disassembly<'a>,
     pub(super) jumps: Jumps,
-    /// Where other regions jump into this one, sorted.
+    /// Where jumps from one function to another lead in this region, sorted.
     pub(super) entered: Vec<Address>,
 }
 
@@ -65,13 +65,17 @@ impl<'a> Model<'a> {
             })
             .unzip();
 
+        let mut entered = exits.concat();
+        entered.sort_unstable();
+        entered.dedup();
+        models.par_iter_mut().with_min_len(REGIONS_PER_TASK).for_each(|model| model.allow_for_side_entries(&entered));
+
         let mut shapes: Vec<TableShape> = models.iter().flat_map(Model::jump_tables).map(|table| table.shape).collect();
         shapes.sort_by_key(|shape| shape.address);
         for table in models.iter_mut().flat_map(|model| model.jumps.tables_mut()) {
             table.end_before(&shapes);
         }
 
-        let mut entered = exits.concat();
         for model in &models {
             let whole = model.region.code.range();
             entered.extend(model.jumps.all_targets().filter(|target| !whole.contains(target)));
@@ -96,9 +100,28 @@ impl<'a> Model<'a> {
     fn with_jumps(disassembly: Disassembly<'a>, is_traced: FunctionFilter) -> Model<'a> {
         let mut jumps = Jumps::default();
         for function in disassembly.functions.iter().filter(|function| is_traced(&disassembly, function)) {
-            jumps::find(&disassembly, function, &mut jumps);
+            jumps::find(&disassembly, function, &[], &mut jumps);
         }
         Model { disassembly, jumps, entered: Vec::new() }
+    }
+
+    /// A cold part may jump back in behind a range check, with an index that the check never saw. So the jumps are traced
+    /// again if a function that has a table or a label is entered from the side.
+    fn allow_for_side_entries(&mut self, entered: &[Address]) {
+        let mut side_entries = Vec::new();
+        for function in self.functions.iter().filter(|function| !function.range.is_empty()) {
+            let own = addresses_within(entered, &(function.range.start + 1..function.range.end));
+            if !own.is_empty() && self.jumps.targets_from(&function.range).next().is_some() {
+                side_entries.extend(own);
+            }
+        }
+        if side_entries.is_empty() {
+            return;
+        }
+        self.jumps = Jumps::default();
+        for function in &self.disassembly.functions {
+            jumps::find(&self.disassembly, function, &side_entries, &mut self.jumps);
+        }
     }
 
     /// Notes the tables that were taken for code, and the targets that were not. Returns whether any is new.
@@ -127,17 +150,18 @@ impl<'a> Model<'a> {
         findings.tables.len() + findings.targets.len() > known
     }
 
-    /// Where direct jumps lead out of the region.
+    /// Where direct jumps lead out of their functions.
     fn direct_exits(&self) -> Vec<Address> {
-        let whole = self.region.code.range();
         let mut exits = Vec::new();
-        for instruction in &self.instructions.notable {
-            if let (Flow::Jump, Some(target)) = (instruction.flow, instruction.target())
-                && !whole.contains(&target)
-            {
-                exits.push(target);
-                // The jump may go through a thunk.
-                exits.extend(self.destination(instruction).and_then(|destination| destination.address));
+        for function in &self.functions {
+            for instruction in self.instructions.notable_in(&function.range) {
+                if let (Flow::Jump, Some(target)) = (instruction.flow, instruction.target())
+                    && !function.range.contains(&target)
+                {
+                    exits.push(target);
+                    // The jump may go through a thunk.
+                    exits.extend(self.destination(instruction).and_then(|destination| destination.address));
+                }
             }
         }
         exits

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use crate::arch::{Code, Flow, Helper, Instruction, Register, Step, Sum};
 use crate::code::address_set::AddressSet;
 use crate::code::decode::Disassembly;
+use crate::code::sorted::addresses_within;
 use crate::code::sources::FunctionBounds;
 use crate::format::Address;
 
@@ -25,6 +26,8 @@ struct Fan {
 pub struct Walker<'w> {
     pub code: &'w Disassembly<'w>,
     pub function: &'w FunctionBounds<'w>,
+    /// Where other functions jump into this one, as its cold part does. Sorted.
+    side_entries: &'w [Address],
     /// Where the known jumps lead. Most walks need no more than that.
     targets: OnceCell<AddressSet>,
     /// The direct jumps, as (to, from), sorted.
@@ -39,12 +42,22 @@ impl<'w> Walker<'w> {
         Walker {
             code,
             function,
+            side_entries: &[],
             targets: OnceCell::new(),
             direct_edges: OnceCell::new(),
             fans: Vec::new(),
             fans_by_targets: HashMap::default(),
             fans_by_target: HashMap::default(),
         }
+    }
+
+    pub fn with_side_entries(code: &'w Disassembly<'w>, function: &'w FunctionBounds<'w>, all: &'w [Address]) -> Self {
+        Walker { side_entries: addresses_within(all, &function.range), ..Walker::new(code, function) }
+    }
+
+    /// Whether control can get to `address` from another function.
+    pub fn is_entry(&self, address: Address) -> bool {
+        address == self.function.range.start || self.side_entries.binary_search(&address).is_ok()
     }
 
     /// The fan that leads to exactly these addresses, which are sorted. A new one has no jumps yet.
@@ -104,7 +117,7 @@ impl<'w> Walker<'w> {
                 targets.insert(operand.target);
             }
         }
-        for target in self.fans_by_target.keys() {
+        for target in self.fans_by_target.keys().chain(self.side_entries) {
             targets.insert(*target);
         }
         targets

@@ -56,6 +56,54 @@ fn a_range_check_of_another_value_does_not_count() {
 }
 
 #[test]
+fn a_range_check_of_a_stack_slot_lasts_until_something_may_write_to_it() {
+    // cmpl $1,8(%rsp); ja out; ...; mov 8(%rsp),%eax
+    let with = |between: &str| switch_after(&format!("83 7c 24 08 01  77 rel8=.Lout  {between}  8b 44 24 08"));
+    // mov %esi,16(%rsp)
+    assert_eq!(with("89 74 24 10"), BOUNDED);
+    // lea 8(%rsp),%rdi; call change
+    assert_eq!(with("48 8d 7c 24 08  e8 rel32=change"), UNBOUNDED);
+    // addl $2,8(%rsp)
+    assert_eq!(with("83 44 24 08 02"), UNBOUNDED);
+    // lea 8(%rsp),%rdi; mov %esi,(%rdi)
+    assert_eq!(with("48 8d 7c 24 08  89 37"), UNBOUNDED);
+}
+
+#[test]
+fn a_callee_may_put_another_label_in_a_stack_slot() {
+    let program = Program::x86(
+        "f:      48 8d 05 rel32=.L0  50         # lea L0(%rip),%rax; push %rax
+                 48 89 e7  48 8d 35 rel32=.L1   # mov %rsp,%rdi; lea L1(%rip),%rsi
+                 e8 rel32=change
+                 48 8b 04 24                    # mov (%rsp),%rax
+        .Ljump:  ff e0
+        .L0:     ff c0
+        .L1:     5a c3",
+    );
+    assert_eq!(program.after(".Ljump"), ".L0 .L1");
+}
+
+#[test]
+fn a_cold_part_may_come_back_behind_the_range_check() {
+    let coming_back_to = |label: &str| {
+        let program = Program::x86(&format!(
+            "f:      83 f8 01  77 rel8=f.cold
+            .Ljump:  ff 24 c5 abs32=.Ltable
+            .L0:     ff c0
+            .L1:     ff c0
+            .L2:     ff c0
+            .L3:     c3
+            f.cold:  e8 rel32=choose  eb rel8={label}
+            .rodata
+            .Ltable: abs64=.L0 abs64=.L1 abs64=.L2 abs64=.L3"
+        ));
+        program.after(".Ljump")
+    };
+    assert_eq!(coming_back_to(".Ljump"), UNBOUNDED);
+    assert_eq!(coming_back_to(".L3"), BOUNDED);
+}
+
+#[test]
 fn a_mask_limits_a_table_of_distances() {
     let program = Program::x86(
         "f:      83 e7 01                 # and $1,%edi

@@ -124,7 +124,8 @@ fn has_orphan(walker: &Walker, labels: &[Address]) -> bool {
     for last in code.instructions.notable_in(range).iter().filter(|instruction| !instruction.falls_through()) {
         let mut at = last.end();
         while at < range.end
-            && !walker.is_jumped_to(at)
+            && walker.jumps_to(at).next().is_none()
+            && walker.fans_to(at).is_empty()
             && let Some(size) = code.instructions.size_at(at)
             && other_entries.iter().all(|entries| entries.binary_search(&at).is_err())
         {

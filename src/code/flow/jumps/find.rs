@@ -41,8 +41,8 @@ pub fn matter_to_calls(code: &Disassembly, function: &FunctionBounds) -> bool {
         || notable.iter().any(|one| one.flow == Flow::Next && one.operand.is_some_and(|it| whole.contains(&it.target)))
 }
 
-/// Appends the function's indirect jumps, in order.
-pub fn find(code: &Disassembly, function: &FunctionBounds, found: &mut Jumps) {
+/// Appends the function's indirect jumps, in order. Other functions jump to the `side_entries`, which are sorted.
+pub fn find(code: &Disassembly, function: &FunctionBounds, side_entries: &[Address], found: &mut Jumps) {
     let notable = code.instructions.notable_in(&function.range).iter();
     let jumps: Vec<Jump> = notable.filter(|one| one.flow == Flow::IndirectJump).map(Jump::new).collect();
     if jumps.is_empty() {
@@ -50,7 +50,7 @@ pub fn find(code: &Disassembly, function: &FunctionBounds, found: &mut Jumps) {
     }
     let mut worklist: Vec<usize> = (0..jumps.len()).collect();
     let mut search = Search {
-        walker: Walker::new(code, function),
+        walker: Walker::with_side_entries(code, function, side_entries),
         jumps,
         readings: vec![Reading::default()],
         by_clues: HashMap::default(),

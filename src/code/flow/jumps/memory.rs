@@ -2,8 +2,9 @@
 
 use super::table::{MOST_ENTRIES, TableShape, wrapped};
 use super::value::Value;
-use crate::arch::{Width, sign_extend};
+use crate::arch::{Instruction, Step, Sum, Width, sign_extend};
 use crate::code::decode::Disassembly;
+use crate::code::flow::walker::Walker;
 use crate::format::Address;
 
 /// Whether the value is a small constant that is no address, or an unchecked index plus such a constant.
@@ -20,6 +21,18 @@ pub fn is_small_number(code: &Disassembly, value: Value) -> bool {
 /// Whether there are several values, and one is an address in the file.
 pub fn has_address(code: &Disassembly, values: &[Value]) -> bool {
     values.len() > 1 && values.iter().any(|value| matches!(value, Value::Constant(constant) if code.source.memory(wrapped(code, *constant)).is_some()))
+}
+
+/// Whether the instruction may write to a stack slot in a way that its `steps` do not show. The slot's address may have
+/// been taken, so a callee may, and so may a store through any other register.
+pub fn may_change_unseen(walker: &Walker, instruction: &Instruction, steps: &[Step], slot: Sum) -> bool {
+    let is_to_frame = |step: &Step| match step {
+        Step::Store { address, .. } => address.base == slot.base && address.index.is_none(),
+        _ => false,
+    };
+    let code = walker.code;
+    instruction.is_call()
+        || !steps.iter().any(is_to_frame) && code.decoder.effect(code.region.code.of(instruction)).stores
 }
 
 /// What a load from a table gives.

@@ -16,6 +16,7 @@
 
 use std::ops::Range;
 
+use super::memory::may_change_unseen;
 use super::range_check::checked_index;
 use super::trace::{KnownTraces, Pending, Point, Purpose, Trace};
 use super::value::{Value, distinct};
@@ -127,6 +128,16 @@ impl<'t> Tracer<'t> {
             steps.clear();
             self.walker.steps(&instruction, &mut steps);
             steps.truncate(step.unwrap_or(steps.len()));
+            if let Holder::Memory(slot) = holder
+                && step.is_none()
+                && may_change_unseen(self.walker, &instruction, &steps, slot)
+            {
+                values.push(Value::Opaque);
+                // An earlier range check no longer limits an index. A table's address is still worth finding.
+                if purpose == Purpose::Index {
+                    continue;
+                }
+            }
             let earlier_holder = self.undo(holder, instruction, &steps, purpose, &mut values);
             let may_be_skipped = instruction.conditional && instruction.flow == Flow::Next && step.is_none();
             if let Some(earlier_holder) = earlier_holder {
@@ -185,7 +196,7 @@ impl<'t> Tracer<'t> {
         pending: &mut Pending,
         values: &mut Vec<Value>,
     ) {
-        if address == self.walker.function.range.start {
+        if self.walker.is_entry(address) {
             values.push(Value::Opaque);
         }
         let falling = self.walker.falling_into(address);
