@@ -16,7 +16,7 @@ mod room;
 mod tables;
 
 pub use binary::Binary;
-pub use coff::directives;
+pub use coff::{SECOND_NAME_PREFIX, directives};
 pub use elf::DynamicRelocations;
 #[cfg(feature = "programs")]
 pub use elf::GOT_SYMBOL;

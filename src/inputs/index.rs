@@ -8,7 +8,7 @@ use super::ids::{NameId, ObjectIndex, SectionId};
 use super::indexed_object::{IndexedObject, SECTION_PREFIX};
 use super::input::Input;
 use super::object::Object;
-use crate::format::{Binding, Group, Section, SectionIndex, Symbol, SymbolKind};
+use crate::format::{Binding, Group, SECOND_NAME_PREFIX, Section, SectionIndex, Symbol, SymbolKind};
 use crate::map::readable;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -246,5 +246,7 @@ impl<'a> Index<'a> {
 
 /// Whether finding this symbol in the output would say where its section is.
 pub fn is_evidence(object: &Object, symbol: &Symbol) -> bool {
-    object.is_real_name(symbol) || symbol.names_a_place() && object.file.symbol_name_starts_with(symbol, b"__ldmark_")
+    let starts_with = |prefix| object.file.symbol_name_starts_with(symbol, prefix);
+    object.is_real_name(symbol)
+        || symbol.names_a_place() && (starts_with(b"__ldmark_") || starts_with(SECOND_NAME_PREFIX))
 }

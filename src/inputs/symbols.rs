@@ -1,7 +1,7 @@
 //! An object's symbols, by the place that they name.
 
 use crate::arch::{self, Arch};
-use crate::format::{Binary, Binding, SectionIndex, Symbol, SymbolIndex, SymbolKind};
+use crate::format::{Binary, Binding, SECOND_NAME_PREFIX, SectionIndex, Symbol, SymbolIndex, SymbolKind};
 
 /// How many labels may lie between a place and the name that covers it. A section of literals has thousands.
 const MOST_LABELS_TO_SKIP: usize = 64;
@@ -92,6 +92,7 @@ pub fn is_real_name(file: &Binary, symbol: &Symbol) -> bool {
         return true;
     }
     let is_generated = file.symbol_name_starts_with(symbol, b".L")
+        || file.symbol_name_starts_with(symbol, SECOND_NAME_PREFIX)
         || file.symbol_name_starts_with(symbol, b"\0")
         || file.symbol_name_starts_with(symbol, b"__ldmark_")
         || (file.symbol_name_starts_with(symbol, b"$") && arch::mapping_symbol(file.symbol_name(symbol)).is_some());

@@ -5,7 +5,7 @@ use object::read::coff::{CoffHeader, SectionTable, Symbol as _, SymbolTable};
 use object::read::pe::{ImageNtHeaders, ImageOptionalHeader, PeFile64};
 use object::{Endianness, LittleEndian as LE, Object as _, elf, pe};
 
-use super::{is_rebuilt, stem};
+use super::{SECOND_NAME_PREFIX, is_rebuilt, stem};
 use crate::format::items::{Holds, Traits};
 use crate::format::tables::{NO_SYMBOL, NativeReloc, NativeTarget, Tables};
 use crate::format::{
@@ -174,18 +174,19 @@ fn add_symbols<'a, H: CoffHeader>(tables: &mut Tables<'a>, symbols: &SymbolTable
         let holder = section.map(|section| tables.sections.get(section.index()).copied());
         let holder =
             holder.map(|holder| holder.with_context(|| format!("symbol {index} is in no section"))).transpose()?;
-        // Compilers give a weak definition a second name, which is unique and which nobody wrote.
-        let is_generated = raw.has_aux_section() || name.is_empty() || holder.is_some() && name.starts_with(b".weak.");
+        let is_generated = raw.has_aux_section() || name.is_empty();
+        let is_second_name = holder.is_some() && name.starts_with(SECOND_NAME_PREFIX);
         let kind = match holder {
             _ if raw.has_aux_file_name() => SymbolKind::File,
             _ if is_generated => SymbolKind::Section,
+            _ if is_second_name => SymbolKind::Label,
             _ if raw.derived_type() == pe::IMAGE_SYM_DTYPE_FUNCTION => SymbolKind::Function,
             Some(holder) if holder.is_thread_local() => SymbolKind::ThreadLocal,
             Some(holder) if !holder.is_executable() => SymbolKind::Data,
             _ => SymbolKind::Label,
         };
         let binding = match raw.storage_class() {
-            pe::IMAGE_SYM_CLASS_EXTERNAL if !is_generated => Binding::Global,
+            pe::IMAGE_SYM_CLASS_EXTERNAL if !is_generated && !is_second_name => Binding::Global,
             pe::IMAGE_SYM_CLASS_WEAK_EXTERNAL => Binding::Weak,
             _ => Binding::Local,
         };

@@ -11,6 +11,8 @@ pub(super) use self::reservation::reservation;
 pub(super) use self::seal::seal;
 
 pub(super) const RECORDS_SECTION: &[u8] = b".ldmark";
+/// Compilers give a weak definition a second name, which nobody wrote. It stays when the definition loses.
+pub const SECOND_NAME_PREFIX: &[u8] = b".weak.";
 /// A PE file keeps only eight bytes of a section's name.
 pub(super) const TABLE_SECTION: &str = ".ldmtab";
 
