@@ -41,7 +41,7 @@ impl Substitutes {
     pub fn apply(&self, dialect: &dyn Dialect, arguments: &Arguments) -> Vec<OsString> {
         let copies: HashMap<FileId, &PathBuf> = self.0.iter().map(|(original, copy)| (*original, copy)).collect();
         let words = arguments.edited(|item| {
-            if !item.is(&[INPUT, "wholearchive", "force_load", "load_hidden"]) || copies.is_empty() {
+            if !item.is(&[INPUT, "wholearchive", "defaultlib", "force_load", "load_hidden"]) || copies.is_empty() {
                 return None;
             }
             let copy = copies.get(&FileId::of(&arguments.locate(item.path()))?)?;
