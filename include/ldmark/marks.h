@@ -36,14 +36,14 @@
 #define LDMARK_ENTER_ .pushsection .ldmark,"e?","progbits"
 #define LDMARK_LEAVE_ .popsection
 #elif defined(__clang__) && __clang_major__ >= 17
-#define LDMARK_ENTER_ .pushsection .ldmark,"yn"
+#define LDMARK_ENTER_ .pushsection .ldmark,"drn"
 #define LDMARK_LEAVE_ .popsection
 #elif defined(__clang__)
 #define LDMARK_ENTER_ .error "ldmark: for Windows, marks need clang 17 or later"
 #define LDMARK_LEAVE_
 #elif defined(__SEH__) && !defined(__ASSEMBLER__)
 /* GNU as has no stack of sections for Windows. It does know the section of the function whose unwind table it makes. */
-#define LDMARK_ENTER_ .section .ldmark,"yn"
+#define LDMARK_ENTER_ .section .ldmark,"drn"
 #define LDMARK_LEAVE_ .seh_code
 #elif defined(__ASSEMBLER__)
 #define LDMARK_ENTER_ .error "ldmark: for Windows, marks in an assembly file need clang; or use a label"

@@ -74,7 +74,7 @@ mod format {
     #[macro_export]
     macro_rules! __records_section {
         () => {
-            ".ldmark,\"yn\""
+            ".ldmark,\"drn\""
         };
     }
 

@@ -25,6 +25,7 @@ type Shapes<'a> = [Option<Shape<'a>>];
 pub(super) fn sites<'a>(object: &Object<'a>, mut records: Vec<MarkRecord<'a>>) -> Vec<Site<'a>> {
     fill_in_text(&mut records);
     records.retain(|record| record.kind != RecordKind::Text);
+    keep_ends_in_their_atoms(object, &mut records);
     records.sort_by_key(|record| record.place);
 
     let mut shapes: Vec<Option<Shape>> = records.iter().map(unpaired_shape).collect();
@@ -42,6 +43,25 @@ pub(super) fn sites<'a>(object: &Object<'a>, mut records: Vec<MarkRecord<'a>>) -
         sites.push(Site { place, shape, name, note, file, line, value, id, origin: "macro" });
     }
     sites
+}
+
+/// In Mach-O, the very end of one atom reads as the start of the next. The end of a range belongs with its beginning.
+fn keep_ends_in_their_atoms(object: &Object, records: &mut [MarkRecord]) {
+    let Some(atoms) = object.file.atoms() else { return };
+    let mut beginnings = HashMap::default();
+    for record in records {
+        let (Some(text), Some(place)) = (&record.text, &mut record.place) else { continue };
+        if record.kind == RecordKind::Begin {
+            beginnings.insert(text.name.clone(), place.section);
+        } else if record.kind == RecordKind::End
+            && let Some(section) = beginnings.remove(&text.name)
+            && let Some(atom) = object.file.section(section)
+            && place.offset == 0
+            && atoms.start_of(section).wrapping_add(atom.size) == atoms.start_of(place.section)
+        {
+            *place = Place { section, offset: atom.size };
+        }
+    }
 }
 
 /// What a record stands for unless a partner is found for it.

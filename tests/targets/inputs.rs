@@ -1,6 +1,6 @@
 //! The ways in which an object can reach these linkers.
 
-use crate::support::target::{APPLE_LLD, Code, LD64, LLD_LINK, MINGW_LLD, OUTPUT, Target};
+use crate::support::target::{APPLE_LLD, Code, LD64, LLD_LINK, MINGW_GCC, MINGW_LLD, OUTPUT, Target};
 use crate::support::{Scratch, Trial};
 use crate::{MARKED_MAIN, every_target, marked_function, trials};
 
@@ -16,6 +16,8 @@ pub fn all() -> Vec<Vec<Trial>> {
         trials("inputs::a_members_namesake_is_no_input", &[APPLE_LLD, LD64], a_members_namesake_is_no_input),
         trials("inputs::lists_and_universal_files", &[APPLE_LLD, LD64], lists_and_universal_files),
         trials("inputs::a_partial_link_that_drops_marks_warns", &[LD64], a_partial_link_that_drops_marks_warns),
+        vec![MINGW_GCC.trial("inputs::a_partial_link_of_gnu_ld", MINGW_GCC.runner_needs(), a_partial_link_of_gnu_ld)],
+        trials("inputs::gccs_archives_with_lld", &[MINGW_LLD], gccs_archives_with_lld),
         trials("inputs::a_damaged_object_is_named", &[LLD_LINK, APPLE_LLD], a_damaged_object_is_named),
     ]
 }
@@ -98,6 +100,25 @@ fn a_partial_link_that_drops_marks_warns(dir: &Scratch, target: Target) {
     target.compile(dir, "main.c", MARKED_MAIN, "");
     let outcome = dir.run(format!("ldmark-ld --ldmark-linker={} -arch arm64 -r main.o -o all.o", target.ld()));
     assert!(outcome.warns() && outcome.stderr.contains("drops marks"), "{outcome}");
+}
+
+/// It clears the flag that keeps the records out of the program.
+fn a_partial_link_of_gnu_ld(dir: &Scratch, target: Target) {
+    target.compile(dir, "main.c", &MARKED_MAIN.replace("return 0", "return 42"), "");
+    dir.run(format!("{} -r main.o -o all.o", target.ld()));
+    target.link(dir, "--strict", "all.o");
+    target.assert_marked(dir, &[("main", 1)]);
+    assert_eq!(target.execute(dir), 42);
+}
+
+/// lld's map leaves out the first function of a file from gcc, if that is static.
+fn gccs_archives_with_lld(dir: &Scratch, target: Target) {
+    let main =
+        marked_function("first", 1).replace("NOINLINE", "static NOINLINE") + "int main(void) { return first() + 1; }";
+    MINGW_GCC.compile(dir, "main.c", &main, "-ffunction-sections");
+    let map = target.link(dir, "--strict --label='__cxa_vec_*,main'", "main.o --driver-mode=g++ -static");
+    target.assert_marked(dir, &[("first", 1)]);
+    assert_eq!((map.marks.len(), map.only("first").function.as_str()), (2, "first"));
 }
 
 fn a_damaged_object_is_named(dir: &Scratch, target: Target) {

@@ -10,6 +10,7 @@ pub fn all() -> Vec<Vec<Trial>> {
         trials("marks::every_macro", &every_target(), every_macro),
         trials("marks::add_no_bytes", &every_target(), add_no_bytes),
         trials("marks::in_assembly", &by_clang, in_assembly),
+        trials("marks::a_range_around_a_whole_function", &[APPLE_LLD, LD64], a_range_around_a_whole_function),
         trials("marks::labels_on_data", &every_target(), labels_on_data),
         trials("marks::collected_and_stripped", &every_target(), collected_and_stripped),
         trials("marks::folded", &[LLD_LINK, APPLE_LLD], folded),
@@ -81,6 +82,15 @@ fn in_assembly(dir: &Scratch, target: Target) {
         dir.run(format!("llvm-objdump-22 -d --start-address={address} --stop-address={} {OUTPUT}", address + 1));
     assert!(listing.stdout.lines().last().unwrap().contains("ret"), "{listing}");
     assert_eq!(map.only("at").value, Some(9));
+}
+
+fn a_range_around_a_whole_function(dir: &Scratch, target: Target) {
+    let source = "#include \"ldmark.h\"\n.globl _main\n.balign 4\n_main: LDMARK_BEGIN(\"r\")\nnop\nret\nLDMARK_END(\"r\")\n\
+        _dead: ret\n.subsections_via_symbols\n";
+    target.compile(dir, "main.S", source, "");
+    let map = target.link(dir, "--strict", &format!("main.o {}", target.collect_flag()));
+    assert_eq!(map.marks.len(), 1);
+    assert_eq!(map.only("r").end, map.only("r").address.map(|start| start + 8));
 }
 
 fn labels_on_data(dir: &Scratch, target: Target) {
@@ -177,6 +187,9 @@ fn link_time_optimisation(dir: &Scratch, target: Target) {
             target.assert_marked(dir, &[("main", 1), ("work", 2)]);
         }
     }
+    // The second link, which makes room, must not take the first one's objects for its inputs.
+    target.link_wrapped(dir, "--strict --embed", "main.o sub/libwork.a -flto");
+    assert_eq!(dir.map(OUTPUT).marks.len(), 2);
     // Here clang compiles first, and for Apple's systems it asks for the objects itself.
     target.link_wrapped(dir, "--strict", "-O2 -flto -g -I. main.c sub/work.c");
     target.assert_marked(dir, &[("main", 1), ("work", 2)]);

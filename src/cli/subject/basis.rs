@@ -76,6 +76,10 @@ impl Basis {
         let path = self.file(subject)?;
         let contents = Mapping::open(path)?;
         let image = Image::parse(&contents).with_context(|| path.display().to_string())?;
+        ensure!(
+            map.is_some() || image.file.has_code_model(),
+            "{subject}: it has no map, and ldmark can do without one only for ELF; link it through ldmark"
+        );
         let document = tables::of_linked_file(path, &image, map.as_ref(), wanted);
         let document = document.with_context(|| path.display().to_string())?;
 

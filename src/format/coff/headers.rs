@@ -180,6 +180,11 @@ fn add_symbols<'a, H: CoffHeader>(tables: &mut Tables<'a>, symbols: &SymbolTable
             _ if raw.has_aux_file_name() => SymbolKind::File,
             _ if is_generated => SymbolKind::Section,
             _ if is_second_name => SymbolKind::Label,
+            // GNU as adds an entry to a file's first function. If that is static, lld then leaves it out of its map, as it
+            // does a label.
+            _ if raw.storage_class() == pe::IMAGE_SYM_CLASS_STATIC && raw.number_of_aux_symbols() > 0 => {
+                SymbolKind::Label
+            }
             _ if raw.derived_type() == pe::IMAGE_SYM_DTYPE_FUNCTION => SymbolKind::Function,
             Some(holder) if holder.is_thread_local() => SymbolKind::ThreadLocal,
             Some(holder) if !holder.is_executable() => SymbolKind::Data,

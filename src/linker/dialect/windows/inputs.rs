@@ -49,7 +49,9 @@ impl InputList for Prediction {
             unread = more.objects;
         }
         let is_whole = !known.lacks_a_library && !predictor.lacks_a_library;
-        is_whole.then(|| files.names().map(Path::to_owned).collect())
+        // `files` also has what earlier links of ours made and read.
+        let is_of_this_link = |path: &&Path| FileId::of(path).is_some_and(|id| predictor.seen.contains(&id));
+        is_whole.then(|| files.names().filter(is_of_this_link).map(Path::to_owned).collect())
     }
 }
 
