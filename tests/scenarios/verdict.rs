@@ -62,6 +62,43 @@ fn a_member_that_leaves_no_trace_is_still_listed(dir: &Scratch, tools: Toolchain
     }
 }
 
+scenario!(merged_constants_of_an_unused_member_are_left_out, on [GCC, CLANG]);
+fn merged_constants_of_an_unused_member_are_left_out(dir: &Scratch, tools: Toolchain) {
+    for name in ["used", "unused"] {
+        let source = format!(
+            ".globl {name}\n{name}: lea .Ltext_{name}(%rip), %rax; ret
+            .section .rodata.str1.1,\"aMS\",@progbits,1\n.Ltext_{name}: .string \"{name}\"\n"
+        );
+        tools.compile(dir, &format!("{name}.s"), &source, "-Wa,--noexecstack,-L");
+    }
+    tools.compile(dir, "main.c", "char *used(void); int main(void) { return *used(); }", "");
+    dir.run("ar rcs liball.a used.o unused.o");
+    for flags in ["", "-Wl,--gc-sections", STRIP] {
+        dir.run(format!(
+            "ldmark run --label '.Ltext_*' -- {}",
+            tools.link_command(&format!("{flags} main.o liball.a"))
+        ));
+        assert_eq!(statuses(dir, ".Ltext_used"), ["unresolved"], "{flags}");
+        assert!(statuses(dir, ".Ltext_unused").is_empty(), "{flags}");
+    }
+}
+
+scenario!(a_section_outlives_the_name_that_it_lost, on [GCC, CLANG, MOLD]);
+/// The strong `hook` wins and is collected, so the output has no such symbol. The weak one's code stays.
+fn a_section_outlives_the_name_that_it_lost(dir: &Scratch, tools: Toolchain) {
+    let weak = r#"#include "ldmark.h"
+        __attribute__((weak, retain, used)) int hook(int x) { LDMARK("weak"); return x * 77 + 12345; }"#;
+    tools.compile(dir, "weak.c", weak, "-ffunction-sections");
+    tools.compile(dir, "strong.c", "int hook(int x) { return x; }", "");
+    tools.compile(dir, "main.c", "int main(void) { return 0; }", "");
+    for flags in ["-Wl,--gc-sections", STRIP] {
+        tools.link_wrapped(dir, "--strict", &format!("{flags} main.o weak.o strong.o"));
+        let address = dir.map("app").only("weak").address.unwrap();
+        let code = dir.run(format!("objdump -d --start-address={address} --stop-address={} app", address + 24));
+        assert!(code.stdout.contains("$0x3039"), "{code}");
+    }
+}
+
 scenario!(a_section_that_is_kept_but_not_loaded, on [GCC, CLANG]);
 fn a_section_that_is_kept_but_not_loaded(dir: &Scratch, tools: Toolchain) {
     let source = r#"#include "ldmark.h"

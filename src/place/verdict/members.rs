@@ -19,10 +19,18 @@ pub(super) fn settle(link: &Link, names: &OutputNames, placement: &mut Placement
     if link.index.is_whole() {
         placement.wanted = wanted_members(link, placement);
     }
-    for &id in &link.goal.marked {
-        let has_no_address = matches!(placement.fate(id), Fate::Refused(refusal) if refusal.is_inherent());
-        if has_no_address && !placement.is_linked(id.object) && (names.lacks_a_name_of(id) || names.map_lacks(id)) {
-            placement.discard(id);
+    for ids in link.goal.marked.chunk_by(|left, right| left.object == right.object) {
+        let object = ids[0].object;
+        if placement.is_linked(object) {
+            continue;
+        }
+        // Merged constants have no name that the output would keep, so only the rest of their member can speak for them.
+        let is_unused = link.index.is_whole() && !placement.is_wanted(object) && names.lacks_every_global_of(object);
+        for &id in ids {
+            let has_no_address = matches!(placement.fate(id), Fate::Refused(refusal) if refusal.is_inherent());
+            if has_no_address && (is_unused || names.lacks_a_name_of(id) || names.map_lacks(id)) {
+                placement.discard(id);
+            }
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use foldhash::HashSet;
 
 use crate::format::{Binding, SymbolKind};
-use crate::inputs::{NameId, SectionId};
+use crate::inputs::{NameId, ObjectIndex, SectionId};
 use crate::place::link::Link;
 use crate::place::linker_map::{MOST_RIVALS, ResolvedMap};
 use crate::place::placement::Placement;
@@ -51,13 +51,41 @@ impl<'l> OutputNames<'l> {
         let link = self.link;
         link.guarantees.all_symbols
             && link.index.names_in(id).any(|(name, symbol)| {
-                // Linkers drop some local labels by their spelling, and the local names of a group that lost, even
-                // where they keep its bytes.
-                let would_be_kept = symbol.binding != Binding::Local
-                    || link.index.group(id).is_none()
-                        && (symbol.kind != SymbolKind::Label || link.index.name(name).starts_with(b"__ldmark_"));
+                let would_be_kept = if symbol.binding == Binding::Local {
+                    // Linkers drop some local labels by their spelling, and the local names of a group that lost, even
+                    // where they keep its bytes.
+                    link.index.group(id).is_none()
+                        && (symbol.kind != SymbolKind::Label || link.index.name(name).starts_with(b"__ldmark_"))
+                } else {
+                    !self.may_outlive_its_name(id, name, symbol.binding)
+                };
                 would_be_kept && !link.is_redirected(name) && !self.defined().contains(&name)
             })
+    }
+
+    /// Whether the object defines global names, and the output has none of them.
+    pub fn lacks_every_global_of(&self, object: ObjectIndex) -> bool {
+        let link = self.link;
+        let names = link.index.sections_of(object).flat_map(|id| link.index.names_in(id));
+        let mut globals = names.filter(|(_, symbol)| symbol.binding != Binding::Local).peekable();
+        link.guarantees.all_symbols
+            && globals.peek().is_some()
+            && globals.all(|(name, _)| !link.is_redirected(name) && !self.defined().contains(&name))
+    }
+
+    /// Another definition may win the name and then be dropped, while this section stays for reasons of its own.
+    fn may_outlive_its_name(&self, id: SectionId, name: NameId, binding: Binding) -> bool {
+        let link = self.link;
+        let index = link.index;
+        let has_won = index.is_whole()
+            && !index.has_common(name)
+            && link.winner(index.definitions(name)).is_some_and(|winner| winner.id == id);
+        if link.guarantees.keeps_every_section || has_won {
+            return false;
+        }
+        // A group that loses is dropped whole.
+        let stays_if_it_loses = binding == Binding::Weak && index.group(id).is_none();
+        stays_if_it_loses || index.section(id).is_some_and(|section| section.is_retained())
     }
 
     fn defined(&self) -> &HashSet<NameId> {
