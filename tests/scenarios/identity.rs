@@ -49,6 +49,32 @@ fn a_relink_that_keeps_the_code_is_noticed(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(a_label_that_moves_alone_is_noticed, on [GCC, CLANG]);
+/// The programs differ only in their symbols, which GNU ld's build ID does not cover.
+fn a_label_that_moves_alone_is_noticed(dir: &Scratch, tools: Toolchain) {
+    let compile = |labels: &str| tools.compile(dir, "data.s", &format!(".bss\n{labels}\n"), "-Wa,--noexecstack");
+    tools.compile(dir, "main.c", MARKED_MAIN, "");
+    for build_id in BUILD_IDS {
+        let arguments = format!("main.o data.o {build_id}");
+        compile("__ldmark_a: .zero 8; b: .zero 8");
+        tools.link_wrapped(dir, "--store=maps", &arguments);
+        for strip in ["strip", "strip -x", "strip -g"] {
+            dir.run(format!("{strip} app -o stripped && ldmark verify stripped --map app.ldmark.json"));
+        }
+        for labels in ["b: .zero 8; __ldmark_a: .zero 8", "__ldmark_c: .zero 8; b: .zero 8"] {
+            compile(labels);
+            dir.run(format!("{} && cp app installed", tools.link_command(&arguments)));
+            assert_stale(dir, "verify app");
+            dir.attempt("LDMARK_STORE=maps ldmark verify installed").assert_refused(&[]);
+        }
+    }
+
+    // The symbols of this link contradict its labels from the start.
+    compile(".globl __ldmark_a, b; __ldmark_a: .zero 8; b: .zero 8");
+    tools.link_wrapped(dir, "", "main.o data.o -Wl,--defsym=__ldmark_a=b");
+    dir.run("ldmark verify app");
+}
+
 scenario!(with_a_build_id_the_data_may_be_stamped_afterwards, on[GCC]);
 fn with_a_build_id_the_data_may_be_stamped_afterwards(dir: &Scratch, tools: Toolchain) {
     tools.compile(dir, "main.c", &format!("{MARKED_MAIN} const char stamp[] = \"unstamped\";"), "");

@@ -268,6 +268,12 @@ pub struct Identity {
 impl Identity {
     /// The user chose the build ID, so other programs may have it too.
     pub const FIXED_BUILD_ID: u64 = 1;
+    /// After the link, the program's symbols agreed with the map's labels.
+    pub const LABELS_ARE_SYMBOLS: u64 = 2;
+
+    pub fn has_labels_as_symbols(&self) -> bool {
+        self.flags & Identity::LABELS_ARE_SYMBOLS != 0
+    }
 
     pub fn has_fixed_build_id(&self) -> bool {
         self.flags & Identity::FIXED_BUILD_ID != 0

@@ -3,11 +3,13 @@
 //! Equal code is not enough. Take `int main(void) { return 0; }`, linked once with `int a, b;` and once with
 //! `int b, a;`: the code is the same, and a label on `a` has moved. So a map describes a file if the code is the same,
 //! and so is the build ID. Where either has no build ID, or the user fixed it by hand, the data must be the same instead.
+//! And a program that has its symbols must have its labels where the map does.
 //!
 //! The map lists the extents that it hashed, so that a file which has lost its section headers can be compared too, and
 //! so can a raw image for a flash memory.
 
 mod hashes;
+mod labels;
 
 use std::cell::{OnceCell, RefCell};
 
@@ -44,6 +46,7 @@ pub fn record(map: &mut Document, image: &Image, room: Option<Room>, has_fixed_b
         flags: if has_fixed_build_id { Identity::FIXED_BUILD_ID } else { 0 },
     });
     map.extents = extents.into();
+    note_labels(map, image);
 }
 
 /// Hashes the data again, for a copy of the program in which every section kept its place.
@@ -51,6 +54,14 @@ pub fn renew_data(map: &mut Document, image: &Image) {
     if let Some(identity) = &mut map.identity {
         identity.data_hash = data_hash(&map.extents, &|extent| bytes_in(image, extent));
         identity.outline_hash = outline_hash(image);
+    }
+    note_labels(map, image);
+}
+
+fn note_labels(map: &mut Document, image: &Image) {
+    let flag = if labels::can_be_compared(map, image) { Identity::LABELS_ARE_SYMBOLS } else { 0 };
+    if let Some(identity) = &mut map.identity {
+        identity.flags = identity.flags & !Identity::LABELS_ARE_SYMBOLS | flag;
     }
 }
 
@@ -91,6 +102,15 @@ impl<'a> Program<'a> {
     }
 
     pub fn is_described_by(&self, map: &Document, found: Found) -> bool {
+        self.has_contents_of(map, found) && (found == Found::InsideTheProgram || self.has_labels_of(map))
+    }
+
+    fn has_labels_of(&self, map: &Document) -> bool {
+        let can_be_compared = map.identity.is_some_and(|identity| identity.has_labels_as_symbols());
+        !can_be_compared || self.image.file.symbol_count() == 0 || labels::agree_with_symbols(map, self.image)
+    }
+
+    fn has_contents_of(&self, map: &Document, found: Found) -> bool {
         let has_id = !self.build_id.is_empty();
         let maps_id = map.bytes(map.output.build_id);
         let shares_id = has_id && (maps_id == self.build_id.as_bytes() || found == Found::InsideTheProgram);

@@ -13,6 +13,8 @@ pub(super) struct IdentityRow {
     table_load_address: Option<Hex>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     fixed_build_id: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    labels_are_symbols: bool,
     extents: Vec<ExtentRow>,
 }
 
@@ -40,16 +42,19 @@ impl IdentityRow {
             outline_hash: Hex(identity.outline_hash),
             table_load_address: (table != 0).then_some(Hex(table)),
             fixed_build_id: identity.has_fixed_build_id(),
+            labels_are_symbols: identity.has_labels_as_symbols(),
             extents: extents.iter().map(row_of).collect(),
         }
     }
 
     pub fn record(&self) -> Identity {
+        let flag = |is_set: bool, flag: u64| if is_set { flag } else { 0 };
         Identity {
             data_hash: self.data_hash.0,
             outline_hash: self.outline_hash.0,
             table_load_address: Address(self.table_load_address.unwrap_or_default().0),
-            flags: if self.fixed_build_id { Identity::FIXED_BUILD_ID } else { 0 },
+            flags: flag(self.fixed_build_id, Identity::FIXED_BUILD_ID)
+                | flag(self.labels_are_symbols, Identity::LABELS_ARE_SYMBOLS),
         }
     }
 
