@@ -99,6 +99,17 @@ fn a_section_outlives_the_name_that_it_lost(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(a_label_outlives_the_weak_variable_beside_it, on [GCC, CLANG]);
+fn a_label_outlives_the_weak_variable_beside_it(dir: &Scratch, tools: Toolchain) {
+    let weak = ".data\n.weak table\ntable: .quad 1\n.Linside: .ascii \"in-weak!\"\n";
+    tools.compile(dir, "weak.s", weak, "-Wa,--noexecstack,-L");
+    tools.compile(dir, "main.c", "long table[2] = {1, 2}; int main(void) { return 0; }", "");
+    tools.link_wrapped(dir, "--strict --label=.Linside", "main.o weak.o");
+    let address = dir.map("app").only(".Linside").address.unwrap();
+    let data = dir.run(format!("objdump -s -j .data --start-address={address} --stop-address={} app", address + 8));
+    assert!(data.stdout.contains("in-weak!"), "{data}");
+}
+
 scenario!(a_section_that_is_kept_but_not_loaded, on [GCC, CLANG]);
 fn a_section_that_is_kept_but_not_loaded(dir: &Scratch, tools: Toolchain) {
     let source = r#"#include "ldmark.h"

@@ -42,8 +42,20 @@ impl<'l> OutputNames<'l> {
                 && link.index.names_in(id).any(|(name, symbol)| {
                     let is_passed_over =
                         symbol.binding == Binding::Local && link.index.definitions(name).len() > MOST_RIVALS;
-                    !link.is_assigned(name) && !is_passed_over
+                    // A weak label that loses is gone, but the labels beside it are not.
+                    let may_leave_labels = symbol.binding == Binding::Weak && self.has_assemblers_labels(id);
+                    !link.is_assigned(name) && !is_passed_over && !may_leave_labels
                 })
+    }
+
+    /// Whether a section of data that belongs to no group has `.L` labels, which are not among its names.
+    fn has_assemblers_labels(&self, id: SectionId) -> bool {
+        let index = self.link.index;
+        let Some(indexed) = index.object(id.object) else { return false };
+        let mut symbols = indexed.object.symbols_in(id.section);
+        !index.is_code(id)
+            && index.group(id).is_none()
+            && symbols.any(|(.., symbol)| indexed.object.file.symbol_name_starts_with(&symbol, b".L"))
     }
 
     /// Whether the output has no symbol at all of a name that this section would have brought with it.
