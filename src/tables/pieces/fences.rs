@@ -176,8 +176,15 @@ impl FenceFinder<'_> {
                 let field = location.address_of(reloc.offset);
                 // Relaxation may have moved the field by a byte.
                 let nearby = self.analysis.fixups_from(field.offset(-1)).first();
-                if let Some(fixup) = nearby.filter(|fixup| fixup.address <= field + 1) {
-                    self.add_reference(fixup, &mut ties);
+                match nearby.filter(|fixup| fixup.address <= field + 1 && fixup.target().is_some()) {
+                    Some(fixup) => self.add_reference(fixup, &mut ties),
+                    // The linker may have relaxed the operand into a constant, which nothing ties to the symbol.
+                    None if object.is_code(section) && !self.has_symbols() => {
+                        let script = self.survey.request.script;
+                        let name = object.symbol_name(reloc.symbol);
+                        ensure!(!script.assigned.iter().chain(script.provided).any(|set| set == name), NEEDS_SYMBOLS);
+                    }
+                    None => {}
                 }
             }
         }
