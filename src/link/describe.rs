@@ -83,6 +83,7 @@ impl Description {
                         assigned: &facts.assigned,
                         provided: &facts.provided,
                         operands: &facts.operands,
+                        may_be_unlisted: invocation.arguments.has(&["retain-symbols-file"]),
                     },
                 };
                 analysis = tables::of_link(linked, &request, &mut strings)?;

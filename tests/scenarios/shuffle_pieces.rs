@@ -139,7 +139,8 @@ fn what_androids_relocations_lead_to_is_pinned(dir: &Scratch, tools: Toolchain) 
     let source = functions(40, "__attribute__((visibility(\"hidden\")))") + "void *table[] = {f3, f20};";
     tools.compile(dir, "library.c", &source, "");
     tools.link_wrapped(dir, EMIT, "library.o -shared -nostdlib -Wl,--pack-dyn-relocs=android");
-    assert_eq!(summary(dir, "")["pinned"], 2);
+    let explained = summary(dir, "--explain");
+    assert!(explained["explanations"].as_array().unwrap().iter().any(|row| row["pinned"] == "fence"), "{explained}");
     let symbols = objdump::symbols(dir, tools.cpu, "mixed");
     let addends = dir.run("llvm-readelf-22 -r mixed | awk '/RELATIVE/ {print $NF}'").stdout;
     assert_eq!(addends, format!("{:x}\n{:x}\n", symbols["f3"].start, symbols["f20"].start));
@@ -154,6 +155,23 @@ fn a_script_that_hides_references_is_refused(dir: &Scratch, tools: Toolchain) {
         dir.write("script.ld", script);
         dir.run(format!("ldmark-ld --ldmark-emit=blocks,fixups main.o -T script.ld {flags} -o app"));
         dir.attempt("ldmark shuffle app -o mixed").assert_refused(&["app", cause]);
+    }
+}
+
+scenario!(a_fence_that_only_a_constant_names_needs_its_symbol, on[GCC]);
+/// The linker turns the operand into the fence's address, and no field is left that is known to lead there.
+fn a_fence_that_only_a_constant_names_needs_its_symbol(dir: &Scratch, tools: Toolchain) {
+    tools.compile(dir, "main.s", ".globl _start; _start: add middle@GOTPCREL(%rip), %rax; ret", "-Wa,--noexecstack");
+    tools.compile(dir, "others.c", &functions(9, ""), "");
+    dir.write("script.ld", "SECTIONS { . = 0x10000; .text : { main.o(.text) middle = .; *(.text*) } }");
+    dir.write("kept", "_start\n");
+    let link = "ldmark-ld --ldmark-emit=blocks,fixups main.o others.o -T script.ld -o app";
+    dir.run(link);
+    let explained = summary(dir, "--explain");
+    assert!(explained["explanations"].as_array().unwrap().iter().any(|row| row["pinned"] == "fence"), "{explained}");
+    for flag in ["-s", "--retain-symbols-file=kept"] {
+        dir.run(format!("{link} {flag}"));
+        dir.attempt("ldmark shuffle app -o mixed").assert_refused(&["app", "without -s"]);
     }
 }
 
@@ -187,4 +205,18 @@ fn a_block_that_is_only_a_relaxed_jump_is_code(dir: &Scratch, tools: Toolchain) 
     tools.link_wrapped(dir, EMIT, "main.o others.o -no-pie");
     assert_shuffles(dir, tools, 0.7);
     assert_eq!(summary(dir, "")["pinned_bytes"], 0);
+}
+
+scenario!(a_constant_made_of_a_got_slot_holds_what_it_may_mean, on[GCC, CLANG]);
+/// The linker turns the operand into the function's address, and `--wrap` leaves open which function that is.
+fn a_constant_made_of_a_got_slot_holds_what_it_may_mean(dir: &Scratch, tools: Toolchain) {
+    let source = r#"int main(void) {
+        long address = 0;
+        __asm__("add f3@GOTPCREL(%%rip), %0" : "+r"(address));
+        return ((int (*)(void))address)() != 77;
+    }"#;
+    tools.compile(dir, "main.c", source, "");
+    tools.compile(dir, "others.c", &(functions(40, "") + "int __wrap_f3(void) { return 77; }"), "");
+    tools.link_wrapped(dir, EMIT, "main.o others.o -no-pie -Wl,--wrap=f3");
+    assert_shuffles(dir, tools, 0.7);
 }

@@ -18,7 +18,7 @@ use crate::place::GapKind;
 use crate::tables::analysis::Analysis;
 
 const NEEDS_SYMBOLS: &str = "its linker script sets symbols whose addresses only the symbol table would show; link \
-                             without -s, and strip it afterwards";
+                             without -s or --retain-symbols-file, and strip it afterwards";
 
 pub(super) fn add_ties(survey: &Survey, analysis: &Analysis, ties: &mut Ties) -> Result<()> {
     let index = survey.request.linked.index;
@@ -66,8 +66,9 @@ struct FenceFinder<'f> {
 }
 
 impl FenceFinder<'_> {
+    /// Whether the output lists the symbols that a script sets.
     fn has_symbols(&self) -> bool {
-        self.survey.image.file.symbol_count() > 0
+        self.survey.image.file.symbol_count() > 0 && !self.survey.request.script.may_be_unlisted
     }
 
     /// A symbol that is only another name for a function is no border.

@@ -87,9 +87,10 @@ impl Judge<'_> {
         if fixup.has(Fixup::PC_RELATIVE) || fixup.encoding() == Encoding::Unknown {
             self.ties.pin(fixup.address, Pin::Operand);
         }
-        // A GOT slot has a fixup of its own, and an operand that the linker relaxed is gone. One that is still a distance
-        // may have been aimed straight at the function.
-        let is_harmless = fixup.has(Fixup::RELAXED | Fixup::VIA_GOT) && !fixup.has(Fixup::PC_RELATIVE)
+        // A GOT slot has a fixup of its own, and a high half that the linker relaxed is gone. Any other operand that it
+        // relaxed may now be the function's address, and one that is still a distance may be aimed straight at it.
+        let is_gone = fixup.has(Fixup::RELAXED) && fixup.part() == Part::High;
+        let is_harmless = (is_gone || fixup.has(Fixup::VIA_GOT)) && !fixup.has(Fixup::PC_RELATIVE)
             || fixup.part() == Part::ThreadLocal
             || self.is_looked_up(fixup);
         if fixup.origin() == Origin::Relocation && !is_harmless {

@@ -53,6 +53,8 @@ pub struct ScriptUse<'a> {
     pub provided: &'a [Vec<u8>],
     /// The words in expressions, among which are the symbols that they read.
     pub operands: &'a [Vec<u8>],
+    /// The output may lack the symbols that are set, even though it has a symbol table.
+    pub may_be_unlisted: bool,
 }
 
 /// `None` for a file whose code ldmark cannot move.
