@@ -33,8 +33,13 @@ mod listing;
 #[doc(hidden)]
 pub mod place;
 #[cfg(feature = "programs")]
+mod plugin;
+#[cfg(feature = "programs")]
 #[doc(hidden)]
 pub mod query;
+#[cfg(feature = "programs")]
+#[doc(hidden)]
+pub mod report;
 #[cfg(feature = "programs")]
 #[doc(hidden)]
 pub mod scan;

@@ -44,7 +44,7 @@ pub use self::cpu::Arch;
 pub use self::decoder::{Addressing, Conventions, Decoder, Helper, ImpliedOperand, RangeCheck, RelativeLiteral};
 pub use self::effect::{Effect, Holder, Register, RegisterSet, Step, Sum, Width};
 pub use self::encoding::Encoding;
-pub use self::generic::NoDecoder;
+pub use self::generic::{ForeignCpu, NoDecoder, Printed, relocation_suffix};
 pub use self::instruction::{Code, Flow, Instruction, InstructionSet, RelativeOperand};
 pub use self::native::NativeSection;
 pub use self::relocation::{FieldValue, GotAccess, RelocClass, Rewrite, Role};

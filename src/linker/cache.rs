@@ -18,7 +18,7 @@ const VERSION: u32 = 4;
 /// Keys share this many files for each topic, so the folder stays small.
 const FILES: u64 = 256;
 
-fn folder() -> Option<PathBuf> {
+pub fn folder() -> Option<PathBuf> {
     let cache = match absolute_path_in("XDG_CACHE_HOME") {
         Some(folder) => folder,
         None => absolute_path_in("HOME")?.join(".cache"),

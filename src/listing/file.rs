@@ -142,7 +142,7 @@ impl<'a> ListedFile<'a> {
         {
             let mut sections: Vec<ForeignSection> = file.regions.iter().map(ListedRegion::foreign_section).collect();
             sections.dedup_by_key(|section| section.index);
-            file.foreign = Some(Foreign::run(objdump, path, source.file().data, sections)?);
+            file.foreign = Some(Foreign::run(objdump, path, source.file(), sections)?);
         }
         Ok(file)
     }

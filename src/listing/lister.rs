@@ -5,6 +5,7 @@ use std::fmt::Write;
 use object::elf::Machine;
 
 use super::file::{Job, MarkAt, overlaps};
+use super::foreign::Foreign;
 use super::memo::Memo;
 use super::namer::{Namer, separate};
 use super::options::ListingOptions;
@@ -51,7 +52,10 @@ impl<'l> Lister<'l> {
     }
 
     fn list_model(&mut self, job: &Job<'l>, model: &Model<'l>) -> Vec<u8> {
-        let references = model.references();
+        let mut references = model.references();
+        if let Some(foreign) = &job.file.foreign {
+            foreign.complete(model, &mut references);
+        }
         let blocks = if self.options.blocks { blocks_of(job, model) } else { Vec::new() };
         let mut page = Page::new(self.options, job);
         for passage in passage::cut(model) {
@@ -147,6 +151,9 @@ impl<'l> Lister<'l> {
         for (operand, text) in operands.iter().zip(&mut self.names) {
             text.clear();
             if namer.write(operand, is_data, text) {
+                if job.file.foreign.is_some() {
+                    Foreign::qualify(job.file.source.file(), operand, text);
+                }
                 let Reference { field, part, pc_relative, via_got, .. } = *operand;
                 let offset = field.max(instruction.address).since(instruction.address) as u8;
                 names[count] = OperandName { offset, text, part, pc_relative, via_got };
@@ -156,7 +163,7 @@ impl<'l> Lister<'l> {
         let names = &names[..count];
         let has_names = match (&job.file.foreign, &mut self.printer) {
             _ if is_data => false,
-            (Some(foreign), _) => foreign.print(job.listed.region.section, instruction.address, names, &mut self.text),
+            (Some(foreign), _) => foreign.print(namer.model, instruction.address, names, &mut self.text),
             (None, Some((_, printer))) => printer.print(instruction, code, names, &mut self.text),
             (None, None) => false,
         };
@@ -181,9 +188,10 @@ impl<'l> Lister<'l> {
 
 fn model_of<'a>(job: &Job<'a>) -> Model<'a> {
     let region = job.listed.region.clone();
-    let section = region.section;
     match &job.file.foreign {
-        Some(foreign) => Model::borrowed(job.file.source, region, |code, found| foreign.decode(section, code, found)),
+        Some(foreign) => Model::borrowed(job.file.source, region, |code, found| {
+            foreign.decode(job.file.source, &job.listed.region, code, found)
+        }),
         None => Model::alone(job.file.source, region),
     }
 }

@@ -3,14 +3,17 @@
 use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use addr2line::SplitDwarfLoad;
 use anyhow::{Context, Result, anyhow, ensure};
-use gimli::{AbbreviationsCacheStrategy, Dwarf, DwarfPackage, EndianSlice, RunTimeEndian};
+use gimli::{
+    AbbreviationsCacheStrategy, Dwarf, DwarfPackage, DwarfSections, EndianSlice, Reader, RelocateReader, RunTimeEndian,
+};
 use object::{CompressionFormat, Object, ObjectSection};
 
+use super::dead_code::{self, Tombstones};
 use super::debug_file;
 use crate::format::Mapping;
 
@@ -20,57 +23,78 @@ const ALWAYS_ALLOWED: u64 = 64 << 20;
 const HIGHEST_RATIO: u64 = 32;
 
 /// A query reads DWARF until the process ends, so the files stay mapped and the inflated sections allocated.
-pub type Bytes = EndianSlice<'static, RunTimeEndian>;
+pub type Bytes = RelocateReader<Slice, Tombstones>;
+pub type Slice = EndianSlice<'static, RunTimeEndian>;
+
+/// The most that the compressed sections of a file of this size may inflate to.
+pub fn most_inflated(file_size: u64) -> u64 {
+    ALWAYS_ALLOWED + HIGHEST_RATIO * file_size
+}
 
 /// That of the file at `path`, with what `dwz` moved out of it.
 pub fn load(path: &Path) -> Result<Dwarf<Bytes>> {
     let file = DwarfFile::open(path)?;
-    let mut dwarf = Dwarf::load(|id| file.section(Some(id.name())))?;
+    let sections = DwarfSections::load(|id| file.section(Some(id.name())))?;
+    let mut dwarf = dead_code::hidden_in(&sections, &file.object);
     if let Some(path) = debug_file::supplement_of(path) {
         let supplement = DwarfFile::open(&path)?;
-        dwarf.load_sup(|id| supplement.section(Some(id.name())))?;
+        dwarf.load_sup(|id| supplement.bytes(Some(id.name())))?;
     }
     dwarf.populate_abbreviations_cache(AbbreviationsCacheStrategy::Duplicates);
     Ok(dwarf)
 }
 
-/// What `-gsplit-dwarf` left out of the file at `path`, if it was packaged as `PATH.dwp`.
-pub fn package_of(path: &Path) -> Result<Option<DwarfPackage<Bytes>>> {
-    let mut name = path.as_os_str().to_owned();
-    name.push(".dwp");
-    if !Path::new(&name).is_file() {
-        return Ok(None);
-    }
-    let file = DwarfFile::open(Path::new(&name))?;
-    let package = DwarfPackage::load(|id| file.section(id.dwo_name()), file.section(None)?);
-    package.map(Some).with_context(|| name.display().to_string())
+/// What `-gsplit-dwarf` left out of a program. Each unit has an ID, so that of another compilation is never taken.
+pub struct SplitUnits {
+    program: PathBuf,
+    packages: Vec<DwarfPackage<Bytes>>,
 }
 
-/// One unit that `-gsplit-dwarf` left out. `None` if its file is gone, or is of another compilation.
-pub fn split_unit(
-    wanted: &SplitDwarfLoad<Bytes>,
-    package: Option<&DwarfPackage<Bytes>>,
-) -> Result<Option<Arc<Dwarf<Bytes>>>> {
-    if let Some(package) = package
-        && let Some(unit) = package.find_cu(wanted.dwo_id, &wanted.parent)?
-    {
-        return Ok(Some(Arc::new(unit)));
-    }
-    let as_path = |bytes: Option<Bytes>| Path::new(OsStr::from_bytes(bytes.map_or(b"", |bytes| bytes.slice())));
-    let path = as_path(wanted.comp_dir).join(as_path(wanted.path));
-    if !path.is_file() {
-        return Ok(None);
-    }
-    let file = DwarfFile::open(&path)?;
-    let mut dwarf = Dwarf::load(|id| file.section(id.dwo_name()))?;
-    dwarf.make_dwo(&wanted.parent);
-    let mut headers = dwarf.units();
-    while let Ok(Some(header)) = headers.next() {
-        if dwarf.unit(header).is_ok_and(|unit| unit.dwo_id == Some(wanted.dwo_id)) {
-            return Ok(Some(Arc::new(dwarf)));
+impl SplitUnits {
+    /// `holder` is the file that has the rest of the DWARF. A package is named after either file, with `.dwp`.
+    pub fn of(program: &Path, holder: &Path) -> Result<SplitUnits> {
+        let mut paths = Vec::new();
+        for file in [Some(program.to_owned()), program.canonicalize().ok(), Some(holder.to_owned())].iter().flatten() {
+            let mut name = file.as_os_str().to_owned();
+            name.push(".dwp");
+            let places = debug_file::places_of_split_file(Path::new(&name), holder);
+            paths.extend(places.iter().filter_map(|place| place.canonicalize().ok()));
         }
+        paths.sort_unstable();
+        paths.dedup();
+        let mut packages = Vec::new();
+        for path in paths {
+            let file = DwarfFile::open(&path)?;
+            let package = DwarfPackage::load(|id| file.bytes(id.dwo_name()), file.bytes(None)?);
+            packages.push(package.with_context(|| path.display().to_string())?);
+        }
+        Ok(SplitUnits { program: program.to_owned(), packages })
     }
-    Ok(None)
+
+    /// `None` if its file is gone, or is of another compilation.
+    pub fn find(&self, wanted: &SplitDwarfLoad<Bytes>) -> Result<Option<Arc<Dwarf<Bytes>>>> {
+        for package in &self.packages {
+            if let Some(unit) = package.find_cu(wanted.dwo_id, &wanted.parent)? {
+                return Ok(Some(Arc::new(unit)));
+            }
+        }
+        let mut recorded = PathBuf::new();
+        for part in [&wanted.comp_dir, &wanted.path].into_iter().flatten() {
+            recorded.push(OsStr::from_bytes(&part.to_slice()?));
+        }
+        for path in debug_file::places_of_split_file(&recorded, &self.program) {
+            let file = DwarfFile::open(&path)?;
+            let mut dwarf = Dwarf::load(|id| file.bytes(id.dwo_name()))?;
+            dwarf.make_dwo(&wanted.parent);
+            let mut headers = dwarf.units();
+            while let Ok(Some(header)) = headers.next() {
+                if dwarf.unit(header).is_ok_and(|unit| unit.dwo_id == Some(wanted.dwo_id)) {
+                    return Ok(Some(Arc::new(dwarf)));
+                }
+            }
+        }
+        Ok(None)
+    }
 }
 
 struct DwarfFile<'p> {
@@ -86,7 +110,7 @@ impl<'p> DwarfFile<'p> {
         let compressed = ranges.filter(|range| range.format != CompressionFormat::None);
         let inflated = compressed.map(|range| range.uncompressed_size).fold(0, u64::saturating_add);
         ensure!(
-            inflated <= ALWAYS_ALLOWED + HIGHEST_RATIO * contents.len() as u64,
+            inflated <= most_inflated(contents.len() as u64),
             "the debug sections of {} would inflate to {} MiB, over the limit of 64 MiB plus {HIGHEST_RATIO} times the \
              file's size; if they are sound, expand them with `objcopy --decompress-debug-sections`",
             path.display(),
@@ -95,8 +119,13 @@ impl<'p> DwarfFile<'p> {
         Ok(DwarfFile { path, object })
     }
 
+    /// A section of a file that has no addresses of its own.
+    fn bytes(&self, name: Option<&str>) -> Result<Bytes> {
+        Ok(RelocateReader::new(self.section(name)?, Tombstones::NONE))
+    }
+
     /// Empty if the file has no such section.
-    fn section(&self, name: Option<&str>) -> Result<Bytes> {
+    fn section(&self, name: Option<&str>) -> Result<Slice> {
         let endian = if self.object.is_little_endian() { RunTimeEndian::Little } else { RunTimeEndian::Big };
         let bytes = match name.and_then(|name| self.object.section_by_name(name)).map(|it| it.uncompressed_data()) {
             None => &[],

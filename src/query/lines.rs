@@ -1,16 +1,16 @@
 //! Source lines from DWARF.
 
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use addr2line::{LookupContinuation, LookupResult};
 use anyhow::{Context, Result, ensure};
-use gimli::{DwarfPackage, DwarfSections, EndianSlice, RunTimeEndian};
+use gimli::{DwarfSections, EndianSlice, RunTimeEndian};
 use object::Endian;
 use object::elf::SHF_COMPRESSED;
 
 use super::debug_file;
-use super::dwarf::{self, Bytes};
+use super::dwarf::{self, Bytes, SplitUnits};
 use crate::code::sources::ObjectSource;
 use crate::format::{Address, Image, Mapping};
 use crate::map::{Document, MapFile};
@@ -45,7 +45,7 @@ pub fn frames_in<R: gimli::Reader>(mut found: addr2line::FrameIter<R>) -> Vec<So
 /// Those of a linked file.
 pub struct SourceLines {
     context: addr2line::Context<Bytes>,
-    package: Option<DwarfPackage<Bytes>>,
+    split_units: SplitUnits,
     /// For a shuffled copy, whose DWARF is the original's: the part of its map that says where each piece came from.
     moves: Document<'static>,
 }
@@ -58,24 +58,20 @@ impl SourceLines {
 
     /// `map` is the program's, if that is open already.
     pub fn load_with(program: &Path, map: Option<&MapFile>) -> Result<SourceLines> {
-        let contents = Mapping::open(program)?;
-        let image = Image::parse(&contents)?;
-        let mut moves = Document::default();
-        let path = match debug_file::holder_of_lines(program, &image) {
-            Some(path) => path,
-            None => {
-                let found = if map.is_none() { MapFile::load(program, None).ok() } else { None };
-                let map =
-                    map.or(found.as_ref()).map(MapFile::document).filter(Document::is_of_a_copy).context(NO_LINES)?;
-                moves.pieces = map.pieces.to_vec().into();
-                moves.code = map.code.to_vec().into();
-                moves.shuffling = map.shuffling;
-                debug_file::of_original(program, &map).context(NO_ORIGINAL)?
-            }
-        };
-        let context = addr2line::Context::from_dwarf(dwarf::load(&path)?);
-        let context = context.with_context(|| format!("cannot read the DWARF in {}", path.display()))?;
-        Ok(SourceLines { context, package: dwarf::package_of(&path)?, moves })
+        let (path, moves) = holder(program, map)?.map_err(anyhow::Error::msg)?;
+        SourceLines::read(program, &path, moves)
+    }
+
+    /// The same, for a program that may well have none.
+    pub fn find(program: &Path, map: Option<&MapFile>) -> Result<Option<SourceLines>> {
+        let Ok((path, moves)) = holder(program, map)? else { return Ok(None) };
+        SourceLines::read(program, &path, moves).map(Some)
+    }
+
+    fn read(program: &Path, holder: &Path, moves: Document<'static>) -> Result<SourceLines> {
+        let context = addr2line::Context::from_dwarf(dwarf::load(holder)?);
+        let context = context.with_context(|| format!("cannot read the DWARF in {}", holder.display()))?;
+        Ok(SourceLines { context, split_units: SplitUnits::of(program, holder)?, moves })
     }
 
     pub fn frames(&self, address: Address) -> Result<Vec<SourceFrame>> {
@@ -84,9 +80,7 @@ impl SourceLines {
         loop {
             search = match search {
                 LookupResult::Output(found) => return Ok(found.map(frames_in).unwrap_or_default()),
-                LookupResult::Load { load, continuation } => {
-                    continuation.resume(dwarf::split_unit(&load, self.package.as_ref())?)
-                }
+                LookupResult::Load { load, continuation } => continuation.resume(self.split_units.find(&load)?),
             };
         }
     }
@@ -128,6 +122,27 @@ impl SourceLines {
         let (_, _, location) = self.within(address..address + 1).next()?;
         Some(format!("{}:{}", location.file?, location.line?))
     }
+}
+
+/// The file that has a program's DWARF, with the moves of a shuffled copy; or else what to tell a user who asked for it.
+type Holder = Result<(PathBuf, Document<'static>), &'static str>;
+
+fn holder(program: &Path, map: Option<&MapFile>) -> Result<Holder> {
+    let contents = Mapping::open(program)?;
+    if let Some(path) = debug_file::holder_of_lines(program, &Image::parse(&contents)?) {
+        return Ok(Ok((path, Document::default())));
+    }
+    let found = if map.is_none() { MapFile::load(program, None).ok() } else { None };
+    let Some(map) = map.or(found.as_ref()).map(MapFile::document).filter(Document::is_of_a_copy) else {
+        return Ok(Err(NO_LINES));
+    };
+    let moves = Document {
+        pieces: map.pieces.to_vec().into(),
+        code: map.code.to_vec().into(),
+        shuffling: map.shuffling,
+        ..Document::default()
+    };
+    Ok(debug_file::of_original(program, &map).map(|path| (path, moves)).ok_or(NO_ORIGINAL))
 }
 
 /// An object's DWARF, relocated for the addresses that its source made up.

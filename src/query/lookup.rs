@@ -1,9 +1,9 @@
 //! From a name to its addresses, and from an address to what is there.
 
 use super::names::demangled_path;
-use super::readings::{NameAndOffset, hexadecimal};
 use super::{NameIndex, Pattern, Places};
 use crate::map::{Address, Block, Call, Document, Function, Mark, Placed, readable};
+use crate::report::{Symbol, hexadecimal};
 
 #[derive(Clone, Copy)]
 pub enum Found<'a> {
@@ -39,10 +39,11 @@ pub fn by_name<'a>(map: &'a Document, index: &NameIndex, pattern: &Pattern) -> V
 }
 
 /// The addresses that `name+offset` may mean.
-pub fn by_offset(map: &Document, index: &NameIndex, wanted: NameAndOffset) -> Vec<Address> {
+pub fn by_offset(map: &Document, index: &NameIndex, wanted: Symbol) -> Vec<Address> {
+    let Some(offset) = wanted.offset else { return Vec::new() };
     let mut functions = index.functions(map, &Pattern::exactly(wanted.name));
     // A call that never returns may be the last instruction, and then its return address is the function's end.
-    functions.retain(|function| wanted.offset <= function.size);
+    functions.retain(|function| offset <= function.size);
     if let Some(size) = wanted.size {
         let best = functions.iter().map(|function| function.size).filter(|own| *own <= size).max();
         functions.retain(|function| Some(function.size) == best);
@@ -51,11 +52,11 @@ pub fn by_offset(map: &Document, index: &NameIndex, wanted: NameAndOffset) -> Ve
     starts.extend(map.marks_named(wanted.name.as_bytes()).map(|mark| mark.address));
     if !Places::of(map).are_linked() {
         let sections = index.sections(map, wanted.name).into_iter();
-        starts.extend(sections.filter(|section| wanted.offset < section.size).map(|section| section.address));
+        starts.extend(sections.filter(|section| offset < section.size).map(|section| section.address));
     }
     starts.sort_unstable();
     starts.dedup();
-    starts.into_iter().map(|start| start + wanted.offset).collect()
+    starts.into_iter().map(|start| start + offset).collect()
 }
 
 /// The names that could be taken for an address, such as `add`.
@@ -96,7 +97,7 @@ impl Ranges {
     }
 
     /// Those that start before `address` and end after it, in order.
-    fn around<'a>(&self, map: &'a Document, address: Address) -> Vec<&'a Mark> {
+    pub fn around<'a>(&self, map: &'a Document, address: Address) -> Vec<&'a Mark> {
         let earlier = self.marks.partition_point(|index| map.marks[*index].address < address);
         let mut found = Vec::new();
         let mut pending = vec![(1, 0..self.ends.len() / 2)];
@@ -136,13 +137,16 @@ pub fn marks_around<'a>(
     found
 }
 
-/// What the tables say about `address`, but for its function.
-pub fn in_tables<'a>(map: &'a Document, address: Address) -> Vec<Found<'a>> {
+/// What the tables say about `address`, but for its function. `instruction` is the same, or the call that returns there.
+pub fn in_tables<'a>(map: &'a Document, address: Address, instruction: Address) -> Vec<Found<'a>> {
     let mut found = Vec::new();
-    found.extend(map.block_at(address).map(Found::Block));
+    found.extend(map.block_at(instruction).map(Found::Block));
     // A compact table has no names for its sections.
-    found.extend(map.section_at(address).filter(|section| !map.bytes(section.object).is_empty()).map(Found::Section));
-    found.extend(map.calls_in(address..address + 1).iter().map(Found::Call));
+    let section = map.section_at(instruction).filter(|section| !map.bytes(section.object).is_empty());
+    found.extend(section.map(Found::Section));
+    if instruction == address {
+        found.extend(map.calls_in(address..address + 1).iter().map(Found::Call));
+    }
     found.extend(map.call_returning_to(address).map(Found::Return));
     found
 }

@@ -1,13 +1,15 @@
 //! Questions about a finished map, and what every answer to a person needs: readable names and source lines.
 
 pub mod bias;
-mod debug_file;
+mod dead_code;
+pub mod debug_file;
 pub mod diff;
 mod dwarf;
 mod lines;
 pub mod loading;
 pub mod lookup;
 pub mod mobility;
+pub mod module;
 mod name_index;
 pub mod names;
 pub mod obstacle;
@@ -15,8 +17,9 @@ pub mod ordered;
 mod pattern;
 mod places;
 pub mod profile;
-pub mod readings;
+mod spelling;
 mod symbol_filter;
+pub mod symbols;
 pub mod vtables;
 
 pub use lines::{LineRow, ObjectDwarf, SourceFrame, SourceLines, frames_in};

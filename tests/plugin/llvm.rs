@@ -29,25 +29,26 @@ impl Llvm {
     ) -> Trial {
         let clang = format!("clang-{}", self.version);
         let header = format!("/usr/lib/llvm-{}/include/llvm/Pass.h", self.version);
-        tools.trial(&format!("{name}::llvm{}", self.version), ["make", "g++", &clang, &header], body)
+        tools.trial(&format!("{name}::llvm{}", self.version), ["g++", &clang, &header], body)
     }
 
     /// The plugin with the ready-made passes.
     pub fn plugin(&self, dir: &Scratch) -> &Path {
-        self.ready_made.get_or_init(|| self.build(dir, "Plugin.cpp", "ldmark-pass"))
+        self.ready_made.get_or_init(|| self.build(dir, ""))
     }
 
     /// A plugin that uses the header, as a user's does.
     pub fn users_plugin(&self, dir: &Scratch) -> &Path {
-        self.users_own.get_or_init(|| self.build(dir, "../tests/plugin/OwnPasses.cpp", "own-passes"))
+        let source = support::repository().join("tests/plugin/OwnPasses.cpp");
+        self.users_own.get_or_init(|| self.build(dir, &format!("'{}'", source.display())))
     }
 
-    fn build(&self, dir: &Scratch, source: &str, name: &str) -> PathBuf {
-        let folder = support::repository().join("llvm-plugin");
-        let output = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{}.so", self.version));
-        let settings = format!("LLVM_CONFIG=llvm-config-{} SOURCE={source} OUT='{}'", self.version, output.display());
-        assert_eq!(dir.run(format!("make -s -C '{}' {settings}", folder.display())).stderr, "");
-        output
+    fn build(&self, dir: &Scratch, pass: &str) -> PathBuf {
+        let command =
+            format!("CXX='g++ -Wall -Wextra' ldmark plugin --llvm-config llvm-config-{} {pass}", self.version);
+        let built = dir.run(command);
+        assert_eq!(built.stderr, "");
+        built.stdout.trim_end().into()
     }
 
     /// The command that compiles with no plugin.

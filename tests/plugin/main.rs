@@ -1,5 +1,6 @@
 //! The LLVM pass plugin, and the header for users' own passes.
 
+mod building;
 mod llvm;
 mod marking;
 mod observing;
@@ -9,6 +10,7 @@ mod support;
 
 fn main() {
     let mut trials = marking::trials();
+    trials.extend(building::trials());
     trials.extend(observing::trials());
     trials.extend(own_passes::trials());
     support::run_trials(trials);

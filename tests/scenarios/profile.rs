@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::objdump::symbols;
-use crate::support::{CLANG, GCC, Scratch, Toolchain, beacon, scenario};
+use crate::support::{CLANG, Cpu, GCC, Linker, Scratch, Toolchain, beacon, repository, scenario};
 
 const PROGRAM: &str = r#"#include "beacon.h"
 volatile int sink;
@@ -84,4 +84,98 @@ fn a_graph_is_coloured_by_its_samples(dir: &Scratch, tools: Toolchain) {
     }
     coloured.sort();
     assert_eq!(coloured, ["3 samples, 15.0% /ylorrd9/6", "3 samples, 15.0% /ylorrd9/6", "4 samples, 20.0% /ylorrd9/7"]);
+}
+
+/// The rows of `ldmark profile`, each as `NAME SAMPLES` with the name as perf spells it.
+fn as_perf_reports(dir: &Scratch, command: &str) -> (Vec<String>, Vec<Value>) {
+    let rows: Vec<Value> = serde_json::from_str(&dir.run(format!("{command} --json")).stdout).unwrap();
+    let mut lines = Vec::new();
+    for row in rows.iter().filter(|row| row["name"].is_string() && row["samples"] != 0) {
+        lines.push(format!("{} {}", row["samples"], dir.run(format!("c++filt -p {}", row["name"])).stdout.trim()));
+    }
+    lines.sort();
+    (lines, rows)
+}
+
+scenario!(recordings_are_counted_as_perf_counts_them, on [GCC], needs "c++filt");
+fn recordings_are_counted_as_perf_counts_them(dir: &Scratch, _: Toolchain) {
+    dir.run(format!("cp '{}'/fixtures/perf/* .", repository().display()));
+    for recording in ["samples", "chains"] {
+        let report = dir.read_text(format!("{recording}.report"));
+        let lines = report.lines().map(|line| line.trim().split_once(' ').unwrap());
+        let mut expected: Vec<String> = lines.map(|(count, name)| format!("{count} {}", name.trim())).collect();
+        expected.sort();
+        // The second drops the modules, as `-F ip,sym,symoff` does.
+        for filter in ["cat", "sed 's| (/.*||'"] {
+            let (counted, rows) =
+                as_perf_reports(dir, &format!("{filter} {recording}.txt | ldmark profile shop libstock.so"));
+            assert_eq!(counted, expected, "{filter} {recording}");
+            let row = |name: &str| rows.iter().find(|row| row["name"] == name).unwrap();
+            assert_eq!(row("stock")["file"], "libstock.so");
+            if recording == "chains" {
+                assert_eq!(row("main")["inclusive"], dir.read_text("chains.txt").matches(" main+").count());
+                assert_eq!(row("_Z7descendi")["inclusive"], row("_ZN12_GLOBAL__N_16hiddenEv")["samples"]);
+            }
+        }
+        expected.retain(|line| !line.ends_with(" stock"));
+        assert_eq!(as_perf_reports(dir, &format!("ldmark profile shop <{recording}.txt")).0, expected);
+    }
+}
+
+scenario!(every_name_of_a_cxx_library_is_known, on [GCC], needs "c++ c++filt");
+fn every_name_of_a_cxx_library_is_known(dir: &Scratch, _: Toolchain) {
+    dir.write("main.c", "int main(void) { return 0; }");
+    dir.run("gcc -pie main.c -Wl,--whole-archive -l:libstdc++.a -Wl,--no-whole-archive -lm -o app");
+    dir.run("nm -S app | grep ' [TtW] _Z' >symbols && cut -c37- symbols | c++filt -p -i >names");
+    let mut samples = String::new();
+    for (symbol, name) in dir.read_text("symbols").lines().zip(dir.read_text("names").lines()) {
+        let address = u64::from_str_radix(&symbol[..16], 16).unwrap();
+        samples += &format!("\t{address:16x} {name}+0x0\n\n");
+    }
+    dir.write("samples", &samples);
+    let printed = dir.run("ldmark profile app <samples").stdout;
+    assert!(samples.len() > 100_000 && !printed.contains("(elsewhere)"), "{}", printed.lines().last().unwrap());
+}
+
+const LOADS: &str = r#"#include "ldmark.h"
+long cell;
+int main(int n, char **v) {
+    long sum = 0;
+    for (int i = 0; i < 99 + n; i++) sum += LDMARK_LOAD("often", &cell);
+    if (n > 5) sum += LDMARK_LOAD("never", &cell);
+    return sum + LDMARK_LOAD("once", &cell);
+}"#;
+
+scenario!(a_trace_by_mark, on [Cpu::Aarch64.gcc(Linker::Bfd), Cpu::Aarch64.clang(Linker::Lld), Cpu::Thumb.gcc(Linker::Bfd)]);
+fn a_trace_by_mark(dir: &Scratch, tools: Toolchain) {
+    tools.compile(dir, "main.c", LOADS, "-O1");
+    let root = format!("/usr/{}", tools.cpu.triple());
+    let qemu = format!("{} -L {root} -E LD_LIBRARY_PATH={root}/lib", tools.cpu.qemu());
+    let has_new_option = dir.attempt(format!("{qemu} -h")).stdout.contains("-one-insn-per-tb");
+    let one_at_a_time = if has_new_option { "-one-insn-per-tb" } else { "-singlestep" };
+    for kind in ["-static", "-pie"] {
+        tools.link_wrapped(dir, "", &format!("main.o {kind}"));
+        dir.run(format!("{qemu} {one_at_a_time} -d exec,nochain,page -D trace ./app"));
+        let printed = dir.run("ldmark profile app --by mark --json <trace").stdout;
+        let rows: Vec<Value> = serde_json::from_str(&printed).unwrap();
+        let count = |name: &str| {
+            rows.iter().filter(|row| row["name"] == name).map(|row| row["samples"].as_u64()).sum::<Option<u64>>()
+        };
+        assert_eq!([count("often"), count("once"), count("never")], [Some(100), Some(1), Some(0)], "{printed}");
+    }
+    tools.link_wrapped(dir, "", &tools.compile(dir, "main.c", &LOADS.replace("long sum = 0", "long sum = **v"), "-O0"));
+    let other = dir.attempt("ldmark profile app --by mark <trace");
+    assert!(other.status.code() == Some(1) && other.stderr.contains("another program"), "{other}");
+    dir.attempt(format!("{qemu} -d exec,nochain,page -D trace ./app"));
+    dir.attempt("ldmark profile app --by mark <trace").assert_refused(&["each block", "-one-insn-per-tb"]);
+}
+
+scenario!(memory_does_not_grow_with_the_input, on[GCC]);
+fn memory_does_not_grow_with_the_input(dir: &Scratch, tools: Toolchain) {
+    tools.link_wrapped(dir, "", &tools.compile(dir, "main.c", PROGRAM, ""));
+    let main = symbols(dir, tools.cpu, "app")["main"].start;
+    // Every line differs, and together they are larger than the limit.
+    let lines = format!("seq -f '{:>900} 7 %.0f.5: 1 cpu-clock: {main:16x} main+0x0' 150000", "app");
+    let printed = dir.run(format!("{lines} | (ulimit -v 100000; ldmark profile app)")).stdout;
+    assert!(printed.contains("150000  100.0%"), "{printed}");
 }

@@ -86,7 +86,7 @@ impl AnswerWriter<'_> {
                 write_line(out, &place, kind, &description)?;
             }
         }
-        let frames = answers.address.map(self.frames_at).transpose()?.unwrap_or_default();
+        let frames = answers.instruction.map(self.frames_at).transpose()?.unwrap_or_default();
         for (depth, frame) in frames.iter().enumerate() {
             let inlined = depth + 1 < frames.len();
             if self.json {

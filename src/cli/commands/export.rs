@@ -10,12 +10,12 @@ use anyhow::{Context, Result, ensure};
 use crate::arch;
 use crate::cli::output::{Out, QueryStatus, tell};
 use crate::cli::subject::Subject;
-use crate::cli::subject::basis::Basis;
 use crate::cli::subject::loaded_at::LoadedAt;
+use crate::cli::subject::opened::Opened;
 use crate::export::{csv, dot, gdb, uprobe};
 use crate::format::Image;
 use crate::map::{Address, Document, MapFile, Mark, Status, Tables};
-use crate::query::profile::Samples;
+use crate::query::profile::{Profile, Samples};
 use crate::query::{Pattern, SymbolFilter, counted, functions_matching, ranges_of};
 
 /// Write a map in the format of another tool
@@ -75,7 +75,7 @@ impl Export {
         let count = match self.to {
             ExportFormat::Gdb | ExportFormat::Uprobe => self.write_stops(out, &file)?,
             ExportFormat::Csv => self.write_table(out, &file.document())?,
-            ExportFormat::Dot => self.write_graph(out, &Basis::Map(file))?,
+            ExportFormat::Dot => self.write_graph(out, &file.document())?,
         };
         Ok(QueryStatus::found_if(count > 0, || nothing))
     }
@@ -92,20 +92,22 @@ impl Export {
         marks
     }
 
-    fn write_graph(&self, out: &mut Out, basis: &Basis) -> Result<usize> {
-        let map = &basis.map().map(MapFile::document).unwrap_or_default();
+    fn write_graph(&self, out: &mut Out, map: &Document) -> Result<usize> {
         self.subject.require(map, Tables::BLOCKS)?;
-        let samples = self.samples.as_ref().map(|path| self.read_samples(path, basis, map)).transpose()?;
+        let samples = self.samples.as_ref().map(|path| self.read_samples(path)).transpose()?;
         let functions = functions_matching(map, &self.function);
         dot::write(out, map, &functions, &self.marks(map), samples.as_ref())?;
         Ok(functions.len())
     }
 
-    fn read_samples(&self, path: &Path, basis: &Basis, map: &Document) -> Result<Samples> {
-        let sampled = self.loaded_at.sampled_file(&self.subject, basis, map)?;
+    fn read_samples(&self, path: &Path) -> Result<Samples> {
+        let opened = Opened::of(&self.subject, &self.loaded_at)?;
+        ensure!(opened.subject.file == self.subject.file, "name the file that the process runs");
+        let module = opened.loaded_module(opened.map(Tables::BLOCKS)?, &self.loaded_at)?;
         let input = File::open(path).with_context(|| path.display().to_string())?;
-        let samples = Samples::read(BufReader::new(input), &sampled).with_context(|| path.display().to_string())?;
-        if samples.addresses().next().is_none() {
+        let profile = Profile::read(BufReader::new(input), &mut [module], &|_, _, _, _| Ok(()));
+        let samples = profile.with_context(|| path.display().to_string())?.samples.remove(0);
+        if samples.is_empty() {
             tell(format_args!("warning: {}: no sample is in {}; pass --base or --pid", path.display(), self.subject));
         }
         Ok(samples)

@@ -10,10 +10,13 @@ use crate::cli::output::{Out, QueryStatus};
 use crate::cli::subject::Subject;
 use crate::cli::subject::basis::Basis;
 use crate::cli::subject::loaded_at::LoadedAt;
+use crate::cli::subject::opened::Opened;
 use crate::code::sources::{FIRST_OBJECT_ADDRESS, ObjectSource};
 use crate::map::readable;
-use crate::query::readings::{check_line, next_line, trimmed};
+use crate::query::module::Relation;
 use crate::query::{ObjectDwarf, SourceLines, frames_in};
+use crate::report::Parser;
+use crate::report::input::{check_line, next_line, trimmed};
 use crate::scan::unlinked::ObjectFile;
 
 /// How many of the queries that found nothing the message repeats.
@@ -44,13 +47,14 @@ pub struct Lookup {
 
 impl Lookup {
     pub(super) fn run(self, out: &mut Out) -> Result<QueryStatus> {
-        let basis = Basis::of(&self.subject)?;
+        let opened = Opened::of(&self.subject, &self.loaded_at)?;
+        let Opened { subject, basis, .. } = opened;
         if !self.lines {
-            return self.answer_all(out, &basis, &|_| Ok(Vec::new()));
+            return self.answer_all(out, opened, &|_| Ok(Vec::new()));
         }
         if !matches!(basis, Basis::Objects) {
-            let lines = basis.with_image(&self.subject, |_, path| SourceLines::load_with(path, basis.map()))?;
-            return self.answer_all(out, &basis, &|address| lines.frames(address));
+            let lines = basis.with_image(subject, |_, path| SourceLines::load_with(path, basis.map()))?;
+            return self.answer_all(out, opened, &|address| lines.frames(address));
         }
         let file = ObjectFile::open(&self.subject.file)?;
         let objects = file.objects()?;
@@ -58,36 +62,42 @@ impl Lookup {
         let source = ObjectSource::new(&objects[0].object, FIRST_OBJECT_ADDRESS)?;
         let dwarf = ObjectDwarf::load(&source).with_context(|| self.subject.to_string())?;
         let context = dwarf.context().with_context(|| self.subject.to_string())?;
-        self.answer_all(out, &basis, &|address| {
+        self.answer_all(out, opened, &|address| {
             Ok(context.find_frames(address.0).skip_all_loads().map(frames_in).unwrap_or_default())
         })
     }
 
-    fn answer_all(&self, out: &mut Out, basis: &Basis, frames_at: &FramesAt) -> Result<QueryStatus> {
-        let answerer = Answerer::new(&self.subject, basis)?;
-        let loading = self.loaded_at.loading(&self.subject, basis, &answerer.map)?;
-        let writer = AnswerWriter { loading: &loading, frames_at, demangles: !self.no_demangle, json: self.json };
+    fn answer_all(&self, out: &mut Out, opened: Opened, frames_at: &FramesAt) -> Result<QueryStatus> {
+        let answerer = Answerer::new(opened, &self.loaded_at)?;
+        let loading = &answerer.module.loading;
+        let writer = AnswerWriter { loading, frames_at, demangles: !self.no_demangle, json: self.json };
+        let mut parser = Parser::default();
         let mut missing = Vec::new();
+        let mut count_of_missing = 0;
         for line in self.lines() {
             let line = line.context("stdin")?;
             let query = trimmed(&line);
+            let reading = parser.read(&line);
             if query.is_empty() {
                 continue;
             }
             check_line(query).context("stdin")?;
-            let places = answerer.find(query, &loading)?;
+            let places = answerer.find(query, reading.frame())?;
             for place in &places {
                 writer.write(out, query, place)?;
             }
             if places.iter().all(|place| place.address.is_none()) {
-                missing.push(format!("{query:?}"));
+                count_of_missing += 1;
+                if missing.len() < MOST_NAMED {
+                    let relation = reading.frame().map(|frame| answerer.module.relation_to(frame));
+                    missing.push(format!("{query:?}{}", reason(relation)));
+                }
             }
             // Another program may be waiting for this answer before it asks again.
             out.flush()?;
         }
-        if missing.len() > MOST_NAMED {
-            let more = missing.split_off(MOST_NAMED).len();
-            missing.push(format!("and {more} more"));
+        if count_of_missing > MOST_NAMED {
+            missing.push(format!("and {} more", count_of_missing - MOST_NAMED));
         }
         Ok(QueryStatus::found_if(missing.is_empty(), || format!("{}: not found: {}", self.subject, missing.join(", "))))
     }
@@ -103,5 +113,14 @@ impl Lookup {
         } else {
             Box::new(self.queries.iter().cloned().map(Ok))
         }
+    }
+}
+
+/// Why a frame was not found, where its module tells.
+fn reason(relation: Option<Relation>) -> &'static str {
+    match relation {
+        Some(Relation::Other) => " (in another module)",
+        Some(Relation::OtherBuild) => " (in another build)",
+        _ => "",
     }
 }

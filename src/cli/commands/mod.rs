@@ -13,11 +13,13 @@ mod lookup;
 mod manual;
 mod movable;
 mod pass_flags;
+mod plugin;
 mod profile;
 mod returns;
 mod run;
 mod show;
 mod shuffle;
+mod symbolize;
 mod verify;
 
 use std::io::{self, BufWriter, Write};
@@ -56,6 +58,7 @@ enum Command {
     /// Print the JSON Schema of the map
     #[command(after_help = "Example:\n  ldmark schema >ldmark.schema.json")]
     Schema,
+    Plugin(plugin::Plugin),
     PassFlags(pass_flags::PassFlags),
     Doctor(doctor::Doctor),
     Man(manual::Man),
@@ -67,6 +70,7 @@ enum Command {
 enum Query {
     Show(show::Show),
     Lookup(lookup::Lookup),
+    Symbolize(symbolize::Symbolize),
     Profile(profile::Profile),
     Verify(verify::Verify),
     Diff(diff::Diff),
@@ -93,6 +97,7 @@ fn subcommand(command: Command) -> Result<ExitCode> {
         Command::Shims => [shims::install()?.as_os_str().as_bytes(), b"\n"].concat(),
         Command::Header => header::text().into(),
         Command::Schema => json::SCHEMA.into(),
+        Command::Plugin(plugin) => plugin.text()?,
         Command::PassFlags(flags) => flags.text()?,
         Command::Man(man) => man.text(CommandLine::command())?,
         Command::Completions(completions) => completions.text(CommandLine::command()),
@@ -119,6 +124,7 @@ fn answer(query: Query, out: &mut Out) -> Result<QueryStatus> {
     let outcome = match query {
         Query::Show(query) => query.run(out),
         Query::Lookup(query) => query.run(out),
+        Query::Symbolize(query) => query.run(out),
         Query::Profile(query) => query.run(out),
         Query::Verify(query) => query.run(out),
         Query::Diff(query) => query.run(out),

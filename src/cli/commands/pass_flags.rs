@@ -10,14 +10,14 @@ use xxhash_rust::xxh3::xxh3_64;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  export LDMARK_PASS=observe-loads\n  clang $(ldmark pass-flags pass.so) -c main.c")]
 pub struct PassFlags {
-    /// The plugin, as llvm-plugin/ builds it
+    /// The plugin, as `ldmark plugin` prints it
     file: PathBuf,
 }
 
 impl PassFlags {
     pub fn text(&self) -> Result<Vec<u8>> {
         if !self.file.is_file() {
-            bail!("{}: no such plugin; build it with `make -C llvm-plugin OUT=FILE`", self.file.display());
+            bail!("{}: no such plugin; `ldmark plugin` builds one, and prints its path", self.file.display());
         }
         let mut text = b"-fpass-plugin=".to_vec();
         text.extend(std::path::absolute(&self.file)?.as_os_str().as_bytes());

@@ -9,16 +9,15 @@ use super::basis::Basis;
 use crate::map::{Address, Document};
 use crate::query::bias;
 use crate::query::loading::{Loading, sections_named};
-use crate::query::profile::SampledFile;
-use crate::query::readings::{hexadecimal, trimmed};
-use crate::{arch, tables};
+use crate::report::hexadecimal;
+use crate::report::input::trimmed;
 
-#[derive(clap::Args)]
+#[derive(Clone, Default, clap::Args)]
 pub struct LoadedAt {
     /// Addresses are those of this running process
     #[arg(long, value_name = "N")]
     pid: Option<u32>,
-    /// Addresses are those with the file's first page at ADDR
+    /// Addresses are those with the (first) file's first page at ADDR
     #[arg(long, value_name = "ADDR", conflicts_with = "pid", value_parser = address)]
     base: Option<Address>,
     /// A section of an object, such as a kernel module, is at ADDR. May be repeated
@@ -40,6 +39,15 @@ fn name_and_address(text: &str) -> Result<(String, Address)> {
 }
 
 impl LoadedAt {
+    pub fn pid(&self) -> Option<u32> {
+        self.pid
+    }
+
+    /// The options for one of several files. A process has loaded them all, but an address is that of the first.
+    pub fn for_file(&self, number: usize) -> LoadedAt {
+        if number == 0 { self.clone() } else { LoadedAt { pid: self.pid, ..LoadedAt::default() } }
+    }
+
     pub fn is_given(&self) -> bool {
         self.pid.is_some() || self.base.is_some() || !self.section.is_empty() || self.sections_from.is_some()
     }
@@ -64,18 +72,6 @@ impl LoadedAt {
         };
         loading.check(map).with_context(|| subject.to_string())?;
         Ok(loading)
-    }
-
-    /// If the linked file is in sight, its own functions and PLT are counted too.
-    pub fn sampled_file<'a>(&self, subject: &Subject, basis: &Basis, map: &'a Document) -> Result<SampledFile<'a>> {
-        let loading = self.loading(subject, basis, map)?;
-        if matches!(basis, Basis::Objects) || basis.file(subject).is_err() {
-            return Ok(SampledFile { map, functions: map.clone(), loading, mode_bit: 0 });
-        }
-        basis.with_image(subject, |image, _| {
-            let functions = tables::functions_of_linked_file(image, Some(map))?;
-            Ok(SampledFile { map, functions, loading, mode_bit: arch::of(&image.file).mode_bit() })
-        })
     }
 }
 

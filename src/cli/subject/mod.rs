@@ -2,6 +2,7 @@
 
 pub mod basis;
 pub mod loaded_at;
+pub mod opened;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -14,7 +15,7 @@ use crate::map::{Document, MapFile, Tables};
 /// The help for `file`, where it need not have a map.
 pub const ANY_FILE: &str = "An object, an archive, a linked file, or its sidecar";
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Subject {
     /// A linked file, or its sidecar
     pub file: PathBuf,

@@ -54,6 +54,18 @@ pub(super) fn candidates(store: &Path, program: &Program) -> [Vec<PathBuf>; 3] {
     [by_data, by_id, others]
 }
 
+/// The map of the program with this build ID, in the store that the environment names. An ID that the user fixed does
+/// not count, and nor does one that several programs have.
+pub fn with_build_id(build_id: &str) -> Option<PathBuf> {
+    if build_id.is_empty() || !build_id.bytes().all(|digit| digit.is_ascii_hexdigit()) {
+        return None;
+    }
+    let name = format!("{}{}", stem_for(build_id), FORMAT.suffix());
+    let folders = from_environment()?.read_dir().ok()?.flatten();
+    let mut maps = folders.map(|folder| folder.path().join(&name)).filter(|path| path.is_file());
+    maps.next().filter(|_| maps.next().is_none())
+}
+
 fn stem_for(build_id: &str) -> &str {
     // The user can choose an ID of any length, but a file's name has a limit.
     const LONGEST_ID: usize = 128;
