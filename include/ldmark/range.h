@@ -78,6 +78,7 @@ struct ldmark_walk_ {
     const struct ldmark_range_ *range;
     const struct ldmark_span_ *part;
     const unsigned char *instruction, *at; /* the last instruction or data, and its end */
+    const unsigned char *padding;          /* the end of the last instruction that is no padding */
     enum ldmark_flow_ flow, last_flow;     /* the second passes over padding and data */
     struct ldmark_field_ field;            /* of that instruction, until a fixup has claimed it */
     struct ldmark_fixup next_fixup;
@@ -102,7 +103,7 @@ static inline void ldmark_start_walk_(struct ldmark_walk_ *walk, const struct ld
     __builtin_memset(walk, 0, sizeof *walk);
     walk->range = range;
     walk->part = part;
-    walk->at = LDMARK_BITS_(const unsigned char *, part->begin);
+    walk->at = walk->padding = LDMARK_BITS_(const unsigned char *, part->begin);
     walk->fixup_index = ldmark_seek(table, LDMARK_FIXUPS, part->begin);
     walk->data_index = ldmark_last_(table, LDMARK_DATA_, part->begin);
     if (!ldmark_holding_(table, LDMARK_DATA_, part->begin, &walk->next_data)) walk->data_index++;
@@ -128,7 +129,9 @@ static inline void ldmark_advance_(struct ldmark_walk_ *walk) {
     if (walk->flow == LDMARK_UNDECODED_ || walk->at > end) walk->status = LDMARK_NOT_COVERED;
     walk->has_computed_jump |= walk->flow == LDMARK_COMPUTES_;
     walk->has_slot_jump |= walk->flow == LDMARK_JUMPS_BY_SLOT_;
-    if (walk->flow != LDMARK_PADS_) walk->last_flow = walk->flow;
+    if (walk->flow == LDMARK_PADS_) return;
+    walk->last_flow = walk->flow;
+    walk->padding = walk->at;
 }
 
 /* Gives the operand the target that the instruction has now. */
@@ -213,6 +216,7 @@ static inline enum ldmark_move_status ldmark_survey_part_(struct ldmark_range_ *
                                                           const void *copy, struct ldmark_fixup *culprit) {
     const struct ldmark_table *table = range->table;
     uintptr_t from = LDMARK_BITS_(uintptr_t, part->begin), to = LDMARK_BITS_(uintptr_t, copy);
+    uintptr_t furthest_target = 0; /* of the jumps within the part */
     struct ldmark_walk_ walk;
     struct ldmark_operand_ operand;
     if (!ldmark_covers_part_(table, part)) return LDMARK_NOT_COVERED;
@@ -226,6 +230,9 @@ static inline enum ldmark_move_status ldmark_survey_part_(struct ldmark_range_ *
     for (ldmark_start_walk_(&walk, range, part); ldmark_next_operand_(&walk, &operand);) {
         const struct ldmark_fixup *fixup = &operand.fixup;
         range->is_left |= operand.use == LDMARK_JUMPS_ && !ldmark_part_at_(range, fixup->target);
+        if (operand.use == LDMARK_JUMPS_ && ldmark_spans_(part, fixup->target) &&
+            LDMARK_BITS_(uintptr_t, fixup->target) > furthest_target)
+            furthest_target = LDMARK_BITS_(uintptr_t, fixup->target);
         range->has_pc_base |= fixup->encoding == LDMARK_REL64_ && !operand.is_in_data;
         part->short_exits += fixup->encoding == LDMARK_REL8_ && !ldmark_spans_(part, fixup->target);
     }
@@ -236,6 +243,9 @@ static inline enum ldmark_move_status ldmark_survey_part_(struct ldmark_range_ *
     /* A compiler ends a function with a call only if that does not return. */
     part->falls_through = walk.last_flow == LDMARK_GOES_ON_ ||
                           (walk.last_flow == LDMARK_CALLS_OUT_ && ldmark_is_inner_(table, part->end));
+    /* No-ops after the last jump are not padding if control can get there, as to an empty `case`. */
+    part->falls_through |= furthest_target >= LDMARK_BITS_(uintptr_t, walk.padding) ||
+                           (walk.has_computed_jump && walk.flow == LDMARK_PADS_ && ldmark_is_inner_(table, part->end));
     range->is_whole &= !ldmark_is_inner_(table, part->begin) && !ldmark_is_inner_(table, part->end);
     range->has_computed_jump |= walk.has_computed_jump;
     range->is_left |= walk.has_computed_jump || walk.has_slot_jump || part->falls_through;

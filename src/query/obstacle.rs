@@ -126,6 +126,15 @@ impl<'a> LinkedCode<'a> {
         self.decoder.padding(code.of(instruction).bytes) > 0
     }
 
+    /// No-ops after the last jump are not padding if control can get there, as to an empty `case`.
+    fn enters_last_no_ops(&self, part: &Range<Address>, instructions: &[Instruction]) -> bool {
+        let Some(first) = instructions.iter().rev().take_while(|one| self.is_padding(one)).last() else { return false };
+        instructions.iter().any(|one| match one.flow {
+            Flow::IndirectJump => one.operand.is_none() && self.is_inner(part.end),
+            _ => !one.is_call() && one.target().is_some_and(|target| (first.address..part.end).contains(&target)),
+        })
+    }
+
     /// Those between the pieces of data. `None` if any does not decode.
     fn instructions_in(&self, range: &Range<Address>) -> Option<Vec<Instruction>> {
         let is_thumb = self.map.function_at(range.start).is_some_and(|function| function.has(Function::THUMB));
@@ -188,7 +197,7 @@ impl<'a> CopiedCode<'a> {
                 .iter()
                 .rfind(|last| last.flow == Flow::Trap || !program.is_padding(last))
                 .is_some_and(|last| !last.falls_through() || (last.is_call() && !program.is_inner(part.end)));
-            copy.falls_through |= !stops;
+            copy.falls_through |= !stops || program.enters_last_no_ops(&part, &instructions);
             for jump in instructions.iter().filter(|one| matches!(one.flow, Flow::Jump | Flow::IndirectJump)) {
                 // A jump through one slot, as to a function of another module, uses no table.
                 copy.has_computed_jump |= jump.flow == Flow::IndirectJump && jump.operand.is_none();

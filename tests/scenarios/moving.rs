@@ -54,6 +54,17 @@ fn a_copy_is_of_the_code_as_it_is_now(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(a_copy_does_not_run_off_its_code_or_its_table, on[GCC]);
+fn a_copy_does_not_run_off_its_code_or_its_table(dir: &Scratch, tools: Toolchain) {
+    dir.write("main.c", include_str!("../runtime/ends.c"));
+    tools.link_wrapped(dir, "--emit=fixups --embed", "main.c");
+    tools.execute(dir, "app");
+    let reports: Vec<Value> =
+        serde_json::from_str(&dir.run("ldmark movable app -f runs_on -f search --json").stdout).unwrap();
+    assert_eq!(reports[0]["range_obstacle"]["kind"], "falls-through");
+    assert_eq!(reports[1]["obstacle"]["kind"], "reentered");
+}
+
 scenario!(a_program_runs_from_copies_of_its_functions, on MOVERS, needs "c++");
 fn a_program_runs_from_copies_of_its_functions(dir: &Scratch, tools: Toolchain) {
     for (compiling, linking) in [("-fPIC", "-pie"), ("-fno-pic", "-no-pie")] {
