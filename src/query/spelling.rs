@@ -61,6 +61,17 @@ pub fn compare(printed: &str, symbol: &[u8]) -> Option<Likeness> {
     ((has_types || abbreviates_a_type) && outline(&printed) == outline(&path)).then_some(Likeness::Similar)
 }
 
+/// Whether the last word of a name from DWARF is one of the symbol's. No more can be asked, since such a name may lack
+/// its path, spell a closure or an `impl` in its own way, and leave out a prefix or a suffix, as in `__GI_write.part.0`.
+pub fn resembles(printed: &str, symbol: &[u8]) -> bool {
+    let outline = outline(&plain(without_version(printed).trim_end_matches("@plt")));
+    let Some(last) = identifiers(&outline).last() else { return true };
+    let own = demangled(symbol);
+    let is_word = |word: &str| word.strip_suffix(last).is_some_and(|prefix| prefix.is_empty() || prefix.ends_with('_'));
+    // The second test is for a symbol on which our demangler gives up.
+    identifiers(&own).any(is_word) || own.contains(&format!("{}{last}", last.len()))
+}
+
 /// The name without Rust's hashes: `::h086b0cfd890a8ea9` at its end, and `[e28293b1aa0f68bd]` after a crate.
 pub fn plain(name: &str) -> Cow<'_, str> {
     let is_hash = |text: &str| (12..=16).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit());

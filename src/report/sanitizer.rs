@@ -33,7 +33,12 @@ fn in_module(line: &str) -> Option<Frame<'_>> {
     // The path may hold brackets, and so may the function's name before it.
     let path = before.rsplit_once(" (/").map(|(_, tail)| &before[before.len() - tail.len() - 1..]);
     let path = path.or_else(|| before.rsplit_once('(').map(|(_, path)| path))?;
-    Some(Frame { module: Some(ModuleName::File(path)), build_id, ..Frame::at(Number::LinkTime(Address(offset))) })
+    // With no build ID, only the function's name can show that the file was linked again.
+    let name = before[..before.len() - path.len()].strip_suffix(" (").and_then(|text| text.split_once(" in "));
+    let name = name.filter(|(start, _)| build_id.is_none() && start.starts_with('#')).map(|(_, name)| name.trim());
+    let symbol = name.map(|name| Symbol::from_dwarf(split_offset(name).map_or(name, |(name, _)| name)));
+    let frame = Frame::at(Number::LinkTime(Address(offset)));
+    Some(Frame { module: Some(ModuleName::File(path)), build_id, symbol, ..frame })
 }
 
 /// `0x560542de9835 in boom /tmp/m.c:1:20`

@@ -125,6 +125,46 @@ fn gdbs_stack_needs_no_base(dir: &Scratch, tools: Toolchain) {
     assert_eq!(added(dir, "ldmark symbolize app"), ["poke at main.c:5; mark poked", "main at main.c:8"]);
 }
 
+const INLINED_FAULT: &str = r#"static inline __attribute__((always_inline)) void put(volatile int *place) { *place = 1; }
+__attribute__((noipa)) void poke(int *place) { __asm__("nop"); put(place + 1); }
+static inline __attribute__((always_inline)) void relay(void) { poke(0); }
+int main(void) { relay(); return 1; }
+"#;
+
+/// Its one long function lies where all those of `INLINED_FAULT` do.
+const STRANGER: &str = r#"void other(void) { __asm__(".fill 400, 1, 0x90"); }
+int main(void) { return 0; }
+"#;
+
+scenario!(gdbs_names_must_be_those_at_the_address, on [GCC], needs "gdb");
+fn gdbs_names_must_be_those_at_the_address(dir: &Scratch, _: Toolchain) {
+    dir.write("main.c", INLINED_FAULT);
+    dir.write("other.c", STRANGER);
+    dir.write("later.c", INLINED_FAULT.replace("__attribute__((noipa))", "__asm__(\"nop\"); __attribute__((noipa))"));
+    dir.run("for name in main other later; do gcc -g -O1 -no-pie $name.c -o $name; done");
+    dir.run("gdb -nx -batch -ex run -ex 'x/i $pc' -ex bt ./main 2>&1 | grep '^=>\\|0x.* in relay' >log");
+    assert_eq!(
+        added(dir, "ldmark symbolize main"),
+        ["put at main.c:1, inlined in poke at main.c:2", "relay at main.c:3, inlined in main at main.c:4"]
+    );
+    assert_eq!(added(dir, "ldmark symbolize other"), [""; 0]);
+    dir.run("sed -i 2d log");
+    assert_eq!(added(dir, "ldmark symbolize later"), [""; 0]);
+}
+
+scenario!(a_sanitizers_names_must_be_those_at_the_address, on[GCC]);
+fn a_sanitizers_names_must_be_those_at_the_address(dir: &Scratch, _: Toolchain) {
+    dir.write("main.c", INLINED_FAULT);
+    dir.write("other.c", STRANGER);
+    let crash = "-O1 -fsanitize=address -fPIE -pie main.c -o app && ./app 2>&1 | grep '#.* in poke ' >log";
+    dir.run(format!("gcc -g {crash}"));
+    assert_eq!(added(dir, "ldmark symbolize app"), ["put at main.c:1, inlined in poke at main.c:2"]);
+    dir.run(format!("gcc {crash}"));
+    assert_eq!(added(dir, "ldmark symbolize"), ["poke"]);
+    dir.run("gcc -O1 -fsanitize=address -fPIE -pie other.c -o app");
+    assert_eq!(added(dir, "ldmark symbolize"), [""; 0]);
+}
+
 scenario!(a_rust_backtrace, on [GCC], needs "rustc");
 fn a_rust_backtrace(dir: &Scratch, _: Toolchain) {
     dir.write("shop.rs", "fn sell() {\n    panic!();\n}\nfn main() {\n    sell();\n}\n");

@@ -22,6 +22,8 @@ enum Witness {
     Agrees,
     Disagrees,
     Silent,
+    /// It is not the symbol's, but may be that of a function that was inlined there.
+    AsksDwarf,
 }
 
 impl Module<'_> {
@@ -45,11 +47,14 @@ impl Module<'_> {
         addresses.retain(|address| self.is_code(*address) || frame.is_return && self.is_code(address.offset(-1)));
         let mut confirmed = Vec::new();
         for address in addresses {
-            match self.witness(symbol, address, is_named)? {
-                Witness::Agrees if needs_witness && is_in_every_module(symbol.name) => {}
-                Witness::Agrees => confirmed.push(address),
-                Witness::Silent if !needs_witness => confirmed.push(address),
-                Witness::Silent | Witness::Disagrees => {}
+            let is_confirmed = match self.witness(symbol, address, is_named)? {
+                Witness::Agrees => !needs_witness || !is_in_every_module(symbol.name),
+                Witness::Silent => !needs_witness,
+                Witness::AsksDwarf => !needs_witness && self.may_be_within(frame, symbol, address)?,
+                Witness::Disagrees => false,
+            };
+            if is_confirmed {
+                confirmed.push(address);
             }
         }
         if !confirmed.is_empty() || !self.may_be_of_a_lost_process(number) {
@@ -128,9 +133,36 @@ impl Module<'_> {
             return Ok(Witness::Agrees);
         }
         // perf guesses the names of a PLT's entries, and misses when the linker lays them out otherwise.
-        let is_guess = symbol.may_be_inlined || is_named && symbol.name.ends_with("@plt");
+        let is_guess = is_named && symbol.name.ends_with("@plt");
         let has_no_name = functions.function_at(address).is_none_or(|function| is_unnamed(functions, function));
-        Ok(if is_guess || has_no_name { Witness::Silent } else { Witness::Disagrees })
+        if is_guess || has_no_name {
+            return Ok(Witness::Silent);
+        }
+        Ok(if symbol.may_be_inlined { Witness::AsksDwarf } else { Witness::Disagrees })
+    }
+
+    /// Whether a name from DWARF may be that of a function that the frame is in.
+    fn may_be_within(&self, frame: &Frame, symbol: Symbol, address: Address) -> Result<bool> {
+        let functions = self.functions()?;
+        let before = frame.is_return.then(|| address.offset(-1));
+        for place in before.into_iter().chain([address]) {
+            if let Some(function) = functions.function_at(place) {
+                let is_a_part = memchr::memmem::find(functions.bytes(function.name), b".cold").is_some();
+                if symbol.offset.is_some() && !is_a_part && likeness(functions, function, symbol).is_some() {
+                    // The function is right, so the offset was wrong.
+                    return Ok(false);
+                }
+                if functions.names_of(function).any(|name| spelling::resembles(symbol.name, name)) {
+                    return Ok(true);
+                }
+            }
+            // Whoever prints the lines reports DWARF that cannot be read.
+            let sources = self.source_frames(place).unwrap_or_default();
+            if sources.iter().any(|source| spelling::resembles(symbol.name, &source.function)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Tools name a place after the nearest symbol, which may be a label inside a function.
@@ -227,8 +259,10 @@ impl Module<'_> {
             instruction = call.address;
         }
         let Some(source) = frame.source else { return Ok(frame.is_return) };
-        let own = self.source_frames(instruction)?.into_iter().next().and_then(|frame| frame.source);
-        Ok(own.is_some_and(|own| own.rsplit('/').next() == source.rsplit('/').next()))
+        // A tool that lists inlined calls gives the function around them the line of the outermost call.
+        let frames = self.source_frames(instruction)?;
+        let mut own = frames.first().into_iter().chain(frames.last()).filter_map(|frame| frame.source.as_deref());
+        Ok(own.any(|own| own.rsplit('/').next() == source.rsplit('/').next()))
     }
 }
 
