@@ -34,6 +34,14 @@ pub use mapping::{FileId, Mapping};
 pub use room::Room;
 pub use tables::{NativeReloc, NativeTarget};
 
+/// Whether an object surely has no section of ours, and no symbol with `ldmark` in its name. A COFF or Mach-O object
+/// is far quicker to search than to parse. An ELF one is not, so this is never said of it.
+pub fn lacks_our_names(data: &[u8]) -> bool {
+    const IN_EVERY_NAME: &[u8] = b"ldm";
+    Binary::identify(data).is_some_and(|heading| heading.format != FileFormat::Elf)
+        && memchr::memmem::find(data, IN_EVERY_NAME).is_none()
+}
+
 /// Whether a file that stands where an object could is LLVM bitcode.
 pub fn is_bitcode(data: &[u8]) -> bool {
     bitcode_in(data).is_some()

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use rayon::prelude::*;
 
 use super::options::Options;
-use crate::format::Binary;
+use crate::format::{Binary, lacks_our_names};
 use crate::inputs::{Index, Input, Inputs, Linkage, Object, ObjectIndex, SectionId};
 use crate::map::{Tables, readable};
 use crate::place::{Extent, Facts, Goal, Scope};
@@ -114,6 +114,9 @@ fn read_outlines(index: &Index) {
 }
 
 fn examine<'f>(input: &Input<'f>, options: &Options) -> Result<Finding<'f>> {
+    if options.wanted.has_only_our_names() && lacks_our_names(input.data) {
+        return Ok(Finding::Readable { sites: Vec::new(), reserving_macro: None });
+    }
     let file = match Binary::parse(input.data) {
         Ok(file) => file,
         // If the linker needs this object, it will have its own words for it.

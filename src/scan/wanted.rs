@@ -57,6 +57,11 @@ impl Default for Wanted {
 }
 
 impl Wanted {
+    /// Whether all that is wanted has `ldmark` in its name.
+    pub fn has_only_our_names(&self) -> bool {
+        self.imports.is_empty() && self.labels.common_start().starts_with(labels::DEFAULT_PREFIX)
+    }
+
     /// A quick look, which spares the objects with no marks from being indexed.
     pub fn may_be_in(&self, file: &Binary) -> bool {
         file.record_sections().next().is_some()
