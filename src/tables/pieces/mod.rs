@@ -163,8 +163,20 @@ fn gather<'a>(
 /// into the embedded table, so it names no symbol.
 fn find_ties<'a>(survey: &Survey<'a>, analysis: &Analysis, ties: &mut Ties) -> anyhow::Result<Vec<&'a [u8]>> {
     output::check_that_all_was_read(survey, analysis)?;
-    output::add_ties(survey, ties);
-    fences::add_ties(survey, analysis, ties)?;
-    fixups::add_ties(survey, analysis, ties);
-    Ok(relocations::add_ties(survey, analysis, ties))
+    // The first two are work for one core, which is done beside the others.
+    let [mut by_fixups, mut by_relocations] = [Ties::default(), Ties::default()];
+    let (fenced, stale_sections) = rayon::join(
+        || {
+            output::add_ties(survey, ties);
+            fences::add_ties(survey, analysis, ties)
+        },
+        || {
+            let of_fixups = || fixups::add_ties(survey, analysis, &mut by_fixups);
+            rayon::join(of_fixups, || relocations::add_ties(survey, analysis, &mut by_relocations)).1
+        },
+    );
+    fenced?;
+    ties.append(by_fixups);
+    ties.append(by_relocations);
+    Ok(stale_sections)
 }
