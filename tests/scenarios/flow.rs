@@ -143,8 +143,8 @@ scenario!(retpolines_stand_for_what_they_replace, on[GCC]);
 fn retpolines_stand_for_what_they_replace(dir: &Scratch, tools: Toolchain) {
     let describe = |flags: &str| {
         compile_program(dir, tools, "machine.c", &format!("-fcf-protection=none -fjump-tables {flags}"));
-        let map =
-            tools.link(dir, "--emit=calls,blocks --select=return:apply --select=return:twice", "-shared machine.o");
+        // One pattern covers `apply` and `twice`. The first has no return, and a pattern for it alone would draw a warning.
+        let map = tools.link(dir, "--emit=calls,blocks --select='return:[at][pw][pi][lc][ye]'", "-shared machine.o");
         let widest = |name: &str| {
             map.blocks.iter().filter(|block| block.function == name).map(|block| block.successors.len()).max()
         };
