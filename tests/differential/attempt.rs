@@ -4,6 +4,7 @@ use crate::support::Cpu;
 
 pub struct Attempt {
     pub cpu: Cpu,
+    pub is_elf: bool,
     /// These two name the rows of the tally.
     pub linker: String,
     pub kind: &'static str,
