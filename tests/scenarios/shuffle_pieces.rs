@@ -140,7 +140,10 @@ fn what_androids_relocations_lead_to_is_pinned(dir: &Scratch, tools: Toolchain) 
     tools.compile(dir, "library.c", &source, "");
     tools.link_wrapped(dir, EMIT, "library.o -shared -nostdlib -Wl,--pack-dyn-relocs=android");
     let explained = summary(dir, "--explain");
-    assert!(explained["explanations"].as_array().unwrap().iter().any(|row| row["pinned"] == "reference"), "{explained}");
+    assert!(
+        explained["explanations"].as_array().unwrap().iter().any(|row| row["pinned"] == "reference"),
+        "{explained}"
+    );
     let symbols = objdump::symbols(dir, tools.cpu, "mixed");
     let addends = dir.run("llvm-readelf-22 -r mixed | awk '/RELATIVE/ {print $NF}'").stdout;
     assert_eq!(addends, format!("{:x}\n{:x}\n", symbols["f3"].start, symbols["f20"].start));
