@@ -14,7 +14,8 @@ struct ldmark_function {
 /* An annex is something outside a function that belongs to it or leads into it. They are sorted by function, and then
  * by address. A cold part has one annex, which is the entry of its function. */
 enum ldmark_annex_kind_ {
-    LDMARK_COLD_PART_ = 1, LDMARK_ENTRY_, LDMARK_ADDRESS_TABLE_, LDMARK_DISTANCE_TABLE_, LDMARK_REFERENCES_
+    LDMARK_COLD_PART_ = 1, LDMARK_ENTRY_, LDMARK_ADDRESS_TABLE_, LDMARK_DISTANCE_TABLE_, LDMARK_REFERENCES_,
+    LDMARK_EXPOSED_
 };
 
 struct ldmark_annex_ {
@@ -42,6 +43,23 @@ static inline uintptr_t ldmark_entry_of_(const struct ldmark_table *table, uintp
     struct ldmark_annex_ annex;
     int has_annex = ldmark_get_annex_(table, start, ldmark_first_annex_(table, start), &annex);
     return has_annex && annex.kind == LDMARK_ENTRY_ ? annex.address : start;
+}
+
+/* Among the annexes of the function that holds `pc`, finds the first at `address`, or else the last before it. */
+static inline int ldmark_annex_near_(const struct ldmark_table *table, const void *pc, const void *address,
+                                     struct ldmark_annex_ *annex) {
+    uintptr_t wanted = ldmark_linked_(table, address), entry;
+    struct ldmark_row_ part;
+    size_t first, count, below;
+    if (!ldmark_holding_(table, LDMARK_FUNCTIONS_, pc, &part)) return 0;
+    entry = ldmark_entry_of_(table, part.address);
+    first = ldmark_first_annex_(table, entry);
+    if (!ldmark_get_annex_(table, entry, first, annex)) return 0;
+    count = ldmark_first_annex_(table, entry + 1) - first;
+    below = ldmark_bisect_(ldmark_record_(table, LDMARK_ANNEXES_, first) + 8, count,
+                           ldmark_record_size_(table, LDMARK_ANNEXES_), wanted);
+    if (ldmark_get_annex_(table, entry, first + below, annex) && annex->address == wanted) return 1;
+    return below && ldmark_get_annex_(table, entry, first + below - 1, annex);
 }
 
 static inline int ldmark_lists_functions_(const struct ldmark_table *table) {

@@ -201,6 +201,15 @@ static inline int ldmark_next_operand_(struct ldmark_walk_ *walk, struct ldmark_
     return 0;
 }
 
+/* Whether the operand takes the address of a label in the range, which the code may then store or compare. */
+static inline int ldmark_exposes_label_(const struct ldmark_range_ *range, const struct ldmark_operand_ *operand) {
+    const struct ldmark_fixup *fixup = &operand->fixup;
+    struct ldmark_annex_ annex;
+    return operand->use == LDMARK_ADDRESSES_ && ldmark_is_own_label_(range, fixup->target) &&
+           ldmark_annex_near_(range->table, fixup->address, fixup->address, &annex) && annex.kind == LDMARK_EXPOSED_ &&
+           annex.address == ldmark_linked_(range->table, fixup->address);
+}
+
 /* Whether the part lies in one code section, and holds no bytes that ldmark could not account for. */
 static inline int ldmark_covers_part_(const struct ldmark_table *table, const struct ldmark_span_ *part) {
     uintptr_t from = ldmark_linked_(table, part->begin), to = ldmark_linked_(table, part->end);
@@ -229,6 +238,10 @@ static inline enum ldmark_move_status ldmark_survey_part_(struct ldmark_range_ *
     part->short_exits = 0;
     for (ldmark_start_walk_(&walk, range, part); ldmark_next_operand_(&walk, &operand);) {
         const struct ldmark_fixup *fixup = &operand.fixup;
+        if (ldmark_exposes_label_(range, &operand)) {
+            *culprit = *fixup;
+            return LDMARK_EXPOSES_LABEL;
+        }
         range->is_left |= operand.use == LDMARK_JUMPS_ && !ldmark_part_at_(range, fixup->target);
         if (operand.use == LDMARK_JUMPS_ && ldmark_spans_(part, fixup->target) &&
             LDMARK_BITS_(uintptr_t, fixup->target) > furthest_target)

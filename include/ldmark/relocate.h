@@ -60,18 +60,8 @@ static inline enum ldmark_move_status ldmark_follow_label_(struct ldmark_builder
 /* Finds the jump table that holds the fixup's target, among those of the function that holds the fixup. */
 static inline int ldmark_find_table_(const struct ldmark_table *table, const struct ldmark_fixup *fixup,
                                      struct ldmark_annex_ *annex) {
-    uintptr_t target = ldmark_linked_(table, fixup->target), entry;
-    struct ldmark_row_ part;
-    size_t first, count, below;
-    if (!ldmark_holding_(table, LDMARK_FUNCTIONS_, fixup->address, &part)) return 0;
-    entry = ldmark_entry_of_(table, part.address);
-    first = ldmark_first_annex_(table, entry);
-    if (!ldmark_get_annex_(table, entry, first, annex)) return 0;
-    count = ldmark_first_annex_(table, entry + 1) - first;
-    below = ldmark_bisect_(ldmark_record_(table, LDMARK_ANNEXES_, first) + 8, count,
-                           ldmark_record_size_(table, LDMARK_ANNEXES_), target + 1);
-    if (!below || !ldmark_get_annex_(table, entry, first + below - 1, annex)) return 0;
-    return target - annex->address < annex->size &&
+    return ldmark_annex_near_(table, fixup->address, fixup->target, annex) &&
+           ldmark_linked_(table, fixup->target) - annex->address < annex->size &&
            (annex->kind == LDMARK_ADDRESS_TABLE_ || annex->kind == LDMARK_DISTANCE_TABLE_);
 }
 

@@ -18,8 +18,9 @@ enum ldmark_move_status {
     LDMARK_FALLS_THROUGH,
     LDMARK_NO_ROOM,
     LDMARK_TOO_MANY_PARTS,
-    /* This is about one fixup again. */
-    LDMARK_PATCHED
+    /* These are about one fixup again. */
+    LDMARK_PATCHED,
+    LDMARK_EXPOSES_LABEL
 };
 
 static inline const char *ldmark_move_message(enum ldmark_move_status status) {
@@ -36,6 +37,7 @@ static inline const char *ldmark_move_message(enum ldmark_move_status status) {
         "the room is too small",
         "the function has too many parts or jump tables",
         "the code was patched in a way that the table cannot explain",
+        "the code takes a label's address, which would differ in a copy",
     };
     return messages[status];
 }

@@ -16,6 +16,8 @@ pub struct Conventions {
     pub frame_pointers: [Register; 2],
     /// The registers in which a call returns its result.
     pub results: RegisterSet,
+    /// The general registers in which a call may take arguments.
+    pub arguments: RegisterSet,
     /// Where a call takes its first argument, unless that is on the stack.
     pub first_argument: Option<Register>,
     /// The register in which a PLT entry expects the address of the GOT.
@@ -131,6 +133,11 @@ pub trait Decoder: Sync {
 
     /// The effect of the instruction at the start of `code`.
     fn effect(&self, code: Code) -> Effect;
+
+    /// The general registers that the instruction may read.
+    fn reads(&self, _code: Code) -> RegisterSet {
+        RegisterSet::ALL
+    }
 
     /// Appends what the instruction at the start of `code` does to registers, in order.
     fn steps(&self, code: Code, steps: &mut Vec<Step>);

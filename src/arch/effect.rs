@@ -15,7 +15,7 @@ use crate::format::Address;
 
 /// A general register, by the number that its CPU encodes it with. Floating-point registers, where a decoder follows
 /// them, are numbered from 32 on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Register(pub u8);
 
 impl Register {
@@ -31,6 +31,7 @@ pub struct RegisterSet(pub u64);
 
 impl RegisterSet {
     pub const ALL: RegisterSet = RegisterSet(u64::MAX);
+    pub const FLOATING_POINT: RegisterSet = RegisterSet(u64::MAX << 32);
 
     pub fn only(register: Register) -> RegisterSet {
         RegisterSet::default().with(register)

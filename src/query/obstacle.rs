@@ -8,10 +8,10 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use crate::arch::{self, Code, Decoder, Encoding, Flow, Instruction, InstructionSet};
+use crate::arch::{self, Code, Decoder, Encoding, Flow, Instruction};
 use crate::format::Image;
 use crate::map::rows::Hex;
-use crate::map::{Address, Annex, Document, Fixup, Function};
+use crate::map::{Address, Annex, Document, Fixup};
 use crate::tables::annexes;
 
 /// What `ldmark_relocate_function` has room for on its stack.
@@ -24,6 +24,10 @@ pub enum Obstacle {
     FallsThrough,
     /// Through the fixup at this address.
     Reentered {
+        address: Hex,
+    },
+    /// The operand at this address takes a label's address, for more than a jump.
+    ExposesLabel {
         address: Hex,
     },
     TooManyParts,
@@ -48,6 +52,9 @@ impl<'a> LinkedCode<'a> {
     /// What makes `ldmark_move` refuse the range.
     pub fn obstacle_to_range(&self, range: &Range<Address>) -> Option<Obstacle> {
         let Some(copy) = CopiedCode::new(self, vec![range.clone()]) else { return Some(Obstacle::Unknown) };
+        if let Some(obstacle) = copy.exposed_label() {
+            return Some(obstacle);
+        }
         if copy.falls_through {
             return Some(Obstacle::FallsThrough);
         }
@@ -68,7 +75,7 @@ impl<'a> LinkedCode<'a> {
         entries.dedup();
         let extents = entries
             .into_iter()
-            .flat_map(|entry| self.annexes_of(entry).iter().map(extent).chain(self.extent_at(entry)));
+            .flat_map(|entry| self.annexes_of(entry).iter().map(Annex::range).chain(self.extent_at(entry)));
         copy.reentry_from(extents)
     }
 
@@ -76,11 +83,14 @@ impl<'a> LinkedCode<'a> {
     pub fn obstacle_to_function(&self, start: Address) -> Option<Obstacle> {
         let annexes = self.annexes_of(self.entry_of(start));
         let parts = self.parts_of(start);
-        let tables = annexes.iter().filter(|annex| matches!(annex.kind, Annex::ADDRESS_TABLE | Annex::DISTANCE_TABLE));
+        let tables = annexes.iter().filter(|annex| annex.is_table());
         if parts.len() > MOST_PARTS || tables.count() > MOST_TABLES {
             return Some(Obstacle::TooManyParts);
         }
         let Some(copy) = CopiedCode::new(self, parts) else { return Some(Obstacle::Unknown) };
+        if let Some(obstacle) = copy.exposed_label() {
+            return Some(obstacle);
+        }
         let can_follow = |fixup: &Fixup| {
             moves_along(fixup)
                 || matches!(fixup.encoding(), Encoding::Absolute | Encoding::LowHalf)
@@ -89,19 +99,20 @@ impl<'a> LinkedCode<'a> {
         if let Some(fixup) = copy.references_to_own_labels().find(|fixup| !can_follow(fixup)) {
             return Some(reentered_by(fixup));
         }
-        copy.reentry_from(annexes.iter().filter(|annex| copy.is_left && annex.kind == Annex::REFERENCES).map(extent))
+        copy.reentry_from(
+            annexes.iter().filter(|annex| copy.is_left && annex.kind == Annex::REFERENCES).map(Annex::range),
+        )
     }
 
     /// All the parts of the function that has one at `start`, with its entry first.
     pub fn parts_of(&self, start: Address) -> Vec<Range<Address>> {
         let entry = self.entry_of(start);
-        let cold = self.annexes_of(entry).iter().filter(|annex| annex.kind == Annex::PART).map(extent);
+        let cold = self.annexes_of(entry).iter().filter(|annex| annex.kind == Annex::PART).map(Annex::range);
         std::iter::once(self.extent_at(entry).unwrap_or(entry..entry)).chain(cold).collect()
     }
 
     fn annexes_of(&self, function: Address) -> &[Annex] {
-        let later = &self.annexes[self.annexes.partition_point(|annex| annex.function < function)..];
-        &later[..later.partition_point(|annex| annex.function == function)]
+        annexes::of_function(&self.annexes, function)
     }
 
     fn entry_of(&self, start: Address) -> Address {
@@ -137,17 +148,7 @@ impl<'a> LinkedCode<'a> {
 
     /// Those between the pieces of data. `None` if any does not decode.
     fn instructions_in(&self, range: &Range<Address>) -> Option<Vec<Instruction>> {
-        let is_thumb = self.map.function_at(range.start).is_some_and(|function| function.has(Function::THUMB));
-        let set = if is_thumb { InstructionSet::Alternate } else { InstructionSet::Main };
-        let code = Code::new(self.image.bytes_from(range.start)?, range.start).in_set(set);
-        let mut instructions = Vec::new();
-        let mut start = range.start;
-        let later = &self.map.data[self.map.data.partition_point(|data| data.address < range.start)..];
-        for data in later.iter().take_while(|data| data.address < range.end) {
-            self.decoder.decode(code.slice(&(start..data.address)), &mut instructions);
-            start = range.end.min(data.address + data.size);
-        }
-        self.decoder.decode(code.slice(&(start..range.end)), &mut instructions);
+        let instructions = annexes::instructions_in(self.map, self.image, range);
         instructions.iter().all(|one| one.flow != Flow::Invalid).then_some(instructions)
     }
 
@@ -157,10 +158,6 @@ impl<'a> LinkedCode<'a> {
         let instructions = self.instructions_in(&(function.address..function.address + function.size));
         instructions.is_none_or(|all| all.iter().any(|one| one.target().is_some() && one.field() == fixup.address))
     }
-}
-
-fn extent(annex: &Annex) -> Range<Address> {
-    annex.address..annex.address + annex.size.into()
 }
 
 fn reentered_by(fixup: &Fixup) -> Obstacle {
@@ -219,6 +216,19 @@ impl<'a> CopiedCode<'a> {
     fn references_to_own_labels(&self) -> impl Iterator<Item = &Fixup> {
         let fixups = self.parts.iter().flat_map(|part| self.program.map.fixups_in(part.clone()));
         fixups.filter(|fixup| self.leads_to_own_label(fixup))
+    }
+
+    fn exposed_label(&self) -> Option<Obstacle> {
+        let program = self.program;
+        let is_exposed = |fixup: &&Fixup| {
+            let Some(part) = program.map.function_at(fixup.address) else { return false };
+            let annexes = program.annexes_of(program.entry_of(part.address));
+            let later = &annexes[annexes.partition_point(|annex| annex.address < fixup.address)..];
+            later.first().is_some_and(|annex| annex.address == fixup.address && annex.kind == Annex::EXPOSED)
+        };
+        self.references_to_own_labels()
+            .find(is_exposed)
+            .map(|fixup| Obstacle::ExposesLabel { address: Hex(fixup.address.0) })
     }
 
     fn reentry_from(&self, extents: impl Iterator<Item = Range<Address>>) -> Option<Obstacle> {

@@ -8,6 +8,7 @@ static _Alignas(16) char room[1 << 20];
 static const char *verdict(enum ldmark_move_status status) {
     if (status == LDMARK_MOVED || status == LDMARK_OUT_OF_REACH) return "null";
     if (status == LDMARK_FALLS_THROUGH) return "\"falls-through\"";
+    if (status == LDMARK_EXPOSES_LABEL) return "\"exposes-label\"";
     return status == LDMARK_REENTERED ? "\"reentered\"" : ldmark_move_message(status);
 }
 

@@ -54,6 +54,19 @@ fn a_copy_is_of_the_code_as_it_is_now(dir: &Scratch, tools: Toolchain) {
     }
 }
 
+scenario!(a_copy_never_mixes_its_labels_with_the_originals, on MOVERS);
+fn a_copy_never_mixes_its_labels_with_the_originals(dir: &Scratch, tools: Toolchain) {
+    dir.write("main.c", include_str!("../runtime/labels.c"));
+    for flags in ["-O2 -fPIE -pie", "-O2 -fno-pic -no-pie", "-Os -fPIE -pie"] {
+        tools.link_wrapped(dir, "--emit=fixups --embed", &format!("-w {flags} main.c"));
+        let moved = tools.execute(dir, "app");
+        // AArch64 reaches a table of addresses in two halves, and that is not followed.
+        assert_eq!(moved, if tools.cpu == Cpu::X86_64 { "only_jumps\n" } else { "" }, "{flags}");
+    }
+    let report = dir.run("ldmark movable app -f compares_a_stored_label --json").stdout;
+    assert_eq!(serde_json::from_str::<Value>(&report).unwrap()[0]["obstacle"]["kind"], "exposes-label");
+}
+
 scenario!(a_copy_does_not_run_off_its_code_or_its_table, on[GCC]);
 fn a_copy_does_not_run_off_its_code_or_its_table(dir: &Scratch, tools: Toolchain) {
     dir.write("main.c", include_str!("../runtime/ends.c"));

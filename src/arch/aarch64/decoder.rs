@@ -17,6 +17,7 @@ const CONVENTIONS: Conventions = Conventions {
     stack_pointer: effects::SP,
     frame_pointers: [Register(29); 2],
     results: RegisterSet(0b11),
+    arguments: RegisterSet(0xff),
     first_argument: Some(Register(0)),
     got_register: None,
     literal_size: None,
@@ -36,6 +37,10 @@ impl Decoder for A64Decoder {
 
     fn effect(&self, code: Code) -> Effect {
         word_at(code.bytes, 0).map(effects::effect).unwrap_or_default()
+    }
+
+    fn reads(&self, code: Code) -> RegisterSet {
+        word_at(code.bytes, 0).map_or(RegisterSet::ALL, effects::reads)
     }
 
     fn steps(&self, code: Code, steps: &mut Vec<Step>) {

@@ -79,17 +79,53 @@ fn loaded_registers(word: u32) -> RegisterSet {
     }
 }
 
+/// A conversion between a floating-point and a general register, or a move between them.
+fn is_conversion(word: u32) -> bool {
+    word & 0x5f20_fc00 == 0x1e20_0000 || word & 0x5f20_0000 == 0x1e00_0000
+}
+
+/// The general registers that an instruction may read, other than a branch.
+pub fn reads(word: u32) -> RegisterSet {
+    const DESTINATION: u32 = 0;
+    const FIRST: u32 = 5;
+    const THIRD: u32 = 10;
+    const SECOND: u32 = 16;
+    let (loads, stores) = access(word);
+    let fields: &[u32] = match bits(word, 28, 25) {
+        _ if is_literal_load(word) => &[],
+        _ if stores && !bit(word, 26) => &[DESTINATION, FIRST, SECOND, THIRD],
+        _ if loads || stores => &[FIRST],
+        // `movz` and `movn`, and then `movk`.
+        0b1001 if word & 0x3f80_0000 == 0x1280_0000 => &[],
+        0b1001 if bits(word, 24, 23) == 0b01 => &[DESTINATION],
+        // `extr`
+        0b1001 if bits(word, 24, 23) == 0b11 => &[FIRST, SECOND],
+        0b1000 | 0b1001 => &[FIRST],
+        // `msr`
+        0b1010 if word & 0xfff0_0000 == 0xd510_0000 => &[DESTINATION],
+        0b1010 | 0b1011 => &[],
+        // Those with one source, such as `clz`, and `ccmp` of a constant.
+        0b1101 if word & 0x5fe0_0000 == 0x5ac0_0000 || word & 0x1fe0_0800 == 0x1a40_0800 => &[FIRST],
+        0b1101 if bit(word, 24) => &[FIRST, SECOND, THIRD],
+        0b0111 | 0b1111 if is_conversion(word) && matches!(bits(word, 18, 16), 2 | 3 | 7) => &[FIRST],
+        // `dup` and `ins`
+        0b0111 if word & 0xbfe0_ec00 == 0x0e00_0c00 => &[FIRST],
+        0b0111 | 0b1111 => &[],
+        _ => &[FIRST, SECOND],
+    };
+    fields.iter().map(|low| register_at(word, *low)).fold(RegisterSet::default(), RegisterSet::with)
+}
+
 fn computed_registers(word: u32) -> RegisterSet {
     let general = RegisterSet::only(register_at(word, 0));
     let vector = RegisterSet::only(vector_at(word, 0));
-    let is_conversion = word & 0x5f20_fc00 == 0x1e20_0000 || word & 0x5f20_0000 == 0x1e00_0000;
     match bits(word, 28, 25) {
         0b1000 | 0b1001 | 0b0101 | 0b1101 => general,
         // `mrs`
         _ if word & 0xfff0_0000 == 0xd530_0000 => general,
         // `scvtf`, `ucvtf`, and `fmov` from a general register.
-        _ if is_conversion && matches!(bits(word, 18, 16), 2 | 3 | 7) => vector,
-        _ if is_conversion => general,
+        _ if is_conversion(word) && matches!(bits(word, 18, 16), 2 | 3 | 7) => vector,
+        _ if is_conversion(word) => general,
         // `smov` and `umov`
         _ if word & 0xbfe0_ec00 == 0x0e00_2c00 => general,
         // `fcmp` and `fccmp` set only the flags.
@@ -159,6 +195,11 @@ fn arithmetic_step(word: u32, address: Address) -> Option<Step> {
         } else {
             Step::Assign { to, value: Sum::address(value) }
         });
+    }
+    if word >> 24 == 0x58 {
+        // `ldr` of a literal, as in a thunk that reaches anywhere.
+        let address = Sum::address(decode(word, address).operand?.target);
+        return Some(Step::Load { to, address, width: Width::unsigned(8) });
     }
     if word & 0x7fe0_0000 == 0x0b00_0000 && first != SP && second != SP {
         return Some(Step::Assign { to, value: Sum::of(first).indexed(second, bits(word, 15, 10)) });

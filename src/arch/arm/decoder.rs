@@ -16,6 +16,7 @@ const CONVENTIONS: Conventions = Conventions {
     stack_pointer: SP,
     frame_pointers: [Register(11), Register(7)],
     results: RegisterSet(0b11),
+    arguments: RegisterSet(0xf),
     first_argument: Some(Register(0)),
     got_register: None,
     literal_size: Some(4),

@@ -13,6 +13,7 @@ const CONVENTIONS: Conventions = Conventions {
     stack_pointer: Register::SCRATCH,
     frame_pointers: [Register::SCRATCH; 2],
     results: RegisterSet::ALL,
+    arguments: RegisterSet::ALL,
     first_argument: None,
     got_register: None,
     literal_size: None,

@@ -43,7 +43,8 @@ impl ForeignCpu {
             ForeignCpu::LoongArch => loongarch_distance(word()?)?,
             ForeignCpu::PowerPc => powerpc_distance(word()?)?,
             // Its several instruction sets reuse each other's opcodes, but every disassembler prints the target.
-            ForeignCpu::Mips => return printed.last_number.filter(|_| is_mips_branch(printed.mnemonic)),
+            ForeignCpu::Mips if is_mips_branch(printed.mnemonic) => return printed.last_number,
+            ForeignCpu::Mips => return None,
         };
         Some(code.address.offset(distance))
     }
@@ -62,7 +63,10 @@ impl ForeignCpu {
 
     /// How far past its symbol a branch goes, where the relocation keeps its addend in the instruction.
     pub fn addend_in_branch(self, file: &Binary, kind: RelocationType, code: Code) -> Option<i64> {
-        let word = file.number(code.bytes, 0, 4).filter(|_| self == ForeignCpu::Mips)?;
+        if self != ForeignCpu::Mips {
+            return None;
+        }
+        let word = file.number(code.bytes, 0, 4)?;
         // A distance counts from the next instruction.
         match kind {
             elf::R_MIPS_26 => Some(4 * (word & 0x3ff_ffff) as i64),

@@ -17,6 +17,7 @@ const RV64: Conventions = Conventions {
     stack_pointer: effects::SP,
     frame_pointers: [Register(8); 2],
     results: RegisterSet(0b11 << 10),
+    arguments: RegisterSet(0xff << 10),
     first_argument: Some(Register(10)),
     got_register: None,
     literal_size: None,

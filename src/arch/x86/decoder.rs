@@ -20,6 +20,7 @@ const X86_64: Conventions = Conventions {
     stack_pointer: effects::SP,
     frame_pointers: [effects::BP; 2],
     results: RegisterSet(0b101),
+    arguments: RegisterSet(0b11_1100_0110),
     first_argument: Some(effects::DI),
     got_register: None,
     literal_size: None,
@@ -27,8 +28,13 @@ const X86_64: Conventions = Conventions {
     comment: "#",
     word_directive: ".long",
 };
-const I386: Conventions =
-    Conventions { pointer_size: 4, first_argument: None, got_register: Some(effects::BX), ..X86_64 };
+const I386: Conventions = Conventions {
+    pointer_size: 4,
+    arguments: RegisterSet(0b111),
+    first_argument: None,
+    got_register: Some(effects::BX),
+    ..X86_64
+};
 
 impl Decoder for X86Decoder {
     fn conventions(&self) -> &'static Conventions {
@@ -45,6 +51,10 @@ impl Decoder for X86Decoder {
 
     fn effect(&self, code: Code) -> Effect {
         effects::effect(self.bitness, code)
+    }
+
+    fn reads(&self, code: Code) -> RegisterSet {
+        effects::reads(self.bitness, code)
     }
 
     fn steps(&self, code: Code, steps: &mut Vec<Step>) {

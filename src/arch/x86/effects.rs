@@ -68,6 +68,17 @@ fn effect_of(raw: &iced_x86::Instruction) -> Effect {
     effect
 }
 
+pub fn reads(bitness: u32, code: Code) -> RegisterSet {
+    let raw = iced(bitness, code).decode();
+    if raw.is_invalid() {
+        return RegisterSet::ALL;
+    }
+    INFO_FACTORY.with_borrow_mut(|factory| {
+        let read = factory.info(&raw).used_registers().iter().filter(|used| is_read(used.access()));
+        read.filter_map(|used| general_register(used.register())).fold(RegisterSet::default(), RegisterSet::with)
+    })
+}
+
 pub fn steps(bitness: u32, code: Code, steps: &mut Vec<Step>) {
     if bitness == 64 && moves::steps(code, steps).is_some() {
         return;

@@ -173,10 +173,10 @@ impl CodeToMove {
 
     fn freedom_of_a_copy(&self, map: &Document, ties: &[Tie]) -> Freedom {
         match self.obstacle {
-            Some(Obstacle::FallsThrough | Obstacle::Reentered { .. } | Obstacle::TooManyParts) => Freedom::Tied,
             Some(Obstacle::Unknown) | None => {
                 mobility::of_a_copy(ties).and(mobility::of_parts_that_follow(map, &self.code, &self.parts))
             }
+            Some(_) => Freedom::Tied,
         }
     }
 
@@ -250,6 +250,10 @@ impl CodeToMove {
             Some(Obstacle::Reentered { address }) => {
                 let address = Address(address.0);
                 writeln!(out, "The reference at {address} could lead from a copy back into the original.")?
+            }
+            Some(Obstacle::ExposesLabel { address }) => {
+                let address = Address(address.0);
+                writeln!(out, "The operand at {address} takes a label's address, which would differ in a copy.")?
             }
             Some(Obstacle::Unknown) => {
                 writeln!(out, "Its instructions could not be read, so only its reach is known.")?

@@ -1,6 +1,8 @@
 //! What belongs to a function, or leads into it, from outside its own extent. With these a running program moves a
 //! function without going through the whole module. Only an embedded table has them.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable};
 
 use crate::format::Address;
@@ -27,4 +29,14 @@ impl Annex {
     pub const DISTANCE_TABLE: u32 = 4;
     /// Any other fixups that lead to the function's labels.
     pub const REFERENCES: u32 = 5;
+    /// An operand of its own that takes a label's address, for more than a jump.
+    pub const EXPOSED: u32 = 6;
+
+    pub fn range(&self) -> Range<Address> {
+        self.address..self.address + self.size.into()
+    }
+
+    pub fn is_table(&self) -> bool {
+        matches!(self.kind, Annex::ADDRESS_TABLE | Annex::DISTANCE_TABLE)
+    }
 }

@@ -4,9 +4,14 @@
 //! one of its *labels*: the addresses in it other than its entry. The fixups say so, but they are sorted by where they
 //! are and not by where they lead. The link goes through them once, so that a move does not have to.
 
+mod exposure;
+mod function_code;
+
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
+use self::function_code::FunctionCode;
+pub use self::function_code::instructions_in;
 use crate::code::sources::without_part_suffix;
 use crate::format::{Address, Image, Section};
 use crate::map::{Annex, Document, Encoding, Fixup, Function, Part, Tables};
@@ -14,8 +19,6 @@ use crate::map::{Annex, Document, Encoding, Fixup, Function, Part, Tables};
 /// Nothing says where a table of addresses ends, and its last entries may be null. So it is taken to reach to the next
 /// thing that is known. Past this size it is not copied.
 const LARGEST_TABLE: u64 = 1 << 20;
-/// How far before a table a compiler may put the pointer that ends a backward loop over it.
-const LARGEST_STRIDE: u64 = 64;
 
 /// Gives `map` what a running program needs to list and to move functions.
 pub fn add_to(map: &mut Document, image: &Image) {
@@ -125,9 +128,43 @@ pub fn of(map: &Document, image: &Image, parts: &[(Address, Address)]) -> Vec<An
         }
         annexes.push(annex);
     }
-    finder.disown_bounded_tables(&mut annexes);
+    annexes.par_sort_unstable();
+    note_exposed_labels(map, image, &mut annexes);
     annexes.par_sort_unstable();
     annexes
+}
+
+/// The annexes of one function, among all that are sorted.
+pub fn of_function(all: &[Annex], function: Address) -> &[Annex] {
+    let later = &all[all.partition_point(|annex| annex.function < function)..];
+    &later[..later.partition_point(|annex| annex.function == function)]
+}
+
+/// Adds the exposed operands, and takes the exposed tables of addresses for references that a copy cannot follow.
+fn note_exposed_labels(map: &Document, image: &Image, annexes: &mut Vec<Annex>) {
+    let examine = |function: &Function| {
+        let own = of_function(annexes, function.address);
+        if own.iter().any(|annex| annex.kind == Annex::ENTRY) {
+            return None;
+        }
+        let mut parts = vec![function.address..function.address + function.size];
+        parts.extend(own.iter().filter(|annex| annex.kind == Annex::PART).map(Annex::range));
+        let code = FunctionCode::new(map, image, parts)?;
+        Some(exposure::exposed(&code, own).into_iter().map(move |address| (code.entry, address)))
+    };
+    let mut exposed: HashSet<(Address, Address)> = HashSet::default();
+    exposed.extend(map.functions.par_iter().filter_map(examine).flatten_iter().collect::<Vec<_>>());
+    for table in annexes.iter_mut().filter(|annex| annex.kind == Annex::ADDRESS_TABLE) {
+        if exposed.remove(&(table.function, table.address)) {
+            table.kind = Annex::REFERENCES;
+        }
+    }
+    annexes.extend(exposed.into_iter().map(|(function, address)| Annex {
+        function,
+        address,
+        size: 1,
+        kind: Annex::EXPOSED,
+    }));
 }
 
 struct Finder<'f> {
@@ -157,7 +194,7 @@ impl Finder<'_> {
     fn data_addressed_by(&self, fixup: &Fixup) -> Option<(Address, Option<Address>)> {
         let target = fixup.target().filter(|target| !self.is_code(*target))?;
         let is_whole = matches!(fixup.encoding(), Encoding::Rel32 | Encoding::Absolute) && fixup.part() == Part::Whole;
-        Some((target, self.owner(fixup.address).filter(|_| is_whole)))
+        Some((target, if is_whole { self.owner(fixup.address) } else { None }))
     }
 
     /// The fixup's index and the function, if it leads from outside a function to one of its labels.
@@ -197,38 +234,6 @@ impl Finder<'_> {
             size: size as u32,
             kind,
         })
-    }
-
-    /// A loop may run a pointer through a table until it meets one just outside. That second pointer cannot be told from
-    /// the address of a neighbour, so it could not be led to the copy, and the loop would miss it.
-    fn disown_bounded_tables(&self, annexes: &mut [Annex]) {
-        let is_table = |annex: &Annex| annex.kind == Annex::ADDRESS_TABLE;
-        let owners: HashSet<Address> = annexes.iter().filter(|it| is_table(it)).map(|it| it.function).collect();
-        if owners.is_empty() {
-            return;
-        }
-        let as_pointer = |fixup: &Fixup| {
-            let (target, function) = self.data_addressed_by(fixup)?;
-            function.filter(|function| owners.contains(function) && !self.is_indexed(fixup)).zip(Some(target))
-        };
-        let mut pointers: Vec<(Address, Address)> = self.map.fixups.par_iter().filter_map(as_pointer).collect();
-        pointers.sort_unstable();
-        for table in annexes.iter_mut().filter(|annex| is_table(annex)) {
-            let below = |address: Address| pointers.partition_point(|pointer| *pointer < (table.function, address));
-            let end = table.address + table.size.into();
-            let inside = below(end) - below(table.address);
-            let around = below(end + 1) - below(Address(table.address.0.saturating_sub(LARGEST_STRIDE)));
-            if inside > 0 && around > inside {
-                table.kind = Annex::REFERENCES;
-            }
-        }
-    }
-
-    /// Whether the fixup is the `table` of x86's `table(,%reg,8)`, which is how a `switch` reads one.
-    fn is_indexed(&self, fixup: &Fixup) -> bool {
-        let before = self.image.bytes_from(fixup.address.offset(-2)).unwrap_or_default();
-        fixup.encoding() == Encoding::Absolute
-            && matches!(before, [modrm, index, ..] if modrm & 0xc7 == 0x04 && index & 0xc7 == 0xc5)
     }
 
     /// A variable must not be copied, since the copy would not see it change.

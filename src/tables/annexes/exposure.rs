@@ -1,0 +1,260 @@
+//! Whether a function does anything with the addresses of its own labels but jump to them.
+//!
+//! A copy has labels of its own, and its own tables of them. That does no harm while the code only jumps. But an address
+//! that is stored, compared or handed on may meet one that the original made:
+//!
+//! ```c
+//! int resume(void **state) { if (*state == &&later) ...; *state = &&later; ... }
+//! ```
+//!
+//! So each such address is followed forwards through the registers, from the operand that takes it or from its table. It
+//! is *exposed* if it gets to anything but a move, a sum or a jump.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::function_code::FunctionCode;
+use crate::arch::{Flow, Register, RegisterSet, Step, Sum};
+use crate::format::Address;
+use crate::map::{Annex, Encoding, Fixup};
+
+/// The fields of the exposed operands, and the starts of the exposed tables among the function's `annexes`.
+pub fn exposed(function: &FunctionCode, annexes: &[Annex]) -> Vec<Address> {
+    let operands = label_operands(function);
+    let entries_of = |annex: &Annex| function.map.fixups_in(annex.range()).iter().filter_map(Fixup::target);
+    let tables = annexes.iter().filter(|annex| annex.kind != Annex::PART);
+    let all_targets: Vec<Address> = tables.flat_map(entries_of).chain(operands.iter().map(|it| it.target)).collect();
+
+    let mut exposed = Vec::new();
+    for operand in operands {
+        let own_targets = vec![operand.target];
+        if Tracker::new(function, own_targets, &all_targets).is_exposed(Holding::LABEL, [operand.address]) {
+            exposed.push(operand.address);
+        }
+    }
+    for table in annexes.iter().filter(|annex| annex.kind == Annex::ADDRESS_TABLE) {
+        let operands = function.fixups.iter().filter(|it| it.target().is_some_and(|it| table.range().contains(&it)));
+        let tracker = Tracker::new(function, entries_of(table).collect(), &all_targets);
+        if tracker.is_exposed(Holding::TABLE, operands.map(|operand| operand.address)) {
+            exposed.push(table.address);
+        }
+    }
+    exposed
+}
+
+/// The fixups that take the address of one of the function's instructions, other than its entry.
+fn label_operands<'f>(function: &FunctionCode<'f>) -> Vec<&'f Fixup> {
+    // In the large code model, a function reads the PC only to add 64-bit distances to it.
+    let counts_from_pc = function.fixups.iter().any(|fixup| fixup.encoding() == Encoding::Rel64);
+    let mut operands = function.fixups.clone();
+    operands.retain(|fixup| {
+        let holder = function.index_over(fixup.address).map(|index| &function.instructions[index]);
+        fixup.encoding() != Encoding::TableEntry
+            && holder.is_none_or(|it| it.flow == Flow::Next && !(counts_from_pc && fixup.target == it.address))
+            && fixup.target().is_some_and(|target| target != function.entry && function.index_over(target).is_some())
+    });
+    operands
+}
+
+/// What a register may hold.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Holding {
+    /// A pointer into the table.
+    table: bool,
+    label: bool,
+    /// A label plus a distance, as in a `switch`.
+    sum: bool,
+    /// It was set since the last computed jump. What that jump left in a register is not meant as an argument.
+    is_fresh: bool,
+}
+
+impl Holding {
+    const NOTHING: Holding = Holding { table: false, label: false, sum: false, is_fresh: false };
+    const TABLE: Holding = Holding { table: true, ..Holding::NOTHING };
+    const LABEL: Holding = Holding { label: true, ..Holding::NOTHING };
+
+    fn or(self, other: Holding) -> Holding {
+        Holding {
+            table: self.table || other.table,
+            label: self.label || other.label,
+            sum: self.sum || other.sum,
+            is_fresh: self.is_fresh || other.is_fresh,
+        }
+    }
+
+    fn is_anything(self) -> bool {
+        self.table || self.label || self.sum
+    }
+}
+
+/// The registers that hold anything.
+#[derive(Clone, Default)]
+struct Registers(BTreeMap<Register, Holding>);
+
+impl Registers {
+    fn get(&self, register: Register) -> Holding {
+        self.0.get(&register).copied().unwrap_or_default()
+    }
+
+    /// `constant` is what the sum's constant stands for.
+    fn of_sum(&self, sum: Sum, constant: Holding) -> Holding {
+        let all = sum.base.into_iter().chain(sum.index).map(|register| self.get(register)).fold(constant, Holding::or);
+        if sum.index.is_some() { Holding { label: false, sum: all.sum || all.label, ..all } } else { all }
+    }
+
+    fn set(&mut self, register: Register, holding: Holding) {
+        if holding.is_anything() {
+            self.0.insert(register, Holding { is_fresh: true, ..holding });
+        } else {
+            self.0.remove(&register);
+        }
+    }
+
+    fn among(&self, registers: RegisterSet) -> Holding {
+        let chosen = self.0.iter().filter(|(register, _)| registers.contains(**register));
+        chosen.map(|(_, holding)| *holding).fold(Holding::NOTHING, Holding::or)
+    }
+
+    fn clear(&mut self, registers: RegisterSet) {
+        self.0.retain(|register, _| !registers.contains(*register));
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Place {
+    Instruction(usize),
+    /// These two lie between the computed jumps and their targets, which keeps a threaded interpreter linear.
+    BeforeOwnTargets,
+    BeforeAllTargets,
+}
+
+/// Follows one operand, or one table.
+struct Tracker<'t> {
+    function: &'t FunctionCode<'t>,
+    /// Where a jump to what is followed may lead, and where any other computed jump may.
+    own_targets: Vec<Address>,
+    all_targets: &'t [Address],
+    held: BTreeMap<Place, Registers>,
+    pending: BTreeSet<Place>,
+    is_exposed: bool,
+}
+
+impl<'t> Tracker<'t> {
+    fn new(function: &'t FunctionCode, own_targets: Vec<Address>, all_targets: &'t [Address]) -> Tracker<'t> {
+        Tracker {
+            function,
+            own_targets,
+            all_targets,
+            held: BTreeMap::new(),
+            pending: BTreeSet::new(),
+            is_exposed: false,
+        }
+    }
+
+    /// The operand in each of the `fields` is a `source`.
+    fn is_exposed(mut self, source: Holding, fields: impl IntoIterator<Item = Address>) -> bool {
+        let sources: Option<BTreeSet<usize>> =
+            fields.into_iter().map(|field| self.function.index_over(field)).collect();
+        // A field in data among the code may be read in any way.
+        let Some(sources) = sources else { return true };
+        self.pending = sources.iter().copied().map(Place::Instruction).collect();
+        // This ends, since a place is only visited again when more may be held there.
+        while !self.is_exposed
+            && let Some(place) = self.pending.pop_first()
+        {
+            let registers = self.held.get(&place).cloned().unwrap_or_default();
+            match place {
+                Place::Instruction(index) if sources.contains(&index) => self.visit(index, source, registers),
+                Place::Instruction(index) => self.visit(index, Holding::NOTHING, registers),
+                Place::BeforeOwnTargets => self.go_to(&self.own_targets.clone(), &registers),
+                Place::BeforeAllTargets => self.go_to(self.all_targets, &registers),
+            }
+        }
+        self.is_exposed
+    }
+
+    fn visit(&mut self, index: usize, operand: Holding, mut registers: Registers) {
+        let function = self.function;
+        let instruction = &function.instructions[index];
+        let conventions = function.decoder.conventions();
+        let jump = self.execute(index, operand, &mut registers);
+        let own_target = instruction.target().filter(|target| function.index_over(*target).is_some());
+        let handed_on = match instruction.flow {
+            Flow::Return => conventions.results,
+            Flow::Call | Flow::IndirectCall => conventions.arguments,
+            Flow::Jump if own_target.is_none() => conventions.arguments,
+            Flow::IndirectJump if !jump.is_anything() => conventions.arguments,
+            _ => RegisterSet::default(),
+        };
+        self.is_exposed |= registers.among(handed_on).is_fresh;
+
+        if instruction.is_call() {
+            registers.clear(conventions.results);
+        } else {
+            self.go_to(own_target.as_slice(), &registers);
+        }
+        if instruction.falls_through() {
+            self.go_to(&[instruction.end()], &registers);
+        }
+        // After a `switch`, its base is of no more use.
+        if instruction.flow == Flow::IndirectJump && !jump.sum {
+            if !jump.label {
+                // Those that are not fresh were left by an earlier jump.
+                registers.0.retain(|_, holding| holding.is_fresh || holding.table);
+                registers.clear(conventions.arguments);
+                registers.clear(conventions.results);
+            }
+            registers.0.values_mut().for_each(|holding| holding.is_fresh = false);
+            self.merge(if jump.label { Place::BeforeOwnTargets } else { Place::BeforeAllTargets }, &registers);
+        }
+    }
+
+    /// Returns what an indirect jump goes to.
+    fn execute(&mut self, index: usize, operand: Holding, registers: &mut Registers) -> Holding {
+        let function = self.function;
+        let code = function.code_of(index);
+        let mut steps = Vec::new();
+        function.decoder.steps(code, &mut steps);
+        // No step shows what a comparison reads, or any other instruction that is not followed.
+        if function.instructions[index].flow == Flow::Next && matches!(steps[..], [] | [Step::Clobber(_)]) {
+            self.is_exposed |= registers.among(function.decoder.reads(code)).or(operand).is_anything();
+        }
+        for step in steps {
+            match step {
+                Step::Assign { to, value } => registers.set(to, registers.of_sum(value, operand)),
+                Step::AssignHigh { to, .. } => registers.set(to, operand),
+                Step::Extend { to, from, .. }
+                | Step::ShiftRight { to, from, .. }
+                | Step::Mask { to, from, .. }
+                | Step::SubtractFrom { to, from, .. } => registers.set(to, registers.get(from)),
+                Step::Select { to, from } => registers.set(to, registers.get(from[0]).or(registers.get(from[1]))),
+                Step::Load { to, address, .. } => {
+                    let is_entry = registers.of_sum(address, operand).table;
+                    registers.set(to, if is_entry { Holding::LABEL } else { Holding::NOTHING });
+                }
+                Step::Store { from, .. } => self.is_exposed |= registers.get(from).is_anything(),
+                Step::Clobber(written) => registers.clear(written),
+            }
+        }
+        // What reads these is not known.
+        self.is_exposed |= registers.among(RegisterSet::FLOATING_POINT).is_anything();
+        registers.0.remove(&Register::SCRATCH);
+        registers.0.remove(&Register::TARGET).unwrap_or_default()
+    }
+
+    fn go_to(&mut self, addresses: &[Address], registers: &Registers) {
+        let function = self.function;
+        for index in addresses.iter().filter_map(|address| function.index_over(*address)) {
+            self.merge(Place::Instruction(index), registers);
+        }
+    }
+
+    fn merge(&mut self, place: Place, arriving: &Registers) {
+        for (register, holding) in &arriving.0 {
+            let held = self.held.entry(place).or_default().0.entry(*register).or_default();
+            if held.or(*holding) != *held {
+                *held = held.or(*holding);
+                self.pending.insert(place);
+            }
+        }
+    }
+}
