@@ -111,7 +111,8 @@ fn the_c_library_has_all_its_names(dir: &Scratch, tools: Toolchain) {
         let found = names_by_address(dir, file);
         let mut count = 0;
         for line in listing.lines() {
-            let [_, value, _, "FUNC" | "IFUNC", .., section, name] = line.split_whitespace().collect::<Vec<_>>()[..]
+            let [_, value, _, "FUNC" | "IFUNC", _, _, .., section, name] =
+                line.split_whitespace().collect::<Vec<_>>()[..]
             else {
                 continue;
             };
@@ -137,7 +138,9 @@ fn assert_calls_lead_to_functions(dir: &Scratch, file: &str) {
     let starts: BTreeSet<u64> = functions.iter().map(|function| address(&function["address"])).collect();
     for call in rows(dir, &format!("calls {file} --kind direct")) {
         let callee = call["callee"].as_str().unwrap_or_default();
-        assert!(all_names.contains(callee) || !starts.contains(&address(&call["target"])), "{file}: {call}");
+        // lld aims a call of an absent function at the next instruction, which may start another.
+        let is_to_a_function = starts.contains(&address(&call["target"])) && call["target"] != call["return_address"];
+        assert!(all_names.contains(callee) || !is_to_a_function, "{file}: {call}");
     }
 }
 

@@ -8,12 +8,13 @@ use crate::support::{Cpu, Linker, Scratch, Toolchain, scenario};
 
 const LABELS: usize = 400;
 
-/// Each name that nm lists as defined, with the value of each definition.
+/// Each name that nm lists as defined, with the value of each definition. An indirect function is left out, since a
+/// linker may list its PLT entry in place of its code.
 fn definitions(dir: &Scratch, tools: Toolchain, files: &str) -> BTreeMap<String, Vec<u64>> {
     let mut found = BTreeMap::<String, Vec<u64>>::new();
     for line in dir.run(format!("{} --defined-only {files}", tools.cpu.tool("nm"))).stdout.lines() {
         if let [value, kind, name] = line.split(' ').collect::<Vec<_>>()[..]
-            && !matches!(kind, "a" | "A" | "n" | "N")
+            && !matches!(kind, "a" | "A" | "i" | "n" | "N")
             && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
         {
             found.entry(name.into()).or_default().push(u64::from_str_radix(value, 16).unwrap());

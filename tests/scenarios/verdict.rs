@@ -83,6 +83,20 @@ fn merged_constants_of_an_unused_member_are_left_out(dir: &Scratch, tools: Toolc
     }
 }
 
+scenario!(a_merged_constant_outlives_its_neighbour, on [CLANG, MOLD]);
+fn a_merged_constant_outlives_its_neighbour(dir: &Scratch, tools: Toolchain) {
+    let source = ".section .rodata.str1.1,\"aMS\",@progbits,1\n.globl kept, dropped
+        kept: .string \"one\"\ndropped: .string \"two\"\n";
+    tools.compile(dir, "texts.s", source, "-Wa,--noexecstack");
+    tools.compile(dir, "main.c", "extern char kept[]; int main(int n) { return kept[n]; }", "-w -ffreestanding");
+    dir.run("ar rcs liball.a texts.o");
+    for flags in ["", "-s"] {
+        let link = tools.link_command(&format!("{flags} -Wl,--gc-sections main.o liball.a"));
+        dir.run(format!("ldmark run --label kept -- {link}"));
+        assert_eq!(statuses(dir, "kept"), ["unresolved"], "{flags}");
+    }
+}
+
 scenario!(a_section_outlives_the_name_that_it_lost, on [GCC, CLANG, MOLD]);
 /// The strong `hook` wins and is collected, so the output has no such symbol. The weak one's code stays.
 fn a_section_outlives_the_name_that_it_lost(dir: &Scratch, tools: Toolchain) {

@@ -116,7 +116,7 @@ fn gccs_archives_with_lld(dir: &Scratch, target: Target) {
     let main =
         marked_function("first", 1).replace("NOINLINE", "static NOINLINE") + "int main(void) { return first() + 1; }";
     MINGW_GCC.compile(dir, "main.c", &main, "-ffunction-sections");
-    let map = target.link(dir, "--strict --label='__cxa_vec_*,main'", "main.o --driver-mode=g++ -static");
+    let map = target.link(dir, "--strict --label='{__cxa_vec_*,main}'", "main.o --driver-mode=g++ -static");
     target.assert_marked(dir, &[("first", 1)]);
     assert_eq!((map.marks.len(), map.only("first").function.as_str()), (2, "first"));
 }

@@ -82,12 +82,14 @@ fn whose_bytes_are_missing(
     let mut absent = Vec::new();
     for (id, section) in ids.into_iter().zip(&sections) {
         let is_named = names.would_show(id);
+        let is_of_an_unlinked_object = placement.has_whole_map && !placement.is_linked(id.object);
         if section.bytes.is_empty() {
             // With no bytes and no symbol it leaves no trace. That it is gone is known only if its whole object is.
-            if is_named || placement.has_whole_map && !placement.is_linked(id.object) {
+            if is_named || is_of_an_unlinked_object {
                 absent.push(id);
             }
-        } else if !section.header.is_code() && is_named && !names.may_be_folded_unseen(id) {
+        } else if !section.header.is_code() && (is_named || is_of_an_unlinked_object) && !names.may_be_folded_unseen(id)
+        {
             // A few bytes of data occur everywhere, so a search would never end in a proof.
             absent.push(id);
         } else {

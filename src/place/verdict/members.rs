@@ -28,7 +28,7 @@ pub(super) fn settle(link: &Link, names: &OutputNames, placement: &mut Placement
         let is_unused = link.index.is_whole() && !placement.is_wanted(object) && names.lacks_every_global_of(object);
         for &id in ids {
             let has_no_address = matches!(placement.fate(id), Fate::Refused(refusal) if refusal.is_inherent());
-            if has_no_address && (is_unused || names.lacks_a_name_of(id) || names.map_lacks(id)) {
+            if has_no_address && (is_unused || names.lacks_every_name_of(id) || names.map_lacks(id)) {
                 placement.discard(id);
             }
         }

@@ -75,6 +75,11 @@ impl<'l> OutputNames<'l> {
             })
     }
 
+    /// The same for every name. Linkers collect merged constants one by one, so the lack of one name shows nothing.
+    pub fn lacks_every_name_of(&self, id: SectionId) -> bool {
+        self.lacks_a_name_of(id) && self.link.index.names_in(id).all(|(name, _)| !self.defined().contains(&name))
+    }
+
     /// Whether the object defines global names, and the output has none of them.
     pub fn lacks_every_global_of(&self, object: ObjectIndex) -> bool {
         let link = self.link;
