@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
 
+use super::location::Location;
 use super::placement::{GapKind, Placement};
 use crate::format::{Address, Binding, SectionIndex, SymbolKind};
 use crate::inputs::{Index, Meanings, ObjectName, PrintedNames, SectionId, SectionKey, SectionName};
@@ -146,9 +147,17 @@ impl<'m> ResolvedMap<'m> {
     /// Whether the map has lost none of the rows that we can check.
     pub fn lists_all_placed(&self, index: &Index, placement: &Placement) -> bool {
         let mut placed = placement.placed().filter(|(_, location)| location.size > 0);
+        // The row may be that of a twin, and lld has none for a weak definition that lost but whose bytes it kept.
+        let may_lack_a_row = |id, location: &Location| {
+            location.one_of_twins
+                || !self.would_list(index, id)
+                || index
+                    .names_in(id)
+                    .all(|(_, symbol)| symbol.binding == Binding::Weak || symbol.kind == SymbolKind::Label)
+        };
         self.has_rows()
             && placed.all(|(id, location)| match self.is_by_symbol {
-                true => self.is_listed(id) || !self.would_list(index, id),
+                true => self.is_listed(id) || may_lack_a_row(id, location),
                 false => self.starts.contains(&(location.output, location.address)),
             })
     }

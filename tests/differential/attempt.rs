@@ -4,7 +4,6 @@ use crate::support::Cpu;
 
 pub struct Attempt {
     pub cpu: Cpu,
-    pub is_elf: bool,
     /// These two name the rows of the tally.
     pub linker: String,
     pub kind: &'static str,

@@ -96,7 +96,6 @@ impl Link {
         };
         Attempt {
             cpu: self.tools.cpu,
-            is_elf: true,
             linker: format!("{} {}", self.tools.cpu, self.tools.linker),
             kind,
             command: self.wrapped_command(dir, options),

@@ -30,7 +30,6 @@ const LINKS_PER_PROGRAM: u64 = 10;
 /// Each with its name, and the number of links in an ordinary run.
 const FORMATS: [(Format, &str, u64); 3] =
     [(Format::Elf, "elf", 200), (Format::Pe, "pe", 60), (Format::MachO, "mach-o", 60)];
-/// For ELF. The other formats have no limit on unresolved marks yet, and their share is only printed.
 const UNRESOLVED_LIMIT: f64 = 0.0002;
 
 fn main() -> ExitCode {

@@ -139,7 +139,6 @@ impl Link {
         let plain_command = self.target.link_command(&self.arguments);
         Attempt {
             cpu: self.target.cpu,
-            is_elf: false,
             linker: self.target.to_string(),
             kind: if self.is_stripped { "stripped" } else { "with symbols" },
             command: format!("ldmark run {options} -- {plain_command}"),

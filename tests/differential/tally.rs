@@ -19,7 +19,6 @@ pub struct Tally {
 enum Group {
     Toolchain(String),
     Kind(String),
-    Elf,
     Total,
 }
 
@@ -29,10 +28,7 @@ pub fn record(attempt: &Attempt, has_few_marks: bool, tally: Tally) {
     let Attempt { linker, kind, .. } = attempt;
     let marks = if has_few_marks { "few marks" } else { "many marks" };
     let mut tallies = TALLIES.lock().unwrap();
-    let elf = attempt.is_elf.then_some(Group::Elf);
-    for group in
-        [Group::Toolchain(linker.clone()), Group::Kind(format!("{marks}, {kind}")), Group::Total].into_iter().chain(elf)
-    {
+    for group in [Group::Toolchain(linker.clone()), Group::Kind(format!("{marks}, {kind}")), Group::Total] {
         let sum = tallies.entry(group).or_default();
         sum.links += tally.links;
         sum.second_links += tally.second_links;
@@ -43,17 +39,16 @@ pub fn record(attempt: &Attempt, has_few_marks: bool, tally: Tally) {
     }
 }
 
-/// Prints a row for each toolchain and each kind of link, and returns ELF's sum.
+/// Prints a row for each toolchain and each kind of link, and returns the sum.
 pub fn print() -> Tally {
     let tallies = TALLIES.lock().unwrap();
     for (group, Tally { links, second_links, live, discarded, unresolved, wrong }) in tallies.iter() {
         let title = match group {
             Group::Toolchain(name) | Group::Kind(name) => name,
-            Group::Elf => "all for ELF",
             Group::Total => "total",
         };
         print!("{title:29}{links:6} links{second_links:6} twice");
         println!("{live:8} live{discarded:8} discarded{unresolved:5} unresolved{wrong:5} wrong");
     }
-    tallies.get(&Group::Elf).copied().unwrap_or_default()
+    tallies.get(&Group::Total).copied().unwrap_or_default()
 }
