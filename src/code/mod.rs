@@ -22,7 +22,7 @@ pub mod sources;
 #[cfg(test)]
 mod tests;
 
-pub use self::flow::{CallKind, CallSite, Graph, Model, end_blocks_at_calls_that_never_return};
+pub use self::flow::{CallKind, CallSite, Graph, Model, SideEntries, end_blocks_at_calls_that_never_return};
 pub use self::sources::{
     FunctionBounds, LinkerTable, Name, Position, Reference, ReferenceOrigin, Region, Source, Symbolic, TableExtent,
     UnnamedReference,

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
@@ -11,10 +12,10 @@ use super::lines::{self, SourceLine};
 use super::options::ListingOptions;
 use crate::arch;
 use crate::code::sources::{Linkage, LinkedSource, ObjectSource};
-use crate::code::{Graph, Model, Name, Region, Source, end_blocks_at_calls_that_never_return};
+use crate::code::{Graph, Model, Name, Region, SideEntries, Source, end_blocks_at_calls_that_never_return};
 use crate::format::{Address, SectionIndex};
 use crate::map::{Document, Mark, Tables};
-use crate::query::Pattern;
+use crate::query::Patterns;
 use crate::scan::{Shape, Wanted};
 
 /// Where a mark is, or where its range ends.
@@ -41,6 +42,8 @@ pub struct ListedFile<'a> {
     pub source: &'a dyn Source,
     linkage: &'a dyn Linkage,
     pub foreign: Option<Foreign>,
+    /// Set once a job needs them.
+    side_entries: OnceLock<SideEntries>,
     /// These three are sorted by section and address.
     regions: Vec<ListedRegion<'a>>,
     marks: Vec<MarkAt>,
@@ -136,7 +139,16 @@ impl<'a> ListedFile<'a> {
             arch::name(source.file())
         );
         marks.sort_by_key(|mark| (mark.section, mark.address));
-        let mut file = ListedFile { member, source, linkage: source, foreign: None, regions, marks, lines: Vec::new() };
+        let mut file = ListedFile {
+            member,
+            source,
+            linkage: source,
+            foreign: None,
+            side_entries: OnceLock::new(),
+            regions,
+            marks,
+            lines: Vec::new(),
+        };
         if let Some(objdump) = &options.objdump
             && !file.chosen_regions(options).is_empty()
         {
@@ -167,7 +179,17 @@ impl<'a> ListedFile<'a> {
             });
             end_blocks_at_calls_that_never_return(jobs.iter_mut().map(|job| &mut job.graph).collect(), self.linkage);
         }
-        jobs.into_par_iter().filter(|job| self.may_be_chosen(job.listed, options)).collect()
+        let jobs: Vec<Job> = jobs.into_par_iter().filter(|job| self.may_be_chosen(job.listed, options)).collect();
+        // This needs every core, so no job should be the first to ask.
+        if self.foreign.is_none() && jobs.iter().any(|job| job.model.is_none()) {
+            self.side_entries();
+        }
+        jobs
+    }
+
+    pub fn side_entries(&self) -> &SideEntries {
+        let regions = self.regions.par_iter().map(|listed| listed.region.clone());
+        self.side_entries.get_or_init(|| SideEntries::of(self.source, regions))
     }
 
     /// Rules a region out without decoding it.
@@ -178,7 +200,7 @@ impl<'a> ListedFile<'a> {
         overlaps(&listed.shown(&whole), &options.addresses)
             && (options.marks.is_empty() || marks.iter().any(|mark| mark.matches(&options.marks)))
             && (options.functions.is_empty()
-                || options.functions.iter().any(may_match_unnamed)
+                || options.may_want_unnamed
                 || region
                     .functions
                     .iter()
@@ -186,16 +208,16 @@ impl<'a> ListedFile<'a> {
     }
 
     /// Whether any name of the function at `start` matches.
-    pub fn is_named(&self, start: Address, name: Name, patterns: &[Pattern]) -> bool {
+    pub fn is_named(&self, start: Address, name: Name, patterns: &Patterns) -> bool {
         self.matches(name, patterns)
             || self.source.aliases(start, name).into_iter().any(|alias| self.matches(alias, patterns))
     }
 
-    fn matches(&self, name: Name, patterns: &[Pattern]) -> bool {
+    fn matches(&self, name: Name, patterns: &Patterns) -> bool {
         let text = self.source.text(name);
         match name {
-            Name::Stub(_) => patterns.iter().any(|pattern| pattern.matches(&[&text[..], b"@plt"].concat())),
-            _ => patterns.iter().any(|pattern| pattern.matches_symbol(&text)),
+            Name::Stub(_) => patterns.matches(&[&text[..], b"@plt"].concat()),
+            _ => patterns.matches_symbol(&text),
         }
     }
 
@@ -224,8 +246,8 @@ impl<'a> ListedRegion<'a> {
 }
 
 impl MarkAt {
-    pub fn matches(&self, patterns: &[Pattern]) -> bool {
-        patterns.iter().any(|pattern| pattern.matches(&self.name))
+    pub fn matches(&self, patterns: &Patterns) -> bool {
+        patterns.matches(&self.name)
     }
 }
 
@@ -234,11 +256,6 @@ fn add_mark(marks: &mut Vec<MarkAt>, section: SectionIndex, address: Address, en
     if let Some(address) = end {
         marks.push(MarkAt { section, address, is_end: true, name: name.into() });
     }
-}
-
-/// Only decoding finds the functions that are named after their place, as `sub_1139` and `.text+0x40` are.
-fn may_match_unnamed(pattern: &Pattern) -> bool {
-    pattern.literal().is_none_or(|name| name.starts_with("sub_") || name.contains("+0x"))
 }
 
 pub fn overlaps(one: &Range<Address>, other: &Range<Address>) -> bool {

@@ -192,7 +192,7 @@ fn model_of<'a>(job: &Job<'a>) -> Model<'a> {
         Some(foreign) => Model::borrowed(job.file.source, region, |code, found| {
             foreign.decode(job.file.source, &job.listed.region, code, found)
         }),
-        None => Model::alone(job.file.source, region),
+        None => Model::alone(job.file.source, region, job.file.side_entries()),
     }
 }
 

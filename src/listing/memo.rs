@@ -47,8 +47,9 @@ impl Memo {
     }
 
     pub fn print(&mut self, instruction: &Instruction, code: Code, names: &[OperandName], text: &mut String) -> bool {
-        let Some(key) = key(instruction, code, names).filter(|_| !self.printer.needs_context(code)) else {
-            return self.printer.print(code, names, text);
+        let key = match key(instruction, code, names) {
+            Some(key) if !self.printer.needs_context(code) => key,
+            _ => return self.printer.print(code, names, text),
         };
         if self.slots[self.index_of(key)].key != key && self.learn(key, code, names.first(), text).is_none() {
             return self.printer.print(code, names, text);
@@ -80,7 +81,7 @@ impl Memo {
         let start = scratch.len();
         let blank = name.map(|name| OperandName { text: BLANK, ..*name });
         let is_printed = self.printer.print(code, blank.as_slice(), scratch);
-        let slot = Slot::new(key, &scratch[start..], name.is_some()).filter(|_| is_printed);
+        let slot = if is_printed { Slot::new(key, &scratch[start..], name.is_some()) } else { None };
         scratch.truncate(start);
         let index = self.index_of(key);
         self.slots[index] = slot?;

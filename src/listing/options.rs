@@ -5,12 +5,14 @@ use std::path::PathBuf;
 
 use crate::arch::text::Syntax;
 use crate::format::Address;
-use crate::query::Pattern;
+use crate::query::Patterns;
 
 pub struct ListingOptions {
     /// Empty lists choose everything.
-    pub functions: Vec<Pattern>,
-    pub marks: Vec<Pattern>,
+    pub functions: Patterns,
+    pub marks: Patterns,
+    /// One of `functions` may be for a function that only decoding finds, such as `sub_1139` or `.text+0x40`.
+    pub may_want_unnamed: bool,
     /// As they are shown, which in an object is as offsets.
     pub addresses: Range<Address>,
     pub demangle: bool,

@@ -130,8 +130,10 @@ fn debug_folders() -> Vec<PathBuf> {
 }
 
 pub fn by_build_id(build_id: &str) -> Vec<PathBuf> {
-    let is_an_id = build_id.bytes().all(|digit| digit.is_ascii_hexdigit());
-    let Some((folder, rest)) = build_id.split_at_checked(2).filter(|_| is_an_id) else { return Vec::new() };
+    if !build_id.bytes().all(|digit| digit.is_ascii_hexdigit()) {
+        return Vec::new();
+    }
+    let Some((folder, rest)) = build_id.split_at_checked(2) else { return Vec::new() };
     debug_folders().iter().map(|root| root.join(format!(".build-id/{folder}/{rest}.debug"))).collect()
 }
 

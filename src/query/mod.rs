@@ -24,7 +24,7 @@ pub mod vtables;
 
 pub use lines::{LineRow, ObjectDwarf, SourceFrame, SourceLines, frames_in};
 pub use name_index::NameIndex;
-pub use pattern::Pattern;
+pub use pattern::{Pattern, Patterns};
 pub use places::Places;
 pub use symbol_filter::SymbolFilter;
 
@@ -44,19 +44,12 @@ pub fn parse_address(text: &str) -> Option<Address> {
 
 /// The functions of which any name matches any of the patterns, by address.
 pub fn functions_matching<'a>(map: &'a Document, patterns: &[Pattern]) -> Vec<&'a Function> {
-    if patterns.len() > name_index::SEARCHES_BEFORE_AN_INDEX {
-        let index = NameIndex::default();
-        let mut functions: Vec<&Function> = patterns.iter().flat_map(|pattern| index.functions(map, pattern)).collect();
-        // They are all in one table, so the order in memory is the map's.
-        functions.sort_by_key(|function| std::ptr::from_ref(*function));
-        functions.dedup_by_key(|function| std::ptr::from_ref(*function));
-        return functions;
-    }
-    map.functions.par_iter().filter(|function| has_matching_name(map, function, patterns)).collect()
+    let patterns = Patterns::new(patterns);
+    map.functions.par_iter().filter(|function| has_matching_name(map, function, &patterns)).collect()
 }
 
-pub fn has_matching_name(map: &Document, function: &Function, patterns: &[Pattern]) -> bool {
-    map.names_of(function).any(|name| patterns.iter().any(|pattern| pattern.matches_symbol(name)))
+fn has_matching_name(map: &Document, function: &Function, patterns: &Patterns) -> bool {
+    map.names_of(function).any(|name| patterns.matches_symbol(name))
 }
 
 /// The extents of the matching functions, in order. With no patterns, all addresses.

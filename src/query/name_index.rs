@@ -13,7 +13,7 @@ use super::names::{demangled, demangled_path};
 use super::{Pattern, functions_matching};
 use crate::map::{Document, Function, Mark, Placed, Text};
 
-pub(super) const SEARCHES_BEFORE_AN_INDEX: usize = 64;
+const SEARCHES_BEFORE_AN_INDEX: usize = 64;
 
 /// Every method must be given the same map.
 #[derive(Default)]
@@ -29,8 +29,9 @@ impl NameIndex {
     /// By address.
     pub fn functions<'a>(&self, map: &'a Document, pattern: &Pattern) -> Vec<&'a Function> {
         self.searches.set(self.searches.get() + 1);
-        let Some(name) = pattern.literal().filter(|_| self.searches.get() > SEARCHES_BEFORE_AN_INDEX) else {
-            return functions_matching(map, std::slice::from_ref(pattern));
+        let name = match pattern.literal() {
+            Some(name) if self.searches.get() > SEARCHES_BEFORE_AN_INDEX => name,
+            _ => return functions_matching(map, std::slice::from_ref(pattern)),
         };
         let (names, hashes) = self.functions.get_or_init(|| {
             let names = function_names(map);

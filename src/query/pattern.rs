@@ -4,6 +4,8 @@ use std::convert::Infallible;
 use std::fmt;
 use std::str::FromStr;
 
+use foldhash::HashSet;
+
 use super::names::{demangled, demangled_path};
 use crate::map::readable;
 use crate::scan::Globs;
@@ -45,6 +47,47 @@ impl Pattern {
     }
 }
 
+/// Any of some patterns. Many plain names are looked up, and not tried in turn.
+#[derive(Clone, Default)]
+pub struct Patterns {
+    names: HashSet<Vec<u8>>,
+    /// The globs, and the names if they are few.
+    tried: Vec<Pattern>,
+}
+
+impl Patterns {
+    pub fn new(all: &[Pattern]) -> Patterns {
+        // Looking a symbol up takes demangling it, which costs about as much as trying this many.
+        const MOST_TRIED: usize = 64;
+        let mut patterns = Patterns::default();
+        for pattern in all {
+            match pattern.literal() {
+                Some(name) if all.len() > MOST_TRIED => _ = patterns.names.insert(name.into()),
+                _ => patterns.tried.push(pattern.clone()),
+            }
+        }
+        patterns
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.names.is_empty() && self.tried.is_empty()
+    }
+
+    pub fn matches(&self, name: &[u8]) -> bool {
+        self.names.contains(name) || self.tried.iter().any(|pattern| pattern.matches(name))
+    }
+
+    pub fn matches_symbol(&self, symbol: &[u8]) -> bool {
+        let is_listed_demangled = || {
+            let may_be = !self.names.is_empty() && symbol.starts_with(b"_");
+            may_be && [demangled_path, demangled].iter().any(|spell| self.names.contains(spell(symbol).as_bytes()))
+        };
+        self.names.contains(symbol)
+            || self.tried.iter().any(|pattern| pattern.matches_symbol(symbol))
+            || is_listed_demangled()
+    }
+}
+
 /// The last identifier of a plain path. Mangling abbreviates operators and parts of `std`, so those give no clue.
 fn clue(pattern: &str) -> Option<&str> {
     let path = pattern.split(['(', '<']).next()?;
@@ -80,5 +123,15 @@ mod tests {
         }
         assert!(Pattern::new("ns::operator[]").matches_symbol(b"_ZN2nsixEi"));
         assert!(!Pattern::new("work").matches_symbol(b"_ZN2ns4workEPc"));
+    }
+
+    #[test]
+    fn a_pattern_among_many_matches_as_it_does_alone() {
+        for text in ["_ZN2ns4workEPc", "ns::work", "ns::work(char*)", "*::w?rk", "work", "ns::work(int)"] {
+            let mut all: Vec<Pattern> = (0..1000).map(|number| Pattern::new(&format!("other{number}"))).collect();
+            all.push(Pattern::new(text));
+            let expected = !matches!(text, "work" | "ns::work(int)");
+            assert_eq!(Patterns::new(&all).matches_symbol(b"_ZN2ns4workEPc"), expected, "{text}");
+        }
     }
 }

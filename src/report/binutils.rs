@@ -23,12 +23,15 @@ fn instruction(line: &str) -> Option<u64> {
     // perf pads the address after the name of an event, which may be `cafe`.
     let is_sample =
         rest.starts_with("  ") && printed_digits(first_word(rest.trim_start()).0).is_some_and(|n| n >> 32 > 0);
-    hexadecimal(address).filter(|_| is_set_apart && !is_word && !is_sample)
+    if is_set_apart && !is_word && !is_sample { hexadecimal(address) } else { None }
 }
 
 fn symbol(line: &str) -> Option<u64> {
     let (address, mut rest) = first_word(line);
-    let number = printed_digits(address).filter(|_| matches!(address.len(), 8 | 16))?;
+    if !matches!(address.len(), 8 | 16) {
+        return None;
+    }
+    let number = printed_digits(address)?;
     if rest.starts_with('<') && rest.ends_with(">:") {
         return Some(number);
     }

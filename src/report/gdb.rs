@@ -35,7 +35,8 @@ impl Stack {
             "pc" | "rip" | "eip" | "pswa" => address_and_symbol(first_word(rest).1),
             "Breakpoint" | "Temporary" => in_function(line.split_once(", ")?.1),
             _ if rest.starts_with('<') => address_and_symbol(line),
-            _ => in_function(line).filter(|_| rest.contains(" (")),
+            _ if rest.contains(" (") => in_function(line),
+            _ => None,
         }
     }
 }

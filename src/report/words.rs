@@ -17,7 +17,7 @@ pub fn digits(word: &str) -> Option<u64> {
 
 /// A number as `%x` prints it. That rules out `Dec` and `Feb`.
 pub fn printed_digits(word: &str) -> Option<u64> {
-    digits(word).filter(|_| !word.bytes().any(|byte| byte.is_ascii_uppercase()))
+    if word.bytes().any(|byte| byte.is_ascii_uppercase()) { None } else { digits(word) }
 }
 
 pub fn is_decimal(word: &str) -> bool {

@@ -1,5 +1,6 @@
 //! The tables, before marks and strings complete them to a map.
 
+use super::batch::FunctionDraft;
 use crate::code::UnnamedReference;
 use crate::format::Address;
 use crate::map::{Chunks, Document, Mark};
@@ -13,7 +14,8 @@ pub struct Analysis {
     /// The marks that selectors made.
     pub selected: Vec<Mark>,
     pub warnings: Vec<String>,
-    /// These two are gathered from the batches, for the steps that need them all.
+    /// These three are gathered from the batches, for the steps that need them all.
+    pub(super) function_drafts: Vec<Vec<FunctionDraft>>,
     pub(super) taken: Vec<Vec<Address>>,
     pub(super) table_entries: Vec<UnnamedReference>,
 }

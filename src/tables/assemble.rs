@@ -1,4 +1,4 @@
-//! Joins batches into whole tables.
+//! Joins batches into whole tables, all but that of the blocks.
 
 use std::ops::Range;
 
@@ -10,7 +10,7 @@ use super::batch::{RowBatch, Rows};
 use super::names::{NameNumber, SharedNames, Texts};
 use crate::arch;
 use crate::format::{Address, Image};
-use crate::map::{Alias, Call, Chunks, Document, Function, Mark, Placed, Span, Strings, Text};
+use crate::map::{Alias, Call, Document, Function, Mark, Placed, Span, Strings, Text};
 
 const UNDECODED: &str = "it may run, but does not decode as this CPU's instructions";
 
@@ -35,11 +35,7 @@ fn join(batches: Vec<RowBatch>, shared: &[Text], strings: &mut Strings) -> Analy
     document.set_aliases(all.iter().zip(&texts).flat_map(|(rows, texts)| aliases(rows, texts)).collect());
 
     document.sections.to_mut().reserve(all.iter().map(|rows| rows.sections.len()).sum());
-    let mut first_successors = Vec::with_capacity(all.len());
-    let mut successor_count = 0;
     for (rows, texts) in all.iter().zip(&texts) {
-        first_successors.push(successor_count);
-        successor_count += rows.graph.successors.len() as u32;
         add_small_tables(rows, texts, document, strings);
         analysis.table_entries.extend(&rows.table_entries);
         analysis.selected.extend(selected_marks(rows, texts, strings));
@@ -47,17 +43,11 @@ fn join(batches: Vec<RowBatch>, shared: &[Text], strings: &mut Strings) -> Analy
     sort_small_tables(document);
 
     let document = &analysis.document;
-    all.par_iter_mut().zip(texts).zip(first_successors).for_each(|((rows, texts), first_successor)| {
-        drop_falls_into(&document.data, rows);
-        fill_in(rows, &texts, first_successor, document);
-    });
+    all.par_iter_mut().zip(texts).for_each(|(rows, texts)| fill_in(rows, &texts, document));
     analysis.taken = take(&mut all, |rows| &mut rows.taken);
-    analysis.chunks = Chunks {
-        calls: in_order(take(&mut all, |rows| &mut rows.calls), |call| call.address),
-        blocks: in_order(take(&mut all, |rows| &mut rows.graph.blocks), |block| block.address),
-        successors: take(&mut all, |rows| &mut rows.graph.successors),
-        fixups: in_order(take(&mut all, |rows| &mut rows.fixups), |fixup| fixup.address),
-    };
+    analysis.chunks.calls = in_order(take(&mut all, |rows| &mut rows.calls), |call| call.address);
+    analysis.chunks.fixups = in_order(take(&mut all, |rows| &mut rows.fixups), |fixup| fixup.address);
+    analysis.function_drafts = all.into_iter().map(|rows| rows.functions).collect();
     analysis
 }
 
@@ -102,8 +92,6 @@ fn add_small_tables(rows: &Rows, texts: &Texts, document: &mut Document, strings
     for range in &rows.undecoded {
         document.uncovered.to_mut().push(span(range, strings.intern(UNDECODED)));
     }
-    document.open_blocks.to_mut().extend(&rows.graph.open_blocks);
-    document.landing_pads.to_mut().extend(&rows.graph.landing_pads);
     document.coverage.code += rows.coverage.code;
     document.coverage.data += rows.coverage.data;
     document.coverage.padding += rows.coverage.padding;
@@ -112,10 +100,6 @@ fn add_small_tables(rows: &Rows, texts: &Texts, document: &mut Document, strings
 pub fn sort_small_tables(document: &mut Document) {
     document.data.to_mut().sort_by_key(|span| span.address);
     document.uncovered.to_mut().sort_by_key(|span| span.address);
-    for addresses in [document.open_blocks.to_mut(), document.landing_pads.to_mut()] {
-        addresses.sort();
-        addresses.dedup();
-    }
 }
 
 fn selected_marks(rows: &Rows, texts: &Texts, strings: &mut Strings) -> impl Iterator<Item = Mark> {
@@ -130,50 +114,28 @@ fn selected_marks(rows: &Rows, texts: &Texts, strings: &mut Strings) -> impl Ite
     })
 }
 
-/// A section's model cannot know whether the next one starts with code. Where it starts with `data`, nothing falls in.
-fn drop_falls_into(data: &[Span], rows: &mut Rows) {
-    for (index, function) in rows.functions.iter().enumerate() {
-        let blocks = rows.graph.blocks_of(index);
-        if let Some(next) = function.runs_into
-            && data.binary_search_by_key(&next, |span| span.address).is_ok()
-            && let Some(last) = rows.graph.blocks[blocks].last_mut()
-            && last.successor_count > 0
-            && rows.graph.successors[(last.first_successor + last.successor_count - 1) as usize] == next
-        {
-            last.successor_count -= 1;
-        }
-    }
-}
-
-/// Gives the rows of the large tables their texts, and numbers the successors from `first_successor` on.
-fn fill_in(rows: &mut Rows, texts: &Texts, first_successor: u32, document: &Document) {
-    for (index, function) in rows.functions.iter().enumerate() {
-        let blocks = rows.graph.blocks_of(index);
+/// Gives the calls and the fixups their texts.
+fn fill_in(rows: &mut Rows, texts: &Texts, document: &Document) {
+    for function in &rows.functions {
         for call in &mut rows.calls[function.calls.clone()] {
             call.function = function.row.name;
         }
-        for block in &mut rows.graph.blocks[blocks] {
-            block.function = function.row.name;
-            block.first_successor += first_successor;
-        }
     }
-    for (call, callee) in rows.calls.iter_mut().zip(&rows.callees) {
-        call.callee = texts.of(*callee);
+    for call in &mut rows.calls {
+        let has_no_callee = call.callee == NameNumber::default().as_stand_in();
+        texts.replace(&mut call.callee);
         // Only decoding finds a function with no symbol, and that may have been another batch's work.
-        if *callee == NameNumber::default()
+        if has_no_callee
             && !call.has(Call::INDIRECT)
             && let Some(function) = document.function_at(call.target)
         {
             call.callee = function.name;
         }
     }
-    for (fixup, names) in rows.fixups.iter_mut().zip(&rows.fixup_names) {
-        fixup.symbol = texts.of(names.symbol);
-        fixup.kind = texts.of(names.kind);
+    for fixup in &mut rows.fixups {
+        texts.replace(&mut fixup.symbol);
+        texts.replace(&mut fixup.kind);
     }
-    // These are large, and here each thread frees its share.
-    rows.fixup_names = Vec::new();
-    rows.callees = Vec::new();
 }
 
 pub fn span(range: &Range<Address>, text: Text) -> Span {

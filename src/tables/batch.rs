@@ -1,10 +1,10 @@
-//! The rows of some neighbouring code. Their texts are blank, and the number of each name is kept beside its row.
+//! The rows of some neighbouring code. Their names are only numbers: beside a draft's row, or in place of a call's or a
+//! fixup's texts.
 
 use std::ops::Range;
 
 use super::names::{BatchNames, NameNumber, SharedNames};
 use crate::arch::InstructionSet;
-use crate::code::sources::Linkage;
 use crate::code::{self, CallKind, Graph, Model, Name, Reference, ReferenceOrigin, Source, UnnamedReference};
 use crate::format::{Address, SymbolIndex};
 use crate::map::{self, Call, Coverage, Fixup, Function, Mark, Placed, Tables, Text};
@@ -35,12 +35,6 @@ pub struct MarkDraft {
     pub instruction: NameNumber,
 }
 
-#[derive(Clone, Copy)]
-pub struct FixupNames {
-    pub symbol: NameNumber,
-    pub kind: NameNumber,
-}
-
 /// The lists of rows are sorted by address.
 #[derive(Default)]
 pub struct Rows {
@@ -50,13 +44,9 @@ pub struct Rows {
     pub aliases: Vec<(usize, NameNumber)>,
     pub marks: Vec<MarkDraft>,
     pub calls: Vec<Call>,
-    /// One for each call.
-    pub callees: Vec<NameNumber>,
     /// It has the same functions, or none.
     pub graph: Graph,
     pub fixups: Vec<Fixup>,
-    /// One for each fixup.
-    pub fixup_names: Vec<FixupNames>,
     /// The addresses that fixups give to the program, in no order.
     pub taken: Vec<Address>,
     /// Entries of jump tables, which may lie anywhere.
@@ -81,14 +71,12 @@ impl<'n> RowBatch<'n> {
         let code_size = code_size as usize;
         if tables.has(Tables::CALLS) {
             rows.calls.reserve(code_size / 24);
-            rows.callees.reserve(code_size / 24);
         }
         if tables.has(Tables::BLOCKS) {
             rows.graph = Graph::with_room_for(code_size);
         }
         if tables.has(Tables::FIXUPS) {
             rows.fixups.reserve(code_size / 10);
-            rows.fixup_names.reserve(code_size / 10);
         }
         RowBatch { tables, rows, names: BatchNames::new(shared), fields: Vec::new() }
     }
@@ -97,10 +85,8 @@ impl<'n> RowBatch<'n> {
     pub fn finish(mut self) -> RowBatch<'n> {
         let rows = &mut self.rows;
         rows.calls = rows.calls.to_vec();
-        rows.callees = rows.callees.to_vec();
         rows.graph.shrink();
         rows.fixups = rows.fixups.to_vec();
-        rows.fixup_names = rows.fixup_names.to_vec();
         RowBatch { fields: Vec::new(), ..self }
     }
 
@@ -174,8 +160,10 @@ impl<'n> RowBatch<'n> {
         if call.is_tail {
             row.flags |= Call::TAIL;
         }
+        if let Some(callee) = call.callee {
+            row.callee = self.names.of(source, callee).as_stand_in();
+        }
         self.rows.calls.push(row);
-        self.rows.callees.push(call.callee.map(|callee| self.names.of(source, callee)).unwrap_or_default());
     }
 
     pub fn add_fixups(&mut self, source: &dyn Source, references: &[Reference]) {
@@ -201,8 +189,7 @@ impl<'n> RowBatch<'n> {
                 self.names.shared.encoding(reference.encoding)
             }
         };
-        self.rows.fixups.push(fixup_row(reference));
-        self.rows.fixup_names.push(FixupNames { symbol, kind });
+        self.rows.fixups.push(Fixup { symbol: symbol.as_stand_in(), kind: kind.as_stand_in(), ..fixup_row(reference) });
         if !reference.is_branch
             && let Some(target) = reference.target
         {
@@ -228,14 +215,6 @@ impl<'n> RowBatch<'n> {
     pub fn add_data(&mut self, range: Range<Address>) {
         self.rows.coverage.data += range.end.since(range.start);
         self.rows.data.push(range);
-    }
-}
-
-/// `batches` must have all the code that `linkage` is about.
-pub fn end_blocks_at_calls_that_never_return(batches: &mut [RowBatch], linkage: &dyn Linkage) {
-    if batches.iter().any(|batch| batch.tables.has(Tables::BLOCKS)) {
-        let graphs = batches.iter_mut().map(|batch| &mut batch.rows.graph).collect();
-        code::end_blocks_at_calls_that_never_return(graphs, linkage);
     }
 }
 

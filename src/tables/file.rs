@@ -7,11 +7,12 @@ use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
 use super::assemble::{self, span};
-use super::batch::{RowBatch, end_blocks_at_calls_that_never_return};
+use super::batch::RowBatch;
+use super::blocks::BlockDrafts;
 use super::names::SharedNames;
 use crate::arch;
 use crate::code::sources::LinkedSource;
-use crate::code::{Model, Name, Source};
+use crate::code::{Model, Name, SideEntries, Source};
 use crate::format::{Image, SymbolIndex};
 use crate::map::{Alias, Document, Function, Output, Placed, Strings, Tables, identity};
 
@@ -26,12 +27,18 @@ pub fn of_linked_file(path: &Path, image: &Image, map: Option<&Document>, tables
         source.regions().into_iter().partition(|region| source.is_plt(region.section));
     let mut batches: Vec<RowBatch> = if tables.has(Tables::BLOCKS) {
         Model::together(&source, regions).into_par_iter().map(|model| batch(&model, tables, &shared)).collect()
+    } else if tables.has(Tables::FIXUPS) {
+        let side_entries = SideEntries::of(&source, regions.par_iter().cloned());
+        regions
+            .into_par_iter()
+            .map(|region| batch(&Model::alone(&source, region, &side_entries), tables, &shared))
+            .collect()
     } else {
-        let model_of = if tables.has(Tables::FIXUPS) { Model::alone } else { Model::for_calls };
         // One model at a time stays in the cache.
-        regions.into_par_iter().map(|region| batch(&model_of(&source, region), tables, &shared)).collect()
+        regions.into_par_iter().map(|region| batch(&Model::for_calls(&source, region), tables, &shared)).collect()
     };
-    end_blocks_at_calls_that_never_return(&mut batches, &source);
+    let mut blocks = BlockDrafts::take_from(&mut batches);
+    blocks.end_at_calls_that_never_return(&source);
 
     let mut strings = Strings::default();
     let symbols = source.file();
@@ -40,6 +47,7 @@ pub fn of_linked_file(path: &Path, image: &Image, map: Option<&Document>, tables
         None => b"",
     };
     let mut analysis = assemble::assemble(batches, &shared, symbols.machine(), name_of, &mut strings);
+    analysis.add_blocks(blocks);
 
     if tables.has(Tables::FIXUPS) {
         analysis.add_fixups(&image.file, source.linker_references(), &mut strings);

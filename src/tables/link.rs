@@ -7,7 +7,8 @@ use rayon::prelude::*;
 
 use super::analysis::Analysis;
 use super::assemble::{self, span};
-use super::batch::{self, RowBatch, SectionDraft};
+use super::batch::{RowBatch, SectionDraft};
+use super::blocks::BlockDrafts;
 use super::linked::Linked;
 use super::names::SharedNames;
 use super::pieces::{self, ObjectUnits, PieceRequest, ScriptUse};
@@ -73,29 +74,45 @@ pub fn of_link(linked: Linked, request: &Request, strings: &mut Strings) -> Resu
     ranked.sort_by_cached_key(|(rank, _)| *rank);
     let mut batches: Vec<RowBatch> = ranked.into_iter().map(|(_, batch)| batch).collect();
 
+    // Each of these two has stretches of work for one core.
+    let mut blocks = BlockDrafts::take_from(&mut batches);
+    let (mut analysis, ()) = rayon::join(
+        || all_but_blocks(linked, request, &context, batches, &shared, units, strings),
+        || blocks.end_at_calls_that_never_return(&context),
+    );
+    analysis.add_blocks(blocks);
+    Ok(Analysis { warnings, ..analysis })
+}
+
+fn all_but_blocks(
+    linked: Linked,
+    request: &Request,
+    context: &LinkContext,
+    batches: Vec<RowBatch>,
+    shared: &SharedNames,
+    units: Vec<ObjectUnits>,
+    strings: &mut Strings,
+) -> Analysis {
+    let file = &linked.image.file;
     let wants_fixups = request.tables.has(Tables::FIXUPS);
     // Most of joining the batches is work for one core.
     let (mut analysis, (linker_made, linker_names)) = rayon::join(
-        || {
-            batch::end_blocks_at_calls_that_never_return(&mut batches, &context);
-            join_batches(linked, batches, &shared, strings)
-        },
+        || join_batches(linked, batches, shared, strings),
         || (if wants_fixups { context.linker_references() } else { Vec::new() }, names_from_the_linker(linked)),
     );
     add_aliases(&linker_names, &mut analysis.document, strings);
-    analysis.warnings = warnings;
     if wants_fixups {
-        analysis.add_fixups(&image.file, linker_made, strings);
-        analysis.add_table_entries(&image.file, strings);
-        add_unplaced_pointers(linked, &context, &mut analysis, strings);
-        analysis.flag_taken_functions(&image.file);
+        analysis.add_fixups(file, linker_made, strings);
+        analysis.add_table_entries(file, strings);
+        add_unplaced_pointers(linked, context, &mut analysis, strings);
+        analysis.flag_taken_functions(file);
     }
-    if request.wants_pieces(image) {
+    if request.wants_pieces(linked.image) {
         let Request { script, wrapped, .. } = *request;
         let request = PieceRequest { linked, script, wrapped, unwind_entries: context.unwind_entries() };
         pieces::decide(&request, units, &mut analysis, strings);
     }
-    Ok(analysis)
+    analysis
 }
 
 fn join_batches(linked: Linked, batches: Vec<RowBatch>, shared: &SharedNames, strings: &mut Strings) -> Analysis {

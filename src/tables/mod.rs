@@ -6,6 +6,7 @@
 //! ```text
 //! Model --batch--> rows whose names are only numbers     in parallel
 //!       --assemble--> whole tables, and a string table of the names in use
+//!       --blocks--> the blocks, once the calls that never return are known
 //!       --whole--> the fixups that the linker made, and the functions whose address is taken
 //!       --pieces--> at the end of a link only: the code that a shuffle may move
 //!       --returns, annexes--> from the finished map: what a running program needs to check returns and move functions
@@ -15,6 +16,7 @@ mod analysis;
 pub mod annexes;
 mod assemble;
 mod batch;
+mod blocks;
 mod file;
 mod link;
 mod linked;

@@ -1,7 +1,7 @@
 //! The names of rows that are not yet in a map.
 //!
 //! A map holds a name as an offset in its string table. Threads cannot add to that table and still give the same map
-//! each time, so they only note a [`NameNumber`] beside each row. The table is made afterwards, of the names in use.
+//! each time, so they only note a [`NameNumber`] for each name. The table is made afterwards, of the names in use.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -34,6 +34,13 @@ fn section_number(symbol_index: usize) -> u32 {
 /// The default is for no name.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct NameNumber(u32);
+
+impl NameNumber {
+    /// To stand in a row until [`Texts::replace`] gives it the name's text.
+    pub fn as_stand_in(self) -> Text {
+        Text(self.0)
+    }
+}
 
 /// Which of the numbers that all batches share are in use.
 pub struct SharedNames(Vec<AtomicBool>);
@@ -169,6 +176,11 @@ pub struct Texts<'t> {
 }
 
 impl Texts<'_> {
+    #[inline]
+    pub fn replace(&self, stand_in: &mut Text) {
+        *stand_in = self.of(NameNumber(stand_in.0));
+    }
+
     #[inline]
     pub fn of(&self, NameNumber(number): NameNumber) -> Text {
         match number.checked_sub(FIRST_OWN) {

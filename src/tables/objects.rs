@@ -9,12 +9,13 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 
-use super::batch::{RowBatch, SectionDraft, end_blocks_at_calls_that_never_return};
+use super::batch::{RowBatch, SectionDraft};
+use super::blocks::BlockDrafts;
 use super::names::SharedNames;
 use super::{assemble, marks};
 use crate::arch;
-use crate::code::Model;
 use crate::code::sources::{FIRST_OBJECT_ADDRESS, ObjectSource};
+use crate::code::{Model, end_blocks_at_calls_that_never_return};
 use crate::format::Address;
 use crate::inputs::Object;
 use crate::map::{Document, Output, Placed, Strings, Tables, readable};
@@ -37,9 +38,11 @@ pub fn of_objects(path: &Path, objects: &[NamedObject], tables: Tables, wanted: 
     let batches = sources
         .par_iter()
         .map(|(name, source)| batch(name, source, tables, &shared).with_context(|| readable(name).into_owned()));
-    let batches = batches.collect::<Result<_>>()?;
+    let mut batches: Vec<RowBatch> = batches.collect::<Result<_>>()?;
+    let blocks = BlockDrafts::take_from(&mut batches);
     let mut strings = Strings::default();
     let mut analysis = assemble::assemble(batches, &shared, first.file.machine(), |_| b"", &mut strings);
+    analysis.add_blocks(blocks);
     analysis.add_table_entries(&first.file, &mut strings);
 
     for (name, source) in &sources {
@@ -94,8 +97,8 @@ fn batch<'n>(name: &[u8], source: &ObjectSource, tables: Tables, shared: &'n Sha
             batch.add_fixups(source, &source.data_references(*section, &jump_tables)?);
         }
     }
-    let mut batches = [batch.finish()];
-    end_blocks_at_calls_that_never_return(&mut batches, source);
-    let [batch] = batches;
-    Ok(batch)
+    if tables.has(Tables::BLOCKS) {
+        end_blocks_at_calls_that_never_return(vec![&mut batch.rows.graph], source);
+    }
+    Ok(batch.finish())
 }

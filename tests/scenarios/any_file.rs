@@ -165,3 +165,23 @@ fn a_file_with_no_machine_code_says_so(dir: &Scratch, tools: Toolchain) {
     dir.run(format!("{} && objcopy --only-keep-debug app app.debug", tools.link_command("-flto main.o")));
     dir.attempt("ldmark calls app.debug").assert_refused(&["app.debug", "no machine code"]);
 }
+
+scenario!(a_table_that_a_cold_part_enters_is_read_to_its_end, on[GCC]);
+fn a_table_that_a_cold_part_enters_is_read_to_its_end(dir: &Scratch, tools: Toolchain) {
+    let source = r#".globl _start; .type _start, @function
+        _start: cmp $1, %eax; ja _start.cold
+        dispatch: jmp *table(, %rax, 8)
+        0: inc %eax; 1: inc %eax; 2: inc %eax; 3: ret
+        .size _start, . - _start
+        .section far, "ax"; .type _start.cold, @function
+        _start.cold: mov $3, %eax; jmp dispatch
+        .size _start.cold, . - _start.cold
+        .section .rodata; table: .quad 0b, 1b, 2b, 3b"#;
+    tools.compile(dir, "main.s", source, "-Wa,--noexecstack");
+    dir.run(tools.link_command("-nostdlib -static main.o"));
+    let table = objdump::symbols(dir, tools.cpu, "app")["table"].start;
+    assert_eq!(rows(dir, &format!("fixups app --addresses {table:#x}..")).len(), 4);
+    let jump = dir.run("ldmark disasm app -f _start | grep targets").stdout;
+    assert!(jump.contains(".L1 .L2 .L3 .L4"), "{jump}");
+    assert_eq!(dir.run("ldmark lookup app _start+10").stdout, dir.run("ldmark lookup app _start+0xa").stdout);
+}

@@ -12,7 +12,7 @@ use crate::map::rows::Hex;
 use crate::map::{Address, MapFile, MapView, MarkView};
 use crate::query::diff::{self, Change, Difference};
 use crate::query::names::demangled;
-use crate::query::{Pattern, counted};
+use crate::query::{Pattern, Patterns, counted};
 
 /// List the marks that differ between two builds, and exit with 1 if any do
 #[derive(clap::Args)]
@@ -89,7 +89,8 @@ impl Diff {
     fn marks_of<'a>(&self, map: &'a MapView) -> Vec<MarkView<'a>> {
         let mut marks: Vec<MarkView> = map.marks().collect();
         if !self.mark.is_empty() {
-            marks.retain(|mark| self.mark.iter().any(|pattern| pattern.matches(mark.name.as_bytes())));
+            let patterns = Patterns::new(&self.mark);
+            marks.retain(|mark| patterns.matches(mark.name.as_bytes()));
         }
         marks
     }

@@ -14,7 +14,7 @@ use crate::cli::subject::{ANY_FILE, Subject};
 use crate::format::Address;
 use crate::listing::{self, ListingOptions, Style};
 use crate::map::MapFile;
-use crate::query::{EVERYWHERE, Pattern};
+use crate::query::{EVERYWHERE, Pattern, Patterns};
 
 /// Disassemble an object, an archive or a linked file, with names in the operands
 #[derive(clap::Args)]
@@ -81,8 +81,9 @@ impl Disasm {
 
     fn options(&self) -> ListingOptions {
         ListingOptions {
-            functions: self.function.clone(),
-            marks: self.mark.clone(),
+            functions: Patterns::new(&self.function),
+            marks: Patterns::new(&self.mark),
+            may_want_unnamed: self.function.iter().any(may_match_unnamed),
             addresses: self.addresses.clone().unwrap_or(EVERYWHERE),
             demangle: !self.no_demangle,
             syntax: if self.syntax == X86Syntax::Intel { Syntax::Intel } else { Syntax::Att },
@@ -102,6 +103,10 @@ impl Disasm {
             _ => Style::Plain,
         }
     }
+}
+
+fn may_match_unnamed(pattern: &Pattern) -> bool {
+    pattern.literal().is_none_or(|name| name.starts_with("sub_") || name.contains("+0x"))
 }
 
 fn stdout_suits_colour() -> bool {

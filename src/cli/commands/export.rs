@@ -16,7 +16,7 @@ use crate::export::{csv, dot, gdb, uprobe};
 use crate::format::Image;
 use crate::map::{Address, Document, MapFile, Mark, Status, Tables};
 use crate::query::profile::{Profile, Samples};
-use crate::query::{Pattern, SymbolFilter, counted, functions_matching, ranges_of};
+use crate::query::{Pattern, Patterns, SymbolFilter, counted, functions_matching, ranges_of};
 
 /// Write a map in the format of another tool
 #[derive(clap::Args)]
@@ -83,7 +83,8 @@ impl Export {
     fn marks<'a>(&self, map: &'a Document) -> Vec<&'a Mark> {
         let mut marks: Vec<&Mark> = map.marks.iter().collect();
         if !self.mark.is_empty() {
-            marks.retain(|mark| self.mark.iter().any(|pattern| pattern.matches(map.bytes(mark.name))));
+            let patterns = Patterns::new(&self.mark);
+            marks.retain(|mark| patterns.matches(map.bytes(mark.name)));
         }
         if !self.function.is_empty() {
             let filter = SymbolFilter::new(map, &self.function);

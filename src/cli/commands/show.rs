@@ -10,7 +10,7 @@ use crate::cli::subject::basis::Basis;
 use crate::cli::subject::{ANY_FILE, Subject};
 use crate::map::{Address, Document, Mark, MarkView, OutputView, ReturnSets, Status, Tables, json};
 use crate::query::names::printable;
-use crate::query::{Pattern, Places, counted};
+use crate::query::{Pattern, Patterns, Places, counted};
 
 /// Print a file's map
 #[derive(clap::Args)]
@@ -54,7 +54,8 @@ impl Show {
         let is_filtered = !self.mark.is_empty() || !self.status.is_empty();
         let summary = summary(&map, &self.subject);
         if is_filtered {
-            let marks = map.marks.iter().copied().filter(|mark| self.keeps(&map, mark)).collect();
+            let names = Patterns::new(&self.mark);
+            let marks = map.marks.iter().copied().filter(|mark| self.keeps(&map, &names, mark)).collect();
             map.set_marks(marks);
         }
         if self.json {
@@ -67,8 +68,8 @@ impl Show {
         Ok(QueryStatus::found_if(!is_filtered || !map.marks.is_empty(), || format!("{}: no marks match", self.subject)))
     }
 
-    fn keeps(&self, map: &Document, mark: &Mark) -> bool {
-        (self.mark.is_empty() || self.mark.iter().any(|pattern| pattern.matches(map.bytes(mark.name))))
+    fn keeps(&self, map: &Document, names: &Patterns, mark: &Mark) -> bool {
+        (names.is_empty() || names.matches(map.bytes(mark.name)))
             && (self.status.is_empty() || self.status.iter().any(|status| status == mark.status().name()))
     }
 }

@@ -59,7 +59,10 @@ impl Model<'_> {
                     continue;
                 }
                 may_be_passed_by |= call.ends_block();
-                let Some(operand) = call.operand.filter(|_| call.is_call()) else { continue };
+                if !call.is_call() {
+                    continue;
+                }
+                let Some(operand) = call.operand else { continue };
                 if function.range.contains(&operand.target) && operand.target != function.range.start {
                     // A call of the next instruction only reads the PC.
                     are_ordinary &= operand.target == call.end();

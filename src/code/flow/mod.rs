@@ -14,5 +14,5 @@ mod walker;
 
 pub use self::calls::{CallKind, CallSite};
 pub use self::graph::Graph;
-pub use self::model::Model;
+pub use self::model::{Model, SideEntries};
 pub use self::never_returning::end_blocks_at_calls_that_never_return;

@@ -31,10 +31,46 @@ impl<'a> Deref for Model<'a> {
     }
 }
 
+/// Where direct jumps lead from one function to another, sorted. A cold part may enter its function behind a range check.
+#[derive(Default)]
+pub struct SideEntries(Vec<Address>);
+
+impl SideEntries {
+    /// Decodes the `regions`, and keeps nothing else of them.
+    pub fn of<'a>(source: &'a dyn Source, regions: impl ParallelIterator<Item = Region<'a>>) -> SideEntries {
+        let exits = regions.flat_map_iter(|region| disassemble(source, region, &Findings::default()).direct_exits());
+        let mut exits: Vec<Address> = exits.collect();
+        exits.par_sort_unstable();
+        exits.dedup();
+        SideEntries(exits)
+    }
+}
+
+impl Disassembly<'_> {
+    /// Where direct jumps lead out of their functions.
+    fn direct_exits(&self) -> Vec<Address> {
+        let mut exits = Vec::new();
+        for function in &self.functions {
+            for instruction in self.instructions.notable_in(&function.range) {
+                if let (Flow::Jump, Some(target)) = (instruction.flow, instruction.target())
+                    && !function.range.contains(&target)
+                {
+                    exits.push(target);
+                    // The jump may go through a thunk.
+                    exits.extend(self.destination(instruction).and_then(|destination| destination.address));
+                }
+            }
+        }
+        exits
+    }
+}
+
 impl<'a> Model<'a> {
-    /// Enough for a listing. Blocks need [`Model::together`].
-    pub fn alone(source: &'a dyn Source, region: Region<'a>) -> Model<'a> {
-        Model::new(source, region, |_, _| true)
+    /// Enough for a listing and for references. Blocks need [`Model::together`].
+    pub fn alone(source: &'a dyn Source, region: Region<'a>, side_entries: &SideEntries) -> Model<'a> {
+        let mut model = Model::new(source, region, |_, _| true);
+        model.allow_for_side_entries(&side_entries.0);
+        model
     }
 
     /// Enough for calls, which spares tracing most switches.
@@ -58,7 +94,7 @@ impl<'a> Model<'a> {
         let regions = regions.into_par_iter().with_min_len(REGIONS_PER_TASK);
         let (mut models, exits): (Vec<Model>, Vec<Vec<Address>>) = regions
             .map(|region| {
-                let model = Model::alone(source, region);
+                let model = Model::new(source, region, |_, _| true);
                 // Now its instructions are still in the cache.
                 let exits = model.direct_exits();
                 (model, exits)
@@ -148,23 +184,6 @@ impl<'a> Model<'a> {
         findings.targets.sort_unstable();
         findings.targets.dedup();
         findings.tables.len() + findings.targets.len() > known
-    }
-
-    /// Where direct jumps lead out of their functions.
-    fn direct_exits(&self) -> Vec<Address> {
-        let mut exits = Vec::new();
-        for function in &self.functions {
-            for instruction in self.instructions.notable_in(&function.range) {
-                if let (Flow::Jump, Some(target)) = (instruction.flow, instruction.target())
-                    && !function.range.contains(&target)
-                {
-                    exits.push(target);
-                    // The jump may go through a thunk.
-                    exits.extend(self.destination(instruction).and_then(|destination| destination.address));
-                }
-            }
-        }
-        exits
     }
 
     pub fn jump_tables(&self) -> impl Iterator<Item = &JumpTable> {

@@ -93,8 +93,10 @@ pub fn behind_thunks(loaded: &LoadedImage, mut address: Address) -> Address {
     /// A linker chains thunks to cross a very large section, or to change the instruction set on the way.
     const LONGEST_CHAIN: usize = 8;
     for _ in 0..LONGEST_CHAIN {
-        let memory = loaded.memory(address).filter(|_| loaded.arch.has_thunks() && !loaded.is_stub(address));
-        match memory.and_then(|memory| stub_at(loaded, Code::new(memory.bytes, address))) {
+        if !loaded.arch.has_thunks() || loaded.is_stub(address) {
+            break;
+        }
+        match loaded.memory(address).and_then(|memory| stub_at(loaded, Code::new(memory.bytes, address))) {
             Some(Stub { goal: StubTarget::Code(next), is_bare: true, .. }) => address = next,
             _ => break,
         }

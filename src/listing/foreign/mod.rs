@@ -116,11 +116,14 @@ impl Foreign {
         };
         let Some(cpu) = self.cpu else {
             let last = line.last.as_ref().filter(|last| last.is_named || is_relocated(line.address..end))?;
-            return last.number.filter(|_| line.stub.is_none());
+            return if line.stub.is_none() { last.number } else { None };
         };
         let Some(target) = self.target(source.file(), region.code.from(line.address), line) else {
             let start = line.address.offset(-4);
-            return cpu.far_call_target(source.file(), region.code.from(start)).filter(|_| !is_relocated(start..end));
+            if is_relocated(start..end) {
+                return None;
+            }
+            return cpu.far_call_target(source.file(), region.code.from(start));
         };
         let is_settled = line.stub.is_some() || is_relocated(line.address..end) && !cpu.biases_addends();
         (!is_settled).then_some(target)
@@ -134,7 +137,10 @@ impl Foreign {
 
     /// Aims each branch whose addend is in the instruction. The model knows only its symbol, which may be a section's.
     pub fn complete<'a>(&self, model: &Model<'a>, references: &mut [Reference<'a>]) {
-        let Some(cpu) = self.cpu.filter(|_| self.hides_addends) else { return };
+        if !self.hides_addends {
+            return;
+        }
+        let Some(cpu) = self.cpu else { return };
         let region = &model.region;
         for reloc in &region.relocs {
             let field = region.field_of(reloc);

@@ -118,7 +118,10 @@ impl<'a> Module<'a> {
         if known.tables.has(Tables::CALLS) {
             return Ok(Some(known));
         }
-        let Some(LinkedFile { path, image }) = self.file.as_ref().filter(|_| self.can_be_decoded()) else {
+        if !self.can_be_decoded() {
+            return Ok(None);
+        }
+        let Some(LinkedFile { path, image }) = &self.file else {
             return Ok(None);
         };
         let decode = || tables::of_linked_file(path, image, Some(&self.map), Tables::CALLS);

@@ -180,7 +180,9 @@ impl Profile {
             share: count as f64 / samples.total as f64,
             ..ProfileRow::default()
         };
-        if let Some(mark) = group.mark.filter(|_| self.by == Grouping::Mark) {
+        if self.by == Grouping::Mark
+            && let Some(mark) = group.mark
+        {
             let MarkView { value, note, source, .. } = MarkView::of(map, mark);
             row = ProfileRow { value: value.map(Hex), note, source, ..row };
         }

@@ -154,10 +154,12 @@ impl<'t> Tracer<'t> {
         }
         self.depth -= 1;
         let values = distinct(values);
-        for key in bottlenecks.into_iter().filter(|_| self.cuts == earlier_cuts) {
-            let trace =
-                Trace { values: values.clone(), extent: self.extent.clone(), has_lost_track: self.has_lost_track };
-            self.known.after_branches.insert(key, trace);
+        if self.cuts == earlier_cuts {
+            for key in bottlenecks {
+                let trace =
+                    Trace { values: values.clone(), extent: self.extent.clone(), has_lost_track: self.has_lost_track };
+                self.known.after_branches.insert(key, trace);
+            }
         }
         self.has_lost_track |= had_lost_track;
         values

@@ -42,8 +42,10 @@ struct PathFinder<'p> {
 impl PathFinder<'_> {
     fn add_witness(&mut self, function: &GraphFunction, witness: &mut Vec<FunctionId>) -> Option<()> {
         // A function that is not wholly known is taken to return, with no condition.
-        let entry = self.graph.block_at(function, function.range.start).filter(|_| function.view == View::Whole);
-        let Some(entry) = entry else { return Some(()) };
+        if function.view != View::Whole {
+            return Some(());
+        }
+        let Some(entry) = self.graph.block_at(function, function.range.start) else { return Some(()) };
         let (mut block, exit) = self.find_exit(function, entry)?;
         let mut add = |callee: &Callee| {
             if let Callee::Function(callee) = callee {

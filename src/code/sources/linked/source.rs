@@ -181,7 +181,8 @@ impl<'a> LinkedSource<'a> {
             return self.place_of(self.loaded.section_at(address)?.index);
         }
         let mut holders = (0..self.code.len()).filter(|place| self.code[*place].code.range().contains(&address));
-        holders.next().filter(|_| holders.next().is_none())
+        let only = holders.next()?;
+        holders.next().is_none().then_some(only)
     }
 
     fn data_symbol_at(&self, section: SectionIndex, address: Address) -> Option<Symbolic<'a>> {
