@@ -27,8 +27,17 @@ impl<'a> Image<'a> {
     }
 
     pub fn parse(data: &'a [u8]) -> Result<Image<'a>> {
+        Image::parse_with(data, Binary::parse)
+    }
+
+    /// Reading the symbols of a large PE or Mach-O file takes several per cent of its link.
+    pub fn parse_without_symbols(data: &'a [u8]) -> Result<Image<'a>> {
+        Image::parse_with(data, Binary::parse_headers)
+    }
+
+    fn parse_with(data: &'a [u8], parse: fn(&'a [u8]) -> Result<Binary<'a>>) -> Result<Image<'a>> {
         ensure!(Image::is_linked(data), "not a linked file");
-        let file = Binary::parse(data)?;
+        let file = parse(data)?;
         let mut loaded = Vec::new();
         for (index, section) in file.sections() {
             // `.tbss` has an address but no room: it overlaps whatever follows it.

@@ -31,12 +31,17 @@ pub struct Mapping(Mmap);
 
 impl Mapping {
     pub fn open(path: &Path) -> Result<Mapping> {
-        Mapping::map(path).with_context(|| path.display().to_string())
+        Mapping::open_known(path, &path.metadata().with_context(|| path.display().to_string())?)
     }
 
-    fn map(path: &Path) -> Result<Mapping> {
+    /// For a caller that has just asked for the file's `metadata`.
+    pub fn open_known(path: &Path, metadata: &Metadata) -> Result<Mapping> {
+        Mapping::map(path, metadata).with_context(|| path.display().to_string())
+    }
+
+    fn map(path: &Path, metadata: &Metadata) -> Result<Mapping> {
         // Opening a pipe would block, or take bytes that are meant for the linker.
-        ensure!(path.metadata()?.is_file(), "not a regular file");
+        ensure!(metadata.is_file(), "not a regular file");
         let file = File::open(path)?;
         // SAFETY: like the linker, we rely on nobody truncating a file while it is being read.
         Ok(Mapping(unsafe { Mmap::map(&file) }?))

@@ -20,7 +20,7 @@ pub fn confirm<'f>(
     let mut has_changed = false;
     if let Some(opened) = opened {
         let mut positions: HashMap<FileId, usize> = HashMap::default();
-        for (position, id) in opened.iter().filter_map(|path| FileId::of(path)).enumerate() {
+        for (position, id) in opened.iter().filter_map(|path| files.id_of(path)).enumerate() {
             positions.entry(id).or_insert(position);
         }
         has_changed |= drop_unopened(inputs, &positions);
@@ -64,7 +64,7 @@ pub fn add_unforeseen<'f>(inputs: &mut Inputs<'f>, opened: &[PathBuf], files: &'
     let has_generated = inputs.objects.iter().any(|input| input.provenance == Provenance::Generated);
     let mut has_changed = false;
     for path in opened {
-        if FileId::of(path).is_some_and(|id| !inputs.examined.insert(id)) || is_device(path) {
+        if files.id_of(path).is_some_and(|id| !inputs.examined.insert(id)) || is_device(path) {
             continue;
         }
         let file = match files.open(path) {

@@ -4,20 +4,24 @@ use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::{Context, Result, ensure};
 use elsa::sync::{FrozenMap, FrozenVec};
+use foldhash::HashMap;
 
 use crate::format::{FileId, Mapping, slice_for};
+
+const NO_PANIC: &str = "nothing panics while it holds this lock";
 
 /// Owns the bytes that inputs, marks and placements borrow.
 pub struct InputFiles<'p> {
     /// What was read from the inputs that are pipes.
     piped: &'p [(PathBuf, Arc<[u8]>)],
     by_id: FrozenMap<FileId, Box<Mapping>>,
-    /// Every path by which a file was asked for.
+    /// Every path by which a file was asked for, in order, and what it led to.
     names: FrozenVec<Box<Path>>,
+    ids: Mutex<HashMap<PathBuf, FileId>>,
     /// The CPU whose part of a universal file is read.
     slice: OnceLock<Vec<u8>>,
     /// Each mapped file, as it was then.
@@ -51,6 +55,7 @@ impl<'p> InputFiles<'p> {
             piped,
             by_id: FrozenMap::new(),
             names: FrozenVec::new(),
+            ids: Mutex::default(),
             slice: OnceLock::new(),
             opened: FrozenVec::new(),
         }
@@ -70,15 +75,23 @@ impl<'p> InputFiles<'p> {
         let metadata = path.metadata().with_context(|| path.display().to_string())?;
         let id = FileId::from(&metadata);
         self.names.push(path.into());
+        self.ids.lock().expect(NO_PANIC).insert(path.to_owned(), id);
         if let Some((_, data)) = self.piped.iter().find(|(pipe, _)| pipe == path) {
             return Ok(InputFile { id, data });
         }
         if let Some(data) = self.by_id.get(&id) {
             return Ok(InputFile { id, data });
         }
-        let data = self.by_id.insert(id, Box::new(Mapping::open(path)?));
+        let data = self.by_id.insert(id, Box::new(Mapping::open_known(path, &metadata)?));
         self.opened.push(Box::new((path.to_owned(), Revision::of(&metadata))));
         Ok(InputFile { id, data })
+    }
+
+    /// As [`FileId::of`], but a path that was opened is not looked up again. If it leads elsewhere by now,
+    /// [`InputFiles::check_unchanged`] says so.
+    pub fn id_of(&self, path: &Path) -> Option<FileId> {
+        let known = self.ids.lock().expect(NO_PANIC).get(path).copied();
+        known.or_else(|| FileId::of(path))
     }
 
     /// Every path by which a file was asked for.

@@ -127,8 +127,11 @@ fn link_and_publish(session: Session, report: &mut Report) -> Result<ExitStatus>
         }
     } else {
         let published = run.and_then(|run| guarded(|| publish(session, run, &sidecar, old_maps, report)));
-        // An input that changed under us explains any other error.
-        session.files.check_unchanged(&output).and(published).with_context(|| output.display().to_string())?;
+        if let Err(error) = published {
+            // An input that changed under us explains any other error.
+            let cause = session.files.check_unchanged(&output).err().unwrap_or(error);
+            return Err(cause.context(output.display().to_string()));
+        }
     }
     unfinished.keep();
     Ok(status)
@@ -154,7 +157,7 @@ fn publish<'s>(
     let output = invocation.arguments.output();
     for relinks in 0..=MOST_RELINKS {
         let file = Mapping::open(&output)?;
-        let image = Image::parse(&file)?;
+        let image = if run.needs_symbols(options) { Image::parse(&file) } else { Image::parse_without_symbols(&file) }?;
         if options.analyses_code() {
             image.file.require_code_model("calls, blocks, fixups and selections")?;
         }

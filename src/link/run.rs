@@ -43,6 +43,14 @@ pub(super) struct FinishedLink<'s> {
     pub catch: Catch,
 }
 
+impl FinishedLink<'_> {
+    /// False if there is nothing to place, no doubt about that, and no table to find room for.
+    pub fn needs_symbols(&self, options: &Options) -> bool {
+        let is_in_doubt = !self.has_input_list || self.catch == Catch::Partial;
+        self.survey.has_work() || is_in_doubt || options.embed || self.survey.reserving_macro.is_some()
+    }
+}
+
 /// Returns the linker's status, which comes before any failure of ours in the second result.
 pub(super) fn run_linker<'s>(
     session: Session<'s>,

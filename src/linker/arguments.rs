@@ -61,9 +61,16 @@ pub struct Arguments {
     /// With response files expanded, and without ldmark's own options.
     pub words: Vec<OsString>,
     pub items: Vec<Item>,
+    /// Where the linker works, which mold's `-C` changes.
+    folder: PathBuf,
 }
 
 impl Arguments {
+    pub fn new(words: Vec<OsString>, items: Vec<Item>) -> Arguments {
+        let folder = items.iter().filter(|item| item.key == "directory").map(Item::path).collect();
+        Arguments { words, items, folder }
+    }
+
     pub fn last(&self, keys: &[&str]) -> Option<&Item> {
         self.items.iter().rfind(|item| item.is(keys))
     }
@@ -94,9 +101,7 @@ impl Arguments {
 
     /// Where a path that the linker uses leads from our own working folder. mold's `-C` gives it another.
     pub fn locate(&self, path: &Path) -> PathBuf {
-        let mut located = PathBuf::new();
-        located.extend(self.items.iter().filter(|item| item.key == "directory").map(Item::path));
-        located.join(path)
+        self.folder.join(path)
     }
 
     /// The output, as the linker is told.

@@ -134,10 +134,11 @@ impl Questioner<'_> {
         if let Some(text) = self.ask(&[trial, "--version".into()]) {
             return Some(Version { text, takes_dependency_file: true });
         }
-        let text = self
-            .ask(&["--version".into()])
-            .or_else(|| self.ask(&["-v".into()]).filter(|_| self.style == Style::Apple))?;
-        Some(Version { text, takes_dependency_file: false })
+        let mut text = self.ask(&["--version".into()]);
+        if text.is_none() && self.style == Style::Apple {
+            text = self.ask(&["-v".into()]);
+        }
+        Some(Version { text: text?, takes_dependency_file: false })
     }
 
     fn identify(&self, version: Option<Version>, is_wrapper: bool) -> Identity {

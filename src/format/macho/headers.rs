@@ -148,7 +148,7 @@ fn neutral_symbol<'a>(tables: &mut Tables<'a>, raw: &macho::Nlist64<LE>, name: &
     let mut kind = SymbolKind::Label;
     let is_global = raw.n_type().is_ext();
     if raw.n_type().typ() == macho::N_SECT {
-        let holder = tables.sections.get(usize::from(raw.n_sect())).filter(|_| raw.n_sect() > 0);
+        let holder = if raw.n_sect() > 0 { tables.sections.get(usize::from(raw.n_sect())) } else { None };
         let holder = holder.with_context(|| format!("symbol {} is in no section", name.escape_ascii()))?;
         section = Some(SectionIndex(raw.n_sect().into()));
         // Symbols have no types. Those of the compiler's own start with a letter that no C name gets.

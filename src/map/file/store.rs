@@ -63,7 +63,8 @@ pub fn with_build_id(build_id: &str) -> Option<PathBuf> {
     let name = format!("{}{}", stem_for(build_id), FORMAT.suffix());
     let folders = from_environment()?.read_dir().ok()?.flatten();
     let mut maps = folders.map(|folder| folder.path().join(&name)).filter(|path| path.is_file());
-    maps.next().filter(|_| maps.next().is_none())
+    let only = maps.next()?;
+    maps.next().is_none().then_some(only)
 }
 
 fn stem_for(build_id: &str) -> &str {

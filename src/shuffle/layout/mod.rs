@@ -155,7 +155,8 @@ fn loads_of(pieces: &[Piece], sections: &[Range<Address>], unit: Unit) -> Vec<Lo
             section_end = section.map_or(piece.range().end, |section| section.end);
         }
         let is_pinned = piece.pinned().is_some() || piece.has(Piece::FENCE);
-        match loads.last_mut().filter(|_| !is_first) {
+        let previous = if is_first { None } else { loads.last_mut() };
+        match previous {
             Some(last) if unit == Unit::Section && piece.has(Piece::CUT) => {
                 last.range.end = piece.range().end;
                 last.pieces.end = number + 1;

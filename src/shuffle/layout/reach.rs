@@ -53,7 +53,10 @@ pub(super) fn leashes(map: &Document, loads: &[Load]) -> Leashes {
     let locator = Locator::new(loads.iter().map(|load| load.range.clone()).collect());
     let everywhere = first.range.start..last.range.start + last.room;
     let could_fall_short = |fixup: &&Fixup| {
-        let Some(target) = fixup.target().filter(|_| fixup.has(Fixup::PC_RELATIVE)) else { return false };
+        if !fixup.has(Fixup::PC_RELATIVE) {
+            return false;
+        }
+        let Some(target) = fixup.target() else { return false };
         let extent =
             |address: Address| if everywhere.contains(&address) { everywhere.clone() } else { address..address };
         !reaches(fixup, &extent(fixup.address), &extent(target)) && locator.find(fixup.address) != locator.find(target)
@@ -70,7 +73,10 @@ pub(super) fn leashes(map: &Document, loads: &[Load]) -> Leashes {
         let movable = |address| locator.find(address).filter(|number| !loads[*number].is_pinned);
         let ends = [(fixup.address, movable(fixup.address)), (fixup.target, movable(fixup.target))];
         let [fields, targets] = ends.map(|(address, load)| zones.extent_of(address, load));
-        let Some((least, greatest)) = safe_reach(fixup).filter(|_| !reaches(fixup, &fields, &targets)) else {
+        if reaches(fixup, &fields, &targets) {
+            continue;
+        }
+        let Some((least, greatest)) = safe_reach(fixup) else {
             continue;
         };
         bins.narrow_for(fixup, ends);

@@ -60,7 +60,7 @@ pub struct ScriptUse<'a> {
 /// `None` for a file whose code ldmark cannot move.
 pub fn rewriter_for(image: &Image) -> Option<&'static dyn Rewriter> {
     let is_supported = image.file.pointer_size() == 8 && image.file.endian == object::Endianness::Little;
-    arch::of(&image.file).rewriter().filter(|_| is_supported)
+    if is_supported { arch::of(&image.file).rewriter() } else { None }
 }
 
 /// The output sections in which code may move, sorted.

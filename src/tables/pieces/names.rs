@@ -72,7 +72,10 @@ impl Survey<'_> {
             let range = location.range();
             let first = fields.partition_point(|field| *field < range.start);
             let own = first..fields.partition_point(|field| *field < range.end);
-            let Some(indexed) = linked.index.object(id.object).filter(|_| !own.is_empty()) else { continue };
+            if own.is_empty() {
+                continue;
+            }
+            let Some(indexed) = linked.index.object(id.object) else { continue };
             let relocs = indexed.object.relocations(id.section).unwrap_or_default();
             for position in own {
                 let offset = fields[position].since(range.start);

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use foldhash::HashSet;
 
-use crate::format::{FileId, archive};
+use crate::format::archive;
 use crate::inputs::{InputFiles, Inputs};
 use crate::linker::arguments::Arguments;
 use crate::linker::dialect::InputList;
@@ -74,12 +74,11 @@ fn inputs_in(text: &[u8]) -> Option<Vec<&Path>> {
 
 /// lld lists each member that it took by its bare name. A file of that name in the working folder was not read for that.
 fn drop_members(paths: &mut Vec<&Path>, known: &Inputs, files: &InputFiles) {
-    let is_known = |path: &Path| FileId::of(path).is_some_and(|id| known.examined.contains(&id));
+    let is_known = |path: &Path| files.id_of(path).is_some_and(|id| known.examined.contains(&id));
     let known_members = known.objects.iter().filter_map(|input| Some(input.member.as_ref()?.name));
     let mut members: HashSet<&[u8]> = known_members.collect();
-    let with_bitcode =
-        known.archives.iter().filter(|_| !known.bitcode.is_empty()).map(|archive| archive.path.as_path());
-    for path in paths.iter().copied().filter(|path| !is_known(path)).chain(with_bitcode) {
+    members.extend(known.bitcode.iter().filter_map(|file| file.member_name));
+    for path in paths.iter().filter(|path| !is_known(path)) {
         if let Ok(file) = files.open(path)
             && archive::is_archive(file.data)
         {

@@ -58,7 +58,7 @@ pub(super) fn parse(words: Vec<OsString>) -> Arguments {
         start = item.words.end;
         items.push(item);
     }
-    Arguments { words, items }
+    Arguments::new(words, items)
 }
 
 fn item_at(words: &[OsString], start: usize) -> Item {

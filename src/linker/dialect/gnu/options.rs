@@ -51,7 +51,7 @@ pub(super) fn parse(words: Vec<OsString>, names: &OptionNames) -> Arguments {
         items.push(Item { key, value, words: start..end });
         start = end;
     }
-    Arguments { words, items }
+    Arguments::new(words, items)
 }
 
 enum ValueIs<'w> {

@@ -50,7 +50,7 @@ impl InputList for Prediction {
         }
         let is_whole = !known.lacks_a_library && !predictor.lacks_a_library;
         // `files` also has what earlier links of ours made and read.
-        let is_of_this_link = |path: &&Path| FileId::of(path).is_some_and(|id| predictor.seen.contains(&id));
+        let is_of_this_link = |path: &&Path| files.id_of(path).is_some_and(|id| predictor.seen.contains(&id));
         is_whole.then(|| files.names().filter(is_of_this_link).map(Path::to_owned).collect())
     }
 }
@@ -116,7 +116,8 @@ impl<'a, 'f> Predictor<'a, 'f> {
                 self.lacks_a_library = true;
                 continue;
             };
-            let is_whole = is_whole_archive || FileId::of(&path).is_some_and(|id| whole_files.contains(&id));
+            let is_whole = is_whole_archive
+                || !whole_files.is_empty() && FileId::of(&path).is_some_and(|id| whole_files.contains(&id));
             self.add_file(path, |is_archive| if is_archive { is_whole } else { !is_optional });
         }
         for item in arguments.items.iter().filter(|item| item.key == "defaultlib") {
@@ -167,7 +168,7 @@ impl<'a, 'f> Predictor<'a, 'f> {
     fn find(&self, name: &Path) -> Option<PathBuf> {
         for folder in &self.folders {
             let place = folder.join(name);
-            if place.exists() && !place.is_dir() {
+            if place.metadata().is_ok_and(|found| !found.is_dir()) {
                 return Some(place);
             }
             if name.extension().is_none() && place.with_extension("obj").is_file() {

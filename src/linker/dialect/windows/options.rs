@@ -32,7 +32,7 @@ pub(super) fn parse(words: Vec<OsString>) -> Arguments {
         items.push(item(word, position..position + 1));
     }
     items.extend(items_in_variable("_LINK_"));
-    let mut arguments = Arguments { words, items };
+    let mut arguments = Arguments::new(words, items);
     if !arguments.has(&["output"])
         && let Some(first) =
             arguments.items.iter().find(|item| item.is(&[INPUT, "wholearchive"]) && item.value.is_some())
