@@ -21,7 +21,7 @@ pub struct Instructions<'a> {
 
 impl<'a> Instructions<'a> {
     pub fn new(code: Code<'a>) -> Instructions<'a> {
-        Instructions { code, notable: Vec::with_capacity(code.bytes.len() / 12), sizes: vec![0; code.bytes.len()] }
+        Instructions { code, notable: Vec::with_capacity(code.bytes.len() / 8 + 4), sizes: vec![0; code.bytes.len()] }
     }
 
     /// Decodes `range`, which must follow all that is decoded so far. Returns what that adds to `notable`.

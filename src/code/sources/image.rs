@@ -28,8 +28,8 @@ pub struct LoadedImage<'a> {
     pub arch: &'static dyn Arch,
     /// By index.
     pub sections: Vec<LoadedSection<'a>>,
-    /// The places in `sections`, in the order of their addresses.
-    by_address: Vec<usize>,
+    /// Where each starts, with its place in `sections`. Sorted.
+    by_address: Vec<(Address, usize)>,
     has_overlays: bool,
     got: Option<Address>,
     unwind_entries: OnceLock<Vec<UnwindEntry>>,
@@ -65,10 +65,10 @@ impl<'a> LoadedImage<'a> {
         }
         sections.retain(|section| !section.range.is_empty());
         let arch = arch::of(&image.file);
-        let mut by_address: Vec<usize> = (0..sections.len()).collect();
-        by_address.sort_by_key(|place| sections[*place].range.start);
-        let has_overlays =
-            by_address.windows(2).any(|pair| sections[pair[1]].range.start < sections[pair[0]].range.end);
+        let mut by_address: Vec<(Address, usize)> =
+            sections.iter().map(|section| section.range.start).zip(0..).collect();
+        by_address.sort_unstable();
+        let has_overlays = by_address.windows(2).any(|pair| pair[1].0 < sections[pair[0].1].range.end);
         let got_names: [&[u8]; 2] = [b".got.plt", b".got"];
         let got = got_names.iter().find_map(|name| sections.iter().find(|section| section.name == *name));
         LoadedImage {
@@ -90,8 +90,9 @@ impl<'a> LoadedImage<'a> {
     /// The section that holds `address`, unless overlays put several there.
     pub fn section_at(&self, address: Address) -> Option<&LoadedSection<'a>> {
         if !self.has_overlays {
-            let earlier = self.by_address.partition_point(|place| self.sections[*place].range.start <= address);
-            return Some(&self.sections[*self.by_address[..earlier].last()?]).filter(|last| address < last.range.end);
+            let earlier = self.by_address.partition_point(|(start, _)| *start <= address);
+            let (_, place) = self.by_address[..earlier].last()?;
+            return Some(&self.sections[*place]).filter(|last| address < last.range.end);
         }
         let mut holders = self.sections.iter().filter(|section| section.range.contains(&address));
         let holder = holders.next()?;

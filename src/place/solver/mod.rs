@@ -2,6 +2,8 @@
 
 mod weigh;
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
@@ -56,6 +58,8 @@ struct Solver<'l> {
     searched: HashSet<SectionId>,
     /// The sections that get no address unless other evidence places them, each with the reason.
     doubts: HashMap<SectionId, Refusal>,
+    /// Where a search found part of a section, though neither it nor a rival fits there.
+    stray_anchors: Vec<(SectionId, Slot)>,
     /// Whether a slot at the start of a gap went to nobody, so that the gaps which came with it leave out some code.
     has_an_empty_tile: bool,
 }
@@ -69,6 +73,7 @@ impl<'l> Solver<'l> {
             present: HashSet::default(),
             searched: HashSet::default(),
             doubts: HashMap::default(),
+            stray_anchors: Vec::new(),
             has_an_empty_tile: false,
         }
     }
@@ -102,7 +107,12 @@ impl<'l> Solver<'l> {
             self.has_an_empty_tile = weighed.counts.contains(&0);
         }
         for (slot_index, id) in weighed.misfits {
-            let output = self.link.image.file.section(slots[slot_index.index()].output);
+            let slot = slots[slot_index.index()];
+            if slot.witness == Witness::Anchor(id) {
+                self.stray_anchors.push((id, slot));
+                continue;
+            }
+            let output = self.link.image.file.section(slot.output);
             let is_left_out = self.link.index.section(id).is_some_and(|input| input.has_bytes())
                 && output.is_some_and(|output| !output.has_bytes());
             self.doubts.insert(id, if is_left_out { Refusal::KeptUnloaded } else { Refusal::Rewritten });
@@ -128,7 +138,17 @@ impl<'l> Solver<'l> {
     }
 
     fn finish(self) -> Solution {
-        let Solver { link, mut placement, contests, mut present, searched, doubts, has_an_empty_tile } = self;
+        let Solver {
+            link,
+            mut placement,
+            contests,
+            mut present,
+            searched,
+            mut doubts,
+            stray_anchors,
+            has_an_empty_tile,
+        } = self;
+        doubts.extend(unexplained(link, &placement, stray_anchors).map(|id| (id, Refusal::Rewritten)));
         let has_an_empty_tile =
             has_an_empty_tile || contests.iter().any(|contest| contest.slot.witness == Witness::Gap);
         if link.is_done(&placement) {
@@ -296,6 +316,20 @@ impl<'l> Solver<'l> {
                 !self.link.is_marked(id) && (share_a_name || group.is_some() && index.group(id) == group)
             })
     }
+}
+
+/// The sections that may lie where their anchor was found, with other bytes changed. That is ruled out where a placed
+/// section lies, or something that the linker says it made.
+fn unexplained(link: &Link, placement: &Placement, stray_anchors: Vec<(SectionId, Slot)>) -> impl Iterator<Item = SectionId> {
+    let by_output = if stray_anchors.is_empty() { BTreeMap::new() } else { placement.by_output() };
+    stray_anchors.into_iter().filter_map(move |(id, slot)| {
+        let placed = by_output.get(&slot.output).map_or(&[][..], Vec::as_slice);
+        let holder = placed[..placed.partition_point(|(_, location)| location.address <= slot.address)].last();
+        let is_taken =
+            holder.is_some_and(|(_, location)| location.range().contains(&slot.address) && !location.one_of_twins);
+        let is_linkers = link.rows().is_some_and(|map| map.other_at(slot.output, slot.address).is_some());
+        (!is_taken && !is_linkers).then_some(id)
+    })
 }
 
 fn address_by_definition(link: &Link, placement: &Placement, name: NameId) -> Option<Address> {

@@ -1,7 +1,7 @@
 //! Who wrote an object. A compiler reaches one function from another only through references that the map lists. A person
 //! may rely on any distance within a section.
 
-use crate::format::{Binary, Symbol, SymbolKind};
+use crate::format::{Binary, Binding, Symbol, SymbolKind};
 use crate::inputs::{Input, Object};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,7 +29,9 @@ impl Author {
 }
 
 fn source_count(file: &Binary) -> usize {
-    let sources = file.symbols().filter(|(_, symbol)| symbol.kind == SymbolKind::File);
+    // Local symbols come first.
+    let locals = file.symbols().take_while(|(_, symbol)| symbol.binding == Binding::Local);
+    let sources = locals.filter(|(_, symbol)| symbol.kind == SymbolKind::File);
     sources.filter(|(_, symbol)| !file.symbol_name(symbol).is_empty()).count()
 }
 

@@ -42,6 +42,10 @@ pub(super) fn add_ties(survey: &Survey, analysis: &Analysis, ties: &mut Ties) {
     });
 }
 
+fn has_short_reach(fixup: &Fixup) -> bool {
+    fixup.encoding().reach().is_some_and(|(_, farthest)| farthest <= SHORT_REACH)
+}
+
 struct Judge<'j> {
     survey: &'j Survey<'j>,
     analysis: &'j Analysis,
@@ -68,13 +72,18 @@ impl Judge<'_> {
             self.ties.pin(fixup.address, Pin::Operand);
             return self.ties.pin(target, Pin::Reference);
         }
-        let is_to_code = self.survey.is_movable(target);
+        let is_to_an_entry = self.survey.entries.contains(&target);
+        let is_to_code = is_to_an_entry || self.survey.is_movable(target);
         self.check_rewriting(fixup, target, own.is_some(), is_to_code);
 
         // Where the symbol is, which the addend counts from.
         let mut home = target;
         if fixup.origin() == Origin::Relocation && !fixup.has(Fixup::VIA_GOT) {
             home = target.offset(-i64::from(fixup.addend));
+        }
+        // Most references name a function, and mean it.
+        if is_to_an_entry && home == target && !fixup.has(Fixup::BY_ASSEMBLER) && !has_short_reach(fixup) {
+            return;
         }
         if is_to_code {
             self.check_meaning(fixup, target, home, own);
@@ -152,7 +161,7 @@ impl Judge<'_> {
             self.join_with_previous(unit);
         }
 
-        if own.is_some() && fixup.encoding().reach().is_some_and(|(_, farthest)| farthest <= SHORT_REACH) {
+        if own.is_some() && has_short_reach(fixup) {
             self.ties.join_both(fixup.address, target, Join::ShortBranch);
         }
         if !fixup.has(Fixup::BY_ASSEMBLER) {

@@ -30,6 +30,8 @@ mod ties;
 
 use std::ops::Range;
 
+use foldhash::HashSet;
+
 pub use self::locator::Locator;
 pub(super) use self::sections::ObjectUnits;
 use self::sections::Unit;
@@ -90,6 +92,8 @@ struct Survey<'a> {
     units: Vec<Unit>,
     jump_tables: Vec<TableExtent>,
     locator: Locator,
+    /// Where the units' functions start.
+    entries: HashSet<Address>,
 }
 
 impl Survey<'_> {
@@ -156,7 +160,8 @@ fn gather<'a>(
     units.sort_by_key(|unit| unit.range.start);
     jump_tables.sort_by_key(|table| table.range.start);
     let locator = Locator::new(units.iter().map(|unit| unit.range.clone()).collect());
-    (Survey { request, image, rewriter, sections, units, jump_tables, locator }, ties)
+    let entries = units.iter().map(|unit| unit.entry).collect();
+    (Survey { request, image, rewriter, sections, units, jump_tables, locator, entries }, ties)
 }
 
 /// Returns the names of the sections that a shuffle would make stale. An error is the reason to refuse the file. It goes

@@ -31,9 +31,13 @@ impl Targets {
 
     /// Sorted.
     pub fn distinct(&self) -> Vec<Address> {
-        let mut targets: Vec<Address> = self.iter().collect();
+        let mut targets = Vec::new();
         // Most of a long table is runs of its default.
-        targets.dedup();
+        self.iter().for_each(|target| {
+            if targets.last() != Some(&target) {
+                targets.push(target);
+            }
+        });
         targets.sort_unstable();
         targets.dedup();
         targets

@@ -74,11 +74,11 @@ pub enum Landing {
 pub fn landing(code: &Disassembly, function: &FunctionBounds, target: Address) -> Landing {
     let source = code.source;
     if function.range.contains(&target) {
-        let is_undecoded = code.region.mapping.is_none() && code.instructions.extent_over(target).is_none();
+        let is_undecoded = || code.region.mapping.is_none() && code.instructions.extent_over(target).is_none();
         return match code.instructions.size_at(target) {
             Some(_) if target == function.range.start => Landing::Entry,
             Some(_) => Landing::Own,
-            None if is_undecoded => Landing::Unsure,
+            None if is_undecoded() => Landing::Unsure,
             None => Landing::Nowhere,
         };
     }
