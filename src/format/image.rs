@@ -59,6 +59,11 @@ impl<'a> Image<'a> {
         self.loaded.iter().filter(|(_, section)| section.is_code() && section.size > 0)
     }
 
+    /// Only ELF can do without its table of sections. In the other formats an empty one means that nothing was kept.
+    pub fn lacks_section_headers(&self) -> bool {
+        self.loaded.is_empty() && self.file.linked().is_none()
+    }
+
     /// Whether this is what `objcopy --only-keep-debug` leaves: sections of code that have no bytes.
     pub fn is_debug_file(&self) -> bool {
         self.code_sections().next().is_none()

@@ -219,6 +219,8 @@ pub enum SymbolKind {
     Resolver,
     Data,
     Label,
+    /// A local label where two atoms meet. It belongs to the second, but lld may keep it as the end of the first.
+    LabelBetweenAtoms,
     ThreadLocal,
     Section,
     File,

@@ -247,6 +247,7 @@ impl<'a> Index<'a> {
 /// Whether finding this symbol in the output would say where its section is.
 pub fn is_evidence(object: &Object, symbol: &Symbol) -> bool {
     let starts_with = |prefix| object.file.symbol_name_starts_with(symbol, prefix);
-    object.is_real_name(symbol)
-        || symbol.names_a_place() && (starts_with(b"__ldmark_") || starts_with(SECOND_NAME_PREFIX))
+    let is_named = object.is_real_name(symbol)
+        || symbol.names_a_place() && (starts_with(b"__ldmark_") || starts_with(SECOND_NAME_PREFIX));
+    is_named && symbol.kind != SymbolKind::LabelBetweenAtoms
 }

@@ -78,7 +78,7 @@ pub fn place(
     goal: &Goal,
 ) -> Result<Placement> {
     let index = &scope.index;
-    if image.loaded.is_empty() {
+    if image.lacks_section_headers() {
         let mut placement = Placement::new(index);
         for id in &goal.marked {
             placement.refuse(*id, Refusal::NoSectionHeaders);

@@ -100,6 +100,7 @@ impl Link {
             kind,
             command: self.wrapped_command(dir, options),
             plain_command: self.plain_command(),
+            varies_by_itself: false,
             output: "app",
             certain_units: self.certain_units.clone(),
         }

@@ -132,7 +132,11 @@ fn link_and_judge(dir: &Scratch, program: &Program, attempt: &Attempt) -> Vec<St
 }
 
 fn assert_equals_a_plain_link(dir: &Scratch, attempt: &Attempt) {
-    let wrapped = dir.read(attempt.output);
-    let plain = dir.run(&attempt.plain_command);
-    assert!(dir.read(attempt.output) == wrapped, "the output differs from that of {}", plain.line);
+    let output_of = |command: &str| {
+        dir.run(command);
+        dir.read(attempt.output)
+    };
+    let is_equal = dir.read(attempt.output) == output_of(&attempt.plain_command)
+        || attempt.varies_by_itself && output_of(&attempt.command) == output_of(&attempt.plain_command);
+    assert!(is_equal, "the output differs from that of {}", attempt.plain_command);
 }

@@ -143,6 +143,7 @@ impl Link {
             kind: if self.is_stripped { "stripped" } else { "with symbols" },
             command: format!("ldmark run {options} -- {plain_command}"),
             plain_command,
+            varies_by_itself: self.target.varies_by_itself(),
             output: OUTPUT,
             certain_units: self.certain_units.clone(),
         }

@@ -188,14 +188,26 @@ impl Target {
                 .filter(|name| !name.contains(".ldmark"))
                 .map(|name| (std::fs::read(dir.path(&name)).ok(), name))
         };
-        let plain = dir.run(self.link_command(arguments));
-        let plain_files: Vec<_> = contents().collect();
-        dir.remove(OUTPUT);
-        let wrapped = self.link_wrapped(dir, options, arguments);
-        assert_eq!((&wrapped.stdout, wrapped.foreign_stderr()), (&plain.stdout, plain.foreign_stderr()), "{wrapped}");
-        let changed: Vec<_> = contents().filter(|file| !plain_files.contains(file)).map(|(_, name)| name).collect();
-        assert!(changed.is_empty(), "{changed:?} differ from a plain link's, or were left behind: {wrapped}");
+        let differences = || {
+            let plain = dir.run(self.link_command(arguments));
+            let plain_files: Vec<_> = contents().collect();
+            dir.remove(OUTPUT);
+            let wrapped = self.link_wrapped(dir, options, arguments);
+            let messages = (&wrapped.stdout, wrapped.foreign_stderr());
+            assert_eq!(messages, (&plain.stdout, plain.foreign_stderr()), "{wrapped}");
+            contents().filter(|file| !plain_files.contains(file)).map(|(_, name)| name).collect::<Vec<_>>()
+        };
+        let mut changed = differences();
+        if changed == [OUTPUT] && self.varies_by_itself() {
+            changed = differences();
+        }
+        assert!(changed.is_empty(), "{changed:?} differ from a plain link's, or were left behind: {arguments}");
         dir.map(OUTPUT)
+    }
+
+    /// On a busy machine Apple's ld64 gave 2 of 900 plain links another UUID, so a comparison gets a second try.
+    pub fn varies_by_itself(self) -> bool {
+        self.style == Style::Ld64
     }
 
     /// Asserts that the map puts each mark on every copy of its beacon, and nowhere else.

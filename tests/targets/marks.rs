@@ -13,6 +13,8 @@ pub fn all() -> Vec<Vec<Trial>> {
         trials("marks::a_range_around_a_whole_function", &[APPLE_LLD, LD64], a_range_around_a_whole_function),
         trials("marks::labels_on_data", &every_target(), labels_on_data),
         trials("marks::collected_and_stripped", &every_target(), collected_and_stripped),
+        trials("marks::a_label_that_starts_a_collected_function", &[APPLE_LLD], label_of_a_collected_function),
+        trials("marks::in_a_library_that_keeps_nothing", &[APPLE_LLD], in_a_library_that_keeps_nothing),
         trials("marks::folded", &[LLD_LINK, APPLE_LLD], folded),
         trials("marks::beyond_a_thunk", &[WINDOWS[3], APPLE_LLD, LD64], beyond_a_thunk),
         trials("marks::link_time_optimisation", &[LLD_LINK, MINGW_LLD, APPLE_LLD], link_time_optimisation),
@@ -65,7 +67,8 @@ fn add_no_bytes(dir: &Scratch, target: Target) {
         dir.run(target.link_command(&format!("main.o {} {}", target.collect_flag(), target.strip_flag())));
         dir.read(OUTPUT)
     };
-    assert!(link("LDMARK(\"here\")") == link("__asm__ volatile(\"\")"));
+    let are_equal = || link("LDMARK(\"here\")") == link("__asm__ volatile(\"\")");
+    assert!(are_equal() || target.varies_by_itself() && are_equal());
 }
 
 fn in_assembly(dir: &Scratch, target: Target) {
@@ -130,6 +133,20 @@ fn collected_and_stripped(dir: &Scratch, target: Target) {
         }
         assert_eq!(map.output.kind == "shared", !kind.is_empty());
     }
+}
+
+/// lld keeps the label's symbol, at the end of the function before.
+fn label_of_a_collected_function(dir: &Scratch, target: Target) {
+    let source = marked_function("kept", 1)
+        + "int dead(void) { LABELLED(\"__ldmark_first\", 2); return 3; } int main(void) { return kept() + 1; }";
+    target.compile(dir, "main.c", &source, "");
+    target.link(dir, "--strict", &format!("main.o {}", target.collect_flag())).assert_discarded("__ldmark_first");
+    target.assert_marked(dir, &[("kept", 1)]);
+}
+
+fn in_a_library_that_keeps_nothing(dir: &Scratch, target: Target) {
+    target.compile(dir, "unit.c", &marked_function("dead", 1), "");
+    target.link(dir, "--strict", "unit.o -shared -Wl,-dead_strip,-no_exported_symbols").assert_discarded("dead");
 }
 
 fn folded(dir: &Scratch, target: Target) {

@@ -15,7 +15,7 @@ use object::read::macho::{Nlist, Section as _};
 use object::{LittleEndian as LE, macho};
 
 use crate::format::tables::{NO_SYMBOL, NativeReloc, NativeTarget, Tables};
-use crate::format::{Address, Binding, FileOffset, Group, Section, SectionIndex, Symbol, SymbolIndex};
+use crate::format::{Address, Binding, FileOffset, Group, Section, SectionIndex, Symbol, SymbolIndex, SymbolKind};
 
 #[derive(Default)]
 pub struct Atoms<'a> {
@@ -88,12 +88,15 @@ impl<'a> Atoms<'a> {
             atoms.wholes.push(Whole { address: whole.address.0, atoms: first..atoms.starts.len(), relocations });
         }
 
-        for number in 1..=symbol_shift {
+        for (number, raw) in (1..=symbol_shift).zip(raw_symbols) {
             let symbol = &mut tables.symbols[number as usize];
             let Some(whole) = symbol.section else { continue };
             let (atom, offset) = atoms.holder(&atoms.wholes[whole.index() - 1], symbol.value);
             symbol.section = Some(atom);
             symbol.value = offset;
+            if offset == 0 && symbol.binding == Binding::Local && raw.n_desc(LE).contains(macho::N_ALT_ENTRY) {
+                symbol.kind = SymbolKind::LabelBetweenAtoms;
+            }
             // Of the atoms that define one weak name, a linker keeps one.
             if symbol.binding == Binding::Weak && offset == 0 && !tables.sections[atom.index()].is_in_a_group() {
                 tables.add_group(Group { signature: SymbolIndex(number), sections: vec![atom] });

@@ -320,7 +320,11 @@ impl<'l> Solver<'l> {
 
 /// The sections that may lie where their anchor was found, with other bytes changed. That is ruled out where a placed
 /// section lies, or something that the linker says it made.
-fn unexplained(link: &Link, placement: &Placement, stray_anchors: Vec<(SectionId, Slot)>) -> impl Iterator<Item = SectionId> {
+fn unexplained(
+    link: &Link,
+    placement: &Placement,
+    stray_anchors: Vec<(SectionId, Slot)>,
+) -> impl Iterator<Item = SectionId> {
     let by_output = if stray_anchors.is_empty() { BTreeMap::new() } else { placement.by_output() };
     stray_anchors.into_iter().filter_map(move |(id, slot)| {
         let placed = by_output.get(&slot.output).map_or(&[][..], Vec::as_slice);
