@@ -143,3 +143,28 @@ fn an_input_that_cannot_be_read_is_a_rival_for_every_local_symbol() {
     let found = fates(&[&functions], &output, &facts, &[(0, "helper"), (0, "exported")]);
     assert_eq!(found, (vec![Verdict::Open, Verdict::At(1)], true));
 }
+
+/// A wrapper script may have folded or redirected `second` to `first`, and no symbol is left to show it.
+fn twins_behind_hidden_options(has_hidden_options: bool) -> Vec<Verdict> {
+    let start = Function::global("_start", 1).calling("first");
+    let functions = [start, Function::global("first", 2), Function::global("second", 2)];
+    let output = link(&[linked(&functions[0], &[1]), linked(&functions[1], &[])], false);
+    let facts = Facts { strips: true, has_hidden_options, ..collecting() };
+    fates(&[&functions], &output, &facts, &[(0, "first"), (0, "second")]).0
+}
+
+#[test]
+fn a_name_tells_twins_apart_only_if_every_option_is_known() {
+    assert_eq!(twins_behind_hidden_options(false), [Verdict::At(1), Verdict::Discarded]);
+    assert_eq!(twins_behind_hidden_options(true), [Verdict::Refused(Refusal::HasTwin), Verdict::Open]);
+}
+
+#[test]
+fn a_missing_symbol_proves_nothing_if_its_function_may_have_been_folded() {
+    let functions = [Function::local("kept", 2), Function::local("sought", 2)];
+    let output = link(&[linked(&functions[0], &[])], true);
+    for (has_hidden_options, verdict) in [(false, Verdict::Discarded), (true, Verdict::Open)] {
+        let facts = Facts { has_hidden_options, ..collecting() };
+        assert_eq!(fates(&[&functions], &output, &facts, &[(0, "sought")]).0, [verdict]);
+    }
+}
