@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use memmap2::Mmap;
+use memmap2::{Mmap, MmapOptions};
 
 /// What makes two paths the same file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -44,7 +44,7 @@ impl Mapping {
         ensure!(metadata.is_file(), "not a regular file");
         let file = File::open(path)?;
         // SAFETY: like the linker, we rely on nobody truncating a file while it is being read.
-        Ok(Mapping(unsafe { Mmap::map(&file) }?))
+        Ok(Mapping(unsafe { MmapOptions::new().len(metadata.len().try_into()?).map(&file) }?))
     }
 }
 

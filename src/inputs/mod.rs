@@ -19,7 +19,7 @@ mod printed_names;
 mod symbols;
 
 pub use self::confirm::{add_unforeseen, confirm};
-pub use self::files::InputFiles;
+pub use self::files::{InputFile, InputFiles};
 pub use self::ids::{NameId, ObjectIndex, SectionId};
 pub use self::index::{Definition, Index, is_evidence};
 pub use self::indexed_object::{IndexedObject, SECTION_PREFIX};

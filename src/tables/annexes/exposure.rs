@@ -27,14 +27,14 @@ pub fn exposed(function: &FunctionCode, annexes: &[Annex]) -> Vec<Address> {
     let mut exposed = Vec::new();
     for operand in operands {
         let own_targets = vec![operand.target];
-        if Tracker::new(function, own_targets, &all_targets).is_exposed(Holding::LABEL, [operand.address]) {
+        if Tracker::new(function, own_targets, &all_targets).finds_exposure(Holding::LABEL, [operand.address]) {
             exposed.push(operand.address);
         }
     }
     for table in annexes.iter().filter(|annex| annex.kind == Annex::ADDRESS_TABLE) {
         let operands = function.fixups.iter().filter(|it| it.target().is_some_and(|it| table.range().contains(&it)));
         let tracker = Tracker::new(function, entries_of(table).collect(), &all_targets);
-        if tracker.is_exposed(Holding::TABLE, operands.map(|operand| operand.address)) {
+        if tracker.finds_exposure(Holding::TABLE, operands.map(|operand| operand.address)) {
             exposed.push(table.address);
         }
     }
@@ -151,7 +151,7 @@ impl<'t> Tracker<'t> {
     }
 
     /// The operand in each of the `fields` is a `source`.
-    fn is_exposed(mut self, source: Holding, fields: impl IntoIterator<Item = Address>) -> bool {
+    fn finds_exposure(mut self, source: Holding, fields: impl IntoIterator<Item = Address>) -> bool {
         let sources: Option<BTreeSet<usize>> =
             fields.into_iter().map(|field| self.function.index_over(field)).collect();
         // A field in data among the code may be read in any way.

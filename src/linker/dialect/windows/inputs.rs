@@ -12,7 +12,7 @@ use rayon::prelude::*;
 
 use super::options::items_in;
 use crate::format::{self, Binary, FileId, archive, is_bitcode};
-use crate::inputs::{Input, InputFiles, Inputs, Linkage, NamedFile, Provenance};
+use crate::inputs::{Input, InputFile, InputFiles, Inputs, Linkage, NamedFile, Provenance};
 use crate::linker::arguments::{Arguments, INPUT, Item};
 use crate::linker::dialect::InputList;
 use crate::linker::invocation::Invocation;
@@ -55,6 +55,11 @@ impl InputList for Prediction {
     }
 }
 
+struct Opened<'f> {
+    path: PathBuf,
+    file: InputFile<'f>,
+}
+
 struct Predictor<'a, 'f> {
     arguments: &'a Arguments,
     files: &'f InputFiles<'f>,
@@ -93,12 +98,12 @@ impl<'a, 'f> Predictor<'a, 'f> {
     fn follow_arguments(&mut self) {
         let arguments = self.arguments;
         let whole: Vec<&Item> = arguments.items.iter().filter(|item| item.key == "wholearchive").collect();
-        let whole_files: HashSet<_> = whole.iter().filter_map(|item| FileId::of(&self.find(item.path())?)).collect();
+        let whole_files: HashSet<_> = whole.iter().filter_map(|item| Some(self.find(item.path())?.file.id)).collect();
         let mut is_whole_archive = whole.iter().any(|item| item.value.is_none());
         let mut is_optional = false;
         let mut is_static = false;
         for item in &arguments.items {
-            let path = match item.key.as_str() {
+            let opened = match item.key.as_str() {
                 INPUT | "wholearchive" if item.value.is_some() => self.find(item.path()),
                 "library" => self.find_gnu_library(item.bytes(), is_static),
                 other => {
@@ -112,13 +117,12 @@ impl<'a, 'f> Predictor<'a, 'f> {
                     continue;
                 }
             };
-            let Some(path) = path else {
+            let Some(opened) = opened else {
                 self.lacks_a_library = true;
                 continue;
             };
-            let is_whole = is_whole_archive
-                || !whole_files.is_empty() && FileId::of(&path).is_some_and(|id| whole_files.contains(&id));
-            self.add_file(path, |is_archive| if is_archive { is_whole } else { !is_optional });
+            let is_whole = is_whole_archive || whole_files.contains(&opened.file.id);
+            self.add_file(opened, |is_archive| if is_archive { is_whole } else { !is_optional });
         }
         for item in arguments.items.iter().filter(|item| item.key == "defaultlib") {
             self.add_default_library(item, Linkage::Always);
@@ -145,7 +149,7 @@ impl<'a, 'f> Predictor<'a, 'f> {
         let mut gnu_name = OsString::from("lib");
         gnu_name.push(Path::new(&name).with_extension("a"));
         match self.find(name.as_ref()).or_else(|| self.find(gnu_name.as_ref())) {
-            Some(path) => self.add_file(path, |is_archive| !is_archive),
+            Some(opened) => self.add_file(opened, |is_archive| !is_archive),
             None if asker == Linkage::Always => self.lacks_a_library = true,
             None => return,
         }
@@ -153,11 +157,7 @@ impl<'a, 'f> Predictor<'a, 'f> {
     }
 
     /// `is_certain` is told whether the file is an archive.
-    fn add_file(&mut self, path: PathBuf, is_certain: impl Fn(bool) -> bool) {
-        let Ok(file) = self.files.open(&path) else {
-            self.lacks_a_library = true;
-            return;
-        };
+    fn add_file(&mut self, Opened { path, file }: Opened<'f>, is_certain: impl Fn(bool) -> bool) {
         let is_archive = archive::is_archive(file.data);
         if self.seen.insert(file.id) && (is_archive || Binary::is_object(file.data) || is_bitcode(file.data)) {
             let linkage = if is_certain(is_archive) { Linkage::Always } else { Linkage::IfNeeded };
@@ -165,20 +165,18 @@ impl<'a, 'f> Predictor<'a, 'f> {
         }
     }
 
-    fn find(&self, name: &Path) -> Option<PathBuf> {
-        for folder in &self.folders {
-            let place = folder.join(name);
-            if place.metadata().is_ok_and(|found| !found.is_dir()) {
-                return Some(place);
-            }
-            if name.extension().is_none() && place.with_extension("obj").is_file() {
-                return Some(place.with_extension("obj"));
-            }
-        }
-        None
+    fn open(&self, path: PathBuf) -> Option<Opened<'f>> {
+        Some(Opened { file: self.files.open(&path).ok()?, path })
     }
 
-    fn find_gnu_library(&self, name: &[u8], is_static: bool) -> Option<PathBuf> {
+    fn find(&self, name: &Path) -> Option<Opened<'f>> {
+        self.folders.iter().find_map(|folder| {
+            let as_object = || name.extension().is_none().then(|| folder.join(name).with_extension("obj"));
+            self.open(folder.join(name)).or_else(|| self.open(as_object()?))
+        })
+    }
+
+    fn find_gnu_library(&self, name: &[u8], is_static: bool) -> Option<Opened<'f>> {
         let spell = |prefix: &str, suffix: &str| [prefix.as_bytes(), name, suffix.as_bytes()].concat();
         let file_names = match name.strip_prefix(b":") {
             Some(exact) => vec![exact.to_vec()],
@@ -189,9 +187,9 @@ impl<'a, 'f> Predictor<'a, 'f> {
                 ends.map(|(prefix, suffix)| spell(prefix, suffix)).into()
             }
         };
-        self.folders[1..].iter().find_map(|folder| {
-            file_names.iter().map(|name| folder.join(OsStr::from_bytes(name))).find(|place| place.is_file())
-        })
+        self.folders[1..]
+            .iter()
+            .find_map(|folder| file_names.iter().find_map(|name| self.open(folder.join(OsStr::from_bytes(name)))))
     }
 }
 
