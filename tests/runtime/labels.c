@@ -53,6 +53,55 @@ second:
     return saved_table == before;
 }
 
+APART int is_as_before(void *label) {
+    int is_same = saved == label;
+    saved = label;
+    return is_same;
+}
+
+APART int hands_on_what_it_jumped_through(int is_later) {
+    static void *const table[] = {&&first, &&second, &&first};
+    volatile int index = 1;
+    void *label = table[index];
+    goto *label;
+first:
+    return 7;
+second:
+    return is_as_before(label) + 1;
+}
+
+APART int stores_a_sum(int is_later) {
+    static const int distances[] = {&&first - &&first, &&second - &&first, &&third - &&first};
+    volatile int index = 1;
+    void *label = &&first + distances[index], *before = saved;
+    goto *label;
+first:
+    return 7;
+second:
+    saved = label;
+    return before == label;
+third:
+    return 9;
+}
+
+APART int holds_a_label_over_a_switch(int is_later) {
+    static void *const table[] = {&&first, &&second, &&first};
+    volatile int index = 1, way = 3;
+    void *label = table[index], *before = saved;
+    switch (way) {
+    case 0: WORK(10); goto *label;
+    case 1: WORK(11); return 2;
+    case 2: WORK(12); return 3;
+    case 3: saved = label; return before == saved;
+    case 4: WORK(14); return 5;
+    case 5: WORK(15); return 6;
+    }
+first:
+    return 7;
+second:
+    return 8;
+}
+
 APART int only_jumps(int is_later) {
     static void *const table[] = {&&add, &&twice, &&done};
     static const unsigned char program[] = {0, 1, 0, 1, 2};
@@ -61,12 +110,15 @@ APART int only_jumps(int is_later) {
     goto *table[*next++];
 add:
     total += 3;
-    keep(0);
     goto *table[*next++];
 twice:
     total *= 2;
     goto *table[*next++];
 done:
+#ifdef __x86_64__
+    /* A label that is left in this register could be the second word of a result. */
+    __asm__ volatile("xor %%edx, %%edx" : : : "rdx");
+#endif
     return total;
 }
 
@@ -91,6 +143,9 @@ int main(void) {
     JUDGE(compares_an_initial_value);
     JUDGE(compares_an_entry);
     JUDGE(hands_on_its_table);
+    JUDGE(hands_on_what_it_jumped_through);
+    JUDGE(stores_a_sum);
+    JUDGE(holds_a_label_over_a_switch);
     JUDGE(only_jumps);
     return 0;
 }

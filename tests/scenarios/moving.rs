@@ -94,12 +94,9 @@ fn a_program_runs_from_copies_of_its_functions(dir: &Scratch, tools: Toolchain) 
                 &format!("{linking} mover.o {objects}"),
             );
             assert_eq!(tools.execute(dir, "app"), expected);
-            // AArch64 reaches a table of addresses in two halves, and that is not followed.
+            // The threaded interpreter may leave its labels in registers that its callees could read.
             let stayed = dir.read_text("stayed");
-            assert!(
-                stayed.lines().count() <= usize::from(tools.cpu == Cpu::Aarch64),
-                "{compiling} {objects}: {stayed}"
-            );
+            assert!(stayed.lines().all(|name| name == "run_machine"), "{compiling} {objects}: {stayed}");
         }
         let has_cold_part = dir.map("app").functions.iter().any(|function| function.name.ends_with(".cold"));
         assert!(has_cold_part || tools != GCC, "the test is broken: there is no cold part");

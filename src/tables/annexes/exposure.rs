@@ -8,7 +8,8 @@
 //! ```
 //!
 //! So each such address is followed forwards through the registers, from the operand that takes it or from its table. It
-//! is *exposed* if it gets to anything but a move, a sum or a jump.
+//! is *exposed* if it gets to anything but a move, a sum or a jump. Nothing says how many arguments a callee takes, so a
+//! value that is merely left in such a register counts as handed on.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,23 +23,40 @@ pub fn exposed(function: &FunctionCode, annexes: &[Annex]) -> Vec<Address> {
     let operands = label_operands(function);
     let entries_of = |annex: &Annex| function.map.fixups_in(annex.range()).iter().filter_map(Fixup::target);
     let tables = annexes.iter().filter(|annex| annex.kind != Annex::PART);
-    let all_targets: Vec<Address> = tables.flat_map(entries_of).chain(operands.iter().map(|it| it.target)).collect();
+    let mut targets: Vec<Address> = tables.flat_map(entries_of).collect();
+    let entries_among_code = function.fixups.iter().filter(|fixup| fixup.encoding() == Encoding::TableEntry);
+    targets.extend(entries_among_code.chain(&operands).filter_map(|fixup| fixup.target()));
+    if targets.is_empty() {
+        return Vec::new();
+    }
+    let unreached = unreached(function, &targets);
+    let tracker = || Tracker::new(function, &targets, &unreached);
 
     let mut exposed = Vec::new();
     for operand in operands {
-        let own_targets = vec![operand.target];
-        if Tracker::new(function, own_targets, &all_targets).finds_exposure(Holding::LABEL, [operand.address]) {
+        let holder = function.index_over(operand.address).map(|index| function.instructions[index].address);
+        let is_own_address = operand.encoding() == Encoding::A64Adr && holder == Some(operand.target);
+        let source = Holding { is_own_address, ..Holding::LABEL };
+        if tracker().finds_exposure(source, [operand.address]) {
             exposed.push(operand.address);
         }
     }
     for table in annexes.iter().filter(|annex| annex.kind == Annex::ADDRESS_TABLE) {
         let operands = function.fixups.iter().filter(|it| it.target().is_some_and(|it| table.range().contains(&it)));
-        let tracker = Tracker::new(function, entries_of(table).collect(), &all_targets);
-        if tracker.finds_exposure(Holding::TABLE, operands.map(|operand| operand.address)) {
+        if tracker().finds_exposure(Holding::TABLE, operands.map(|operand| operand.address)) {
             exposed.push(table.address);
         }
     }
     exposed
+}
+
+/// The instructions that nothing is known to lead to, among which are the landing pads.
+fn unreached(function: &FunctionCode, targets: &[Address]) -> Vec<Address> {
+    let branches = function.instructions.iter().filter_map(|instruction| instruction.target());
+    let falls = function.instructions.iter().filter(|it| it.falls_through()).map(|instruction| instruction.end());
+    let reached: BTreeSet<Address> = branches.chain(falls).chain(targets.iter().copied()).collect();
+    let starts = function.instructions.iter().map(|instruction| instruction.address);
+    starts.filter(|start| *start != function.entry && !reached.contains(start)).collect()
 }
 
 /// The fixups that take the address of one of the function's instructions, other than its entry.
@@ -61,14 +79,16 @@ struct Holding {
     /// A pointer into the table.
     table: bool,
     label: bool,
-    /// A label plus a distance, as in a `switch`.
+    /// A label plus a distance that may be the programmer's, as in `&&first + distances[n]`.
     sum: bool,
-    /// It was set since the last computed jump. What that jump left in a register is not meant as an argument.
-    is_fresh: bool,
+    /// The target of a `switch` on AArch64: a label plus a number of instructions, or else a distance from the very
+    /// instruction that took the label.
+    case: bool,
+    is_own_address: bool,
 }
 
 impl Holding {
-    const NOTHING: Holding = Holding { table: false, label: false, sum: false, is_fresh: false };
+    const NOTHING: Holding = Holding { table: false, label: false, sum: false, case: false, is_own_address: false };
     const TABLE: Holding = Holding { table: true, ..Holding::NOTHING };
     const LABEL: Holding = Holding { label: true, ..Holding::NOTHING };
 
@@ -77,12 +97,13 @@ impl Holding {
             table: self.table || other.table,
             label: self.label || other.label,
             sum: self.sum || other.sum,
-            is_fresh: self.is_fresh || other.is_fresh,
+            case: self.case || other.case,
+            is_own_address: self.is_own_address || other.is_own_address,
         }
     }
 
     fn is_anything(self) -> bool {
-        self.table || self.label || self.sum
+        self.table || self.label || self.sum || self.case
     }
 }
 
@@ -98,12 +119,18 @@ impl Registers {
     /// `constant` is what the sum's constant stands for.
     fn of_sum(&self, sum: Sum, constant: Holding) -> Holding {
         let all = sum.base.into_iter().chain(sum.index).map(|register| self.get(register)).fold(constant, Holding::or);
-        if sum.index.is_some() { Holding { label: false, sum: all.sum || all.label, ..all } } else { all }
+        if sum.index.is_none() || !all.label {
+            all
+        } else if sum.shift == 2 || all.is_own_address {
+            Holding { label: false, case: true, ..all }
+        } else {
+            Holding { label: false, sum: true, ..all }
+        }
     }
 
     fn set(&mut self, register: Register, holding: Holding) {
         if holding.is_anything() {
-            self.0.insert(register, Holding { is_fresh: true, ..holding });
+            self.0.insert(register, holding);
         } else {
             self.0.remove(&register);
         }
@@ -122,32 +149,26 @@ impl Registers {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Place {
     Instruction(usize),
-    /// These two lie between the computed jumps and their targets, which keeps a threaded interpreter linear.
-    BeforeOwnTargets,
-    BeforeAllTargets,
+    /// This lies between the computed jumps and their targets, which keeps a threaded interpreter linear.
+    BeforeTargets,
+    /// The same between calls and landing pads.
+    BeforeUnreached,
 }
 
 /// Follows one operand, or one table.
 struct Tracker<'t> {
     function: &'t FunctionCode<'t>,
-    /// Where a jump to what is followed may lead, and where any other computed jump may.
-    own_targets: Vec<Address>,
-    all_targets: &'t [Address],
+    /// Where a computed jump is known to lead.
+    targets: &'t [Address],
+    unreached: &'t [Address],
     held: BTreeMap<Place, Registers>,
     pending: BTreeSet<Place>,
     is_exposed: bool,
 }
 
 impl<'t> Tracker<'t> {
-    fn new(function: &'t FunctionCode, own_targets: Vec<Address>, all_targets: &'t [Address]) -> Tracker<'t> {
-        Tracker {
-            function,
-            own_targets,
-            all_targets,
-            held: BTreeMap::new(),
-            pending: BTreeSet::new(),
-            is_exposed: false,
-        }
+    fn new(function: &'t FunctionCode, targets: &'t [Address], unreached: &'t [Address]) -> Tracker<'t> {
+        Tracker { function, targets, unreached, held: BTreeMap::new(), pending: BTreeSet::new(), is_exposed: false }
     }
 
     /// The operand in each of the `fields` is a `source`.
@@ -165,8 +186,8 @@ impl<'t> Tracker<'t> {
             match place {
                 Place::Instruction(index) if sources.contains(&index) => self.visit(index, source, registers),
                 Place::Instruction(index) => self.visit(index, Holding::NOTHING, registers),
-                Place::BeforeOwnTargets => self.go_to(&self.own_targets.clone(), &registers),
-                Place::BeforeAllTargets => self.go_to(self.all_targets, &registers),
+                Place::BeforeTargets => self.go_to(self.targets, &registers),
+                Place::BeforeUnreached => self.go_to(self.unreached, &registers),
             }
         }
         self.is_exposed
@@ -185,10 +206,12 @@ impl<'t> Tracker<'t> {
             Flow::IndirectJump if !jump.is_anything() => conventions.arguments,
             _ => RegisterSet::default(),
         };
-        self.is_exposed |= registers.among(handed_on).is_fresh;
+        // A sum may lead anywhere, so there is no telling what reads it there.
+        self.is_exposed |= registers.among(handed_on).is_anything() || jump.sum;
 
         if instruction.is_call() {
             registers.clear(conventions.results);
+            self.merge(Place::BeforeUnreached, &registers);
         } else {
             self.go_to(own_target.as_slice(), &registers);
         }
@@ -196,15 +219,8 @@ impl<'t> Tracker<'t> {
             self.go_to(&[instruction.end()], &registers);
         }
         // After a `switch`, its base is of no more use.
-        if instruction.flow == Flow::IndirectJump && !jump.sum {
-            if !jump.label {
-                // Those that are not fresh were left by an earlier jump.
-                registers.0.retain(|_, holding| holding.is_fresh || holding.table);
-                registers.clear(conventions.arguments);
-                registers.clear(conventions.results);
-            }
-            registers.0.values_mut().for_each(|holding| holding.is_fresh = false);
-            self.merge(if jump.label { Place::BeforeOwnTargets } else { Place::BeforeAllTargets }, &registers);
+        if instruction.flow == Flow::IndirectJump && !jump.case {
+            self.merge(Place::BeforeTargets, &registers);
         }
     }
 
