@@ -10,6 +10,9 @@
 //! So each such address is followed forwards through the registers, from the operand that takes it or from its table. It
 //! is *exposed* if it gets to anything but a move, a sum or a jump. Nothing says how many arguments a callee takes, so a
 //! value that is merely left in such a register counts as handed on.
+//!
+//! An instruction that takes its own address, or the next one's, reads the PC. That is meant to say where the code runs, so
+//! it is exposed only if the function compares it or computes with it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -34,10 +37,12 @@ pub fn exposed(function: &FunctionCode, annexes: &[Annex]) -> Vec<Address> {
 
     let mut exposed = Vec::new();
     for operand in operands {
-        let holder = function.index_over(operand.address).map(|index| function.instructions[index].address);
-        let is_own_address = operand.encoding() == Encoding::A64Adr && holder == Some(operand.target);
-        let source = Holding { is_own_address, ..Holding::LABEL };
-        if tracker().finds_exposure(source, [operand.address]) {
+        let holder = function.index_over(operand.address).map(|index| &function.instructions[index]);
+        let is_own_address = holder.is_some_and(|holder| holder.address == operand.target);
+        let reads_pc = is_own_address || holder.is_some_and(|holder| holder.end() == operand.target);
+        let may_be_a_base = is_own_address && operand.encoding() == Encoding::A64Adr;
+        let source = Holding { may_be_a_base, ..Holding::LABEL };
+        if (Tracker { reads_pc, ..tracker() }).finds_exposure(source, [operand.address]) {
             exposed.push(operand.address);
         }
     }
@@ -84,11 +89,11 @@ struct Holding {
     /// The target of a `switch` on AArch64: a label plus a number of instructions, or else a distance from the very
     /// instruction that took the label.
     case: bool,
-    is_own_address: bool,
+    may_be_a_base: bool,
 }
 
 impl Holding {
-    const NOTHING: Holding = Holding { table: false, label: false, sum: false, case: false, is_own_address: false };
+    const NOTHING: Holding = Holding { table: false, label: false, sum: false, case: false, may_be_a_base: false };
     const TABLE: Holding = Holding { table: true, ..Holding::NOTHING };
     const LABEL: Holding = Holding { label: true, ..Holding::NOTHING };
 
@@ -98,7 +103,7 @@ impl Holding {
             label: self.label || other.label,
             sum: self.sum || other.sum,
             case: self.case || other.case,
-            is_own_address: self.is_own_address || other.is_own_address,
+            may_be_a_base: self.may_be_a_base || other.may_be_a_base,
         }
     }
 
@@ -121,7 +126,7 @@ impl Registers {
         let all = sum.base.into_iter().chain(sum.index).map(|register| self.get(register)).fold(constant, Holding::or);
         if sum.index.is_none() || !all.label {
             all
-        } else if sum.shift == 2 || all.is_own_address {
+        } else if sum.shift == 2 || all.may_be_a_base {
             Holding { label: false, case: true, ..all }
         } else {
             Holding { label: false, sum: true, ..all }
@@ -161,6 +166,7 @@ struct Tracker<'t> {
     /// Where a computed jump is known to lead.
     targets: &'t [Address],
     unreached: &'t [Address],
+    reads_pc: bool,
     held: BTreeMap<Place, Registers>,
     pending: BTreeSet<Place>,
     is_exposed: bool,
@@ -168,7 +174,15 @@ struct Tracker<'t> {
 
 impl<'t> Tracker<'t> {
     fn new(function: &'t FunctionCode, targets: &'t [Address], unreached: &'t [Address]) -> Tracker<'t> {
-        Tracker { function, targets, unreached, held: BTreeMap::new(), pending: BTreeSet::new(), is_exposed: false }
+        Tracker {
+            function,
+            targets,
+            unreached,
+            reads_pc: false,
+            held: BTreeMap::new(),
+            pending: BTreeSet::new(),
+            is_exposed: false,
+        }
     }
 
     /// The operand in each of the `fields` is a `source`.
@@ -207,7 +221,8 @@ impl<'t> Tracker<'t> {
             _ => RegisterSet::default(),
         };
         // A sum may lead anywhere, so there is no telling what reads it there.
-        self.is_exposed |= registers.among(handed_on).is_anything() || jump.sum;
+        self.is_exposed |= jump.sum;
+        self.hand_on(registers.among(handed_on));
 
         if instruction.is_call() {
             registers.clear(conventions.results);
@@ -222,6 +237,10 @@ impl<'t> Tracker<'t> {
         if instruction.flow == Flow::IndirectJump && !jump.case {
             self.merge(Place::BeforeTargets, &registers);
         }
+    }
+
+    fn hand_on(&mut self, holding: Holding) {
+        self.is_exposed |= holding.is_anything() && !self.reads_pc;
     }
 
     /// Returns what an indirect jump goes to.
@@ -247,7 +266,7 @@ impl<'t> Tracker<'t> {
                     let is_entry = registers.of_sum(address, operand).table;
                     registers.set(to, if is_entry { Holding::LABEL } else { Holding::NOTHING });
                 }
-                Step::Store { from, .. } => self.is_exposed |= registers.get(from).is_anything(),
+                Step::Store { from, .. } => self.hand_on(registers.get(from)),
                 Step::Clobber(written) => registers.clear(written),
             }
         }
