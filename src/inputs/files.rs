@@ -6,12 +6,14 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use elsa::sync::{FrozenMap, FrozenVec};
 use foldhash::HashMap;
+use rayon::prelude::*;
 
 use crate::format::{FileId, Mapping, slice_for};
 
+const FILES_PER_TASK: usize = 64;
 const NO_PANIC: &str = "nothing panics while it holds this lock";
 
 /// Owns the bytes that inputs, marks and placements borrow.
@@ -79,12 +81,25 @@ impl<'p> InputFiles<'p> {
         if let Some((_, data)) = self.piped.iter().find(|(pipe, _)| pipe == path) {
             return Ok(InputFile { id, data });
         }
+        Ok(InputFile { id, data: self.map_once(path, &metadata)? })
+    }
+
+    fn map_once(&self, path: &Path, metadata: &Metadata) -> Result<&[u8]> {
+        let id = FileId::from(metadata);
         if let Some(data) = self.by_id.get(&id) {
-            return Ok(InputFile { id, data });
+            return Ok(data);
         }
-        let data = self.by_id.insert(id, Box::new(Mapping::open_known(path, &metadata)?));
-        self.opened.push(Box::new((path.to_owned(), Revision::of(&metadata))));
-        Ok(InputFile { id, data })
+        let data = self.by_id.insert(id, Box::new(Mapping::open_known(path, metadata)?));
+        self.opened.push(Box::new((path.to_owned(), Revision::of(metadata))));
+        Ok(data)
+    }
+
+    /// Maps files from every core, for a caller that must open them in order while the linker waits.
+    pub fn prepare(&self, paths: &[&Path]) {
+        paths.par_iter().with_min_len(FILES_PER_TASK).for_each(|path| {
+            let data = path.metadata().ok().and_then(|metadata| self.map_once(path, &metadata).ok());
+            std::hint::black_box(data.and_then(<[u8]>::first).copied());
+        });
     }
 
     /// As [`FileId::of`], but a path that was opened is not looked up again. If it leads elsewhere by now,
@@ -103,14 +118,13 @@ impl<'p> InputFiles<'p> {
     /// A link may overwrite one of its own inputs with its `output`.
     pub fn check_unchanged(&self, output: &Path) -> Result<()> {
         let output = FileId::of(output);
-        for (path, opened) in &self.opened {
+        let opened: Vec<_> = self.opened.iter().collect();
+        let changed = opened.par_iter().with_min_len(FILES_PER_TASK).find_first(|(path, opened)| {
             // A file that was removed stays whole for as long as it is mapped.
-            let Ok(now) = path.metadata() else { continue };
-            ensure!(
-                Revision::of(&now) == *opened || Some(FileId::from(&now)) == output,
-                "{} changed during the link; link again",
-                path.display()
-            );
+            path.metadata().is_ok_and(|now| Revision::of(&now) != *opened && Some(FileId::from(&now)) != output)
+        });
+        if let Some((path, _)) = changed {
+            bail!("{} changed during the link; link again", path.display());
         }
         ensure!(!WAS_TRUNCATED.load(Relaxed), "a file was truncated during the link; link again");
         Ok(())

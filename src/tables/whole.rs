@@ -76,7 +76,8 @@ impl Analysis {
     /// The rows of the `references` whose fields have none yet. They are sorted, and reach into one chunk at most.
     fn new_rows(&self, references: &[UnnamedReference], kinds: &[(FixupType, Text)]) -> Vec<Fixup> {
         let mut known = references.first().map_or(&[][..], |first| self.fixups_from(first.field));
-        let mut rows = Vec::new();
+        let mut rows = Vec::with_capacity(references.len());
+        let mut functions = &self.document.functions[..0];
         for reference in references {
             known = &known[known.iter().take_while(|fixup| fixup.address < reference.field).count()..];
             if known.first().is_some_and(|fixup| fixup.address == reference.field) {
@@ -86,13 +87,25 @@ impl Analysis {
             if let Some((_, name)) = kinds.iter().find(|(kind, _)| *kind == (reference.origin, reference.encoding)) {
                 row.kind = *name;
             }
-            if let Some(function) = self.document.function_at(reference.target) {
+            functions = self.functions_from(reference.target, functions);
+            if let Some(function) = functions.first().filter(|it| reference.target.since(it.address) < it.size) {
                 row.symbol = function.name;
                 row.addend = row.target.since(function.address) as i32;
             }
             rows.push(row);
         }
         rows
+    }
+
+    /// The functions from the last one that starts at or before `address`. Unwind tables lead to one function after the
+    /// other, and a jump table stays in one, so the `previous` answer mostly saves the search.
+    fn functions_from<'f>(&'f self, address: Address, previous: &'f [Function]) -> &'f [Function] {
+        let all = &self.document.functions;
+        let near = previous.windows(2).take(2).position(|two| (two[0].address..two[1].address).contains(&address));
+        match near {
+            Some(step) => &previous[step..],
+            None => &all[all.partition_point(|function| function.address <= address).saturating_sub(1)..],
+        }
     }
 
     /// Comes after the last fixup was added.

@@ -31,6 +31,7 @@ mod ties;
 use std::ops::Range;
 
 use foldhash::HashSet;
+use rayon::prelude::*;
 
 pub use self::locator::Locator;
 pub(super) use self::sections::ObjectUnits;
@@ -157,10 +158,12 @@ fn gather<'a>(
     units.extend(output::units(request.linked, &mut ties));
     let sections = movable_sections(image);
     units.retain(|unit| sections.iter().any(|section| section.contains(&unit.range.start)));
-    units.sort_by_key(|unit| unit.range.start);
+    units.par_sort_by_key(|unit| unit.range.start);
     jump_tables.sort_by_key(|table| table.range.start);
-    let locator = Locator::new(units.iter().map(|unit| unit.range.clone()).collect());
-    let entries = units.iter().map(|unit| unit.entry).collect();
+    let (locator, entries) = rayon::join(
+        || Locator::new(units.iter().map(|unit| unit.range.clone()).collect()),
+        || units.iter().map(|unit| unit.entry).collect(),
+    );
     (Survey { request, image, rewriter, sections, units, jump_tables, locator, entries }, ties)
 }
 

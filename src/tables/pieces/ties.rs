@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use rayon::prelude::*;
+
 use super::Survey;
 use crate::format::Address;
 use crate::map::{Join, Piece, Pin};
@@ -78,7 +80,7 @@ impl Ties {
             add_within_sections(survey, range, tie, &mut ranges);
         }
         // The sort is stable, so a unit comes before the ties that start with it.
-        ranges.sort_by_key(|(range, _)| range.start);
+        ranges.par_sort_by_key(|(range, _)| range.start);
 
         let mut pieces = Vec::with_capacity(survey.units.len());
         let mut rest = &ranges[..];

@@ -18,6 +18,8 @@ use crate::linker::dialect::InputList;
 use crate::linker::invocation::Invocation;
 
 pub(super) fn predict<'f>(arguments: &Arguments, files: &'f InputFiles) -> Inputs<'f> {
+    let named: Vec<&Path> = arguments.items.iter().filter(|item| item.key == INPUT).map(Item::path).collect();
+    files.prepare(&named);
     let mut predictor = Predictor::new(arguments, files);
     predictor.follow_arguments();
     let mut inputs = Inputs::default();
