@@ -9,7 +9,24 @@ use System as Fast;
 use mimalloc::MiMalloc as Fast;
 
 fn main() -> std::process::ExitCode {
+    #[cfg(feature = "fast-allocator")]
+    keep_freed_pages();
     ldmark::cli::main()
+}
+
+/// mimalloc gives a free page back to the system after 10 ms, and the next step of a link then faults it in again. Keeping
+/// the pages takes 3% to 5% off the benchmark `llvm/everything`.
+#[cfg(feature = "fast-allocator")]
+fn keep_freed_pages() {
+    use std::ffi::{c_int, c_long};
+    /// `mi_option_purge_delay` in `mimalloc.h`, for which the crate has no name.
+    const PURGE_DELAY: c_int = 15;
+    const NEVER: c_long = -1;
+    unsafe extern "C" {
+        fn mi_option_set(option: c_int, value: c_long);
+    }
+    // SAFETY: this only stores a number, and no other thread runs yet.
+    unsafe { mi_option_set(PURGE_DELAY, NEVER) }
 }
 
 /// The analyses make many small allocations on every core, at which mimalloc is faster than the system. But it reserves
