@@ -15,7 +15,7 @@ fn main() -> std::process::ExitCode {
 }
 
 /// mimalloc gives a free page back to the system after 10 ms, and the next step of a link then faults it in again. Keeping
-/// the pages takes 3% to 5% off the benchmark `llvm/everything`.
+/// the pages takes up to 5% off the benchmark `llvm/everything`.
 #[cfg(feature = "fast-allocator")]
 fn keep_freed_pages() {
     use std::ffi::{c_int, c_long};

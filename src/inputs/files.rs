@@ -21,8 +21,9 @@ pub struct InputFiles<'p> {
     /// What was read from the inputs that are pipes.
     piped: &'p [(PathBuf, Arc<[u8]>)],
     by_id: FrozenMap<FileId, Box<Mapping>>,
-    /// Every path by which a file was asked for, in order, and what it led to.
+    /// Every path by which a file was asked for, in order.
     names: FrozenVec<Box<Path>>,
+    /// What each of those paths led to.
     ids: Mutex<HashMap<PathBuf, FileId>>,
     /// The CPU whose part of a universal file is read.
     slice: OnceLock<Vec<u8>>,
@@ -99,6 +100,7 @@ impl<'p> InputFiles<'p> {
     pub fn prepare(&self, paths: &[&Path]) {
         paths.par_iter().with_min_len(FILES_PER_TASK).for_each(|path| {
             let data = path.metadata().ok().and_then(|metadata| self.map_once(path, &metadata).ok());
+            // Reading a byte takes the first page fault here too.
             std::hint::black_box(data.and_then(<[u8]>::first).copied());
         });
     }

@@ -28,14 +28,16 @@ const BUILT_IN_TYPES: &str = "void bool char signed unsigned short int long floa
 
 pub fn compare(printed: &str, symbol: &[u8]) -> Option<Likeness> {
     let symbol = str::from_utf8(symbol).ok()?;
-    let (printed, symbol) = (without_version(printed), without_version(symbol));
+    let printed = without_version(printed);
+    let symbol = without_version(symbol);
     if printed == symbol {
         return Some(Likeness::Same);
     }
     if printed.ends_with("@plt") != symbol.ends_with("@plt") {
         return None;
     }
-    let (printed, symbol) = (printed.trim_end_matches("@plt"), symbol.trim_end_matches("@plt"));
+    let printed = printed.trim_end_matches("@plt");
+    let symbol = symbol.trim_end_matches("@plt");
     if !symbol.starts_with("_Z") && !symbol.starts_with("_R") {
         return None;
     }
